@@ -1,0 +1,316 @@
+/* headrace: neural networks on CPUs. This header is the whole public API.
+ *
+ * Errors. A function that can fail returns an hr_status, and hr_last_error() then says why. The
+ * library never aborts, exits or prints.
+ *
+ * Ownership. A handle stored through an `out_` parameter belongs to the caller, who gives it to the
+ * matching _release function; those accept NULL. A handle or string that is *returned* is borrowed
+ * from the object it was asked of. Objects keep alive whatever they depend on, so handles can be
+ * released in any order.
+ *
+ * Threads. A model may be shared between threads. A context belongs to one caller at a time. A
+ * tensor may be read by many threads, or written by one.
+ */
+#ifndef HEADRACE_H
+#define HEADRACE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define HR_VERSION_MAJOR 0
+#define HR_VERSION_MINOR 1
+#define HR_VERSION_PATCH 0
+
+#if defined(__GNUC__)
+#define HR_API __attribute__((visibility("default")))
+#else
+#define HR_API
+#endif
+
+/* ---- Status ---------------------------------------------------------------------------------- */
+
+/* Later versions may add codes: treat any other than HR_OK as a failure. */
+typedef enum hr_status {
+    HR_OK = 0,
+    HR_INVALID = 1,     /* a wrong argument, name, type, shape or value */
+    HR_UNSUPPORTED = 2, /* well-formed, but not something that headrace does */
+    HR_BAD_FILE = 3,    /* truncated, corrupt or of another format */
+    HR_IO_ERROR = 4,    /* the system refused to open, read or write */
+    HR_NO_MEMORY = 5,
+    HR_MISMATCH = 6, /* check mode found a difference */
+    HR_CANCELLED = 7,
+    HR_INTERNAL = 8 /* a fault in headrace or oneDNN */
+} hr_status;
+
+/* The message of this thread's latest failure, valid until its next call into the library. It may
+ * quote names from a file, which need not be printable or UTF-8. */
+HR_API const char *hr_last_error(void);
+
+/* "0.1.0": the version of the library that is loaded. */
+HR_API const char *hr_version(void);
+
+/* A JSON object that describes the library and the machine: "version", "onednn" (a version or
+ * null), "isa" and "threads" (the default count). Release it with hr_text_release. */
+HR_API hr_status hr_describe_library(char **out_json);
+
+/* A JSON array with an object per operator: "name", "attributes", "min_inputs", "max_inputs" and
+ * "gradient". Release it with hr_text_release. */
+HR_API hr_status hr_describe_operators(char **out_json);
+
+HR_API void hr_text_release(char *text);
+
+/* Totals over the process. A run of a shape that the context has seen adds only to the last two. */
+typedef enum hr_counter {
+    HR_COUNTER_ALLOCATIONS = 0, /* made by headrace itself; oneDNN's are not seen */
+    HR_COUNTER_PRIMITIVES_CREATED = 1,
+    HR_COUNTER_WEIGHTS_PACKED = 2,
+    HR_COUNTER_PROGRAMS_COMPILED = 3,
+    HR_COUNTER_PLANS_BOUND = 4,
+    HR_COUNTER_REORDERS_RUN = 5, /* copies of an activation into another layout */
+    HR_COUNTER_STEPS_RUN = 6
+} hr_counter;
+
+/* Zero for a counter that this version does not have. */
+HR_API uint64_t hr_counter_read(hr_counter counter);
+
+/* ---- Tensors --------------------------------------------------------------------------------- */
+
+/* The numbers are those of ONNX. */
+typedef enum hr_dtype {
+    HR_NO_DTYPE = 0,
+    HR_F32 = 1,
+    HR_U8 = 2,
+    HR_I8 = 3,
+    HR_U16 = 4,
+    HR_I16 = 5,
+    HR_I32 = 6,
+    HR_I64 = 7,
+    HR_BOOL = 9, /* one byte, 0 or 1 */
+    HR_F16 = 10,
+    HR_F64 = 11,
+    HR_U32 = 12,
+    HR_U64 = 13,
+    HR_BF16 = 16
+} hr_dtype;
+
+/* Bytes per element; 0 for a number that is no type. */
+HR_API size_t hr_dtype_size(hr_dtype dtype);
+/* "f32", "i64", "bool" and so on; a static string. */
+HR_API const char *hr_dtype_name(hr_dtype dtype);
+
+typedef enum hr_kind {
+    HR_DENSE = 0,
+    HR_SPARSE_ROWS = 1, /* item 0 holds i64 row ids, item 1 the rows; equal ids add up */
+    HR_ARRAY = 2,       /* a list of tensors: ONNX's sequence, Paddle's tensor array */
+    HR_ABSENT = 3       /* an optional value that is not there */
+} hr_kind;
+
+/* How a dense tensor lies in memory. Its shape is always the logical one, with channels second. */
+typedef enum hr_layout {
+    HR_ROW_MAJOR = 0,
+    HR_CHANNELS_LAST = 1, /* NWC, NHWC, NDHWC */
+    HR_BLOCKED_8 = 2,     /* nChw8c; the last block is padded with zeros */
+    HR_BLOCKED_16 = 3,    /* nChw16c */
+    HR_STRIDED = 4        /* any other strides; reported, never asked for */
+} hr_layout;
+
+typedef struct hr_tensor hr_tensor;
+
+/* A row-major tensor of zeros that owns its memory. The rank is at most 12. */
+HR_API hr_status hr_tensor_create(hr_dtype dtype, int rank, const int64_t *dims,
+                                  hr_tensor **out_tensor);
+
+/* A row-major tensor over the caller's memory, which must outlive it and be aligned to the size of
+ * an element. Nothing is copied. */
+HR_API hr_status hr_tensor_wrap(hr_dtype dtype, int rank, const int64_t *dims, void *data,
+                                hr_tensor **out_tensor);
+
+/* As hr_tensor_wrap, with strides in elements (NULL for row-major; zero and negative ones serve
+ * for inputs). Unless this call fails, `on_release(owner)` is called, if given, once the library
+ * no longer needs the memory. */
+HR_API hr_status hr_tensor_wrap_strided(hr_dtype dtype, int rank, const int64_t *dims,
+                                        const int64_t *strides, void *data,
+                                        void (*on_release)(void *owner), void *owner,
+                                        hr_tensor **out_tensor);
+
+/* An HR_ARRAY that holds a reference to each of the dense `items`. */
+HR_API hr_status hr_tensor_create_array(hr_tensor *const *items, size_t count,
+                                        hr_tensor **out_tensor);
+
+/* An HR_SPARSE_ROWS tensor of `height` rows, where rows[i] adds to row ids[i]. It copies both. */
+HR_API hr_status hr_tensor_create_sparse_rows(int64_t height, const hr_tensor *ids,
+                                              const hr_tensor *rows, hr_tensor **out_tensor);
+
+HR_API hr_status hr_tensor_create_absent(hr_tensor **out_tensor);
+
+/* Adds a reference, to be released like the first, and returns `tensor`. */
+HR_API hr_tensor *hr_tensor_retain(hr_tensor *tensor);
+HR_API void hr_tensor_release(hr_tensor *tensor);
+
+HR_API hr_kind hr_tensor_kind(const hr_tensor *tensor);
+HR_API hr_dtype hr_tensor_dtype(const hr_tensor *tensor);
+HR_API int hr_tensor_rank(const hr_tensor *tensor);
+HR_API const int64_t *hr_tensor_dims(const hr_tensor *tensor);
+/* The product of the dimensions. */
+HR_API int64_t hr_tensor_count(const hr_tensor *tensor);
+HR_API hr_layout hr_tensor_layout(const hr_tensor *tensor);
+/* In elements. In a blocked layout the second is the distance between blocks. */
+HR_API const int64_t *hr_tensor_strides(const hr_tensor *tensor);
+/* The memory of a dense tensor, in its own layout; NULL for other kinds. */
+HR_API void *hr_tensor_data(const hr_tensor *tensor);
+
+HR_API size_t hr_tensor_item_count(const hr_tensor *tensor);
+/* NULL where there is no such item. */
+HR_API hr_tensor *hr_tensor_item(const hr_tensor *tensor, size_t index);
+
+/* Copies the logical values of a dense or sparse-rows tensor, row-major and converted to `dtype`,
+ * into `buffer`, which has room for `size` bytes. */
+HR_API hr_status hr_tensor_read(const hr_tensor *tensor, hr_dtype dtype, void *buffer, size_t size);
+
+/* A new dense tensor with the same logical values and LoD, in another type or layout. */
+HR_API hr_status hr_tensor_convert(const hr_tensor *tensor, hr_dtype dtype, hr_layout layout,
+                                   hr_tensor **out_tensor);
+
+/* Replaces the LoD, the offsets that cut the first dimension into sequences. Level i, outermost
+ * first, has counts[i] offsets, which are copied. They start at 0, never decrease, and end at the
+ * next level's number of sequences or, in the last level, at the number of rows. */
+HR_API hr_status hr_tensor_set_lod(hr_tensor *tensor, size_t levels, const int64_t *const *offsets,
+                                   const size_t *counts);
+HR_API size_t hr_tensor_lod_levels(const hr_tensor *tensor);
+/* NULL, with a count of 0, where there is no such level. */
+HR_API const int64_t *hr_tensor_lod(const hr_tensor *tensor, size_t level, size_t *out_count);
+
+/* ---- Tensor files ---------------------------------------------------------------------------- */
+
+/* Named tensors in order: the content of a tensor file. */
+typedef struct hr_bundle hr_bundle;
+
+HR_API hr_status hr_bundle_create(hr_bundle **out_bundle);
+/* Reads .npy, .npz or an ONNX tensor (.pb), told apart by content. A nameless tensor is "". */
+HR_API hr_status hr_bundle_load(const char *path, hr_bundle **out_bundle);
+/* Writes .npz. On failure a file that was at `path` stays whole. */
+HR_API hr_status hr_bundle_save(const hr_bundle *bundle, const char *path);
+HR_API void hr_bundle_release(hr_bundle *bundle);
+
+/* Copies the name and takes a reference to the tensor. */
+HR_API hr_status hr_bundle_add(hr_bundle *bundle, const char *name, hr_tensor *tensor);
+HR_API size_t hr_bundle_count(const hr_bundle *bundle);
+/* Both return NULL past the end. */
+HR_API const char *hr_bundle_name(const hr_bundle *bundle, size_t index);
+HR_API hr_tensor *hr_bundle_tensor(const hr_bundle *bundle, size_t index);
+
+/* ---- Options --------------------------------------------------------------------------------- */
+
+/* Wherever options are taken, NULL means the defaults, and they are copied. */
+typedef struct hr_options hr_options;
+
+HR_API hr_status hr_options_create(hr_options **out_options);
+HR_API void hr_options_release(hr_options *options);
+
+/* Sets one option. Those marked + are lists, to which each call adds one entry.
+ *
+ *   threads      a count; 0 (default) is the smaller of the affinity mask and the cgroup quota
+ *   layout       preferred by convolutions: channels_last (default), nChw8c or nChw16c
+ *   kernels      all (default); onednn or simd for that provider and plain; plain for plain alone
+ *   plain_op +   an operator kind, such as Conv, to run on its plain kernel
+ *   plain_node + a node, by name, to run on its plain kernel
+ *   fusion       on (default) or off: whether one step may cover several nodes
+ *   passes       on (default) or off: whether the graph is rewritten before it is planned
+ *   check        on or off (default): run the plain kernel beside every fast step, and the graph
+ *                as imported at the end; a run fails with HR_MISMATCH at the first difference
+ *   profile      on or off (default): time each step, for hr_context_describe
+ *   cache_bytes  the budget for plans, primitives and packed weights that are not in use
+ *   output +     a value, inner ones included, to return in place of the model's own outputs
+ *   weights      the weight file of a Paddle or MXNet model, where several could match
+ */
+HR_API hr_status hr_options_set(hr_options *options, const char *name, const char *value);
+
+/* ---- Models ---------------------------------------------------------------------------------- */
+
+typedef struct hr_model hr_model;
+
+/* Opens a model, whose format is told by content. Its files stay mapped while it is open. */
+HR_API hr_status hr_model_open(const char *path, const hr_options *options, hr_model **out_model);
+
+/* Opens an ONNX model from a copy of `size` bytes. It cannot refer to external data. */
+HR_API hr_status hr_model_open_memory(const void *data, size_t size, const hr_options *options,
+                                      hr_model **out_model);
+
+/* Writes the model as standard ONNX. On failure a file that was at `path` stays whole. */
+HR_API hr_status hr_model_save(const hr_model *model, const char *path);
+
+HR_API void hr_model_release(hr_model *model);
+
+/* What a model declares of one input or output. */
+typedef struct hr_port hr_port;
+
+HR_API size_t hr_model_input_count(const hr_model *model);
+HR_API size_t hr_model_output_count(const hr_model *model);
+/* Both return NULL past the end. */
+HR_API const hr_port *hr_model_input(const hr_model *model, size_t index);
+HR_API const hr_port *hr_model_output(const hr_model *model, size_t index);
+
+HR_API const char *hr_port_name(const hr_port *port);
+HR_API hr_kind hr_port_kind(const hr_port *port);
+/* Whether an HR_ABSENT tensor may stand here. */
+HR_API bool hr_port_is_optional(const hr_port *port);
+/* HR_NO_DTYPE where the file does not say. */
+HR_API hr_dtype hr_port_dtype(const hr_port *port);
+/* -1 where the file does not say. */
+HR_API int hr_port_rank(const hr_port *port);
+/* -1 for a size that is free. */
+HR_API int64_t hr_port_dim(const hr_port *port, int axis);
+/* The name of a free size, such as "batch", or NULL. */
+HR_API const char *hr_port_dim_name(const hr_port *port, int axis);
+/* The size that the file suggests for a free dimension, or -1. */
+HR_API int64_t hr_port_dim_hint(const hr_port *port, int axis);
+/* How many levels of LoD the input needs. */
+HR_API int hr_port_lod_levels(const hr_port *port);
+
+/* A JSON object: "format", "properties" (facts from the file, such as "producer"), "metadata" (the
+ * author's own keys), "notices" (choices made while opening, to be shown to the user), "operators"
+ * (a count per kind), "nodes", "parameters" and "weight_bytes". Release it with hr_text_release. */
+HR_API hr_status hr_model_describe(const hr_model *model, char **out_json);
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+/* The working memory and the plans of one caller. */
+typedef struct hr_context hr_context;
+
+HR_API hr_status hr_context_create(hr_model *model, hr_context **out_context);
+HR_API void hr_context_release(hr_context *context);
+
+/* Runs the model. Both arrays are in the model's order. Inputs may have any layout; outputs are
+ * row-major. Each outputs[i] is one of:
+ *   - NULL: a new tensor is stored there, which the caller releases;
+ *   - a tensor that owns its memory, such as an earlier output: it is reshaped and reused;
+ *   - a tensor over the caller's memory: the result is written there, and must have that type and
+ *     fit; the tensor takes the result's shape.
+ * An output can be an input of the next run without a copy. Giving one tensor as both input and
+ * output of the same run is allowed, and may cost a copy. */
+HR_API hr_status hr_context_run(hr_context *context, hr_tensor *const *inputs, size_t input_count,
+                                hr_tensor **outputs, size_t output_count);
+
+/* Makes the run in progress end with HR_CANCELLED before its next step. Any thread or a signal
+ * handler may call it. The context stays usable. */
+HR_API void hr_context_cancel(hr_context *context);
+
+/* A JSON object that describes the latest run: "threads", "arena_bytes", "reorders" and "steps".
+ * A step has "kernel", "provider" (plain, onednn or simd), "implementation", "nodes" (each with
+ * "name" and "op"), "inputs" and "outputs" (each with "name", "dtype", "shape" and "layout"),
+ * "declined" (each with "kernel" and "reason"), "runs" (false for a view or for work done when the
+ * shape was bound), "depth" (above 0 inside a branch or loop) and "flops". With the profile
+ * option, "calls" and "seconds" are totals over the runs at this shape. Release it with
+ * hr_text_release. */
+HR_API hr_status hr_context_describe(const hr_context *context, char **out_json);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,31 @@
+#include "base/json.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+json_t *hr_json_text(const char *text) {
+    if (!text) return json_null();
+    json_t *string = json_string(text);
+    char *copy = string ? NULL : hr_copy_text(text, strlen(text));
+    if (!copy) return string;
+    for (char *c = copy; *c; c++)
+        if ((unsigned char)*c >= 0x80) *c = '?';
+    string = json_string(copy);
+    hr_free(copy);
+    return string;
+}
+
+hr_status hr_json_finish(json_t *root, char **out_text) {
+    size_t size = root ? json_dumpb(root, NULL, 0, JSON_COMPACT) : 0;
+    char *text = size ? hr_alloc(size + 1, 1) : NULL;
+    if (text) json_dumpb(root, text, size, JSON_COMPACT);
+    json_decref(root);
+    if (!text) return hr_fail(HR_NO_MEMORY, "out of memory while writing JSON");
+    *out_text = text;
+    return HR_OK;
+}
+
+void hr_text_release(char *text) {
+    hr_free(text);
+}

@@ -1,0 +1,39 @@
+/* The one allocation entry point. A function that returns NULL has set the message, so its caller
+ * only returns HR_NO_MEMORY. */
+#ifndef HR_BASE_MEMORY_H
+#define HR_BASE_MEMORY_H
+
+#include "base/error.h"
+
+enum { HR_ALIGNMENT = 64 };
+
+/* Zeroed room for `count` elements; never NULL on success, even for none. */
+void *hr_alloc(size_t count, size_t size);
+/* Uninitialised and aligned to HR_ALIGNMENT: for tensor data. */
+void *hr_alloc_aligned(size_t bytes);
+char *hr_copy_text(const char *text, size_t length);
+void hr_free(void *memory);
+
+/* Makes room for `needed` elements in the array that `array_pointer` points to, doubling its
+ * capacity. New elements are zeroed. On failure the array is as it was. */
+hr_status hr_reserve(void *array_pointer, size_t *capacity, size_t needed, size_t size);
+
+static inline size_t hr_align(size_t bytes) {
+    return (bytes + HR_ALIGNMENT - 1) / HR_ALIGNMENT * HR_ALIGNMENT;
+}
+
+/* Many small allocations that are freed together. Starts as {0}. */
+typedef struct hr_pool {
+    struct hr_pool_block *blocks;
+    size_t used, room; /* of the newest block */
+    size_t bytes;      /* of all blocks */
+} hr_pool;
+
+/* Zeroed, and aligned to 16 bytes. */
+void *hr_pool_alloc(hr_pool *pool, size_t count, size_t size);
+void *hr_pool_copy(hr_pool *pool, const void *data, size_t count, size_t size);
+char *hr_pool_text(hr_pool *pool, const char *text, size_t length);
+char *hr_pool_format(hr_pool *pool, const char *format, ...) HR_PRINTF(2);
+void hr_pool_free(hr_pool *pool);
+
+#endif

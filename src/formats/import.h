@@ -1,0 +1,35 @@
+/* Opening a model file of any format. */
+#ifndef HR_FORMATS_IMPORT_H
+#define HR_FORMATS_IMPORT_H
+
+#include <jansson.h>
+
+#include "graph/graph.h"
+
+typedef struct hr_import_request {
+    const char *weights; /* a weight file named by the user, or NULL */
+    /* Values to return in place of the file's own outputs. Only what they need is imported, and
+     * inputs that they do not need are dropped. */
+    const char *const *outputs;
+    int output_count;
+} hr_import_request;
+
+typedef struct hr_import {
+    hr_graph *graph;
+    const char *format; /* "onnx", "paddle" or "mxnet" */
+    json_t *properties; /* an object of facts from the file: "producer", "opset" and so on */
+    json_t *metadata;   /* an object of the author's own strings */
+    json_t *notices;    /* an array of sentences for the user */
+    json_t *operators;  /* an object with a count for each of the file's own operator kinds */
+} hr_import;
+
+/* Both leave `out_import` to be cleared, even after a failure. */
+hr_status hr_import_path(const char *path, const hr_import_request *request, hr_import *out_import);
+hr_status hr_import_buffer(hr_buffer *buffer, const hr_import_request *request,
+                           hr_import *out_import);
+void hr_import_clear(hr_import *import);
+
+/* Writes standard ONNX. What that cannot express is refused by name. */
+hr_status hr_export_onnx(const hr_import *import, const char *path);
+
+#endif

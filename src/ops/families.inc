@@ -1,0 +1,8 @@
+#include "ops/math/families.inc"
+#include "ops/shape/families.inc"
+#include "ops/control/families.inc"
+#include "ops/nn/families.inc"
+#include "ops/vision/families.inc"
+#include "ops/signal/families.inc"
+#include "ops/quant/families.inc"
+#include "ops/lod/families.inc"

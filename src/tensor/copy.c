@@ -1,0 +1,218 @@
+#include "tensor/copy.h"
+
+#include <string.h>
+
+#include "base/integer.h"
+#include "base/parallel.h"
+#include "tensor/layout.h"
+#include "tensor/walk.h"
+
+enum { TILE = 32 };
+
+typedef struct copy_job {
+    char *to;
+    const char *from;
+    int64_t size; /* of an element */
+    hr_walk walk; /* operand 0 is the target */
+} copy_job;
+
+/* Inlined at each element size, so that memcpy becomes one move. Steps are in elements. */
+static inline void copy_sized(char *to, int64_t to_step, const char *from, int64_t from_step,
+                              int64_t count, int64_t size) {
+    if (to_step == 1 && from_step == 0) {
+        char value[8];
+        memcpy(value, from, size);
+        for (int64_t i = 0; i < count; i++) memcpy(to + i * size, value, size);
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * to_step * size, from + i * from_step * size, size);
+    }
+}
+
+static void copy_strided(char *to, int64_t to_step, const char *from, int64_t from_step,
+                         int64_t count, int64_t size) {
+    if (to_step == 1 && from_step == 1)
+        memcpy(to, from, count * size);
+    else if (size == 4)
+        copy_sized(to, to_step, from, from_step, count, 4);
+    else if (size == 8)
+        copy_sized(to, to_step, from, from_step, count, 8);
+    else if (size == 2)
+        copy_sized(to, to_step, from, from_step, count, 2);
+    else
+        copy_sized(to, to_step, from, from_step, count, 1);
+}
+
+static void copy_row(void *argument, const hr_walk *walk, const int64_t *offsets, int64_t length) {
+    const copy_job *job = argument;
+    copy_strided(job->to + offsets[0] * job->size, hr_walk_step(walk, 0),
+                 job->from + offsets[1] * job->size, hr_walk_step(walk, 1), length, job->size);
+}
+
+typedef uint32_t quad __attribute__((vector_size(16)));
+
+/* Pitches are in bytes. */
+static inline void transpose_4x4(char *to, int64_t to_pitch, const char *from, int64_t from_pitch) {
+    quad in[4];
+    for (int i = 0; i < 4; i++) memcpy(&in[i], from + i * from_pitch, sizeof(quad));
+    quad low01 = {in[0][0], in[1][0], in[0][1], in[1][1]},
+         high01 = {in[0][2], in[1][2], in[0][3], in[1][3]};
+    quad low23 = {in[2][0], in[3][0], in[2][1], in[3][1]},
+         high23 = {in[2][2], in[3][2], in[2][3], in[3][3]};
+    quad out[4] = {{low01[0], low01[1], low23[0], low23[1]},
+                   {low01[2], low01[3], low23[2], low23[3]},
+                   {high01[0], high01[1], high23[0], high23[1]},
+                   {high01[2], high01[3], high23[2], high23[3]}};
+    for (int i = 0; i < 4; i++) memcpy(to + i * to_pitch, &out[i], sizeof(quad));
+}
+
+/* A copy whose innermost axis (the columns) is strided in the source, or short. */
+typedef struct tile_job {
+    copy_job copy; /* its walk has the other axes */
+    int64_t rows, to_row_step, from_row_step;
+    int64_t tile_rows, tile_columns;
+} tile_job;
+
+static void copy_tile(const tile_job *job, char *to, const char *from, int64_t rows,
+                      int64_t columns) {
+    int64_t size = job->copy.size, to_step = hr_walk_step(&job->copy.walk, 0),
+            from_step = hr_walk_step(&job->copy.walk, 1);
+    int64_t to_pitch = job->to_row_step * size, from_pitch = job->from_row_step * size;
+    bool is_vector =
+        size == 4 && to_step == 1 && job->from_row_step == 1 && columns >= 4 && rows >= 4;
+    if (is_vector) { /* the last 4x4 of each direction may overlap the one before */
+        for (int64_t row = 0; row < rows; row += 4) {
+            for (int64_t column = 0; column < columns; column += 4) {
+                int64_t r = hr_min(row, rows - 4), c = hr_min(column, columns - 4);
+                transpose_4x4(to + r * to_pitch + c * 4, to_pitch, from + r * 4 + c * from_step * 4,
+                              from_step * 4);
+            }
+        }
+    } else if (columns < rows) {
+        for (int64_t c = 0; c < columns; c++)
+            copy_strided(to + c * to_step * size, job->to_row_step, from + c * from_step * size,
+                         job->from_row_step, rows, size);
+    } else {
+        for (int64_t r = 0; r < rows; r++)
+            copy_strided(to + r * to_pitch, to_step, from + r * from_pitch, from_step, columns,
+                         size);
+    }
+}
+
+/* An item is a band of rows of one matrix. */
+static void copy_bands(void *argument, int64_t begin, int64_t end, int thread) {
+    const tile_job *job = argument;
+    const hr_walk *walk = &job->copy.walk;
+    int64_t bands = hr_ceil_div(job->rows, job->tile_rows), columns = hr_walk_length(walk),
+            band = begin % bands;
+    hr_cursor at;
+    hr_walk_seek(walk, begin / bands, &at);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t row = band * job->tile_rows;
+        for (int64_t column = 0; column < columns; column += job->tile_columns) {
+            int64_t to = at.offsets[0] + row * job->to_row_step + column * hr_walk_step(walk, 0);
+            int64_t from =
+                at.offsets[1] + row * job->from_row_step + column * hr_walk_step(walk, 1);
+            copy_tile(job, job->copy.to + to * job->copy.size,
+                      job->copy.from + from * job->copy.size,
+                      hr_min(job->tile_rows, job->rows - row),
+                      hr_min(job->tile_columns, columns - column));
+        }
+        if (++band == bands) {
+            band = 0;
+            hr_walk_next(walk, &at);
+        }
+    }
+}
+
+/* The axis to tile together with the innermost, or -1 to copy whole rows. */
+static int axis_to_tile(const hr_walk *walk) {
+    if (hr_walk_step(walk, 1) > 1)
+        for (int axis = 0; axis + 1 < walk->rank; axis++)
+            if (walk->strides[1][axis] == 1) return axis;
+    return hr_walk_length(walk) < 8 ? walk->rank - 2 : -1;
+}
+
+static void copy_walk(copy_job *copy) {
+    hr_walk_simplify(&copy->walk);
+    int axis = axis_to_tile(&copy->walk);
+    if (axis < 0) {
+        hr_walk_parallel(&copy->walk, 1, copy_row, copy);
+        return;
+    }
+    hr_walk *walk = &copy->walk;
+    int64_t rows = walk->dims[axis], columns = hr_walk_length(walk);
+    if (rows == 0 || columns == 0) return;
+    walk->dims[axis] = 1;
+    tile_job job = {*copy,
+                    rows,
+                    walk->strides[0][axis],
+                    walk->strides[1][axis],
+                    .tile_rows = (int64_t)TILE * TILE / hr_min(columns, TILE),
+                    .tile_columns = (int64_t)TILE * TILE / hr_min(rows, TILE)};
+    hr_parallel_for(hr_walk_rows(walk) * hr_ceil_div(rows, job.tile_rows),
+                    2 * hr_min(rows, job.tile_rows) * columns, copy_bands, &job);
+}
+
+static int64_t channel_offset(const hr_tensor *tensor, int64_t channel) {
+    if (!tensor->block) return channel * tensor->strides[1];
+    return channel / tensor->block * tensor->strides[1] + channel % tensor->block;
+}
+
+/* Copies `groups` runs of `width` channels, `period` apart from `first` on. No run crosses a block.
+ */
+static void copy_channels(const hr_tensor *to, const hr_tensor *from, int64_t first, int64_t width,
+                          int64_t groups, int64_t period) {
+    const hr_tensor *sides[2] = {to, from};
+    int64_t size = (int64_t)hr_dtype_size(to->dtype);
+    copy_job job = {(char *)to->data + channel_offset(to, first) * size,
+                    (const char *)from->data + channel_offset(from, first) * size, size};
+    hr_walk_init(&job.walk, to);
+    hr_walk_add(&job.walk, from);
+    int inner = job.walk.rank++;
+    job.walk.dims[1] = groups;
+    job.walk.dims[inner] = width;
+    for (int k = 0; k < 2; k++) {
+        job.walk.strides[k][1] = channel_offset(sides[k], period);
+        job.walk.strides[k][inner] = channel_offset(sides[k], 1);
+    }
+    copy_walk(&job);
+}
+
+static void copy_blocked(const hr_tensor *to, const hr_tensor *from) {
+    int64_t period = hr_max(to->block, from->block), channels = to->shape.dims[1];
+    int64_t width = to->block && from->block ? hr_min(to->block, from->block) : period;
+    int64_t groups = channels / period;
+    for (int64_t first = 0; groups && first < period; first += width)
+        copy_channels(to, from, first, width, groups, period);
+    for (int64_t first = groups * period; first < channels; first += width)
+        copy_channels(to, from, first, hr_min(width, channels - first), 1, period);
+    hr_tensor_zero_padding(to);
+}
+
+void hr_tensor_copy(const hr_tensor *to, const hr_tensor *from) {
+    if (hr_shape_count(&to->shape) == 0) return;
+    if (to->block || from->block) {
+        copy_blocked(to, from);
+        return;
+    }
+    copy_job job;
+    job.to = to->data;
+    job.from = from->data;
+    job.size = (int64_t)hr_dtype_size(to->dtype);
+    hr_walk_init(&job.walk, to);
+    hr_walk_add(&job.walk, from);
+    copy_walk(&job);
+}
+
+void hr_tensor_zero_padding(const hr_tensor *tensor) {
+    int64_t used = tensor->block ? tensor->shape.dims[1] % tensor->block : 0, zero = 0;
+    if (!used) return;
+    hr_tensor padding = hr_tensor_borrow(tensor), scalar = {.data = &zero, .dtype = tensor->dtype};
+    padding.data = (char *)tensor->data +
+                   channel_offset(tensor, tensor->shape.dims[1]) * hr_dtype_size(tensor->dtype);
+    padding.shape.dims[1] = tensor->block - used;
+    padding.strides[1] = 1;
+    padding.block = 0;
+    hr_tensor_copy(&padding, &scalar);
+}

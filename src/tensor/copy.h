@@ -1,0 +1,15 @@
+/* Copying between any two layouts. */
+#ifndef HR_TENSOR_COPY_H
+#define HR_TENSOR_COPY_H
+
+#include "tensor/tensor.h"
+
+/* Copies the logical values of `from` into `to`: dense tensors of one type that do not overlap and
+ * need not be aligned. Unless either is blocked, `from` may broadcast to the shape of `to`. Block
+ * padding ends as zeros. Vectorised and threaded. */
+void hr_tensor_copy(const hr_tensor *to, const hr_tensor *from);
+
+/* Zeroes the channels that pad the last block, if there are any. */
+void hr_tensor_zero_padding(const hr_tensor *tensor);
+
+#endif

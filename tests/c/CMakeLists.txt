@@ -1,0 +1,17 @@
+# Each test_*.c is one program, and all share the code in support/.
+find_library(HR_CMOCKA_LIBRARY cmocka REQUIRED)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support} $<TARGET_OBJECTS:headrace_objects>)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC headrace_objects ${HR_CMOCKA_LIBRARY})
+target_compile_definitions(test_support PUBLIC HR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source ${tests})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

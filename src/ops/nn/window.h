@@ -28,4 +28,7 @@ hr_status hr_window_of(const hr_node *node, const hr_shape *x, const int64_t *ke
 hr_status hr_window_of_transposed(const hr_node *node, const hr_shape *x, const int64_t *kernel,
                                   hr_window *out_window);
 
+/* [batch, channels, space...] */
+hr_shape hr_window_output(const hr_window *window, int64_t batch, int64_t channels);
+
 #endif

@@ -1,0 +1,3 @@
+HR_FAMILY(lod_offsets)
+HR_FAMILY(lod_pool)
+HR_FAMILY(lod_conv)

@@ -1,0 +1,2 @@
+HR_FAMILY(non_max_suppression)
+HR_FAMILY(resize)

@@ -1,0 +1,7 @@
+HR_FAMILY(reshape)
+HR_FAMILY(transpose)
+HR_FAMILY(repeat)
+HR_FAMILY(slice)
+HR_FAMILY(sizes)
+HR_FAMILY(concat)
+HR_FAMILY(gather)

@@ -1,0 +1,99 @@
+/* Gather, GatherElements and GatherND, and the scatters that mirror them. */
+#include "ops/shape/rows.h"
+#include "tensor/copy.h"
+
+/* A way of indexing: the `variant` of a record. */
+typedef struct indexing {
+    hr_status (*infer_list)(hr_call *call, const hr_shape *table, hr_shape *out_list);
+    hr_status (*map)(const hr_call *call, const hr_shape *table, hr_row_map *out_map);
+    const char *gradient_op;
+} indexing;
+
+static const indexing by_axis = {hr_infer_axis_list, hr_map_axis, "GatherGrad"};
+static const indexing by_element = {hr_infer_element_list, hr_map_elements, "GatherElementsGrad"};
+static const indexing by_tuple = {hr_infer_tuple_list, hr_map_tuples, "GatherNDGrad"};
+
+static const indexing *indexing_of(const hr_call *call) {
+    return call->node->op->variant;
+}
+
+static hr_status infer_gather(hr_call *call) {
+    call->out[0]->dtype = call->in[0]->dtype;
+    return indexing_of(call)->infer_list(call, &call->in[0]->shape, &call->out[0]->shape);
+}
+
+static hr_status run_gather(const hr_call *call) {
+    hr_row_map map;
+    HR_TRY(indexing_of(call)->map(call, &call->in[0]->shape, &map));
+    hr_take_rows(&map, call->out[0], call->in[0]);
+    return HR_OK;
+}
+
+/* In the order of hr_combination. */
+static const char *const reductions[] = {"none", "add", "mul", "max", "min", NULL};
+
+static hr_status infer_scatter(hr_call *call) {
+    const hr_tensor *table = call->in[0];
+    hr_shape list;
+    int how;
+    HR_TRY(hr_attr_choice(call->node, "reduction", reductions, &how));
+    HR_TRY(hr_expect_type(call, 2, HR_TYPE(table->dtype)));
+    HR_TRY(indexing_of(call)->infer_list(call, &table->shape, &list));
+    hr_set_output(call, 0, table->dtype, &table->shape);
+    return hr_expect_shape(call, 2, &list);
+}
+
+static hr_status run_scatter(const hr_call *call) {
+    hr_row_map map;
+    int how;
+    HR_TRY(hr_attr_choice(call->node, "reduction", reductions, &how));
+    HR_TRY(indexing_of(call)->map(call, &call->in[0]->shape, &map));
+    hr_tensor_copy(call->out[0], call->in[0]);
+    hr_put_rows(&map, call->out[0], call->in[2], (hr_combination)how);
+    return HR_OK;
+}
+
+/* The gradient of a gather takes (gradient, indices, shape of the data), and adds rows to zeros. */
+static hr_status infer_gather_grad(hr_call *call) {
+    hr_shape table, list;
+    HR_TRY(hr_expect_type(call, 0, HR_FLOATS));
+    HR_TRY(hr_shape_of_operand(call, 2, &table));
+    hr_set_output(call, 0, call->in[0]->dtype, &table);
+    if (table.rank < 0) return HR_OK;
+    HR_TRY(indexing_of(call)->infer_list(call, &table, &list));
+    return hr_expect_shape(call, 0, &list);
+}
+
+static hr_status run_gather_grad(const hr_call *call) {
+    hr_row_map map;
+    HR_TRY(indexing_of(call)->map(call, &call->out[0]->shape, &map));
+    hr_tensor_fill(call->out[0], NULL);
+    hr_put_rows(&map, call->out[0], call->in[0], HR_COMBINE_ADD);
+    return HR_OK;
+}
+
+static void gather_gradient(hr_backward *b) {
+    const indexing *way = b->node->op->variant;
+    hr_value *shape = hr_emit_unary(b->emitter, "Shape", b->node->inputs[0]);
+    b->in_grads[0] = hr_emit(b->emitter, way->gradient_op,
+                             HR_IN(b->out_grads[0], b->node->inputs[1], shape), b->node->attrs);
+}
+
+const hr_op hr_gather_ops[] = {
+    {"Gather", "axis:i", 2, 2, .flags = HR_OP_MOVES_DATA, .variant = &by_axis,
+     .infer = infer_gather, .run = run_gather, .gradient = gather_gradient},
+    {"GatherElements", "axis:i", 2, 2, .flags = HR_OP_MOVES_DATA, .variant = &by_element,
+     .infer = infer_gather, .run = run_gather, .gradient = gather_gradient},
+    {"GatherND", "batch_dims:i", 2, 2, .flags = HR_OP_MOVES_DATA, .variant = &by_tuple,
+     .infer = infer_gather, .run = run_gather, .gradient = gather_gradient},
+    {"ScatterElements", "axis:i reduction:s", 3, 3, .variant = &by_element, .infer = infer_scatter,
+     .run = run_scatter},
+    {"ScatterND", "reduction:s", 3, 3, .variant = &by_tuple, .infer = infer_scatter,
+     .run = run_scatter},
+    {"GatherGrad", "axis:i", 3, 3, .flags = HR_OP_NOT_ONNX, .shape_operands = 1 << 2,
+     .variant = &by_axis, .infer = infer_gather_grad, .run = run_gather_grad},
+    {"GatherElementsGrad", "axis:i", 3, 3, .flags = HR_OP_NOT_ONNX, .shape_operands = 1 << 2,
+     .variant = &by_element, .infer = infer_gather_grad, .run = run_gather_grad},
+    {"GatherNDGrad", "batch_dims:i", 3, 3, .flags = HR_OP_NOT_ONNX, .shape_operands = 1 << 2,
+     .variant = &by_tuple, .infer = infer_gather_grad, .run = run_gather_grad},
+    {0}};

@@ -76,8 +76,11 @@ static inline int32_t to_step(float quotient, int32_t zero, int32_t lowest, int3
 
 static const struct {
     run_function *quantize, *dequantize;
-} single_precision[HR_BF16 + 1] = {[HR_U8] = {quantize_u8, dequantize_u8}, [HR_I8] = {quantize_i8, dequantize_i8},
-    [HR_U16] = {quantize_u16, dequantize_u16}, [HR_I16] = {quantize_i16, dequantize_i16}, [HR_I32] = {NULL, dequantize_i32}};
+} single_precision[HR_BF16 + 1] = {[HR_U8] = {quantize_u8, dequantize_u8},
+                                   [HR_I8] = {quantize_i8, dequantize_i8},
+                                   [HR_U16] = {quantize_u16, dequantize_u16},
+                                   [HR_I16] = {quantize_i16, dequantize_i16},
+                                   [HR_I32] = {NULL, dequantize_i32}};
 
 static double narrowed(double value, hr_dtype dtype) {
     char narrow[sizeof value];
@@ -134,7 +137,8 @@ static void convert_range(void *argument, int64_t begin, int64_t end, int thread
 static hr_status convert_all(const hr_call *call, run_function *convert, hr_dtype precision) {
     const hr_shape *shape = &call->in[X]->shape;
     int64_t count = hr_shape_count(shape);
-    job j = {call->in[X], call->in[SCALE], hr_call_input(call, ZERO_POINT), call->out[0], .length = 1, .inner = count, .precision = precision, .convert = convert};
+    job j = {call->in[X], call->in[SCALE], hr_call_input(call, ZERO_POINT), call->out[0],
+             .length = 1, .inner = count,  .precision = precision,          .convert = convert};
     if (hr_shape_count(&j.scales->shape) != 1) {
         int axis;
         HR_TRY(hr_resolve_axis(hr_attr_int(call->node, "axis", 1), shape->rank, &axis));
@@ -150,7 +154,8 @@ static hr_status check_parameters(const hr_call *call) {
     const hr_shape *x = &call->in[X]->shape;
     int64_t count = hr_shape_count(&call->in[SCALE]->shape);
     int64_t block = hr_attr_int(call->node, "block_size", 0);
-    if (block < 0) return hr_fail(HR_INVALID, "block_size is %" PRId64 "; expected at least 0", block);
+    if (block < 0)
+        return hr_fail(HR_INVALID, "block_size is %" PRId64 "; expected at least 0", block);
     if (count < 0) return HR_OK;
     if (count == 1) return hr_expect_count(call, ZERO_POINT, 1);
     int axis;
@@ -161,12 +166,14 @@ static hr_status check_parameters(const hr_call *call) {
     return hr_expect_shape(call, ZERO_POINT, &call->in[SCALE]->shape);
 }
 
-static hr_status read_dtype(const hr_node *node, const char *name, unsigned allowed, hr_dtype *dtype) {
+static hr_status read_dtype(const hr_node *node, const char *name, unsigned allowed,
+                            hr_dtype *dtype) {
     int64_t number = hr_attr_int(node, name, 0);
     if (number == 0) return HR_OK;
     if (number < 0 || number > HR_BF16 || !(allowed & HR_TYPE(number)))
-        return hr_fail(HR_UNSUPPORTED, "attribute '%s' is element type %" PRId64 "; expected %s", name, number,
-                       allowed == HR_FLOATS ? "f16, bf16, f32 or f64" : "an integer of 8, 16 or 32 bits");
+        return hr_fail(
+            HR_UNSUPPORTED, "attribute '%s' is element type %" PRId64 "; expected %s", name, number,
+            allowed == HR_FLOATS ? "f16, bf16, f32 or f64" : "an integer of 8, 16 or 32 bits");
     *dtype = (hr_dtype)number;
     return HR_OK;
 }
@@ -189,7 +196,8 @@ static hr_status run_quantize(const hr_call *call) {
     hr_dtype precision = is_single ? HR_F32 : HR_F64;
     HR_TRY(read_dtype(call->node, "precision", HR_FLOATS, &precision));
     run_function *fast = single_precision[call->out[0]->dtype].quantize;
-    return convert_all(call, fast && is_single && precision == HR_F32 ? fast : quantize_any, precision);
+    return convert_all(call, fast && is_single && precision == HR_F32 ? fast : quantize_any,
+                       precision);
 }
 
 static hr_status infer_dequantize(hr_call *call) {
@@ -209,6 +217,8 @@ static hr_status run_dequantize(const hr_call *call) {
 }
 
 const hr_op hr_linear_quantization_ops[] = {
-    {"QuantizeLinear", "axis:i block_size:i output_dtype:i precision:i saturate:i", 2, 3, .flags = HR_OP_KEEPS_ROWS, .infer = infer_quantize, .run = run_quantize},
-    {"DequantizeLinear", "axis:i block_size:i output_dtype:i", 2, 3, .flags = HR_OP_KEEPS_ROWS, .infer = infer_dequantize, .run = run_dequantize},
+    {"QuantizeLinear", "axis:i block_size:i output_dtype:i precision:i saturate:i", 2, 3,
+     .flags = HR_OP_KEEPS_ROWS, .infer = infer_quantize, .run = run_quantize},
+    {"DequantizeLinear", "axis:i block_size:i output_dtype:i", 2, 3, .flags = HR_OP_KEEPS_ROWS,
+     .infer = infer_dequantize, .run = run_dequantize},
     {0}};

@@ -11,7 +11,8 @@ static void TYPED(dequantize)(const job *j, run r) {
         QUANTIZED zero = zeros ? zeros[0] : 0;
         for (int64_t i = 0; i < r.length; i++) out[i] = (float)((DIFFERENCE)in[i] - zero) * scale;
     } else if (zeros) {
-        for (int64_t i = 0; i < r.length; i++) out[i] = (float)((DIFFERENCE)in[i] - zeros[i]) * scales[i];
+        for (int64_t i = 0; i < r.length; i++)
+            out[i] = (float)((DIFFERENCE)in[i] - zeros[i]) * scales[i];
     } else {
         for (int64_t i = 0; i < r.length; i++) out[i] = (float)in[i] * scales[i];
     }
@@ -26,11 +27,14 @@ static void TYPED(quantize)(const job *j, run r) {
     if (!r.varies) {
         float scale = scales[0];
         QUANTIZED zero = zeros ? zeros[0] : 0;
-        for (int64_t i = 0; i < r.length; i++) out[i] = (QUANTIZED)to_step(in[i] / scale, zero, LOWEST, HIGHEST);
+        for (int64_t i = 0; i < r.length; i++)
+            out[i] = (QUANTIZED)to_step(in[i] / scale, zero, LOWEST, HIGHEST);
     } else if (zeros) {
-        for (int64_t i = 0; i < r.length; i++) out[i] = (QUANTIZED)to_step(in[i] / scales[i], zeros[i], LOWEST, HIGHEST);
+        for (int64_t i = 0; i < r.length; i++)
+            out[i] = (QUANTIZED)to_step(in[i] / scales[i], zeros[i], LOWEST, HIGHEST);
     } else {
-        for (int64_t i = 0; i < r.length; i++) out[i] = (QUANTIZED)to_step(in[i] / scales[i], 0, LOWEST, HIGHEST);
+        for (int64_t i = 0; i < r.length; i++)
+            out[i] = (QUANTIZED)to_step(in[i] / scales[i], 0, LOWEST, HIGHEST);
     }
 }
 #endif

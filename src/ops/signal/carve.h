@@ -17,7 +17,9 @@ typedef struct hr_carver {
 static inline void *hr_carve(hr_carver *carver, int64_t rows, int64_t columns, size_t size) {
     char *part = carver->memory ? carver->memory + carver->used : NULL;
     double total = (double)carver->used + (double)rows * (double)columns * (double)size;
-    carver->used = total >= (double)HR_CARVE_LIMIT ? HR_CARVE_LIMIT : carver->used + hr_align((size_t)rows * (size_t)columns * size);
+    carver->used = total >= (double)HR_CARVE_LIMIT
+                       ? HR_CARVE_LIMIT
+                       : carver->used + hr_align((size_t)rows * (size_t)columns * size);
     return part;
 }
 

@@ -32,7 +32,8 @@ static hr_status infer_suppression(hr_call *call) {
     HR_TRY(hr_expect_shape(call, BOXES, &(hr_shape){3, {dims[0], dims[1], 4}}));
     HR_TRY(hr_expect_shape(call, SCORES, &(hr_shape){3, {dims[0], HR_UNKNOWN, dims[1]}}));
     if (dims[1] > INT32_MAX)
-        return hr_fail(HR_UNSUPPORTED, "%" PRId64 " boxes; at most %d are supported", dims[1], INT32_MAX);
+        return hr_fail(HR_UNSUPPORTED, "%" PRId64 " boxes; at most %d are supported", dims[1],
+                       INT32_MAX);
     HR_TRY(hr_expect_type(call, MOST_KEPT, HR_INDICES));
     for (int i = MOST_KEPT; i <= SCORE_THRESHOLD; i++) HR_TRY(hr_expect_count(call, i, 1));
     hr_set_output(call, 0, HR_I64, &(hr_shape){2, {HR_UNKNOWN, 3}});
@@ -62,13 +63,18 @@ static void sift_down(uint64_t *heap, int64_t count, int64_t at, uint64_t key) {
 static int64_t gather_candidates(const job *j, const float *scores, uint64_t *heap) {
     int64_t count = 0;
     for (int64_t i = 0; i < j->box_count; i++)
-        if (scores[i] > j->score_threshold || !j->has_score_threshold) heap[count++] = rank_key(scores[i], i);
+        if (scores[i] > j->score_threshold || !j->has_score_threshold)
+            heap[count++] = rank_key(scores[i], i);
     for (int64_t at = count / 2 - 1; at >= 0; at--) sift_down(heap, count, at, heap[at]);
     return count;
 }
 
-static inline float lesser(float a, float b) { return a < b ? a : b; }
-static inline float greater(float a, float b) { return a > b ? a : b; }
+static inline float lesser(float a, float b) {
+    return a < b ? a : b;
+}
+static inline float greater(float a, float b) {
+    return a > b ? a : b;
+}
 
 static void read_box(const job *j, const float *given, float box[FIELDS]) {
     for (int i = 0; i < 2; i++) {
@@ -82,9 +88,12 @@ static void read_box(const job *j, const float *given, float box[FIELDS]) {
 /* Unused places in the block are zeros, which overlap nothing. */
 static bool overlaps_any(const float *block, const float box[FIELDS], float threshold) {
     int overlaps = 0;
+#pragma GCC unroll 1 /* unrolled first, it would not be vectorised */
     for (int i = 0; i < BLOCK; i++) {
-        float height = lesser(block[BOTTOM * BLOCK + i], box[BOTTOM]) - greater(block[TOP * BLOCK + i], box[TOP]);
-        float width = lesser(block[RIGHT * BLOCK + i], box[RIGHT]) - greater(block[LEFT * BLOCK + i], box[LEFT]);
+        float height = lesser(block[BOTTOM * BLOCK + i], box[BOTTOM]) -
+                       greater(block[TOP * BLOCK + i], box[TOP]);
+        float width = lesser(block[RIGHT * BLOCK + i], box[RIGHT]) -
+                      greater(block[LEFT * BLOCK + i], box[LEFT]);
         float common = height * width, all = block[AREA * BLOCK + i] + box[AREA] - common;
         overlaps |= (height > 0) & (width > 0) & (common / all > threshold);
     }
@@ -106,7 +115,8 @@ static int32_t select_group(const job *j, int64_t group, uint64_t *heap, float *
         if (is_suppressed) continue;
         float *block = blocks + kept / BLOCK * FIELDS * BLOCK;
         if (kept % BLOCK == 0) memset(block, 0, sizeof(float) * FIELDS * BLOCK);
-        for (int64_t field = 0; field < FIELDS; field++) block[field * BLOCK + kept % BLOCK] = box[field];
+        for (int64_t field = 0; field < FIELDS; field++)
+            block[field * BLOCK + kept % BLOCK] = box[field];
         j->kept[group * j->most_kept + kept++] = (int32_t)index;
     }
     return (int32_t)kept;
@@ -115,7 +125,8 @@ static int32_t select_group(const job *j, int64_t group, uint64_t *heap, float *
 static void select_groups(void *argument, int64_t begin, int64_t end, int thread) {
     const job *j = argument;
     for (int64_t group = begin; group < end; group++)
-        j->kept_counts[group] = select_group(j, group, j->heaps + thread * j->box_count, j->blocks + thread * j->block_count * FIELDS * BLOCK);
+        j->kept_counts[group] = select_group(j, group, j->heaps + thread * j->box_count,
+                                             j->blocks + thread * j->block_count * FIELDS * BLOCK);
 }
 
 static int64_t lay_out(job *j, int64_t groups, void *memory) {
@@ -124,7 +135,8 @@ static int64_t lay_out(job *j, int64_t groups, void *memory) {
     j->kept = hr_carve(&carver, groups, j->most_kept, sizeof *j->kept);
     j->kept_counts = hr_carve(&carver, groups, 1, sizeof *j->kept_counts);
     j->heaps = hr_carve(&carver, hr_thread_count(), j->box_count, sizeof *j->heaps);
-    j->blocks = hr_carve(&carver, hr_thread_count(), j->block_count, sizeof(float) * FIELDS * BLOCK);
+    j->blocks =
+        hr_carve(&carver, hr_thread_count(), j->block_count, sizeof(float) * FIELDS * BLOCK);
     return (int64_t)carver.used;
 }
 
@@ -149,10 +161,15 @@ static float threshold_of(const hr_call *call, int index) {
 static hr_status run_suppression(const hr_call *call) {
     const int64_t *dims = call->in[SCORES]->shape.dims;
     int64_t most_kept = hr_call_input(call, MOST_KEPT) ? hr_tensor_int(call->in[MOST_KEPT], 0) : 0;
-    job j = {.boxes = call->in[BOXES]->data, .scores = call->in[SCORES]->data, .box_count = dims[2], .classes = dims[1],
-             .most_kept = hr_clamp(most_kept, 0, dims[2]), .is_centred = hr_attr_int(call->node, "center_point_box", 0),
+    job j = {.boxes = call->in[BOXES]->data,
+             .scores = call->in[SCORES]->data,
+             .box_count = dims[2],
+             .classes = dims[1],
+             .most_kept = hr_clamp(most_kept, 0, dims[2]),
+             .is_centred = hr_attr_int(call->node, "center_point_box", 0),
              .has_score_threshold = hr_call_input(call, SCORE_THRESHOLD),
-             .iou_threshold = threshold_of(call, IOU_THRESHOLD), .score_threshold = threshold_of(call, SCORE_THRESHOLD)};
+             .iou_threshold = threshold_of(call, IOU_THRESHOLD),
+             .score_threshold = threshold_of(call, SCORE_THRESHOLD)};
     if (!(j.iou_threshold >= 0 && j.iou_threshold <= 1))
         return hr_fail(HR_INVALID, "iou_threshold is %g; expected 0 to 1", j.iou_threshold);
     int64_t groups = j.most_kept ? dims[0] * dims[1] : 0;
@@ -162,6 +179,6 @@ static hr_status run_suppression(const hr_call *call) {
     return write_selection(&j, groups, call->out[0]);
 }
 
-const hr_op hr_non_max_suppression_ops[] = {
-    {"NonMaxSuppression", "center_point_box:i", 2, 5, .infer = infer_suppression, .run = run_suppression},
-    {0}};
+const hr_op hr_non_max_suppression_ops[] = {{"NonMaxSuppression", "center_point_box:i", 2, 5,
+                                             .infer = infer_suppression, .run = run_suppression},
+                                            {0}};

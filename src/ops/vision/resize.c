@@ -1,4 +1,5 @@
-/* Resize: nearest neighbours are copied in one pass; the other modes take one pass for each axis. */
+/* Resize: nearest neighbours are copied in one pass; the other modes take one pass for each axis.
+ */
 #include "ops/vision/resize.h"
 
 #include <math.h>
@@ -17,12 +18,8 @@ typedef struct pass {
     void *to;
 } pass;
 
-#define REAL float
-#define TYPED(name) name##_f32
-#include "ops/vision/resize_pass.inc"
-#define REAL double
-#define TYPED(name) name##_f64
-#include "ops/vision/resize_pass.inc"
+#define TEMPLATE "ops/vision/resize_pass.inc"
+#include "ops/nn/each_float.inc"
 
 /* Axes [first, last] hold all that change. Those before them count independent planes. */
 typedef struct job {
@@ -43,7 +40,13 @@ typedef struct job {
 
 static int64_t add_pass(job *j, hr_shape *shape, int axis) {
     const hr_resize_axis *along = &j->resize.axes[axis];
-    j->passes[j->pass_count++] = (pass){hr_shape_product(shape, j->first, axis), along->in, along->out, hr_shape_product(shape, axis + 1, shape->rank), along->taps, j->indices[axis], j->weights[axis]};
+    j->passes[j->pass_count++] = (pass){hr_shape_product(shape, j->first, axis),
+                                        along->in,
+                                        along->out,
+                                        hr_shape_product(shape, axis + 1, shape->rank),
+                                        along->taps,
+                                        j->indices[axis],
+                                        j->weights[axis]};
     shape->dims[axis] = along->out;
     return hr_shape_product(shape, j->first, shape->rank);
 }
@@ -57,7 +60,8 @@ static void plan_passes(job *j, hr_carver *carver) {
     for (int i = j->first; i <= j->last; i++)
         if (axes[i].out < axes[i].in) sizes[count++] = add_pass(j, &shape, i);
     for (int i = j->last; i >= j->first; i--)
-        if (axes[i].out >= axes[i].in && !axes[i].is_identity) sizes[count++] = add_pass(j, &shape, i);
+        if (axes[i].out >= axes[i].in && !axes[i].is_identity)
+            sizes[count++] = add_pass(j, &shape, i);
     for (int i = 0; i + 1 < count; i++) largest = hr_max(largest, sizes[i]);
     if (!hr_dtype_is_float(j->x->dtype)) largest = hr_max(j->in_plane, j->out_plane);
     int threads = hr_thread_count();
@@ -83,7 +87,9 @@ static size_t plan(job *j, const hr_call *call) {
     bool interpolates = j->resize.mode != HR_RESIZE_NEAREST;
     for (int i = j->first; i <= j->last; i++) {
         j->indices[i] = hr_carve(&carver, axes[i].out, axes[i].taps, sizeof(int32_t));
-        j->weights[i] = interpolates ? hr_carve(&carver, axes[i].out, axes[i].taps, hr_dtype_size(j->working)) : NULL;
+        j->weights[i] =
+            interpolates ? hr_carve(&carver, axes[i].out, axes[i].taps, hr_dtype_size(j->working))
+                         : NULL;
     }
     if (interpolates) plan_passes(j, &carver);
     return carver.used;
@@ -96,28 +102,36 @@ static hr_status infer_resize(hr_call *call) {
     hr_shape shape = {j.resize.rank};
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = j.resize.axes[i].out;
     hr_set_output(call, 0, call->in[0]->dtype, &shape);
-    if (hr_shape_fits(&shape) && hr_shape_count(&shape) > 0 && hr_shape_count(&call->in[0]->shape) > 0)
+    if (hr_shape_fits(&shape) && hr_shape_count(&shape) > 0 &&
+        hr_shape_count(&call->in[0]->shape) > 0)
         call->scratch_bytes = plan(&j, call);
     return HR_OK;
 }
 
 /* `size` is a constant where this is inlined. */
-static inline void pick_items(char *restrict out, const char *restrict in, const int32_t *indices, int64_t count, size_t size) {
+static inline void pick_items(char *restrict out, const char *restrict in, const int32_t *indices,
+                              int64_t count, size_t size) {
     for (int64_t o = 0; o < count; o++) memcpy(out + o * size, in + indices[o] * size, size);
 }
 
-static void pick_row(char *out, const char *in, const int32_t *indices, int64_t count, size_t size) {
-    if (size == 4) pick_items(out, in, indices, count, 4);
-    else if (size == 1) pick_items(out, in, indices, count, 1);
-    else if (size == 8) pick_items(out, in, indices, count, 8);
-    else pick_items(out, in, indices, count, size);
+static void pick_row(char *out, const char *in, const int32_t *indices, int64_t count,
+                     size_t size) {
+    if (size == 4)
+        pick_items(out, in, indices, count, 4);
+    else if (size == 1)
+        pick_items(out, in, indices, count, 1);
+    else if (size == 8)
+        pick_items(out, in, indices, count, 8);
+    else
+        pick_items(out, in, indices, count, size);
 }
 
 /* A row runs along the last axis that changes. */
 static void pick_rows(void *argument, int64_t begin, int64_t end, int thread) {
     const job *j = argument;
     const hr_resize_axis *axes = j->resize.axes;
-    size_t size = hr_dtype_size(j->x->dtype), item_bytes = size * hr_shape_product(&j->x->shape, j->last + 1, j->resize.rank);
+    size_t size = hr_dtype_size(j->x->dtype),
+           item_bytes = size * hr_shape_product(&j->x->shape, j->last + 1, j->resize.rank);
     size_t row_bytes = item_bytes * axes[j->last].out;
     int64_t position[HR_MAX_RANK], plane = begin, previous = -1;
     for (int i = j->last - 1; i >= j->first; i--) {
@@ -126,10 +140,14 @@ static void pick_rows(void *argument, int64_t begin, int64_t end, int thread) {
     }
     for (int64_t row = begin; row < end; row++) {
         int64_t source = plane;
-        for (int i = j->first; i < j->last; i++) source = source * axes[i].in + j->indices[i][position[i]];
+        for (int i = j->first; i < j->last; i++)
+            source = source * axes[i].in + j->indices[i][position[i]];
         char *out = (char *)j->y->data + row * row_bytes;
-        if (source == previous) memcpy(out, out - row_bytes, row_bytes);
-        else pick_row(out, (const char *)j->x->data + source * axes[j->last].in * item_bytes, j->indices[j->last], axes[j->last].out, item_bytes);
+        if (source == previous)
+            memcpy(out, out - row_bytes, row_bytes);
+        else
+            pick_row(out, (const char *)j->x->data + source * axes[j->last].in * item_bytes,
+                     j->indices[j->last], axes[j->last].out, item_bytes);
         previous = source;
         int i = j->last - 1;
         for (; i >= j->first && ++position[i] == axes[i].out; i--) position[i] = 0;
@@ -138,25 +156,31 @@ static void pick_rows(void *argument, int64_t begin, int64_t end, int thread) {
 }
 
 static void run_pass(const job *j, pass *p) {
-    bool gathers = p->inner == 1, is_single = j->working == HR_F32;
-    hr_range_function *rows = gathers ? (is_single ? gather_rows_f32 : gather_rows_f64) : (is_single ? blend_rows_f32 : blend_rows_f64);
+    bool gathers = p->inner == 1;
+    hr_range_function *rows =
+        gathers ? FOR_FLOAT(j->working, gather_rows) : FOR_FLOAT(j->working, blend_rows);
     int64_t count = gathers ? p->outer : p->outer * p->out;
-    if (j->splits_planes) rows(p, 0, count, 0);
-    else hr_parallel_for(count, (gathers ? p->out : p->inner) * hr_min(p->taps, 64), rows, p);
+    if (j->splits_planes)
+        rows(p, 0, count, 0);
+    else
+        hr_parallel_for(count, (gathers ? p->out : p->inner) * hr_min(p->taps, 64), rows, p);
 }
 
 static void store_integers(const job *j, void *out, void *values) {
     int bits = 8 * (int)hr_dtype_size(j->y->dtype);
     bool is_signed = hr_dtype_is_signed_integer(j->y->dtype);
     double limit = ldexp(1, bits - is_signed), low = is_signed ? -limit : 0;
-    if (j->working == HR_F32) round_all_f32(values, j->out_plane, (float)low, (float)(limit - 1));
-    else round_all_f64(values, j->out_plane, low, limit - 1);
+    if (j->working == HR_F32)
+        round_all_f32(values, j->out_plane, (float)low, (float)(limit - 1));
+    else
+        round_all_f64(values, j->out_plane, low, limit - 1);
     hr_convert(out, j->y->dtype, values, j->working, j->out_plane);
 }
 
 static void interpolate_planes(void *argument, int64_t begin, int64_t end, int thread) {
     const job *j = argument;
-    char *buffers[2] = {j->buffers + j->buffer_bytes * 2 * thread, j->buffers + j->buffer_bytes * (2 * thread + 1)};
+    char *buffers[2] = {j->buffers + j->buffer_bytes * 2 * thread,
+                        j->buffers + j->buffer_bytes * (2 * thread + 1)};
     size_t size = hr_dtype_size(j->x->dtype);
     bool converts = j->x->dtype != j->working;
     for (int64_t plane = begin; plane < end; plane++) {
@@ -197,7 +221,8 @@ static hr_status run_resize(const hr_call *call) {
     job j;
     HR_TRY(hr_resize_of(call, &j.resize));
     plan(&j, call);
-    for (int i = j.first; i <= j.last; i++) hr_resize_table(&j.resize, i, j.indices[i], j.working, j.weights[i]);
+    for (int i = j.first; i <= j.last; i++)
+        hr_resize_table(&j.resize, i, j.indices[i], j.working, j.weights[i]);
     if (j.first > j.last) {
         memcpy(j.y->data, j.x->data, hr_tensor_bytes(j.y));
     } else if (j.resize.mode == HR_RESIZE_NEAREST) {
@@ -213,6 +238,8 @@ static hr_status run_resize(const hr_call *call) {
 }
 
 const hr_op hr_resize_ops[] = {
-    {"Resize", "antialias:i axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside:i "
-     "extrapolation_value:f keep_aspect_ratio_policy:s mode:s nearest_mode:s", 1, 4, .shape_operands = 1 << 1 | 1 << 2 | 1 << 3, .infer = infer_resize, .run = run_resize},
+    {"Resize",
+     "antialias:i axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside:i "
+     "extrapolation_value:f keep_aspect_ratio_policy:s mode:s nearest_mode:s",
+     1, 4, .shape_operands = 1 << 1 | 1 << 2 | 1 << 3, .infer = infer_resize, .run = run_resize},
     {0}};

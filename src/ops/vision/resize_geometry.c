@@ -13,8 +13,11 @@ enum { STRETCH, NOT_LARGER, NOT_SMALLER };
 enum { LONGEST_AXIS = 1 << 28 };
 
 static const char *const modes[] = {"nearest", "linear", "cubic", NULL};
-static const char *const transformations[] = {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize", NULL};
-static const char *const roundings[] = {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", NULL};
+static const char *const transformations[] = {
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+    "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize", NULL};
+static const char *const roundings[] = {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil",
+                                        NULL};
 static const char *const policies[] = {"stretch", "not_larger", "not_smaller", NULL};
 
 /* The axes that roi, scales and sizes speak of, in their order. */
@@ -31,7 +34,8 @@ static double rounded(const hr_resize *resize, double value) {
 static hr_status read_attributes(const hr_node *node, hr_resize *resize) {
     int mode;
     HR_TRY(hr_attr_choice(node, "mode", modes, &mode));
-    HR_TRY(hr_attr_choice(node, "coordinate_transformation_mode", transformations, &resize->transformation));
+    HR_TRY(hr_attr_choice(node, "coordinate_transformation_mode", transformations,
+                          &resize->transformation));
     HR_TRY(hr_attr_choice(node, "nearest_mode", roundings, &resize->rounding));
     resize->mode = (hr_resize_mode)mode;
     resize->antialiases = hr_attr_int(node, "antialias", 0) && mode != HR_RESIZE_NEAREST;
@@ -89,9 +93,12 @@ static hr_status read_scales(const hr_call *call, const named_axes *named) {
         hr_resize_axis *axis = named->items[i];
         axis->scale = hr_tensor_float(call->in[SCALES], i);
         if (!(axis->scale > 0) || isinf(axis->scale))
-            return hr_fail(HR_INVALID, "scale %d is %g; expected a positive number", i, axis->scale);
-        if (axis->scale == 1) axis->out = axis->in;
-        else if (axis->in >= 0) axis->out = whole_size((float)(axis->scale * (double)axis->in));
+            return hr_fail(HR_INVALID, "scale %d is %g; expected a positive number", i,
+                           axis->scale);
+        if (axis->scale == 1)
+            axis->out = axis->in;
+        else if (axis->in >= 0)
+            axis->out = whole_size((float)(axis->scale * (double)axis->in));
     }
     return HR_OK;
 }
@@ -127,7 +134,8 @@ static hr_status read_sizes(const hr_call *call, const hr_resize *resize, const 
     return HR_OK;
 }
 
-static hr_status read_target(const hr_call *call, const hr_resize *resize, const named_axes *named) {
+static hr_status read_target(const hr_call *call, const hr_resize *resize,
+                             const named_axes *named) {
     const hr_tensor *scales = given(call, SCALES), *sizes = given(call, SIZES);
     if (!scales && !sizes) return hr_fail(HR_INVALID, "neither scales nor sizes are given");
     if (!sizes) return read_scales(call, named);
@@ -148,8 +156,11 @@ static hr_status count_taps(const hr_resize *resize, hr_resize_axis *axis) {
     if (axis->in == 0)
         return hr_fail(HR_INVALID, "an empty axis cannot be resized to %" PRId64, axis->out);
     if (axis->in > LONGEST_AXIS || axis->out > LONGEST_AXIS)
-        return hr_fail(HR_UNSUPPORTED, "an axis goes from %" PRId64 " to %" PRId64 "; at most %d is supported", axis->in, axis->out, LONGEST_AXIS);
-    axis->is_identity = axis->in == axis->out && axis->scale == 1 && axis->roi_begin == 0 && axis->roi_end == 1;
+        return hr_fail(HR_UNSUPPORTED,
+                       "an axis goes from %" PRId64 " to %" PRId64 "; at most %d is supported",
+                       axis->in, axis->out, LONGEST_AXIS);
+    axis->is_identity =
+        axis->in == axis->out && axis->scale == 1 && axis->roi_begin == 0 && axis->roi_end == 1;
     if (axis->is_identity || resize->mode == HR_RESIZE_NEAREST) return HR_OK;
     double reach = (resize->mode == HR_RESIZE_CUBIC ? 2 : 1) / filter_scale(resize, axis);
     axis->taps = 2 * (int)fmin(ceil(reach), 2.0 * LONGEST_AXIS);
@@ -162,7 +173,8 @@ hr_status hr_resize_of(const hr_call *call, hr_resize *out_resize) {
     HR_TRY(hr_expect_type(call, SIZES, HR_INDICES));
     *out_resize = (hr_resize){.rank = x->shape.rank, .is_double = x->dtype == HR_F64};
     for (int i = 0; i < x->shape.rank; i++)
-        out_resize->axes[i] = (hr_resize_axis){x->shape.dims[i], x->shape.dims[i], .taps = 1, .scale = 1, .roi_end = 1};
+        out_resize->axes[i] = (hr_resize_axis){x->shape.dims[i], x->shape.dims[i], .taps = 1,
+                                               .scale = 1, .roi_end = 1};
     named_axes named;
     HR_TRY(read_attributes(call->node, out_resize));
     HR_TRY(read_axes(call->node, out_resize, &named));
@@ -174,14 +186,16 @@ hr_status hr_resize_of(const hr_call *call, hr_resize *out_resize) {
 
 static double cropped_position(const hr_resize *resize, const hr_resize_axis *axis, double x) {
     double last = (double)axis->in - 1;
-    if (axis->out == 1) return rounded(resize, rounded(resize, axis->roi_begin + axis->roi_end) * last / 2);
+    if (axis->out == 1)
+        return rounded(resize, rounded(resize, axis->roi_begin + axis->roi_end) * last / 2);
     double part = rounded(resize, x * rounded(resize, axis->roi_end - axis->roi_begin));
     double offset = rounded(resize, rounded(resize, part * last) / (double)(axis->out - 1));
     return rounded(resize, rounded(resize, axis->roi_begin * last) + offset);
 }
 
 /* Where in the input an output position lies. */
-static double source_position(const hr_resize *resize, const hr_resize_axis *axis, int64_t position) {
+static double source_position(const hr_resize *resize, const hr_resize_axis *axis,
+                              int64_t position) {
     double x = (double)position, in = (double)axis->in, out = (double)axis->out;
     if (axis->is_identity) return x;
     double centre = rounded(resize, (x + 0.5) / axis->scale);
@@ -191,12 +205,18 @@ static double source_position(const hr_resize *resize, const hr_resize_axis *axi
         double margin = rounded(resize, in / 2 * rounded(resize, 1 - filled));
         return rounded(resize, margin + (x + 0.5) / axis->scale - 0.5);
     }
-    case PYTORCH_HALF_PIXEL: return out > 1 ? rounded(resize, centre - 0.5) : 0;
-    case ALIGN_CORNERS: return out > 1 ? rounded(resize, rounded(resize, x * (in - 1)) / (out - 1)) : 0;
-    case ASYMMETRIC: return rounded(resize, x / axis->scale);
-    case TF_HALF_PIXEL: return centre;
-    case CROP: return cropped_position(resize, axis, x);
-    default: return rounded(resize, centre - 0.5);
+    case PYTORCH_HALF_PIXEL:
+        return out > 1 ? rounded(resize, centre - 0.5) : 0;
+    case ALIGN_CORNERS:
+        return out > 1 ? rounded(resize, rounded(resize, x * (in - 1)) / (out - 1)) : 0;
+    case ASYMMETRIC:
+        return rounded(resize, x / axis->scale);
+    case TF_HALF_PIXEL:
+        return centre;
+    case CROP:
+        return cropped_position(resize, axis, x);
+    default:
+        return rounded(resize, centre - 0.5);
     }
 }
 
@@ -208,14 +228,19 @@ bool hr_resize_is_outside(const hr_resize *resize, int axis, int64_t position) {
 
 static double nearest(int rounding, double source) {
     switch (rounding) {
-    case PREFER_FLOOR: return ceil(source - 0.5);
-    case PREFER_CEIL: return floor(source + 0.5);
-    case FLOOR: return floor(source);
-    default: return ceil(source);
+    case PREFER_FLOOR:
+        return ceil(source - 0.5);
+    case PREFER_CEIL:
+        return floor(source + 0.5);
+    case FLOOR:
+        return floor(source);
+    default:
+        return ceil(source);
     }
 }
 
-static double tap_weight(const hr_resize *resize, const hr_resize_axis *axis, int64_t tap, double source) {
+static double tap_weight(const hr_resize *resize, const hr_resize_axis *axis, int64_t tap,
+                         double source) {
     if (axis->taps == 1) return 1;
     if (resize->excludes_outside && (tap < 0 || tap >= axis->in)) return 0;
     double distance = fabs((double)tap - source) * filter_scale(resize, axis);
@@ -223,7 +248,8 @@ static double tap_weight(const hr_resize *resize, const hr_resize_axis *axis, in
     return distance < 1 ? 1 - distance : 0;
 }
 
-void hr_resize_table(const hr_resize *resize, int axis, int32_t *indices, hr_dtype weight_dtype, void *weights) {
+void hr_resize_table(const hr_resize *resize, int axis, int32_t *indices, hr_dtype weight_dtype,
+                     void *weights) {
     const hr_resize_axis *along = &resize->axes[axis];
     int taps = along->taps;
     bool normalises = resize->antialiases || resize->excludes_outside;
@@ -231,15 +257,20 @@ void hr_resize_table(const hr_resize *resize, int axis, int32_t *indices, hr_dty
         /* A region of interest can put the position anywhere, or make it NaN. */
         double source = source_position(resize, along, o), total = 0;
         if (!(fabs(source) < 4.0 * LONGEST_AXIS)) source = 0;
-        int64_t first = taps == 1 ? (int64_t)nearest(resize->rounding, source) : (int64_t)floor(source) + 1 - taps / 2;
-        for (int t = 0; t < taps; t++) indices[o * taps + t] = (int32_t)hr_clamp(first + t, 0, along->in - 1);
+        int64_t first = taps == 1 ? (int64_t)nearest(resize->rounding, source)
+                                  : (int64_t)floor(source) + 1 - taps / 2;
+        for (int t = 0; t < taps; t++)
+            indices[o * taps + t] = (int32_t)hr_clamp(first + t, 0, along->in - 1);
         if (!weights) continue;
-        for (int t = 0; normalises && t < taps; t++) total += tap_weight(resize, along, first + t, source);
+        for (int t = 0; normalises && t < taps; t++)
+            total += tap_weight(resize, along, first + t, source);
         for (int t = 0; t < taps; t++) {
             double weight = tap_weight(resize, along, first + t, source);
             if (total != 0) weight /= total;
-            if (weight_dtype == HR_F32) ((float *)weights)[o * taps + t] = (float)weight;
-            else ((double *)weights)[o * taps + t] = weight;
+            if (weight_dtype == HR_F32)
+                ((float *)weights)[o * taps + t] = (float)weight;
+            else
+                ((double *)weights)[o * taps + t] = weight;
         }
     }
 }

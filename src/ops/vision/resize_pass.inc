@@ -1,11 +1,12 @@
-/* One pass of interpolation, for the element type REAL. */
+/* One pass of interpolation, for the element type T. */
 
 /* Along the innermost axis. `taps` is a constant where this is inlined. */
-static inline void TYPED(gather_row)(const pass *p, int taps, const REAL *restrict in, REAL *restrict out) {
+static inline void TYPED(gather_row)(const pass *p, int taps, const T *restrict in,
+                                     T *restrict out) {
     const int32_t *indices = p->indices;
-    const REAL *weights = p->weights;
+    const T *weights = p->weights;
     for (int64_t o = 0; o < p->out; o++) {
-        REAL sum = weights[o * taps] * in[indices[o * taps]];
+        T sum = weights[o * taps] * in[indices[o * taps]];
         for (int t = 1; t < taps; t++) sum += weights[o * taps + t] * in[indices[o * taps + t]];
         out[o] = sum;
     }
@@ -14,11 +15,14 @@ static inline void TYPED(gather_row)(const pass *p, int taps, const REAL *restri
 static void TYPED(gather_rows)(void *argument, int64_t begin, int64_t end, int thread) {
     const pass *p = argument;
     for (int64_t row = begin; row < end; row++) {
-        const REAL *in = (const REAL *)p->from + row * p->in;
-        REAL *out = (REAL *)p->to + row * p->out;
-        if (p->taps == 2) TYPED(gather_row)(p, 2, in, out);
-        else if (p->taps == 4) TYPED(gather_row)(p, 4, in, out);
-        else TYPED(gather_row)(p, p->taps, in, out);
+        const T *in = (const T *)p->from + row * p->in;
+        T *out = (T *)p->to + row * p->out;
+        if (p->taps == 2)
+            TYPED(gather_row)(p, 2, in, out);
+        else if (p->taps == 4)
+            TYPED(gather_row)(p, 4, in, out);
+        else
+            TYPED(gather_row)(p, p->taps, in, out);
     }
 }
 
@@ -26,16 +30,18 @@ static void TYPED(gather_rows)(void *argument, int64_t begin, int64_t end, int t
 static void TYPED(blend_rows)(void *argument, int64_t begin, int64_t end, int thread) {
     const pass *p = argument;
     int64_t length = p->inner, o = begin % p->out;
-    const REAL *in = (const REAL *)p->from + begin / p->out * p->in * length;
+    const T *in = (const T *)p->from + begin / p->out * p->in * length;
     for (int64_t row = begin; row < end; row++) {
-        REAL *restrict out = (REAL *)p->to + row * length;
+        T *restrict out = (T *)p->to + row * length;
         const int32_t *indices = p->indices + o * p->taps;
-        const REAL *weights = (const REAL *)p->weights + o * p->taps;
+        const T *weights = (const T *)p->weights + o * p->taps;
         for (int t = 0; t < p->taps; t += 2) {
-            const REAL *a = in + indices[t] * length, *b = in + indices[t + 1] * length;
-            REAL u = weights[t], v = weights[t + 1];
-            if (t == 0) for (int64_t i = 0; i < length; i++) out[i] = u * a[i] + v * b[i];
-            else for (int64_t i = 0; i < length; i++) out[i] += u * a[i] + v * b[i];
+            const T *a = in + indices[t] * length, *b = in + indices[t + 1] * length;
+            T u = weights[t], v = weights[t + 1];
+            if (t == 0)
+                for (int64_t i = 0; i < length; i++) out[i] = u * a[i] + v * b[i];
+            else
+                for (int64_t i = 0; i < length; i++) out[i] += u * a[i] + v * b[i];
         }
         if (++o < p->out) continue;
         o = 0;
@@ -43,12 +49,9 @@ static void TYPED(blend_rows)(void *argument, int64_t begin, int64_t end, int th
     }
 }
 
-static void TYPED(round_all)(REAL *values, int64_t count, REAL low, REAL high) {
+static void TYPED(round_all)(T *values, int64_t count, T low, T high) {
     for (int64_t i = 0; i < count; i++) {
-        REAL value = (REAL)rint(values[i]);
+        T value = (T)rint(values[i]);
         values[i] = value < low ? low : value > high ? high : value;
     }
 }
-
-#undef REAL
-#undef TYPED

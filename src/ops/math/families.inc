@@ -1,0 +1,5 @@
+HR_FAMILY(unary)
+HR_FAMILY(binary)
+HR_FAMILY(select)
+HR_FAMILY(cast)
+HR_FAMILY(activation_grad)

@@ -1,0 +1,73 @@
+/* Changes of type. "saturate" and "round_mode" concern only 8-bit floats, which we lack. */
+#include "ops/math/cast.h"
+
+#include <inttypes.h>
+
+#include "ops/emit.h"
+#include "ops/math/elementwise.h"
+
+hr_status hr_attr_dtype(const hr_node *node, const char *name, hr_dtype fallback, unsigned types,
+                        hr_dtype *out_dtype) {
+    int64_t code = hr_attr_int(node, name, fallback);
+    if (code < 0 || code > HR_BF16 || !hr_dtype_size((hr_dtype)code))
+        return hr_fail(HR_UNSUPPORTED,
+                       "attribute '%s' is type %" PRId64
+                       "; expected bool, an integer of 8 bits or more, f16, bf16, f32 or f64",
+                       name, code);
+    *out_dtype = (hr_dtype)code;
+    if (types & HR_TYPE(code)) return HR_OK;
+    return hr_fail(HR_INVALID, "attribute '%s' is %s, which this operator cannot give", name,
+                   hr_dtype_name(*out_dtype));
+}
+
+static hr_status infer_cast(hr_call *call) {
+    hr_dtype to;
+    HR_TRY(hr_attr_dtype(call->node, "to", HR_NO_DTYPE, HR_ANY_TYPE, &to));
+    return hr_infer_broadcast(call, to);
+}
+
+static hr_status infer_cast_like(hr_call *call) {
+    hr_set_output(call, 0, call->in[1]->dtype, &call->in[0]->shape);
+    return HR_OK;
+}
+
+static hr_status copy_into_output(const hr_call *call, const hr_tensor *from) {
+    hr_elementwise_run(&(hr_elementwise){HR_FN_COPY, call->out[0]->dtype, call->out[0], 1, {from}});
+    return HR_OK;
+}
+
+static hr_status run_cast(const hr_call *call) {
+    return copy_into_output(call, call->in[0]);
+}
+
+static void cast_gradient(hr_backward *backward) {
+    hr_dtype from = backward->node->inputs[0]->tensor.dtype;
+    hr_value *dy = backward->out_grads[0];
+    if (backward->is_wanted[0] && hr_dtype_is_float(from) && hr_dtype_is_float(dy->tensor.dtype))
+        backward->in_grads[0] = hr_emit_cast(backward->emitter, dy, from);
+}
+
+static hr_status infer_bit_cast(hr_call *call) {
+    HR_TRY(infer_cast(call));
+    hr_dtype from = call->in[0]->dtype, to = call->out[0]->dtype;
+    if (hr_dtype_size(from) == hr_dtype_size(to)) return HR_OK;
+    return hr_fail(HR_INVALID, "cannot read %s as %s; expected types of one size",
+                   hr_dtype_name(from), hr_dtype_name(to));
+}
+
+static hr_status run_bit_cast(const hr_call *call) {
+    hr_tensor bits = hr_tensor_borrow(call->in[0]);
+    /* A byte is converted to bool, which holds only 0 or 1. */
+    if (call->out[0]->dtype != HR_BOOL) bits.dtype = call->out[0]->dtype;
+    return copy_into_output(call, &bits);
+}
+
+const hr_op hr_cast_ops[] = {
+    {"Cast", "to:i! saturate:i round_mode:s", 1, 1, .flags = HR_PER_ELEMENT, .infer = infer_cast,
+     .run = run_cast, .gradient = cast_gradient},
+    /* Not elementwise: the second input gives only a type, and does not broadcast. */
+    {"CastLike", "saturate:i round_mode:s", 2, 2, .flags = HR_OP_TAKES_HALF | HR_OP_KEEPS_ROWS,
+     .infer = infer_cast_like, .run = run_cast, .gradient = cast_gradient},
+    {"BitCast", "to:i!", 1, 1, .flags = HR_PER_ELEMENT, .infer = infer_bit_cast,
+     .run = run_bit_cast},
+    {0}};

@@ -1,0 +1,210 @@
+/* The elementwise operators of one input. */
+#include "ops/math/elementwise.h"
+#include "ops/math/gradient.h"
+
+typedef struct parameter {
+    const char *attribute; /* NULL where it is fixed */
+    double fallback;
+} parameter;
+
+typedef struct unary {
+    hr_formula formula;
+    unsigned types;
+    hr_activation_kind activation; /* for activation_gradient */
+    parameter p, q;
+} unary;
+
+static double value_of(const hr_node *node, parameter which) {
+    const hr_attr *attr = which.attribute ? hr_attrs_find(node->attrs, which.attribute) : NULL;
+    if (!attr) return which.fallback;
+    return attr->type == HR_ATTR_INT ? (double)attr->integer : attr->real;
+}
+
+static hr_status infer_unary(hr_call *call) {
+    const unary *self = call->node->op->variant;
+    HR_TRY(hr_expect_type(call, 0, self->types));
+    bool is_test = self->formula == HR_FN_IS_NAN || self->formula == HR_FN_IS_INF;
+    return hr_infer_broadcast(call, is_test ? HR_BOOL : call->in[0]->dtype);
+}
+
+static hr_status run_unary(const hr_call *call) {
+    const unary *self = call->node->op->variant;
+    hr_elementwise job = hr_elementwise_of(call, self->formula, 1);
+    /* Shrink and Erf take integers, but are defined on reals. */
+    if (self->formula >= HR_FN_IS_NAN && !hr_dtype_is_float(job.dtype)) job.dtype = HR_F64;
+    job.parameters[0] = value_of(call->node, self->p);
+    job.parameters[1] = value_of(call->node, self->q);
+    hr_elementwise_run(&job);
+    return HR_OK;
+}
+
+static void activation_gradient(hr_backward *backward) {
+    const hr_node *node = backward->node;
+    const unary *self = node->op->variant;
+    backward->in_grads[0] =
+        hr_emit_activation_grad(backward->emitter, backward->out_grads[0], node, self->activation,
+                                value_of(node, self->p), value_of(node, self->q));
+}
+
+/* Of a function that is constant between its steps. */
+static void zero_gradient(hr_backward *backward) {
+    backward->in_grads[0] = NULL;
+}
+
+static void neg_gradient(hr_backward *backward) {
+    backward->in_grads[0] = hr_emit_unary(backward->emitter, "Neg", backward->out_grads[0]);
+}
+
+static hr_value *with_scalar(hr_emitter *e, const char *op, hr_value *x, double scalar) {
+    return hr_emit_binary(e, op, x, hr_emit_scalar_like(e, x, scalar));
+}
+
+/* sign x^2 + offset */
+static hr_value *quadratic(hr_emitter *e, hr_value *x, int sign, double offset) {
+    return hr_emit_binary(e, sign < 0 ? "Sub" : "Add", hr_emit_scalar_like(e, x, offset),
+                          hr_emit_binary(e, "Mul", x, x));
+}
+
+static hr_value *inverse_root(hr_emitter *e, hr_value *x) {
+    return hr_emit_unary(e, "Reciprocal", hr_emit_unary(e, "Sqrt", x));
+}
+
+static hr_value *indicator(hr_emitter *e, hr_value *x, double threshold) {
+    return hr_emit_binary(e, "CastLike", with_scalar(e, "Greater", x, threshold), x);
+}
+
+/* dy/dx of the functions that are no hr_activation. */
+static hr_value *emit_slope(hr_emitter *e, const hr_node *node) {
+    const unary *self = node->op->variant;
+    hr_value *x = node->inputs[0], *y = node->outputs[0];
+    double p = value_of(node, self->p), q = value_of(node, self->q);
+    switch (self->formula) {
+    case HR_FN_SIN:
+        return hr_emit_unary(e, "Cos", x);
+    case HR_FN_COS:
+        return hr_emit_unary(e, "Neg", hr_emit_unary(e, "Sin", x));
+    case HR_FN_TAN:
+        return quadratic(e, y, 1, 1);
+    case HR_FN_ASIN:
+        return inverse_root(e, quadratic(e, x, -1, 1));
+    case HR_FN_ACOS:
+        return hr_emit_unary(e, "Neg", inverse_root(e, quadratic(e, x, -1, 1)));
+    case HR_FN_ATAN:
+        return hr_emit_unary(e, "Reciprocal", quadratic(e, x, 1, 1));
+    case HR_FN_SINH:
+        return hr_emit_unary(e, "Cosh", x);
+    case HR_FN_COSH:
+        return hr_emit_unary(e, "Sinh", x);
+    case HR_FN_ASINH:
+        return inverse_root(e, quadratic(e, x, 1, 1));
+    case HR_FN_ACOSH:
+        return inverse_root(e, quadratic(e, x, 1, -1));
+    case HR_FN_ATANH:
+        return hr_emit_unary(e, "Reciprocal", quadratic(e, x, -1, 1));
+    case HR_FN_SOFTSIGN:
+        return with_scalar(e, "Pow", with_scalar(e, "Add", hr_emit_unary(e, "Abs", x), 1), -2);
+    case HR_FN_THRESHOLDED_RELU:
+        return indicator(e, x, p);
+    case HR_FN_SHRINK:
+        return indicator(e, hr_emit_unary(e, "Abs", x), p);
+    case HR_FN_CELU:
+        return hr_emit_unary(e, "Exp", with_scalar(e, "Div", with_scalar(e, "Min", x, 0), p));
+    default: /* Selu */
+        return hr_emit(e, "Where",
+                       HR_IN(with_scalar(e, "Greater", x, 0), hr_emit_scalar_like(e, x, q),
+                             with_scalar(e, "Add", y, p * q)),
+                       HR_NO_ATTRS);
+    }
+}
+
+static void slope_gradient(hr_backward *backward) {
+    hr_emitter *e = backward->emitter;
+    backward->in_grads[0] =
+        hr_emit_binary(e, "Mul", backward->out_grads[0], emit_slope(e, backward->node));
+}
+
+static const char *const gelu_forms[] = {"none", "tanh", NULL};
+
+static hr_status infer_gelu(hr_call *call) {
+    int form;
+    HR_TRY(hr_attr_choice(call->node, "approximate", gelu_forms, &form));
+    HR_TRY(hr_expect_type(call, 0, HR_FLOATS));
+    return hr_infer_broadcast(call, call->in[0]->dtype);
+}
+
+static bool is_approximate(const hr_node *gelu) {
+    return strcmp(hr_attr_text(gelu, "approximate", "none"), "tanh") == 0;
+}
+
+static hr_status run_gelu(const hr_call *call) {
+    hr_elementwise job =
+        hr_elementwise_of(call, is_approximate(call->node) ? HR_FN_GELU_TANH : HR_FN_GELU_ERF, 1);
+    hr_elementwise_run(&job);
+    return HR_OK;
+}
+
+static void gelu_gradient(hr_backward *backward) {
+    hr_activation_kind kind = is_approximate(backward->node) ? HR_ACT_GELU_TANH : HR_ACT_GELU_ERF;
+    backward->in_grads[0] = hr_emit_activation_grad(backward->emitter, backward->out_grads[0],
+                                                    backward->node, kind, 0, 0);
+}
+
+#define UNARY(name, attributes, rule, ...)                                                         \
+    {                                                                                              \
+        name, attributes, 1, 1, .flags = HR_PER_ELEMENT, .variant = &(const unary){__VA_ARGS__},   \
+                                .infer = infer_unary, .run = run_unary, .gradient = (rule)         \
+    }
+
+const hr_op hr_unary_ops[] = {
+    UNARY("Abs", "", activation_gradient, HR_FN_ABS, HR_NUMBERS, HR_ACT_ABS),
+    UNARY("Neg", "", neg_gradient, HR_FN_NEG, HR_NUMBERS),
+    UNARY("Sign", "", zero_gradient, HR_FN_SIGN, HR_NUMBERS),
+    UNARY("Ceil", "", zero_gradient, HR_FN_CEIL, HR_FLOATS),
+    UNARY("Floor", "", zero_gradient, HR_FN_FLOOR, HR_FLOATS),
+    UNARY("Round", "", zero_gradient, HR_FN_ROUND, HR_FLOATS),
+    UNARY("Reciprocal", "", activation_gradient, HR_FN_RECIPROCAL, HR_FLOATS, HR_ACT_RECIPROCAL),
+    UNARY("Sqrt", "", activation_gradient, HR_FN_SQRT, HR_FLOATS, HR_ACT_SQRT),
+    UNARY("Exp", "", activation_gradient, HR_FN_EXP, HR_FLOATS, HR_ACT_EXP),
+    UNARY("Log", "", activation_gradient, HR_FN_LOG, HR_FLOATS, HR_ACT_LOG),
+    UNARY("Erf", "", activation_gradient, HR_FN_ERF, HR_NUMBERS, HR_ACT_ERF),
+    UNARY("Sin", "", slope_gradient, HR_FN_SIN, HR_FLOATS),
+    UNARY("Cos", "", slope_gradient, HR_FN_COS, HR_FLOATS),
+    UNARY("Tan", "", slope_gradient, HR_FN_TAN, HR_FLOATS),
+    UNARY("Asin", "", slope_gradient, HR_FN_ASIN, HR_FLOATS),
+    UNARY("Acos", "", slope_gradient, HR_FN_ACOS, HR_FLOATS),
+    UNARY("Atan", "", slope_gradient, HR_FN_ATAN, HR_FLOATS),
+    UNARY("Sinh", "", slope_gradient, HR_FN_SINH, HR_FLOATS),
+    UNARY("Cosh", "", slope_gradient, HR_FN_COSH, HR_FLOATS),
+    UNARY("Tanh", "", activation_gradient, HR_FN_TANH, HR_FLOATS, HR_ACT_TANH),
+    UNARY("Asinh", "", slope_gradient, HR_FN_ASINH, HR_FLOATS),
+    UNARY("Acosh", "", slope_gradient, HR_FN_ACOSH, HR_FLOATS),
+    UNARY("Atanh", "", slope_gradient, HR_FN_ATANH, HR_FLOATS),
+    UNARY("Relu", "", activation_gradient, HR_FN_RELU, HR_NUMBERS, HR_ACT_RELU),
+    UNARY("LeakyRelu", "alpha:f", activation_gradient, HR_FN_LEAKY_RELU, HR_FLOATS,
+          HR_ACT_LEAKY_RELU, {"alpha", 0.01f}),
+    UNARY("Elu", "alpha:f", activation_gradient, HR_FN_ELU, HR_FLOATS, HR_ACT_ELU, {"alpha", 1}),
+    UNARY("Selu", "alpha:f gamma:f", slope_gradient, HR_FN_SELU, HR_FLOATS,
+          .p = {"alpha", 1.67326319f}, .q = {"gamma", 1.05070102f}),
+    UNARY("Celu", "alpha:f", slope_gradient, HR_FN_CELU, HR_FLOATS, .p = {"alpha", 1}),
+    UNARY("ThresholdedRelu", "alpha:f", slope_gradient, HR_FN_THRESHOLDED_RELU, HR_FLOATS,
+          .p = {"alpha", 1}),
+    UNARY("Shrink", "bias:f lambd:f", slope_gradient, HR_FN_SHRINK, HR_NUMBERS, .p = {"lambd", 0.5},
+          .q = {"bias", 0}),
+    UNARY("Sigmoid", "", activation_gradient, HR_FN_SIGMOID, HR_FLOATS, HR_ACT_SIGMOID),
+    UNARY("HardSigmoid", "alpha:f beta:f", activation_gradient, HR_FN_HARD_SIGMOID, HR_FLOATS,
+          HR_ACT_HARD_SIGMOID, {"alpha", 0.2f}, {"beta", 0.5}),
+    UNARY("HardSwish", "", activation_gradient, HR_FN_HARD_SWISH, HR_FLOATS, HR_ACT_HARD_SWISH,
+          {NULL, 1.0 / 6}, {NULL, 0.5}),
+    UNARY("Swish", "alpha:f", activation_gradient, HR_FN_SWISH, HR_FLOATS, HR_ACT_SWISH,
+          {"alpha", 1}),
+    UNARY("Mish", "", activation_gradient, HR_FN_MISH, HR_FLOATS, HR_ACT_MISH),
+    UNARY("Softplus", "", activation_gradient, HR_FN_SOFTPLUS, HR_FLOATS, HR_ACT_SOFTPLUS),
+    UNARY("Softsign", "", slope_gradient, HR_FN_SOFTSIGN, HR_FLOATS),
+    UNARY("IsNaN", "", NULL, HR_FN_IS_NAN, HR_FLOATS),
+    UNARY("IsInf", "detect_negative:i detect_positive:i", NULL, HR_FN_IS_INF, HR_FLOATS,
+          .p = {"detect_negative", 1}, .q = {"detect_positive", 1}),
+    UNARY("Not", "", NULL, HR_FN_NOT, HR_TYPE(HR_BOOL)),
+    UNARY("BitwiseNot", "", NULL, HR_FN_INVERT, HR_INTEGERS),
+    {"Gelu", "approximate:s", 1, 1, .flags = HR_PER_ELEMENT, .infer = infer_gelu, .run = run_gelu,
+     .gradient = gelu_gradient},
+    {0}};

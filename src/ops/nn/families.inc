@@ -1,0 +1,8 @@
+HR_FAMILY(conv)
+HR_FAMILY(pool)
+HR_FAMILY(unpool)
+HR_FAMILY(channel_norm)
+HR_FAMILY(layer_norm)
+HR_FAMILY(lrn)
+HR_FAMILY(softmax)
+HR_FAMILY(matmul)

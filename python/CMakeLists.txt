@@ -1,0 +1,25 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.c)
+Python_add_library(headrace_python MODULE WITH_SOABI ${sources})
+target_link_libraries(headrace_python PRIVATE headrace Python::NumPy)
+
+# The build folder holds an importable package: the extension, and links to the Python files.
+set(package ${PROJECT_BINARY_DIR}/python/headrace)
+set_target_properties(headrace_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
+                                                 INSTALL_RPATH $ORIGIN/lib)
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/headrace headrace/*.py headrace/*.pyi)
+foreach(module ${modules})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/headrace/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  # A wheel cannot hold the links that a versioned library comes with.
+  set_property(TARGET headrace PROPERTY VERSION)
+  set_property(TARGET headrace PROPERTY SOVERSION)
+  set_property(TARGET headrace PROPERTY INSTALL_RPATH $ORIGIN)
+  install(TARGETS headrace_python DESTINATION headrace)
+  install(TARGETS headrace DESTINATION headrace/lib)
+  install(PROGRAMS ${HR_PRIVATE_LIBRARIES} DESTINATION headrace/lib)
+endif()

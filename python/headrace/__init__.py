@@ -1,0 +1,57 @@
+"""Neural networks on CPUs.
+
+model = headrace.load("model.onnx", threads=2)
+outputs = model.run({"x": array})
+"""
+
+import importlib
+from types import ModuleType
+
+from ._core import Tensor
+from ._core import version as __version__
+from ._library import counters, library_info, operators
+from ._model import Model, load
+from ._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    ModelMetadata,
+    NodeArg,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from ._values import Error, LoDTensor, Port, Status
+
+__all__ = [
+    "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "LoDTensor",
+    "Model",
+    "ModelMetadata",
+    "NodeArg",
+    "Port",
+    "RunOptions",
+    "SessionOptions",
+    "Status",
+    "Tensor",
+    "__version__",
+    "counters",
+    "get_available_providers",
+    "get_device",
+    "library_info",
+    "load",
+    "operators",
+    "set_default_logger_severity",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # The backend is imported on first use, because it alone needs the onnx package.
+    if name == "backend":
+        return importlib.import_module(".backend", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,103 @@
+"""Opening a model, and the ways to look into it."""
+
+from __future__ import annotations
+
+import json
+import os
+from functools import cached_property
+from typing import Any, Protocol
+
+from . import _core
+from ._values import Error, Port, option_pairs
+
+
+class Serializable(Protocol):
+    """A protobuf message, such as onnx.ModelProto."""
+
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable
+
+
+class Model(_core.Model):
+    """An open model, as `load` returns it. Any number of threads may run it at once."""
+
+    __module__ = "headrace"
+
+    _source: str | bytes
+    _options: dict[str, object]
+
+    @cached_property
+    def inputs(self) -> list[Port]:
+        return [Port(*fields) for fields in self._ports()[0]]
+
+    @cached_property
+    def outputs(self) -> list[Port]:
+        return [Port(*fields) for fields in self._ports()[1]]
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The format, properties, metadata, notices, operator counts and size of the model."""
+        return dict(json.loads(self._describe()))
+
+    def plan(self, inputs: object = None) -> dict[str, Any]:
+        """Runs once and describes the steps: kernels, layouts, fused nodes, what was declined."""
+        return dict(json.loads(self._trace(inputs, 1)))
+
+    def profile(self, inputs: object = None, runs: int = 10) -> dict[str, Any]:
+        """The plan, with each step's "calls" and "seconds" summed over `runs` warm runs."""
+        if runs < 1:
+            raise Error(f"found runs={runs}; expected at least 1")
+        timed = self._reopen(profile=True)
+        cold = timed.plan(inputs)
+        warm = dict(json.loads(timed._trace(inputs, runs)))
+        for step, first in zip(warm["steps"], cold["steps"], strict=True):
+            for total in step.keys() & first.keys() & {"calls", "seconds"}:
+                step[total] -= first[total]
+        return warm
+
+    def check(self, inputs: object = None) -> dict[str, Any]:
+        """Runs the plain kernel beside every fast step, and returns the outputs if all agree.
+
+        Otherwise raises Error with Status.MISMATCH, naming the first step that differs.
+        """
+        return self._reopen(check=True).run(inputs)
+
+    def _reopen(self, **changes: object) -> Model:
+        if not hasattr(self, "_source"):
+            raise Error(f"this model has no file to open again with {changes}")
+        return _open(self._source, self._options | changes)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))
+        return f"<headrace.Model {inputs} -> {outputs}>"
+
+
+def _open(source: str | bytes, options: dict[str, object]) -> Model:
+    if isinstance(source, str):
+        model = Model._open(source, option_pairs(options))
+        model._source = os.path.abspath(source)
+    else:
+        model = Model._open_memory(source, option_pairs(options))
+        model._source = source
+    model._options = options
+    return model
+
+
+def load(source: Source, threads: int = 0, **options: object) -> Model:
+    """Opens an ONNX, PaddlePaddle or MXNet model by path, or an ONNX model from its bytes.
+
+    `threads=0` uses every core that the process may. The other options are those of the C
+    library, with True and False for on and off, and a list for one that may be given many times:
+    layout, kernels, plain_op, plain_node, fusion, passes, check, profile, cache_bytes, output and
+    weights.
+    """
+    options["threads"] = threads
+    if isinstance(source, str | os.PathLike):
+        return _open(os.fsdecode(source), options)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _open(bytes(source), options)
+    if hasattr(source, "SerializeToString"):
+        return _open(source.SerializeToString(), options)
+    raise Error(f"found a {type(source).__name__}; expected a path or the bytes of an ONNX model")

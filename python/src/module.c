@@ -1,0 +1,48 @@
+/* headrace._core: the module itself, and the functions that concern the library as a whole. */
+#define HRPY_DEFINES_NUMPY_API
+#include "support.h"
+
+#include "model.h"
+#include "tensor.h"
+
+static PyObject *describe_with(hr_status (*describe)(char **out_json)) {
+    char *json = NULL;
+    const hr_status status = describe(&json);
+    return hrpy_take_text(status, json);
+}
+
+static PyObject *describe_library(PyObject *module, PyObject *unused) {
+    return describe_with(hr_describe_library);
+}
+
+static PyObject *describe_operators(PyObject *module, PyObject *unused) {
+    return describe_with(hr_describe_operators);
+}
+
+static PyObject *read_counter(PyObject *module, PyObject *args) {
+    int counter;
+    if (!PyArg_ParseTuple(args, "i", &counter)) return NULL;
+    return PyLong_FromUnsignedLongLong(hr_counter_read((hr_counter)counter));
+}
+
+static PyMethodDef functions[] = {
+    {"describe_library", describe_library, METH_NOARGS},
+    {"describe_operators", describe_operators, METH_NOARGS},
+    {"read_counter", read_counter, METH_VARARGS},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "headrace._core", NULL, -1, functions};
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void) {
+    if (_import_array() < 0) return NULL;
+    PyObject *module = PyModule_Create(&definition);
+    if (!module) return NULL;
+    if (PyModule_AddStringConstant(module, "version", hr_version()) < 0 ||
+        PyModule_AddType(module, &hrpy_tensor_type) < 0 ||
+        PyModule_AddType(module, &hrpy_model_type) < 0)
+        Py_CLEAR(module);
+    return module;
+}

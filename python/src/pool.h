@@ -1,0 +1,20 @@
+/* A model's contexts: one for each call in progress, made on demand. The GIL guards the pool. */
+#ifndef HR_PYTHON_POOL_H
+#define HR_PYTHON_POOL_H
+
+#include "support.h"
+
+typedef struct hrpy_slot {
+    struct hrpy_slot *next;
+    hr_context *context;
+    bool busy;
+    hr_tensor *tensors[]; /* room for the inputs, then the outputs; NULL between runs */
+} hrpy_slot;
+
+/* The oldest idle slot, so that a lone caller always meets its own plans. The caller clears
+ * `busy` when it is done. */
+hrpy_slot *hrpy_pool_take(hrpy_slot **pool, hr_model *model);
+
+void hrpy_pool_free(hrpy_slot *pool);
+
+#endif

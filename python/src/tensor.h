@@ -1,0 +1,23 @@
+/* headrace.Tensor: a library tensor of any kind, in whatever layout its kernel left it. */
+#ifndef HR_PYTHON_TENSOR_H
+#define HR_PYTHON_TENSOR_H
+
+#include "support.h"
+
+typedef struct {
+    PyObject ob_base;
+    hr_tensor *tensor;
+} hrpy_tensor;
+
+extern PyTypeObject hrpy_tensor_type;
+
+/* Takes over the reference to `tensor`, on failure too. */
+PyObject *hrpy_tensor_new(hr_tensor *tensor);
+
+/* An "O&" converter to hr_layout, from "row_major", "channels_last", "nChw8c" or "nChw16c". */
+int hrpy_parse_layout(PyObject *name, void *out_layout);
+
+/* "dense", "sparse_rows", "sequence" or "absent". */
+const char *hrpy_kind_name(hr_kind kind);
+
+#endif

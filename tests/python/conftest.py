@@ -1,0 +1,32 @@
+"""Makes the package in the build folder (HEADRACE_BUILD, or build/) the one that tests import."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("HEADRACE_BUILD", ROOT / "build")).resolve()
+
+if (BUILD / "python").is_dir():
+    sys.path.insert(0, str(BUILD / "python"))
+    # For the interpreters that tests start.
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
+    )
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """The path of the command-line tool."""
+    path = BUILD / "bin" / "headrace"
+    if not path.exists():
+        pytest.skip(f"{path} has not been built")
+    return path
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

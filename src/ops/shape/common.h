@@ -47,6 +47,9 @@ static inline hr_axis_sizes hr_sizes_around(const hr_shape *shape, int axis) {
 /* Checks that an input, if given, is an i32 or i64 vector (or scalar). */
 hr_status hr_expect_index_vector(const hr_call *call, int index);
 
+/* The attribute "dtype". */
+hr_status hr_dtype_attribute(const hr_node *node, hr_dtype fallback, hr_dtype *out_dtype);
+
 /* A shape of which at most the rank is known. A negative rank is unknown too. */
 hr_status hr_shape_unknown(int64_t rank, hr_shape *out_shape);
 /* Appends dims[begin..end) of `from`. */
@@ -72,5 +75,9 @@ void hr_plain_order(const hr_node *node, const int *in_order, int *out_order);
 /* For gradient rules. */
 hr_value *hr_emit_zeros_shaped(hr_emitter *e, hr_value *type_of, hr_value *shape_of);
 hr_value *hr_emit_reshape_as(hr_emitter *e, hr_value *x, hr_value *shape_of);
+/* For an operator that copies an element to many places: run it on the positions of the elements of
+ * `x` to learn where each came from, and then sum the gradient there. */
+hr_value *hr_emit_positions(hr_emitter *e, hr_value *x);
+hr_value *hr_emit_sum_at_positions(hr_emitter *e, hr_value *grad, hr_value *positions, hr_value *x);
 
 #endif

@@ -1,4 +1,5 @@
 /* Operators that repeat their input: Expand and Tile. */
+#include "ops/math/gradient.h"
 #include "ops/shape/common.h"
 #include "tensor/copy.h"
 
@@ -50,8 +51,8 @@ static bool add_axis(hr_tensor *to, hr_tensor *from, int64_t size, int64_t to_st
     return true;
 }
 
-/* Tiles the axes from `axis` on. Each becomes two, the outer of which does not move in `x`. Beyond
- * the highest rank, the positions along an axis are visited in turn. */
+/* Axis i becomes two: half axis 2i counts the repeats, and does not move in `x`, and 2i + 1 is the
+ * axis of `x`. Those that do not fit into the highest rank are visited a position at a time. */
 static void tile_axes(const hr_tensor *y, const hr_tensor *x, int half_axis, hr_tensor to,
                       hr_tensor from) {
     if (half_axis == 2 * x->shape.rank) {
@@ -79,9 +80,20 @@ static hr_status run_tile(const hr_call *call) {
     return HR_OK;
 }
 
-const hr_op hr_repeat_ops[] = {{"Expand", "", 2, 2, .flags = HR_OP_MOVES_DATA,
-                                .shape_operands = 1 << 1, .infer = infer_expand,
-                                .view = view_expand, .view_order = hr_plain_order},
-                               {"Tile", "", 2, 2, .flags = HR_OP_MOVES_DATA,
-                                .shape_operands = 1 << 1, .infer = infer_tile, .run = run_tile},
-                               {0}};
+static void expand_gradient(hr_backward *b) {
+    b->in_grads[0] = hr_emit_unbroadcast(b->emitter, b->out_grads[0], b->node->inputs[0]);
+}
+
+static void tile_gradient(hr_backward *b) {
+    hr_emitter *e = b->emitter;
+    hr_value *x = b->node->inputs[0];
+    hr_value *sources = hr_emit_binary(e, "Tile", hr_emit_positions(e, x), b->node->inputs[1]);
+    b->in_grads[0] = hr_emit_sum_at_positions(e, b->out_grads[0], sources, x);
+}
+
+const hr_op hr_repeat_ops[] = {
+    {"Expand", "", 2, 2, .flags = HR_OP_MOVES_DATA, .shape_operands = 1 << 1, .infer = infer_expand,
+     .view = view_expand, .view_order = hr_plain_order, .gradient = expand_gradient},
+    {"Tile", "", 2, 2, .flags = HR_OP_MOVES_DATA, .shape_operands = 1 << 1, .infer = infer_tile,
+     .run = run_tile, .gradient = tile_gradient},
+    {0}};

@@ -35,6 +35,10 @@ if(HR_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+# pip has no Makefile in front of it to fetch the dependencies.
+if(SKBUILD)
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/setup.sh ${HR_ONEDNN})
+endif()
 if(HR_ONEDNN)
   include(cmake/OneDNN.cmake)
 endif()

@@ -1,0 +1,108 @@
+# CMake does the building. This file gets the dependencies and names the common tasks: make help.
+
+BUILD ?= build
+ONEDNN ?= ON
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+DEPS := $(CURDIR)/.deps
+# Either may name an interpreter of your own, which then must have the packages already.
+PYTHON ?= $(DEPS)/venv/bin/python
+TORCH_PYTHON ?= $(DEPS)/torch/bin/python
+
+export CMAKE_GENERATOR ?= Ninja
+export HEADRACE_BUILD := $(abspath $(BUILD))
+
+CONFIGURE = cmake -B $(BUILD) --log-level=WARNING -DHR_ONEDNN=$(ONEDNN) $(CMAKE_FLAGS)
+COMPILE = cmake --build $(BUILD) -j $(JOBS)
+WITH_PYTHON = -DHR_PYTHON=ON -DPython_EXECUTABLE=$(shell command -v $(PYTHON))
+RUN_PYTHON = PYTHONPATH=$(HEADRACE_BUILD)/python $(PYTHON)
+OWN_VENV = $(if $(filter $(DEPS)/%,$(PYTHON)),$(DEPS)/venv/ready)
+OWN_TORCH = $(if $(filter $(DEPS)/%,$(TORCH_PYTHON)),$(DEPS)/torch/ready)
+C_FILES = $(shell find include src cli python tests examples bench -name '*.[ch]' -o -name '*.inc')
+
+.PHONY: all setup python demo test test-c test-python lint lint-c lint-python format \
+        docs models sweep bench clean distclean help
+# The tasks share one build folder, and CMake runs its own jobs.
+.NOTPARALLEL:
+
+all: setup ## build the library and build/bin/headrace
+	$(CONFIGURE)
+	$(COMPILE)
+
+setup:
+	@scripts/setup.sh $(ONEDNN)
+	@scripts/packages.sh libjpeg-dev libpng-dev
+
+python: setup $(OWN_VENV) ## build the Python package into build/python
+	$(CONFIGURE) $(WITH_PYTHON)
+	$(COMPILE)
+
+demo: all ## classify pictures with a small trained model
+	examples/demo/run.sh
+
+test: test-c test-python ## run the C and the Python tests
+
+test-c: setup
+	@scripts/packages.sh libcmocka-dev
+	$(CONFIGURE) -DHR_TESTS=ON
+	$(COMPILE)
+	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure --no-tests=error
+
+test-python: python
+	$(PYTHON) -m pytest -q $(PYTEST_FLAGS)
+
+lint: lint-python lint-c ## check formatting, types, static analysis and the direction of includes
+
+lint-python: $(OWN_VENV)
+	$(PYTHON) -m ruff format --check --quiet .
+	$(PYTHON) -m ruff check --quiet .
+	$(PYTHON) -m mypy
+	$(PYTHON) scripts/check_includes.py
+
+lint-c: setup $(OWN_VENV)
+	@scripts/packages.sh clang-format clang-tidy libomp-dev libcmocka-dev
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(CONFIGURE) -DHR_TESTS=ON $(WITH_PYTHON)
+	$(PYTHON) scripts/tidy.py $(BUILD) $(JOBS)
+
+format: $(OWN_VENV) ## format all C and Python
+	@scripts/packages.sh clang-format
+	@clang-format -i $(C_FILES)
+	$(PYTHON) -m ruff format --quiet .
+
+docs: python ## write docs/operators.md from the operator records
+	$(RUN_PYTHON) scripts/operator_table.py >$(BUILD)/operators.md
+	mv $(BUILD)/operators.md docs/operators.md
+
+# The two scripts call `make models` for whatever they need and do not find.
+sweep: python ## compare with ONNX Runtime on 40 exported models; ARGS=--help lists options
+	$(RUN_PYTHON) bench/sweep.py $(ARGS)
+
+bench: python ## time against ONNX Runtime and OpenVINO; ARGS=--help lists options
+	@$(if $(OWN_VENV),$(PYTHON) -m pip install -q --disable-pip-version-check openvino)
+	$(RUN_PYTHON) bench/compare.py $(ARGS)
+
+models: $(OWN_TORCH) ## export the models of the sweep, or only those in NAMES
+	$(TORCH_PYTHON) bench/export.py $(NAMES)
+
+clean: ## remove what was built
+	rm -rf $(BUILD)
+
+distclean: clean ## remove the downloads too
+	rm -rf $(DEPS)
+
+help: ## list these tasks
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
+
+$(DEPS)/venv/ready: scripts/requirements.txt
+	@scripts/packages.sh python3-dev python3-venv
+	python3 -m venv $(@D)
+	$(@D)/bin/python -m pip install -q --disable-pip-version-check -r $<
+	touch $@
+
+$(DEPS)/torch/ready:
+	scripts/torch.sh $(@D)
+	touch $@
+
+# Comparisons with other frameworks, each beside its tests.
+-include $(wildcard tests/*/*.mk)

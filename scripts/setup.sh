@@ -1,0 +1,6 @@
+#!/bin/sh
+# Gets what the library needs in order to build. With OFF as its argument, all but oneDNN.
+set -eu
+cd "$(dirname "$0")"
+./packages.sh gcc libc6-dev cmake ninja-build patchelf libjansson-dev zlib1g-dev libdlpack-dev
+[ "${1:-ON}" = OFF ] || ./onednn.sh

@@ -5,6 +5,7 @@
  *     TYPED(name)          name_f32, name_i8 and so on
  *     IS_FLOAT, IS_SIGNED  0 or 1
  *     WIDE                 the 64-bit type of the same family
+ *     WIDE_TYPED(name)     that type's instance of a function
  *     RING                 where to add and multiply: T, or uint64_t so that integers wrap */
 #ifndef HR_OPS_MATH_TYPED_H
 #define HR_OPS_MATH_TYPED_H
@@ -14,6 +15,7 @@
 #define HR_JOIN(name, suffix) name##_##suffix
 #define HR_SUFFIXED(name, suffix) HR_JOIN(name, suffix)
 #define TYPED(name) HR_SUFFIXED(name, SUFFIX)
+#define WIDE_TYPED(name) HR_SUFFIXED(name, WIDE_SUFFIX)
 
 /* Initialises a table of the instances of a function, by hr_dtype. bool shares that of u8. */
 #define HR_BY_TYPE(name)                                                                           \
@@ -29,6 +31,9 @@
 #else
 #define HR_INDEPENDENT _Pragma("GCC ivdep")
 #endif
+
+/* For a function that is to be compiled anew for each constant argument. */
+#define HR_SPECIALISED static inline __attribute__((always_inline))
 
 /* The type in which elements of `dtype` are computed. */
 static inline hr_dtype hr_working_type(hr_dtype dtype) {

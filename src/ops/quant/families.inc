@@ -1,1 +1,3 @@
+HR_FAMILY(conv_integer)
 HR_FAMILY(linear_quantization)
+HR_FAMILY(matmul_integer)

@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
+#include "ops/math/cast.h"
 #include "ops/rules.h"
 
 enum { X, SCALE, ZERO_POINT };
@@ -166,16 +167,10 @@ static hr_status check_parameters(const hr_call *call) {
     return hr_expect_shape(call, ZERO_POINT, &call->in[SCALE]->shape);
 }
 
-static hr_status read_dtype(const hr_node *node, const char *name, unsigned allowed,
+/* 0 stands for no type, and leaves `dtype` as it is. */
+static hr_status read_dtype(const hr_node *node, const char *name, unsigned types,
                             hr_dtype *dtype) {
-    int64_t number = hr_attr_int(node, name, 0);
-    if (number == 0) return HR_OK;
-    if (number < 0 || number > HR_BF16 || !(allowed & HR_TYPE(number)))
-        return hr_fail(
-            HR_UNSUPPORTED, "attribute '%s' is element type %" PRId64 "; expected %s", name, number,
-            allowed == HR_FLOATS ? "f16, bf16, f32 or f64" : "an integer of 8, 16 or 32 bits");
-    *dtype = (hr_dtype)number;
-    return HR_OK;
+    return hr_attr_int(node, name, 0) ? hr_attr_dtype(node, name, *dtype, types, dtype) : HR_OK;
 }
 
 static hr_status infer_quantize(hr_call *call) {
@@ -183,7 +178,7 @@ static hr_status infer_quantize(hr_call *call) {
     HR_TRY(hr_expect_type(call, SCALE, HR_FLOATS | HR_TYPE(HR_I32)));
     HR_TRY(hr_expect_type(call, ZERO_POINT, QUANTIZED_TYPES));
     const hr_tensor *zeros = hr_call_input(call, ZERO_POINT);
-    hr_dtype dtype = zeros ? zeros->dtype : HR_U8, precision;
+    hr_dtype dtype = zeros ? zeros->dtype : HR_U8, precision = HR_F32;
     HR_TRY(read_dtype(call->node, "output_dtype", QUANTIZED_TYPES, &dtype));
     HR_TRY(read_dtype(call->node, "precision", HR_FLOATS, &precision));
     HR_TRY(hr_expect_type(call, ZERO_POINT, HR_TYPE(dtype)));

@@ -23,9 +23,4 @@ static inline void *hr_carve(hr_carver *carver, int64_t rows, int64_t columns, s
     return part;
 }
 
-/* Half types are widened before a kernel sees them. */
-static inline hr_dtype hr_working_dtype(hr_dtype dtype) {
-    return dtype == HR_F64 ? HR_F64 : HR_F32;
-}
-
 #endif

@@ -1,9 +1,10 @@
 /* RNN, GRU and LSTM. One product projects the inputs of all steps; each step adds the state's. */
 #include "ops/signal/recurrent.h"
 
-#include <tgmath.h>
+#include <math.h>
 
 #include "base/parallel.h"
+#include "ops/math/formula.h"
 #include "ops/nn/gemm.h"
 #include "ops/rules.h"
 #include "ops/signal/carve.h"
@@ -33,13 +34,26 @@ struct sweep {
     row_function *visit;
 };
 
+static const hr_formula formulas[] = {
+    [HR_GATE_SIGMOID] = HR_FN_SIGMOID,
+    [HR_GATE_TANH] = HR_FN_TANH,
+    [HR_GATE_RELU] = HR_FN_RELU,
+    [HR_GATE_LEAKY_RELU] = HR_FN_LEAKY_RELU,
+    [HR_GATE_THRESHOLDED_RELU] = HR_FN_THRESHOLDED_RELU,
+    [HR_GATE_SCALED_TANH] = HR_FN_TANH,
+    [HR_GATE_HARD_SIGMOID] = HR_FN_HARD_SIGMOID,
+    [HR_GATE_ELU] = HR_FN_ELU,
+    [HR_GATE_SOFTSIGN] = HR_FN_SOFTSIGN,
+    [HR_GATE_SOFTPLUS] = HR_FN_SOFTPLUS,
+};
+
 #define TEMPLATE "ops/signal/recurrent_cell.inc"
 #include "ops/nn/each_float.inc"
 
 static size_t lay_out(sweep *s, const hr_call *call) {
     const hr_recurrent *layer = &s->layer;
     hr_carver carver = {call->scratch};
-    s->dtype = hr_working_dtype(call->in[HR_RNN_X]->dtype);
+    s->dtype = call->in[HR_RNN_X]->dtype == HR_F64 ? HR_F64 : HR_F32;
     s->element_size = (int64_t)hr_dtype_size(s->dtype);
     s->sums = hr_carve(&carver, layer->steps * layer->batch, layer->gates * layer->hidden_size,
                        s->element_size);

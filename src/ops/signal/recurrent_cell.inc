@@ -1,40 +1,18 @@
 /* One step of each cell, for the element type T. */
 
-static inline T TYPED(gate_value)(const hr_gate_function *function, T x) {
-    T alpha = (T)function->alpha, beta = (T)function->beta;
-    switch (function->kind) {
-    case HR_GATE_SIGMOID:
-        return 1 / (1 + exp(-x));
-    case HR_GATE_TANH:
-        return tanh(x);
-    case HR_GATE_RELU:
-        return x < 0 ? 0 : x;
-    case HR_GATE_AFFINE:
-        return alpha * x + beta;
-    case HR_GATE_LEAKY_RELU:
-        return x < 0 ? alpha * x : x;
-    case HR_GATE_THRESHOLDED_RELU:
-        return x > alpha ? x : 0;
-    case HR_GATE_SCALED_TANH:
-        return alpha * tanh(beta * x);
-    case HR_GATE_HARD_SIGMOID:
-        x = alpha * x + beta;
-        return x < 0 ? 0 : x > 1 ? 1 : x;
-    case HR_GATE_ELU:
-        return x < 0 ? alpha * expm1(x) : x;
-    case HR_GATE_SOFTSIGN:
-        return x / (1 + fabs(x));
-    default:
-        return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
-    }
-}
-
 static void TYPED(activate)(const hr_gate_function *function, double clip, T *values,
                             int64_t count) {
-    T limit = (T)clip;
+    T limit = (T)clip, alpha = (T)function->alpha, beta = (T)function->beta;
+    hr_gate_kind kind = function->kind;
     for (int64_t i = 0; !isinf(clip) && i < count; i++)
         values[i] = values[i] < -limit ? -limit : values[i] > limit ? limit : values[i];
-    for (int64_t i = 0; i < count; i++) values[i] = TYPED(gate_value)(function, values[i]);
+    for (int64_t i = 0; kind == HR_GATE_AFFINE && i < count; i++)
+        values[i] = alpha * values[i] + beta;
+    for (int64_t i = 0; kind == HR_GATE_SCALED_TANH && i < count; i++) values[i] *= beta;
+    hr_strip strip = {formulas[kind], count, values, values, .p = alpha, .q = beta};
+    if (kind != HR_GATE_AFFINE)
+        hr_formula_apply(&strip, sizeof(T) == sizeof(float) ? HR_F32 : HR_F64);
+    for (int64_t i = 0; kind == HR_GATE_SCALED_TANH && i < count; i++) values[i] *= alpha;
 }
 
 static void TYPED(add)(T *restrict sums, const T *restrict values, int64_t count) {

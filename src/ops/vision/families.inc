@@ -1,2 +1,6 @@
+HR_FAMILY(col2im)
+HR_FAMILY(deform_conv)
+HR_FAMILY(grid_sample)
 HR_FAMILY(non_max_suppression)
 HR_FAMILY(resize)
+HR_FAMILY(roi)

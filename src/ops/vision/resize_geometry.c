@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "ops/rules.h"
+#include "ops/signal/real.h"
 #include "ops/vision/cubic.h"
 
 enum { X, ROI, SCALES, SIZES };
@@ -26,9 +27,8 @@ typedef struct named_axes {
     hr_resize_axis *items[HR_MAX_RANK];
 } named_axes;
 
-/* Which neighbour is nearest can hang on the last bit, so each step rounds as f32 would. */
 static double rounded(const hr_resize *resize, double value) {
-    return resize->is_double ? value : (float)value;
+    return hr_rounded(resize->is_double, value);
 }
 
 static hr_status read_attributes(const hr_node *node, hr_resize *resize) {

@@ -1,0 +1,78 @@
+/* Sampling many channels at the same positions. The taps of each output point are worked out once,
+ * queued, and then applied to all channels:
+ *
+ *     hr_sampler_begin(&sampler, target);
+ *     for each point: hr_sampler_add(&sampler, taps);
+ *     hr_sampler_end(&sampler);
+ */
+#ifndef HR_OPS_VISION_SAMPLER_H
+#define HR_OPS_VISION_SAMPLER_H
+
+#include "ops/signal/real.h"
+
+enum { HR_SAMPLER_AXES = 3, HR_SAMPLER_TAPS = 1024, HR_SAMPLER_POINTS = 256 };
+
+typedef struct hr_tap {
+    int64_t offset; /* within a channel */
+    double weight;
+} hr_tap;
+
+/* Along one axis. */
+typedef struct hr_taps {
+    hr_tap *items;
+    int64_t count;
+} hr_taps;
+
+/* Channel c is read from in[c * in_stride] on, and its points go to out[c * out_stride] on. */
+typedef struct hr_sampling {
+    hr_dtype dtype; /* f32 or f64 */
+    int rank;       /* of the space */
+    bool takes_max; /* of the weighted taps, not their sum */
+    int64_t channels;
+    const void *in;
+    int64_t in_stride;
+    void *out;
+    int64_t out_stride;
+} hr_sampling;
+
+typedef struct hr_sampler {
+    hr_sampling target;
+    int64_t written; /* points */
+    bool resumes;    /* the first queued point already has a partial result */
+    int point_count, tap_count;
+    int ends[HR_SAMPLER_POINTS];
+    int64_t offsets[HR_SAMPLER_TAPS];
+    union {
+        float weights_f32[HR_SAMPLER_TAPS];
+        double weights_f64[HR_SAMPLER_TAPS];
+    };
+} hr_sampler;
+
+void hr_sampler_begin(hr_sampler *sampler, hr_sampling target);
+/* Adds the next point, whose taps are all combinations of one from each axis. With none it is 0. */
+void hr_sampler_add(hr_sampler *sampler, const hr_taps *axes);
+void hr_sampler_end(hr_sampler *sampler);
+
+/* Appends a tap unless it lies outside the axis. */
+static inline void hr_taps_add(hr_taps *taps, int64_t index, int64_t size, int64_t stride,
+                               double weight) {
+    if (index >= 0 && index < size) taps->items[taps->count++] = (hr_tap){index * stride, weight};
+}
+
+/* Appends the neighbours of a position on an axis that is padded with zeros. */
+static inline void hr_taps_add_linear(hr_taps *taps, double position, int64_t size,
+                                      int64_t stride) {
+    if (!(position > -1 && position < (double)size)) return;
+    int64_t below = position < 0 ? -1 : (int64_t)position;
+    double fraction = position - (double)below;
+    hr_taps_add(taps, below, size, stride, 1 - fraction);
+    hr_taps_add(taps, below + 1, size, stride, fraction);
+}
+
+/* The address of an element of a row-major tensor. */
+static inline void *hr_element_at(const hr_tensor *tensor, int64_t index) {
+    return tensor->data ? (char *)tensor->data + index * (int64_t)hr_dtype_size(tensor->dtype)
+                        : NULL;
+}
+
+#endif

@@ -1,0 +1,37 @@
+/* For formats whose models are several files: finding them, and reading the JSON among them. */
+#ifndef HR_FORMATS_FILES_H
+#define HR_FORMATS_FILES_H
+
+#include <jansson.h>
+
+#include "base/buffer.h"
+#include "base/memory.h"
+
+bool hr_path_is_file(const char *path);
+bool hr_path_is_folder(const char *path);
+/* What follows the last slash. */
+const char *hr_path_name(const char *path);
+/* What comes before it, or ".". NULL where memory ran out. */
+const char *hr_path_folder(hr_pool *pool, const char *path);
+
+typedef bool hr_file_test(const hr_buffer *file);
+
+/* False too where `path` is no regular file, or cannot be read. */
+bool hr_file_passes(const char *path, hr_file_test *test);
+
+typedef struct hr_paths {
+    const char **items;
+    int count;
+} hr_paths;
+
+/* The paths of a folder's files that pass `test`, in memory of the pool. Hidden files are left out.
+ * Numbers within names are ordered by value, so that the latest epoch comes last. */
+hr_status hr_folder_find(hr_pool *pool, const char *folder, hr_file_test *test,
+                         hr_paths *out_paths);
+
+/* Whether the file starts like a JSON object and holds `key` in quotes. It is not parsed. */
+bool hr_json_has_key(const hr_buffer *file, const char *key);
+/* Skips a byte-order mark. The caller releases the tree. */
+hr_status hr_json_parse(const hr_buffer *file, json_t **out_root);
+
+#endif

@@ -180,7 +180,7 @@ static void run_range(void *argument, int64_t begin, int64_t end, int thread) {
     const traversal *all = argument;
     const hr_walk *walk = &all->walk;
     stage stages[HR_WALK_OPERANDS];
-    for (int k = 0; k < walk->operand_count; k++) stages[k].source = NULL;
+    for (int k = 0; k < HR_WALK_OPERANDS; k++) stages[k].source = NULL;
     int64_t length = hr_walk_length(walk), column = begin % length;
     hr_cursor at;
     hr_walk_seek(walk, begin / length, &at);

@@ -185,6 +185,7 @@ static hr_status run_fourier(const hr_call *call) {
     hr_tensor signal;
     job j;
     HR_TRY(read_job(call, &signal, &j));
+    if (j.out.length < 1) return hr_fail(HR_INTERNAL, "the length of the transform is unknown");
     lay_out(&j, call->scratch);
     hr_fft_prepare(&j.fft, j.work);
     int64_t count = hr_shape_product(&j.shape, 0, j.shape.rank - 1) / j.out.length;

@@ -11,7 +11,7 @@ static void TYPED(activate)(const hr_gate_function *function, double clip, T *va
     for (int64_t i = 0; kind == HR_GATE_SCALED_TANH && i < count; i++) values[i] *= beta;
     hr_strip strip = {formulas[kind], count, values, values, .p = alpha, .q = beta};
     if (kind != HR_GATE_AFFINE)
-        hr_formula_apply(&strip, sizeof(T) == sizeof(float) ? HR_F32 : HR_F64);
+        hr_formula_apply(&strip, _Generic(limit, float : HR_F32, double : HR_F64));
     for (int64_t i = 0; kind == HR_GATE_SCALED_TANH && i < count; i++) values[i] *= alpha;
 }
 

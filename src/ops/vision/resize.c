@@ -2,7 +2,7 @@
  */
 #include "ops/vision/resize.h"
 
-#include <math.h>
+#include <tgmath.h>
 
 #include "base/integer.h"
 #include "base/parallel.h"

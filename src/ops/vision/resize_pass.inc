@@ -51,7 +51,7 @@ static void TYPED(blend_rows)(void *argument, int64_t begin, int64_t end, int th
 
 static void TYPED(round_all)(T *values, int64_t count, T low, T high) {
     for (int64_t i = 0; i < count; i++) {
-        T value = (T)rint(values[i]);
+        T value = rint(values[i]);
         values[i] = value < low ? low : value > high ? high : value;
     }
 }

@@ -58,8 +58,8 @@ HR_API const char *hr_version(void);
  * null), "isa" and "threads" (the default count). Release it with hr_text_release. */
 HR_API hr_status hr_describe_library(char **out_json);
 
-/* A JSON array with an object per operator: "name", "attributes", "min_inputs", "max_inputs" and
- * "gradient". Release it with hr_text_release. */
+/* A JSON array with an object per operator: "name", "attributes", "min_inputs", "max_inputs" (null
+ * for any number), "gradient" and "onnx". Release it with hr_text_release. */
 HR_API hr_status hr_describe_operators(char **out_json);
 
 HR_API void hr_text_release(char *text);

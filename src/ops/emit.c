@@ -97,12 +97,10 @@ void hr_emit_name(hr_emitter *e, hr_value *value, const char *name) {
         e->status = HR_NO_MEMORY;
 }
 
-/* `values` has room for the node's inputs, which are filled in, and then its outputs. */
-static void emit_like(hr_emitter *e, const hr_node *node, hr_value **values) {
+void hr_emit_like(hr_emitter *e, const hr_node *node, hr_value *const *inputs, hr_value **outputs) {
     const char *outer_name = e->name;
-    hr_value **outputs = values + node->input_count;
     if (*node->name) e->name = node->name;
-    hr_emit_many(e, node->op->name, (hr_values){values, node->input_count}, node->attrs, outputs,
+    hr_emit_many(e, node->op->name, (hr_values){inputs, node->input_count}, node->attrs, outputs,
                  node->output_count);
     for (int i = 0; i < node->output_count; i++)
         hr_emit_name(e, outputs[i], node->outputs[i]->name);
@@ -121,14 +119,14 @@ hr_value *hr_emit_constant_copy(hr_emitter *e, const hr_value *constant) {
     if (!values) return hr_emit_failure(e, HR_NO_MEMORY);
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) values[i] = hr_emit_constant_copy(e, node->inputs[i]);
-    emit_like(e, node, values);
+    hr_emit_like(e, node, values, values + node->input_count);
     for (int i = 0; i < node->output_count; i++)
         if (node->outputs[i] == constant) copy = values[node->input_count + i];
     hr_free(values);
     return copy;
 }
 
-static hr_value *copy_of(hr_emitter *e, const hr_value *value, hr_value **copies) {
+hr_value *hr_emit_copy_of(hr_emitter *e, const hr_value *value, hr_value **copies) {
     if (!value) return NULL;
     if (!copies[value->id]) copies[value->id] = hr_emit_constant_copy(e, value);
     return copies[value->id];
@@ -137,8 +135,9 @@ static hr_value *copy_of(hr_emitter *e, const hr_value *value, hr_value **copies
 void hr_emit_node_copy(hr_emitter *e, const hr_node *node, hr_value **copies) {
     hr_value **values = hr_alloc(node->input_count + node->output_count, sizeof(hr_value *));
     if (values) {
-        for (int i = 0; i < node->input_count; i++) values[i] = copy_of(e, node->inputs[i], copies);
-        emit_like(e, node, values);
+        for (int i = 0; i < node->input_count; i++)
+            values[i] = hr_emit_copy_of(e, node->inputs[i], copies);
+        hr_emit_like(e, node, values, values + node->input_count);
     }
     for (int i = 0; i < node->output_count; i++)
         copies[node->outputs[i]->id] =
@@ -157,8 +156,9 @@ void hr_emit_graph(hr_emitter *e, const hr_graph *body, hr_value *const *inputs,
          node = node->next)
         if (is_needed[node->id]) hr_emit_node_copy(e, node, copies);
     for (int i = 0; i < body->output_count; i++)
-        outputs[i] = copies && e->status == HR_OK ? copy_of(e, body->outputs[i]->value, copies)
-                                                  : hr_emit_failure(e, e->status);
+        outputs[i] = copies && e->status == HR_OK
+                         ? hr_emit_copy_of(e, body->outputs[i]->value, copies)
+                         : hr_emit_failure(e, e->status);
     hr_free(copies);
     hr_free(is_needed);
 }

@@ -51,12 +51,17 @@ hr_value *hr_emit_cast(hr_emitter *e, hr_value *x, hr_dtype dtype);
 /* Copies the name. */
 void hr_emit_name(hr_emitter *e, hr_value *value, const char *name);
 
+/* Emits a node with the operator, attributes and names of `node`, on other inputs. */
+void hr_emit_like(hr_emitter *e, const hr_node *node, hr_value *const *inputs, hr_value **outputs);
+
 /* A constant of another graph, with its identity; if it has no data, with the nodes that make it.
  */
 hr_value *hr_emit_constant_copy(hr_emitter *e, const hr_value *constant);
 
-/* Emits a node like one of another graph. `copies` maps that graph's value ids to values here: the
- * inputs are taken from it (constants are added as needed) and the outputs are entered. */
+/* `copies` maps another graph's value ids to values here. This looks one up, adding it if it is a
+ * constant; NULL gives NULL. */
+hr_value *hr_emit_copy_of(hr_emitter *e, const hr_value *value, hr_value **copies);
+/* Emits a node of that graph, and enters its outputs. */
 void hr_emit_node_copy(hr_emitter *e, const hr_node *node, hr_value **copies);
 
 /* Emits all that the outputs of `body` need, with `inputs` in place of its own, so that everything

@@ -59,14 +59,10 @@ void hr_tensor_share_lod(hr_tensor *tensor, hr_tensor *lod) {
     tensor->lod = hr_tensor_retain(lod);
 }
 
-static bool is_callers_memory(const hr_tensor *tensor) {
-    return tensor->buffer && tensor->buffer->origin == HR_BUFFER_FOREIGN;
-}
-
 static hr_status make_room(hr_tensor *tensor, const hr_tensor *model) {
     size_t bytes = hr_tensor_bytes(model);
     hr_buffer *buffer = tensor->buffer;
-    if (is_callers_memory(tensor)) {
+    if (hr_tensor_is_callers(tensor)) {
         if (tensor->dtype == model->dtype && bytes <= buffer->size) return HR_OK;
         return hr_fail(HR_INVALID, "the result is %s%s, which does not fit the %s%s given for it",
                        hr_dtype_name(model->dtype), hr_shape_show(&model->shape).text,
@@ -101,13 +97,13 @@ hr_status hr_tensor_resize(hr_tensor *tensor, hr_dtype dtype, const hr_shape *sh
 }
 
 hr_status hr_tensor_resize_items(hr_tensor *tensor, hr_kind kind, hr_dtype dtype, size_t count) {
-    if (is_callers_memory(tensor))
+    if (hr_tensor_is_callers(tensor))
         return hr_fail(HR_INVALID, "the result is %s, which cannot go into the memory given for it",
                        hr_kind_name(kind));
     HR_TRY(hr_reserve(&tensor->items, &tensor->item_capacity, count, sizeof(hr_tensor *)));
     for (size_t i = 0; i < count; i++) {
         hr_tensor *item = tensor->items[i];
-        if (item && item->references == 1 && !is_callers_memory(item)) continue;
+        if (item && item->references == 1 && !hr_tensor_is_callers(item)) continue;
         HR_TRY(hr_tensor_new(&tensor->items[i]));
         hr_tensor_release(item);
     }

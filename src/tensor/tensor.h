@@ -53,6 +53,10 @@ void hr_tensor_share_lod(hr_tensor *tensor, hr_tensor *lod);
  * not be negative. */
 size_t hr_tensor_bytes(const hr_tensor *tensor);
 bool hr_tensor_is_aligned(const hr_tensor *tensor);
+/* Whether it wraps the caller's memory. */
+static inline bool hr_tensor_is_callers(const hr_tensor *tensor) {
+    return tensor->buffer && tensor->buffer->origin == HR_BUFFER_FOREIGN;
+}
 
 /* Element `index` in memory order, of any type and alignment. Too slow for inner loops. */
 int64_t hr_tensor_int(const hr_tensor *tensor, int64_t index);

@@ -1,0 +1,101 @@
+#include "plan/options.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "api/arguments.h"
+#include "base/integer.h"
+#include "kernels/list.h"
+#include "ops/list.h"
+
+enum { MOST_THREADS = 1024 };
+
+hr_status hr_options_create(hr_options **out_options) {
+    HR_REQUIRE(out_options);
+    *out_options = hr_alloc(1, sizeof **out_options);
+    return *out_options ? hr_options_init(*out_options, NULL) : HR_NO_MEMORY;
+}
+
+void hr_options_release(hr_options *options) {
+    if (options) hr_options_clear(options);
+    hr_free(options);
+}
+
+static hr_status parse_number(const char *text, int64_t highest, int64_t *out_number) {
+    char *end;
+    errno = 0;
+    int64_t number = strtoll(text, &end, 10);
+    if (errno || end == text || *end || number < 0 || number > highest)
+        return hr_fail(HR_INVALID, "expected a whole number from 0 to %" PRId64, highest);
+    *out_number = number;
+    return HR_OK;
+}
+
+static hr_status parse_switch(const char *text, bool *out_is_on) {
+    if (strcmp(text, "on") != 0 && strcmp(text, "off") != 0)
+        return hr_fail(HR_INVALID, "expected on or off");
+    *out_is_on = strcmp(text, "on") == 0;
+    return HR_OK;
+}
+
+static hr_status set_threads(hr_options *options, const char *text) {
+    int64_t threads;
+    HR_TRY(parse_number(text, MOST_THREADS, &threads));
+    options->threads = (int)threads;
+    return HR_OK;
+}
+
+static hr_status set_layout(hr_options *options, const char *text) {
+    for (hr_layout layout = HR_CHANNELS_LAST; layout <= HR_BLOCKED_16; layout++) {
+        if (strcmp(text, hr_format_show(hr_format_of_layout(layout, 4), 4).text) != 0) continue;
+        options->layout = layout;
+        return HR_OK;
+    }
+    return hr_fail(HR_INVALID, "expected channels_last, nChw8c or nChw16c");
+}
+
+static hr_status set_kernels(hr_options *options, const char *text) {
+    unsigned providers = 0;
+    for (hr_provider provider = HR_PROVIDER_PLAIN; provider <= HR_PROVIDER_SIMD; provider++)
+        if (strcmp(text, "all") == 0 || strcmp(text, hr_provider_name(provider)) == 0)
+            providers |= HR_PROVIDER_BIT(provider);
+    if (!providers) return hr_fail(HR_INVALID, "expected all, onednn, simd or plain");
+    options->providers = providers & ~HR_PROVIDER_BIT(HR_PROVIDER_PLAIN);
+    return HR_OK;
+}
+
+static hr_status set_plain_op(hr_options *options, const char *text) {
+    if (!hr_op_find(text))
+        return hr_fail(HR_INVALID, "expected the name of an operator, such as Conv");
+    return hr_options_add_name(options, &options->plain_ops, text);
+}
+
+static hr_status set_weights(hr_options *options, const char *text) {
+    options->weights = hr_pool_text(&options->texts, text, strlen(text));
+    return options->weights ? HR_OK : HR_NO_MEMORY;
+}
+
+static hr_status set(hr_options *options, const char *name, const char *text) {
+    if (strcmp(name, "threads") == 0) return set_threads(options, text);
+    if (strcmp(name, "layout") == 0) return set_layout(options, text);
+    if (strcmp(name, "kernels") == 0) return set_kernels(options, text);
+    if (strcmp(name, "plain_op") == 0) return set_plain_op(options, text);
+    if (strcmp(name, "plain_node") == 0)
+        return hr_options_add_name(options, &options->plain_nodes, text);
+    if (strcmp(name, "fusion") == 0) return parse_switch(text, &options->fusion);
+    if (strcmp(name, "passes") == 0) return parse_switch(text, &options->passes);
+    if (strcmp(name, "check") == 0) return parse_switch(text, &options->check);
+    if (strcmp(name, "profile") == 0) return parse_switch(text, &options->profile);
+    if (strcmp(name, "cache_bytes") == 0)
+        return parse_number(text, INT64_MAX, &options->cache_bytes);
+    if (strcmp(name, "output") == 0) return hr_options_add_name(options, &options->outputs, text);
+    if (strcmp(name, "weights") == 0) return set_weights(options, text);
+    return hr_fail(HR_INVALID, "there is no such option");
+}
+
+hr_status hr_options_set(hr_options *options, const char *name, const char *value) {
+    HR_REQUIRE(options && name && value);
+    hr_status status = set(options, name, value);
+    return status == HR_OK ? HR_OK : hr_fail_in(status, "option %s = '%s'", name, value);
+}

@@ -1,0 +1,92 @@
+#include "kernels/plain.h"
+
+#include "tensor/copy.h"
+
+static bool accepts(hr_step *step) {
+    const hr_node *node = step->nodes[0];
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i]) hr_step_add_input(step, node->inputs[i]);
+    return true;
+}
+
+void hr_lay_out_elementwise(hr_step *step) {
+    const hr_shape *result = &step->outputs[0].value->tensor.shape;
+    for (int i = 0; i < step->input_count; i++) {
+        hr_step_port *port = &step->inputs[i];
+        const hr_shape *shape = &port->value->tensor.shape;
+        if (port->format.block) port->format = hr_format_of_layout(HR_CHANNELS_LAST, shape->rank);
+        if (hr_format_is_row_major(step->outputs[0].format) && hr_shape_may_equal(shape, result))
+            step->outputs[0].format = port->format;
+    }
+}
+
+static void lay_out_view(hr_step *step) {
+    const hr_node *node = step->nodes[0];
+    hr_step_port *source = &step->inputs[0];
+    int rank = source->value->tensor.shape.rank, in_order[HR_MAX_RANK], out_order[HR_MAX_RANK];
+    if (source->format.block) source->format = hr_format_of_layout(HR_CHANNELS_LAST, rank);
+    for (int i = 0; i < rank; i++) in_order[i] = hr_format_axis(source->format, i);
+    node->op->view_order(node, in_order, out_order);
+    for (int i = 0; i < step->output_count; i++)
+        step->outputs[i].format =
+            hr_format_of_order(out_order, node->outputs[i]->tensor.shape.rank);
+}
+
+static void lay_out(hr_step *step) {
+    const hr_node *node = step->nodes[0];
+    bool is_static = !node->is_dynamic && hr_tensor_is_typed(&node->outputs[0]->tensor);
+    if (node->op->flags & HR_OP_READS_SHAPE_ONLY) return;
+    bool is_dense = true;
+    for (int i = 0; i < step->input_count; i++)
+        is_dense &= step->inputs[i].value->tensor.kind == HR_DENSE;
+    if (is_static && is_dense && (node->op->flags & HR_OP_ELEMENTWISE)) {
+        hr_lay_out_elementwise(step);
+        step->in_place = UINT32_MAX;
+        return;
+    }
+    bool is_strided_view = is_static && node->op->view_order;
+    if (is_strided_view) lay_out_view(step);
+    for (int i = is_strided_view ? 1 : 0; i < step->input_count; i++)
+        step->inputs[i].format = HR_ROW_MAJOR_FORMAT;
+}
+
+static hr_status reshape(hr_binding *binding) {
+    const hr_call *call = &binding->calls[0];
+    binding->scratch_bytes = call->scratch_bytes;
+    if (!call->node->op->view || call->is_dynamic) return HR_OK;
+    int64_t *offsets = hr_pool_alloc(binding->pool, call->out_count, sizeof *offsets);
+    if (!offsets) return HR_NO_MEMORY;
+    for (int i = 0; i < call->out_count; i++) {
+        if (hr_shape_count(&call->out[i]->shape) == 0) continue;
+        hr_tensor view;
+        offsets[i] = hr_call_view(call, i, &view);
+        if (!hr_tensor_same_layout(&view, call->out[i])) return HR_OK;
+    }
+    binding->view_offsets = offsets;
+    return HR_OK;
+}
+
+static hr_status run(const hr_binding *binding) {
+    binding->calls[0].scratch = binding->scratch;
+    return hr_call_run(&binding->calls[0]);
+}
+
+const hr_kernel hr_plain_kernel = {
+    "plain",   HR_PROVIDER_PLAIN, .accepts = accepts, .lay_out = lay_out, .reshape = reshape,
+    .run = run};
+
+static bool accepts_reorder(hr_step *step) {
+    return true;
+}
+
+static hr_status reshape_reorder(hr_binding *binding) {
+    return HR_OK;
+}
+
+static hr_status run_reorder(const hr_binding *binding) {
+    hr_tensor_copy(binding->out[0], binding->in[0]);
+    return HR_OK;
+}
+
+const hr_kernel hr_plain_reorder_kernel = {"reorder", HR_PROVIDER_PLAIN, .accepts = accepts_reorder,
+                                           .reshape = reshape_reorder, .run = run_reorder};

@@ -1,0 +1,100 @@
+#include "base/parallel.h"
+#include "runtime/check.h"
+#include "runtime/model.h"
+
+static hr_status prepare(hr_context *context) {
+    hr_model *model = context->model;
+    HR_TRY(hr_executor_init(&context->executor, model->store, model->plan_budget));
+    int count = model->graph->output_count;
+    if (!(context->outputs = hr_alloc(2 * (size_t)count, sizeof(hr_tensor *)))) return HR_NO_MEMORY;
+    context->expected = context->outputs + count;
+    HR_TRY(hr_runner_create(&context->executor, model->unit, &context->runner));
+    if (!model->plain_unit) return HR_OK;
+    for (int i = 0; i < count; i++) HR_TRY(hr_tensor_new(&context->expected[i]));
+    return hr_runner_create(&context->executor, model->plain_unit, &context->plain_runner);
+}
+
+hr_status hr_context_create(hr_model *model, hr_context **out_context) {
+    if (!model || !out_context)
+        return hr_fail(HR_INVALID, "hr_context_create: an argument is NULL");
+    hr_context *context = hr_alloc(1, sizeof *context);
+    if (!context) return HR_NO_MEMORY;
+    atomic_fetch_add(&model->references, 1);
+    context->model = model;
+    hr_status status = prepare(context);
+    if (status == HR_OK)
+        *out_context = context;
+    else
+        hr_context_release(context);
+    return status;
+}
+
+void hr_context_release(hr_context *context) {
+    if (!context) return;
+    hr_runner_destroy(context->runner);
+    hr_runner_destroy(context->plain_runner);
+    hr_executor_clear(&context->executor);
+    for (int i = 0; context->expected && i < context->model->graph->output_count; i++)
+        hr_tensor_release(context->expected[i]);
+    hr_free(context->outputs);
+    hr_model_release(context->model);
+    hr_free(context);
+}
+
+void hr_context_cancel(hr_context *context) {
+    if (context) atomic_store(&context->executor.is_cancelled, true);
+}
+
+static hr_status check_input(const hr_port *port, const hr_tensor *input) {
+    if (input->kind == HR_ABSENT && port->is_optional) return HR_OK;
+    if (input->kind != port->kind)
+        return hr_fail(HR_INVALID, "input '%s' is %s; expected %s", port->name,
+                       hr_kind_name(input->kind), hr_kind_name(port->kind));
+    if (input->kind == HR_DENSE && input->dtype == HR_NO_DTYPE)
+        return hr_fail(HR_INVALID, "input '%s' holds no values", port->name);
+    bool has_type = port->dtype == HR_NO_DTYPE || port->dtype == input->dtype ||
+                    (input->kind == HR_ARRAY && !input->item_count);
+    if (!has_type || (input->kind != HR_ARRAY && !hr_shape_may_equal(&input->shape, &port->shape)))
+        return hr_fail(HR_INVALID, "input '%s' is %s%s; expected %s%s", port->name,
+                       hr_dtype_name(input->dtype), hr_shape_show(&input->shape).text,
+                       port->dtype ? hr_dtype_name(port->dtype) : "",
+                       hr_shape_show(&port->shape).text);
+    if ((size_t)port->lod_levels > (input->lod ? input->lod->item_count : 0))
+        return hr_fail(HR_INVALID, "input '%s' needs %d level%s of LoD offsets", port->name,
+                       port->lod_levels, port->lod_levels == 1 ? "" : "s");
+    return HR_OK;
+}
+
+static hr_status run(hr_context *context, const hr_tensor *const *inputs) {
+    context->executor.run_count++;
+    if (!context->plain_runner) return hr_runner_run(context->runner, inputs, context->outputs);
+    /* The plain run goes first, because an output may overwrite an input. */
+    HR_TRY(hr_runner_run(context->plain_runner, inputs, context->expected));
+    HR_TRY(hr_runner_run(context->runner, inputs, context->outputs));
+    return hr_check_outputs(context->model->graph, context->outputs, context->expected);
+}
+
+hr_status hr_context_run_checked(hr_context *context, hr_tensor *const *inputs,
+                                 hr_tensor **outputs) {
+    const hr_graph *graph = context->model->graph;
+    for (int i = 0; i < graph->input_count; i++) HR_TRY(check_input(graph->inputs[i], inputs[i]));
+    hr_status status = HR_OK;
+    for (int i = 0; i < graph->output_count; i++) {
+        context->outputs[i] = outputs[i];
+        if (!outputs[i] && status == HR_OK) status = hr_tensor_new(&context->outputs[i]);
+    }
+    if (status == HR_OK) {
+        hr_thread_scope scope;
+        atomic_store_explicit(&context->executor.is_cancelled, false, memory_order_relaxed);
+        hr_threads_enter(&scope, context->model->threads);
+        status = run(context, (const hr_tensor *const *)inputs);
+        hr_threads_leave(&scope);
+    }
+    for (int i = 0; i < graph->output_count; i++) {
+        if (status == HR_OK)
+            outputs[i] = context->outputs[i];
+        else if (!outputs[i])
+            hr_tensor_release(context->outputs[i]);
+    }
+    return status;
+}

@@ -1,0 +1,61 @@
+/* Running programs. An executor holds one caller's working memory and plans; a runner holds what
+ * that caller needs for one unit. */
+#ifndef HR_RUNTIME_EXECUTOR_H
+#define HR_RUNTIME_EXECUTOR_H
+
+#include "plan/plan.h"
+
+typedef struct hr_runner hr_runner;
+
+enum { HR_DEEPEST_BODY = 128 };
+
+typedef struct hr_executor {
+    hr_cache *plans;
+    hr_cache *store; /* borrowed: packed weights and primitives */
+    struct {
+        void *memory;
+        size_t size;
+    } * arenas; /* one per depth of body */
+    size_t arena_count;
+    int64_t *key; /* room in which a plan's key is built */
+    size_t key_capacity;
+    uint64_t run_count;
+    atomic_bool is_cancelled;
+} hr_executor;
+
+hr_status hr_executor_init(hr_executor *executor, hr_cache *store, size_t plan_budget);
+/* After its runners have been destroyed, and before its store is. */
+void hr_executor_clear(hr_executor *executor);
+
+/* A runner's state for one program of its unit. */
+typedef struct hr_variant {
+    const hr_program *program;
+    hr_tensor **table;
+    struct hr_segment_state {
+        const hr_cache_item *plan; /* the latest */
+        hr_runner *bodies[HR_MOST_BODIES];
+    } * segments;
+    struct hr_variant *next;
+} hr_variant;
+
+struct hr_runner {
+    hr_executor *executor;
+    hr_unit *unit;
+    int depth;
+    uint64_t serial;      /* starts the key of each of its plans; never used again */
+    hr_variant *variants; /* the latest first */
+    uint64_t last_run;    /* the executor's run_count when it last ran */
+    hr_input_type *input_types;
+    hr_tensor **stand_ins; /* for inputs and then outputs that cannot be used as they are */
+};
+
+/* The executor and the unit must outlive the runner. */
+hr_status hr_runner_create(hr_executor *executor, hr_unit *unit, hr_runner **out_runner);
+void hr_runner_destroy(hr_runner *runner);
+
+/* Runs within a thread scope. Inputs may have any strides. Outputs are resized, and may overlap the
+ * inputs; one over the caller's memory keeps its layout. */
+hr_status hr_runner_run(hr_runner *runner, const hr_tensor *const *inputs,
+                        hr_tensor *const *outputs);
+
+#endif

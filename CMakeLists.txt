@@ -26,7 +26,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_definitions(_GNU_SOURCE)
 # Callbacks often ignore a parameter, and structs are often initialised only in part.
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
-                    -Wno-unused-parameter -Wno-missing-field-initializers -fno-math-errno)
+                    -Wno-unused-parameter -Wno-missing-field-initializers)
+# Neither changes a result. Without them, loops with a square root or a select stay scalar.
+add_compile_options(-fno-math-errno -fno-trapping-math)
 if(HR_WERROR)
   add_compile_options(-Werror)
 endif()

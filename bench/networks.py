@@ -53,7 +53,7 @@ def calibrate(module: Any, batch: Any) -> None:
                 if is_scale
                 else torch.randn_like(parameter) * 0.1
             )
-    hooks = {}
+    hooks: dict[Any, Any] = {}
 
     def scale_to_unit_deviation(layer: Any, inputs: Any, output: Any) -> Any:
         hooks.pop(layer).remove()

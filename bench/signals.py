@@ -24,10 +24,14 @@ def _clouds(seed: int) -> Image.Image:
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8).transpose(1, 2, 0))
 
 
+def has_photographs() -> bool:
+    return (MODELS / "images").is_dir()
+
+
 def photograph(name: str) -> Image.Image:
     """One of the pictures beside the real models, or clouds where those are missing."""
     path = MODELS / "images" / f"{name}.png"
-    return Image.open(path).convert("RGB") if path.exists() else _clouds(len(name))
+    return Image.open(path).convert("RGB") if has_photographs() else _clouds(len(name))
 
 
 def pixels(image: Image.Image, height: int, width: int) -> Array:

@@ -1,0 +1,154 @@
+"""One runtime with one model, in a process of its own.
+
+Thread pools spin after a run, and would take a core from whichever runtime is timed next. So a
+worker is stopped with SIGSTOP whenever it has no call to answer. Its process imports no other
+runtime, which also makes its peak memory its own.
+"""
+
+from __future__ import annotations
+
+import importlib
+import multiprocessing
+import re
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Feeds = dict[str, Any]
+Run = Callable[[Feeds], list[Any]]
+
+# Short runs are repeated for this long, after one that wakes the threads and fills the caches.
+TURN_SECONDS = 0.04
+
+
+class Setup(NamedTuple):
+    runtime: str
+    path: str
+    threads: int
+    feeds: Feeds
+    options: dict[str, Any]
+    fixed_shape: bool = True
+
+
+def open_headrace(headrace: Any, setup: Setup) -> Run:
+    model = headrace.load(setup.path, setup.threads, **setup.options)
+    return lambda feeds: list(model.run(feeds).values())
+
+
+def open_onnxruntime(onnxruntime: Any, setup: Setup) -> Run:
+    from agreement import onnxruntime_session
+
+    session = onnxruntime_session(setup.path, setup.threads)
+    names = [output.name for output in session.get_outputs()]
+    return lambda feeds: list(session.run(names, feeds))
+
+
+def open_openvino(openvino: Any, setup: Setup) -> Run:
+    core = openvino.Core()
+    model = core.read_model(setup.path)
+    if setup.fixed_shape:  # OpenVINO is at its fastest when it knows the shapes.
+        model.reshape(
+            {name: openvino.PartialShape(list(value.shape)) for name, value in setup.feeds.items()}
+        )
+    # Left alone, it computes in bf16 on CPUs that have the type.
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": setup.threads,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda feeds: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
+
+
+OPENERS = {"headrace": open_headrace, "onnxruntime": open_onnxruntime, "openvino": open_openvino}
+
+
+class Subject:
+    """The worker's side. Each method is a call that Worker can make."""
+
+    def open(self, setup: Setup) -> float:
+        """Seconds from opening the file to the first result, without the import."""
+        library = importlib.import_module(setup.runtime)
+        start = time.perf_counter()
+        self.run, self.feeds = OPENERS[setup.runtime](library, setup), setup.feeds
+        self.run(self.feeds)
+        return time.perf_counter() - start
+
+    def outputs(self) -> list[Any]:
+        return self.run(self.feeds)
+
+    def time_once(self, feeds: Feeds) -> float:
+        start = time.perf_counter()
+        self.run(feeds)
+        return time.perf_counter() - start
+
+    def turn(self) -> float:
+        """Seconds per run."""
+        first = self.time_once(self.feeds)
+        if first > 2 * TURN_SECONDS:
+            return first
+        end = time.perf_counter() + TURN_SECONDS
+        times = [self.time_once(self.feeds)]
+        while time.perf_counter() < end:
+            times.append(self.time_once(self.feeds))
+        return statistics.median(times)
+
+    def peak_bytes(self) -> int:
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+class WorkerError(Exception):
+    """The runtime refused the model, or its process died."""
+
+
+class Worker:
+    """The timing process's side. Close it when done."""
+
+    def __init__(self) -> None:
+        self._connection, theirs = multiprocessing.Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, __file__, str(theirs.fileno())], pass_fds=[theirs.fileno()]
+            )
+
+    def call(self, method: str, *arguments: object) -> Any:
+        self._process.send_signal(signal.SIGCONT)
+        try:
+            self._connection.send((method, arguments))
+            failure, result = self._connection.recv()
+        except (EOFError, OSError):
+            raise WorkerError(f"the process ended with status {self._process.wait()}") from None
+        self._process.send_signal(signal.SIGSTOP)
+        if failure:
+            raise WorkerError(failure)
+        return result
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
+
+
+def serve(connection: Connection) -> None:
+    # Importing OpenVINO's converter would send usage statistics; without this module it does not.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    subject = Subject()
+    while True:
+        try:
+            method, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send((None, getattr(subject, method)(*arguments)))
+        except Exception as error:  # Each runtime has its own types.
+            connection.send((" ".join(str(error).split())[:200] or repr(error), None))
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,72 @@
+/* Softmax and log-softmax, and their gradients. */
+#include "kernels/onednn/kernels.h"
+
+enum { COST_PER_ELEMENT = 8 };
+
+static dnnl_status_t describe_forward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
+    const hr_dnnl_problem *p = r->problem;
+    return dnnl_softmax_forward_primitive_desc_create(out, r->engine, p->propagation, p->algorithm,
+                                                      r->descriptors[0], r->descriptors[0], 1,
+                                                      r->attributes);
+}
+
+static dnnl_status_t describe_backward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
+    return dnnl_softmax_backward_primitive_desc_create(
+        out, r->engine, r->problem->algorithm, r->descriptors[0], r->descriptors[0],
+        r->descriptors[0], 1, r->hint, r->attributes);
+}
+
+static bool accepts(hr_step *step) {
+    step->in_place = 1;
+    return hr_dnnl_accepts_inputs(step, step->nodes[0]->input_count);
+}
+
+static void lay_out(hr_step *step) {
+    hr_dnnl_use_format(step, step->input_count, hr_dnnl_arriving_format(step, step->input_count));
+}
+
+/* The result with the softmax along axis 1. Unless that axis is split into blocks, any format is
+ * [outer, axis, inner] in memory. */
+static hr_dnnl_tensor lines_of(const hr_binding *binding, int axis) {
+    const hr_tensor *y = binding->out[0];
+    hr_dnnl_tensor whole = hr_dnnl_tensor_of(y->dtype, &y->shape, binding->step->outputs[0].format);
+    if (whole.block && axis == 1) return whole;
+    int64_t length = whole.dims[axis], inner = whole.strides[axis];
+    hr_shape lines = {inner > 1 ? 3 : 2, {hr_dnnl_flat(y).dims[0] / length / inner, length, inner}};
+    return hr_dnnl_tensor_of(y->dtype, &lines, HR_ROW_MAJOR_FORMAT);
+}
+
+static hr_status reshape(hr_binding *binding) {
+    const hr_node *node = binding->step->nodes[0];
+    const hr_shape *shape = &binding->out[0]->shape;
+    bool is_backward = node->input_count == 2,
+         is_log = hr_node_is(node, is_backward ? "LogSoftmaxGrad" : "LogSoftmax");
+    int axis;
+    HR_TRY(hr_resolve_axis(hr_attr_int(node, "axis", -1), shape->rank, &axis));
+    hr_dnnl_tensor lines = lines_of(binding, axis);
+    unsigned roles = lines.block ? HR_DNNL_ACTIVATION : 0;
+    hr_dnnl_job job;
+    /* Threads share lines, so one line gains nothing from them. */
+    int64_t count = hr_shape_count(shape);
+    hr_dnnl_start(&job, binding, is_backward ? describe_backward : describe_forward,
+                  count > shape->dims[axis] ? (double)count * COST_PER_ELEMENT : 0);
+    job.problem.algorithm = is_log ? dnnl_softmax_log : dnnl_softmax_accurate;
+    if (is_backward) {
+        job.problem.describe_hint = describe_forward;
+        job.problem.propagation = dnnl_forward_training;
+        hr_dnnl_add(&job, DNNL_ARG_DST, roles, hr_dnnl_input(1), lines);
+    }
+    hr_dnnl_add(&job, is_backward ? DNNL_ARG_DIFF_DST : DNNL_ARG_SRC, roles, hr_dnnl_input(0),
+                lines);
+    hr_dnnl_add(&job, is_backward ? DNNL_ARG_DIFF_SRC : DNNL_ARG_DST, roles | HR_DNNL_WRITTEN,
+                hr_dnnl_output(0), lines);
+    return hr_dnnl_submit(&job);
+}
+
+const hr_kernel hr_dnnl_softmax = {
+    HR_DNNL_KERNEL("softmax"),
+    .ops = (const char *const[]){"Softmax", "LogSoftmax", "SoftmaxGrad", "LogSoftmaxGrad", NULL},
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = hr_dnnl_run};

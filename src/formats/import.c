@@ -1,0 +1,78 @@
+#include "formats/import.h"
+
+#include <sys/stat.h>
+
+#include "formats/impostor.h"
+#include "formats/onnx/onnx.h"
+
+/* A format whose models are several files. Its import function is given empty JSON members, and
+ * creates the graph. */
+typedef struct format {
+    const char *name;
+    bool (*claims)(const char *path); /* a folder, a prefix or any of the files */
+    hr_status (*import)(const char *path, const hr_import_request *request, hr_import *import);
+} format;
+
+static const format formats[] = {{0}};
+
+static const hr_import_request no_request;
+
+static hr_status start(hr_import *import) {
+    *import = (hr_import){.properties = json_object(),
+                          .metadata = json_object(),
+                          .notices = json_array(),
+                          .operators = json_object()};
+    bool is_whole = import->properties && import->metadata && import->notices && import->operators;
+    return is_whole ? HR_OK : hr_fail(HR_NO_MEMORY, "out of memory");
+}
+
+/* `path` is NULL for a model in memory. */
+static hr_status import_file(const char *path, hr_buffer *file, const hr_import_request *request,
+                             hr_import *import) {
+    const char *impostor = hr_name_impostor(file), *subject = path ? path : "the data";
+    const char *expected = path ? "an ONNX, PaddlePaddle or MXNet model" : "an ONNX model";
+    if (impostor) return hr_fail(HR_BAD_FILE, "%s is %s; expected %s", subject, impostor, expected);
+    if (!hr_onnx_probe(file))
+        return hr_fail(HR_BAD_FILE, "%s is of an unknown format; expected %s", subject, expected);
+    import->format = "onnx";
+    HR_TRY(hr_graph_create(&import->graph));
+    hr_status status = hr_onnx_import(path, file, request, import);
+    return status == HR_OK || !path ? status : hr_fail_in(status, "%s", path);
+}
+
+hr_status hr_import_path(const char *path, const hr_import_request *request,
+                         hr_import *out_import) {
+    HR_TRY(start(out_import));
+    if (!request) request = &no_request;
+    for (const format *each = formats; each->name; each++) {
+        if (!each->claims(path)) continue;
+        out_import->format = each->name;
+        return each->import(path, request, out_import);
+    }
+    struct stat facts;
+    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
+        return hr_fail(
+            HR_BAD_FILE,
+            "%s is a folder with no PaddlePaddle or MXNet model; for an ONNX model, name the file",
+            path);
+    hr_buffer *file;
+    HR_TRY(hr_buffer_map(path, &file));
+    hr_status status = import_file(path, file, request, out_import);
+    hr_buffer_release(file);
+    return status;
+}
+
+hr_status hr_import_buffer(hr_buffer *buffer, const hr_import_request *request,
+                           hr_import *out_import) {
+    HR_TRY(start(out_import));
+    return import_file(NULL, buffer, request ? request : &no_request, out_import);
+}
+
+void hr_import_clear(hr_import *import) {
+    hr_graph_release(import->graph);
+    json_decref(import->properties);
+    json_decref(import->metadata);
+    json_decref(import->notices);
+    json_decref(import->operators);
+    *import = (hr_import){0};
+}

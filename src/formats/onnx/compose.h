@@ -1,0 +1,146 @@
+/* Short spellings for compositions. All work whether or not types and ranks are known; where they
+ * are, the arithmetic on sizes folds to constants as it is emitted. */
+#ifndef HR_FORMATS_ONNX_COMPOSE_H
+#define HR_FORMATS_ONNX_COMPOSE_H
+
+#include "ops/emit.h"
+
+static inline hr_value *add(hr_emitter *e, hr_value *a, hr_value *b) {
+    return hr_emit_binary(e, "Add", a, b);
+}
+static inline hr_value *subtract(hr_emitter *e, hr_value *a, hr_value *b) {
+    return hr_emit_binary(e, "Sub", a, b);
+}
+static inline hr_value *multiply(hr_emitter *e, hr_value *a, hr_value *b) {
+    return hr_emit_binary(e, "Mul", a, b);
+}
+static inline hr_value *divide(hr_emitter *e, hr_value *a, hr_value *b) {
+    return hr_emit_binary(e, "Div", a, b);
+}
+static inline hr_value *matmul(hr_emitter *e, hr_value *a, hr_value *b) {
+    return hr_emit_binary(e, "MatMul", a, b);
+}
+
+/* `term` may be NULL. */
+static inline hr_value *add_any(hr_emitter *e, hr_value *x, hr_value *term) {
+    return term ? add(e, x, term) : x;
+}
+
+static inline hr_value *plus(hr_emitter *e, hr_value *x, double term) {
+    return add(e, x, hr_emit_scalar_like(e, x, term));
+}
+
+static inline hr_value *times(hr_emitter *e, hr_value *x, double factor) {
+    return factor == 1 ? x : multiply(e, x, hr_emit_scalar_like(e, x, factor));
+}
+
+static inline hr_value *cast_like(hr_emitter *e, hr_value *x, hr_value *like) {
+    return like->tensor.dtype ? hr_emit_cast(e, x, like->tensor.dtype)
+                              : hr_emit_binary(e, "CastLike", x, like);
+}
+
+static inline hr_value *where(hr_emitter *e, hr_value *condition, hr_value *a, hr_value *b) {
+    return hr_emit(e, "Where", HR_IN(condition, a, b), HR_NO_ATTRS);
+}
+
+static inline hr_value *shape_of(hr_emitter *e, hr_value *x) {
+    return hr_emit_unary(e, "Shape", x);
+}
+
+/* dims[start:end], as in Python. */
+static inline hr_value *dims_of(hr_emitter *e, hr_value *x, int64_t start, int64_t end) {
+    return hr_emit(e, "Shape", HR_IN(x), HR_ATTRS(hr_int("start", start), hr_int("end", end)));
+}
+
+/* dims[axis + 1:] */
+static inline hr_value *dims_after(hr_emitter *e, hr_value *x, int64_t axis) {
+    return dims_of(e, x, axis == -1 || axis > HR_MAX_RANK ? HR_MAX_RANK : axis + 1, HR_MAX_RANK);
+}
+
+/* A vector of one size. */
+static inline hr_value *dim_of(hr_emitter *e, hr_value *x, int64_t axis) {
+    return dims_of(e, x, axis, axis == -1 || axis > HR_MAX_RANK ? HR_MAX_RANK : axis + 1);
+}
+
+/* A scalar. */
+static inline hr_value *size_of(hr_emitter *e, hr_value *x, int64_t axis) {
+    return hr_emit_binary(e, "Gather", shape_of(e, x), hr_emit_int(e, axis));
+}
+
+static inline hr_value *rank_of(hr_emitter *e, hr_value *x) {
+    return hr_emit_unary(e, "Size", shape_of(e, x));
+}
+
+static inline hr_value *concat(hr_emitter *e, int64_t axis, hr_values parts) {
+    return hr_emit(e, "Concat", parts, HR_ATTRS(hr_int("axis", axis)));
+}
+
+/* A size of 0 keeps that of the input. */
+static inline hr_value *reshape(hr_emitter *e, hr_value *x, hr_value *shape) {
+    return hr_emit_binary(e, "Reshape", x, shape);
+}
+
+/* To the concatenation of `parts`, in which 0 means 0. */
+static inline hr_value *reshape_to(hr_emitter *e, hr_value *x, hr_values parts) {
+    hr_value *shape = parts.count == 1 ? parts.items[0] : concat(e, 0, parts);
+    return hr_emit(e, "Reshape", HR_IN(x, shape), HR_ATTRS(hr_int("allowzero", 1)));
+}
+
+static inline hr_value *unsqueeze(hr_emitter *e, hr_value *x, int64_t axis) {
+    return hr_emit_binary(e, "Unsqueeze", x, HR_INTS(e, axis));
+}
+static inline hr_value *squeeze(hr_emitter *e, hr_value *x, int64_t axis) {
+    return hr_emit_binary(e, "Squeeze", x, HR_INTS(e, axis));
+}
+static inline hr_value *expand(hr_emitter *e, hr_value *x, hr_value *shape) {
+    return hr_emit_binary(e, "Expand", x, shape);
+}
+
+/* `order` has a digit per axis: "0213". */
+static inline hr_value *transpose(hr_emitter *e, hr_value *x, const char *order) {
+    int64_t perm[HR_MAX_RANK];
+    int rank = 0;
+    for (; order[rank]; rank++) perm[rank] = order[rank] - '0';
+    return hr_emit(e, "Transpose", HR_IN(x), HR_ATTRS(hr_ints("perm", perm, rank)));
+}
+
+/* The bounds are vectors of one element. */
+static inline hr_value *slice_between(hr_emitter *e, hr_value *x, int64_t axis, hr_value *start,
+                                      hr_value *end) {
+    return hr_emit(e, "Slice", HR_IN(x, start, end, HR_INTS(e, axis)), HR_NO_ATTRS);
+}
+
+static inline hr_value *slice(hr_emitter *e, hr_value *x, int64_t axis, int64_t start,
+                              int64_t end) {
+    return slice_between(e, x, axis, HR_INTS(e, start), HR_INTS(e, end));
+}
+
+static inline hr_value *gather(hr_emitter *e, hr_value *x, int64_t axis, hr_value *indices) {
+    return hr_emit(e, "Gather", HR_IN(x, indices), HR_ATTRS(hr_int("axis", axis)));
+}
+
+/* The i64 numbers from `start` up to the scalar `end`. */
+static inline hr_value *range(hr_emitter *e, int64_t start, hr_value *end) {
+    return hr_emit(e, "Range", HR_IN(hr_emit_int(e, start), end, hr_emit_int(e, 1)), HR_NO_ATTRS);
+}
+
+/* `axis` and those after it. */
+static inline hr_value *axes_from(hr_emitter *e, hr_value *x, int64_t axis) {
+    return range(e, axis, axis < 0 ? hr_emit_int(e, 0) : rank_of(e, x));
+}
+
+/* NULL axes are all. */
+static inline hr_value *reduce(hr_emitter *e, const char *op, hr_value *x, hr_value *axes,
+                               bool keeps_dims) {
+    return hr_emit(e, op, HR_IN(x, axes), HR_ATTRS(hr_int("keepdims", keeps_dims)));
+}
+
+/* Appends dimensions of size 1 to `part`, so that it broadcasts to `x` starting at `axis`. */
+static inline hr_value *align_at(hr_emitter *e, hr_value *part, hr_value *x, int64_t axis) {
+    hr_value *span = hr_emit_unary(e, "Size", dims_of(e, x, axis, HR_MAX_RANK));
+    hr_value *missing =
+        hr_emit_binary(e, "Max", subtract(e, span, rank_of(e, part)), HR_INTS(e, 0));
+    return reshape_to(e, part, HR_IN(shape_of(e, part), expand(e, HR_INTS(e, 1), missing)));
+}
+
+#endif

@@ -1,0 +1,148 @@
+#include "formats/onnx/onnx.h"
+
+#include <stdio.h>
+
+#include "formats/onnx/fields.h"
+#include "formats/onnx/translate.h"
+
+bool hr_onnx_probe(const hr_buffer *file) {
+    enum { VERSION_TAG = MODEL_IR_VERSION << 3 | HR_PB_VARINT };
+    if (file->size && *(const uint8_t *)file->data == VERSION_TAG) return true;
+    /* Some writers order the fields otherwise, or leave the version out. */
+    hr_pb fields = hr_pb_open((hr_bytes){file->data, file->size});
+    return hr_pb_seek(&fields, MODEL_GRAPH) && fields.wire == HR_PB_BYTES;
+}
+
+/* The operators that the model needs and headrace lacks. */
+typedef struct survey {
+    onnx_model *model;
+    hr_map seen;
+    char list[2048];
+    size_t length;
+} survey;
+
+static hr_status note_unsupported(survey *s, const onnx_node *node) {
+    char kind[128];
+    snprintf(kind, sizeof kind, "%s%s%s", node->domain, *node->domain ? "." : "", node->op);
+    if (hr_map_get_text(&s->seen, kind)) return HR_OK;
+    if (s->length < sizeof s->list)
+        s->length += snprintf(s->list + s->length, sizeof s->list - s->length, "%s%s",
+                              s->length ? ", " : "", kind);
+    return hr_map_put_text(&s->seen, kind, s);
+}
+
+static hr_status survey_graph(survey *s, onnx_graph *graph, onnx_opsets opsets, int depth) {
+    if (depth > ONNX_DEEPEST_NESTING) return HR_OK; /* refused when it is emitted */
+    HR_TRY(hr_onnx_order(graph, &s->model->pool));
+    for (int i = 0; i < graph->order_count; i++) {
+        const onnx_node *node = graph->order[i];
+        onnx_function *function = node->function;
+        if (!function && !hr_onnx_is_supported(node, opsets)) HR_TRY(note_unsupported(s, node));
+        if (function && !function->is_surveyed) {
+            function->is_surveyed = true;
+            HR_TRY(survey_graph(s, &function->graph, function->opsets, depth + 1));
+        }
+        for (int k = 0; k < node->attr_count; k++)
+            if (node->attrs[k].graph)
+                HR_TRY(survey_graph(s, node->attrs[k].graph, opsets, depth + 1));
+    }
+    return HR_OK;
+}
+
+static hr_status check_operators(onnx_model *model) {
+    survey s = {model};
+    hr_status status = survey_graph(&s, &model->graph, model->opsets, 0);
+    if (status == HR_OK && s.seen.count)
+        status = hr_fail(HR_UNSUPPORTED, "unsupported operator%s: %s", s.seen.count > 1 ? "s" : "",
+                         s.list);
+    hr_map_free(&s.seen);
+    return status;
+}
+
+static const onnx_named *find_named(onnx_names names, const char *name) {
+    for (int i = 0; i < names.count; i++)
+        if (strcmp(names.items[i].name, name) == 0) return &names.items[i];
+    return NULL;
+}
+
+static hr_status choose_outputs(onnx_model *model, const hr_import_request *request) {
+    onnx_graph *graph = &model->graph;
+    onnx_names chosen = {hr_pool_alloc(&model->pool, request->output_count, sizeof(onnx_named)),
+                         request->output_count};
+    if (!chosen.items) return HR_NO_MEMORY;
+    for (int i = 0; i < chosen.count; i++) {
+        const onnx_named *declared = find_named(graph->outputs, request->outputs[i]);
+        chosen.items[i] = declared ? *declared : (onnx_named){request->outputs[i]};
+    }
+    graph->outputs = chosen;
+    HR_TRY(hr_onnx_order(graph, &model->pool));
+    for (int i = 0; i < chosen.count; i++)
+        if (!*chosen.items[i].name || find_named(graph->outer, chosen.items[i].name))
+            return hr_fail(HR_INVALID, "the model has no value named '%s'", chosen.items[i].name);
+    return HR_OK;
+}
+
+static hr_status read_port(onnx_model *model, const onnx_named *declared, const char *role,
+                           hr_port *out_port) {
+    *out_port = hr_port_named(declared->name);
+    hr_status status = hr_onnx_read_type(declared->message, &model->pool, out_port);
+    return status == HR_OK ? HR_OK : hr_fail_in(status, "%s '%s'", role, declared->name);
+}
+
+static hr_status emit_model(onnx_reader *reader, bool keeps_all_inputs, hr_graph *target) {
+    onnx_model *model = &reader->model;
+    const onnx_graph *graph = &model->graph;
+    if (!graph->outputs.count) return hr_fail(HR_BAD_FILE, "the model has no outputs");
+    hr_value **inputs =
+        hr_pool_alloc(&model->pool, graph->inputs.count + graph->outputs.count, sizeof(hr_value *));
+    if (!inputs) return HR_NO_MEMORY;
+    hr_value **outputs = inputs + graph->inputs.count;
+    hr_port port;
+    for (int i = 0; i < graph->inputs.count; i++) {
+        if (!keeps_all_inputs && !graph->inputs.items[i].is_needed) continue;
+        HR_TRY(read_port(model, &graph->inputs.items[i], "input", &port));
+        HR_TRY(hr_graph_add_input(target, &port, &inputs[i]));
+    }
+    onnx_frame frame = {{target}};
+    hr_onnx_emit_graph((onnx_scope){reader, &frame, .opsets = model->opsets}, graph,
+                       (hr_values){inputs, graph->inputs.count}, outputs);
+    HR_TRY(frame.e.status);
+    for (int i = 0; i < graph->outputs.count; i++) {
+        HR_TRY(read_port(model, &graph->outputs.items[i], "output", &port));
+        if (!graph->outputs.items[i].message.size) {
+            const hr_tensor *known = &outputs[i]->tensor;
+            port.kind = known->kind;
+            port.dtype = known->dtype;
+            if (known->kind == HR_DENSE) port.shape = known->shape;
+        }
+        HR_TRY(hr_graph_add_output(target, &port, outputs[i]));
+    }
+    return HR_OK;
+}
+
+static hr_status read_model(onnx_reader *reader, const hr_import_request *request,
+                            hr_import *import) {
+    onnx_model *model = &reader->model;
+    const hr_buffer *file = reader->storage.file;
+    if (request->weights)
+        return hr_fail(HR_INVALID,
+                       "an ONNX model names its own weights; expected no weights option");
+    HR_TRY(hr_onnx_parse((hr_bytes){file->data, file->size}, model, import));
+    if (model->opsets.standard > ONNX_NEWEST_OPSET &&
+        json_array_append_new(import->notices,
+                              json_sprintf("Opset %lld is newer than %d, and is read as that one.",
+                                           (long long)model->opsets.standard, ONNX_NEWEST_OPSET)))
+        return hr_fail(HR_NO_MEMORY, "out of memory");
+    if (request->output_count) HR_TRY(choose_outputs(model, request));
+    HR_TRY(check_operators(model));
+    return emit_model(reader, !request->output_count, import->graph);
+}
+
+hr_status hr_onnx_import(const char *path, hr_buffer *file, const hr_import_request *request,
+                         hr_import *import) {
+    onnx_reader reader = {.storage = {file, path}};
+    hr_status status = read_model(&reader, request, import);
+    hr_onnx_model_clear(&reader.model);
+    hr_onnx_storage_clear(&reader.storage);
+    return status;
+}

@@ -1,3 +1,4 @@
 HR_FAMILY(lod_offsets)
 HR_FAMILY(lod_pool)
 HR_FAMILY(lod_conv)
+#include "ops/detection/families.inc"

@@ -1,0 +1,172 @@
+/* Resizing, sampling, padding and shuffling of pictures. */
+#include <math.h>
+
+#include "formats/paddle/translation.h"
+
+static bool is_first_version(const hr_pd_translation *t) {
+    return !t->program->is_pir && !strstr(t->op->type, "_v2");
+}
+
+/* The output's spatial sizes where the operator gives them, or NULL. */
+static hr_value *given_sizes(hr_pd_translation *t, int rank) {
+    hr_value *sizes = hr_pd_vector(t, "SizeTensor|OutSize", HR_I64);
+    if (sizes || hr_pd_optional(t, "Scale") || hr_pd_real(t, "scale", 0) > 0) return sizes;
+    int64_t fixed[] = {hr_pd_int(t, "out_d", 0), hr_pd_int(t, "out_h", 0),
+                       hr_pd_int(t, "out_w", 0)};
+    return hr_emit_ints(t->e, fixed + HR_COUNT_OF(fixed) - rank, rank);
+}
+
+static bool are_whole_numbers(const hr_value *vector) {
+    if (!vector->tensor.data) return false;
+    for (int64_t i = 0; i < hr_shape_count(&vector->tensor.shape); i++)
+        if (fmod(hr_tensor_float(&vector->tensor, i), 1) != 0) return false;
+    return true;
+}
+
+static const char *coordinate_mode(hr_pd_translation *t, const char *mode, bool aligns_corners) {
+    if (aligns_corners) return "align_corners";
+    bool is_centred = strcmp(mode, "cubic") == 0 ||
+                      (strcmp(mode, "linear") == 0 && hr_pd_int(t, "align_mode", 1) == 0);
+    return is_centred ? "pytorch_half_pixel" : "asymmetric";
+}
+
+static hr_value *interpolate(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    const char *mode = t->rule->variant;
+    bool aligns_corners = hr_pd_int(t, "align_corners", 1);
+    int rank = hr_pd_rank(t, x) - 2;
+    if (rank < 1 || rank > 3)
+        return hr_pd_fail(t, HR_INVALID, "its input has rank %d; expected 3 to 5", rank + 2);
+    x = hr_pd_channels_first(t, x);
+    hr_value *sizes = given_sizes(t, rank),
+             *scales = sizes ? NULL : hr_pd_vector(t, "Scale|scale", HR_F32);
+    if (scales) scales = hr_emit_binary(e, "Expand", scales, HR_INTS(e, rank));
+    /* In these cases Paddle places its samples by the rounded size, and not by the scale. */
+    if (scales && (aligns_corners || is_first_version(t)) && !are_whole_numbers(scales)) {
+        sizes = hr_emit_cast(e,
+                             hr_emit_binary(e, "Mul",
+                                            hr_emit_cast(e, hr_pd_dims(t, x, 2, rank + 2), HR_F32),
+                                            scales),
+                             HR_I64);
+        scales = NULL;
+    }
+    if (sizes) sizes = hr_pd_concat(t, HR_IN(hr_pd_dims(t, x, 0, 2), sizes), 0);
+    if (scales) scales = hr_pd_concat(t, HR_IN(hr_pd_fill(t, HR_F32, 1, HR_INTS(e, 2)), scales), 0);
+    hr_value *y =
+        hr_emit(e, "Resize", HR_IN(x, NULL, scales, sizes),
+                HR_ATTRS(hr_text("mode", mode),
+                         hr_text("coordinate_transformation_mode",
+                                 coordinate_mode(t, mode, aligns_corners)),
+                         hr_text("nearest_mode", aligns_corners ? "round_prefer_ceil" : "floor")));
+    return hr_pd_channels_back(t, y);
+}
+
+static hr_value *grid_sample(hr_pd_translation *t, hr_value *x) {
+    return hr_emit(
+        t->e, "GridSample", HR_IN(x, hr_pd_input(t, "Grid")),
+        HR_ATTRS(hr_text("mode", hr_pd_text_is(t, "mode", "nearest") ? "nearest" : "linear"),
+                 hr_text("padding_mode", hr_pd_text(t, "padding_mode", "zeros")),
+                 hr_int("align_corners", hr_pd_int(t, "align_corners", 1))));
+}
+
+static hr_value *roi_align(hr_pd_translation *t, hr_value *x) {
+    hr_value *boxes = hr_pd_input(t, "ROIs"), *counts = hr_pd_optional(t, "RoisNum");
+    hr_pd_inherit_lod(t, "ROIs");
+    hr_value *offsets = counts ? hr_pd_offsets_of_lengths(t, counts) : hr_pd_offsets(t, t->lod, 0);
+    /* A box's picture is the number of pictures that end at or before it. */
+    hr_value *positions = hr_pd_unsqueeze(t, hr_pd_count_to(t, hr_pd_dims(t, boxes, 0, 1)), 1);
+    hr_value *is_after =
+        hr_emit_binary(t->e, "GreaterOrEqual", positions, hr_pd_slice(t, offsets, 0, 1, INT64_MAX));
+    hr_value *pictures =
+        hr_pd_reduce(t, "ReduceSum", hr_emit_cast(t->e, is_after, HR_I64), 1, false);
+    return hr_emit(
+        t->e, "RoiAlign", HR_IN(x, boxes, pictures),
+        HR_ATTRS(hr_int("output_height", hr_pd_int(t, "pooled_height", 1)),
+                 hr_int("output_width", hr_pd_int(t, "pooled_width", 1)),
+                 hr_float("spatial_scale", hr_pd_real(t, "spatial_scale", 1)),
+                 hr_int("sampling_ratio", hr_max(hr_pd_int(t, "sampling_ratio", 0), 0)),
+                 hr_text("coordinate_transformation_mode",
+                         hr_pd_int(t, "aligned", 0) ? "half_pixel" : "output_half_pixel")));
+}
+
+/* Paddle lists the amounts before and after each of `axes` in turn. */
+static hr_value *pad_axes(hr_pd_translation *t, hr_value *x, const int64_t *axes, int count) {
+    int rank = hr_pd_rank(t, x);
+    int64_t sources[2 * HR_MAX_RANK] = {0}; /* in the amounts, after a leading zero */
+    for (int i = 0; i < count; i++) {
+        int axis = hr_pd_axis(t, axes[i], rank);
+        sources[axis] = 2 * i + 1;
+        sources[rank + axis] = 2 * i + 2;
+    }
+    hr_value *amounts =
+        hr_pd_concat(t, HR_IN(HR_INTS(t->e, 0), hr_pd_sizes(t, "Paddings|paddings")), 0);
+    const char *mode = hr_pd_text(t, "mode", "constant");
+    if (strcmp(mode, "replicate") == 0) mode = "edge";
+    if (strcmp(mode, "circular") == 0) mode = "wrap";
+    return hr_emit(t->e, "Pad",
+                   HR_IN(x, hr_pd_gather(t, amounts, 0, hr_emit_ints(t->e, sources, 2 * rank)),
+                         hr_pd_scalar(t, "pad_value|value", x->tensor.dtype, 0)),
+                   HR_ATTRS(hr_text("mode", mode)));
+}
+
+static hr_value *pad(hr_pd_translation *t, hr_value *x) {
+    int64_t axes[HR_MAX_RANK];
+    for (int i = 0; i < HR_MAX_RANK; i++) axes[i] = i;
+    return pad_axes(t, x, axes, hr_pd_rank(t, x));
+}
+
+static hr_value *pad2d(hr_pd_translation *t, hr_value *x) {
+    int64_t height = hr_pd_is_channels_last(t) ? 1 : 2;
+    return pad_axes(t, x, (const int64_t[]){height, height + 1}, 2);
+}
+
+static hr_value *pad3d(hr_pd_translation *t, hr_value *x) {
+    int64_t depth = hr_pd_is_channels_last(t) ? 1 : 2;
+    return pad_axes(t, x, (const int64_t[]){depth + 2, depth + 1, depth}, 3);
+}
+
+/* [N, C, H, W] as [N, groups..., H, W], where one of `groups` is -1. */
+static hr_value *split_channels(hr_pd_translation *t, hr_value *x, hr_value *groups) {
+    return hr_pd_reshape(
+        t, x,
+        hr_pd_concat(t, HR_IN(HR_INTS(t->e, 0), groups, hr_pd_dims(t, x, 2, HR_MAX_RANK)), 0));
+}
+
+static hr_value *pixel_shuffle(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    int64_t factor = hr_pd_int(t, "upscale_factor", 1);
+    x = hr_pd_channels_first(t, x);
+    hr_value *tiles = hr_pd_transpose(t, split_channels(t, x, HR_INTS(e, -1, factor, factor)),
+                                      (const int64_t[]){0, 1, 4, 2, 5, 3}, 6);
+    hr_value *space = hr_emit_binary(e, "Mul", hr_pd_dims(t, x, 2, 4), hr_emit_int(e, factor));
+    return hr_pd_channels_back(
+        t, hr_pd_reshape(t, tiles, hr_pd_concat(t, HR_IN(HR_INTS(e, 0, 0), space), 0)));
+}
+
+static hr_value *channel_shuffle(hr_pd_translation *t, hr_value *x) {
+    x = hr_pd_channels_first(t, x);
+    hr_value *groups = split_channels(t, x, HR_INTS(t->e, hr_pd_int(t, "group|groups", 1), -1));
+    return hr_pd_channels_back(
+        t, hr_pd_reshape(t, hr_pd_move_axis(t, groups, 1, 2), hr_emit_unary(t->e, "Shape", x)));
+}
+
+static const char resize_inputs[] = "X OutSize SizeTensor Scale";
+
+const hr_pd_rule hr_pd_image_rules[] = {
+    {"nearest_interp nearest_interp_v2", "nearest_interp", resize_inputs, .translate = interpolate,
+     "nearest"},
+    {"linear_interp linear_interp_v2 bilinear_interp bilinear_interp_v2 trilinear_interp "
+     "trilinear_interp_v2",
+     "linear_interp bilinear_interp trilinear_interp", resize_inputs, .translate = interpolate,
+     "linear"},
+    {"bicubic_interp bicubic_interp_v2", "bicubic_interp", resize_inputs, .translate = interpolate,
+     "cubic"},
+    {"grid_sampler", "grid_sample", "X Grid", "Output", grid_sample},
+    {"roi_align", "roi_align", "X ROIs RoisNum", .translate = roi_align},
+    {"pad", "pad", "X pad_value", .translate = pad},
+    {"pad2d", "", .translate = pad2d},
+    {"pad3d", "pad3d", "X paddings", .translate = pad3d},
+    {"pixel_shuffle", "pixel_shuffle", .translate = pixel_shuffle},
+    {"shuffle_channel channel_shuffle", "shuffle_channel channel_shuffle",
+     .translate = channel_shuffle},
+    {0}};

@@ -1,0 +1,194 @@
+/* Operators over the sequences of a LoD. */
+#include "formats/paddle/rules/sequence.h"
+
+/* The place of each row within its sequence. */
+static hr_value *row_places(hr_pd_translation *t, hr_value *offsets, hr_value *owners) {
+    return hr_emit_binary(t->e, "Sub", hr_pd_count_to(t, hr_pd_dims(t, owners, 0, 1)),
+                          hr_pd_gather(t, offsets, 0, owners));
+}
+
+static hr_value *longest_length(hr_pd_translation *t, hr_value *offsets) {
+    return hr_pd_reduce(t, "ReduceMax", hr_pd_lengths(t, offsets), 0, true);
+}
+
+hr_value *hr_pd_to_steps(hr_pd_translation *t, hr_value *x, hr_value *offsets, hr_value *steps) {
+    hr_value *places =
+        hr_pd_unsqueeze(t, hr_pd_count_to(t, steps ? steps : longest_length(t, offsets)), 1);
+    hr_value *rows = hr_emit_binary(t->e, "Add", places, hr_pd_slice(t, offsets, 0, 0, -1));
+    return hr_pd_gather(
+        t, x, 0,
+        hr_emit_binary(t->e, "Min", rows, hr_pd_with(t, "Sub", hr_pd_dims(t, x, 0, 1), 1)));
+}
+
+hr_value *hr_pd_from_steps(hr_pd_translation *t, hr_value *padded, hr_value *offsets,
+                           hr_value *rows) {
+    hr_value *owners = hr_pd_row_owners(t, rows, offsets);
+    hr_value *pairs = hr_pd_concat(
+        t,
+        HR_IN(hr_pd_unsqueeze(t, row_places(t, offsets, owners), 1), hr_pd_unsqueeze(t, owners, 1)),
+        1);
+    return hr_emit_binary(t->e, "GatherND", padded, pairs);
+}
+
+static hr_value *innermost(hr_pd_translation *t) {
+    return hr_pd_offsets(t, t->lod, 0);
+}
+
+static hr_value *pool_with(hr_pd_translation *t, hr_value *x, const char *type) {
+    return hr_emit(
+        t->e, "SequencePool", HR_IN(x, innermost(t)),
+        HR_ATTRS(hr_text("pooltype", type), hr_float("pad_value", hr_pd_real(t, "pad_value", 0))));
+}
+
+/* The LoD without its innermost level; NULL if that leaves none. */
+static hr_pd_lod *outer_levels(hr_pd_translation *t, hr_pd_lod *lod) {
+    hr_pd_lod *outer = lod && lod->levels > 1 ? hr_pd_new_lod(t, NULL) : NULL;
+    if (!outer) return NULL;
+    outer->levels = lod->levels - 1;
+    for (int depth = 0; depth < outer->levels; depth++)
+        outer->offsets[depth] = hr_pd_offsets(t, lod, depth + 1);
+    return outer;
+}
+
+static hr_value *sequence_pool(hr_pd_translation *t, hr_value *x) {
+    hr_value *y = pool_with(t, x, hr_pd_text(t, "pooltype", "AVERAGE"));
+    hr_pd_set_lod(t, outer_levels(t, t->lod));
+    return y;
+}
+
+/* As a matrix product, which has fast kernels and takes in the bias and the activation. */
+static hr_value *sequence_conv(hr_pd_translation *t, hr_value *x) {
+    if (hr_pd_int(t, "paddingTrainable", 0) || hr_pd_int(t, "contextStride", 1) != 1)
+        return hr_pd_fail(t, HR_UNSUPPORTED,
+                          "trainable padding and strides other than 1 are not supported");
+    hr_value *contexts =
+        hr_emit(t->e, "SequenceContext", HR_IN(x, innermost(t)),
+                HR_ATTRS(hr_int("context_start", hr_pd_int(t, "contextStart", 0)),
+                         hr_int("context_length", hr_pd_int(t, "contextLength", 0))));
+    return hr_emit_binary(t->e, "MatMul", contexts, hr_pd_input(t, "Filter"));
+}
+
+static hr_value *sequence_softmax(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    hr_value *owners = hr_pd_row_owners(t, x, innermost(t));
+    hr_value *powers = hr_emit_unary(
+        e, "Exp", hr_emit_binary(e, "Sub", x, hr_pd_gather(t, pool_with(t, x, "MAX"), 0, owners)));
+    return hr_emit_binary(e, "Div", powers,
+                          hr_pd_gather(t, pool_with(t, powers, "SUM"), 0, owners));
+}
+
+static hr_value *sequence_reverse(hr_pd_translation *t, hr_value *x) {
+    hr_value *offsets = innermost(t), *owners = hr_pd_row_owners(t, x, offsets);
+    hr_value *last_rows = hr_pd_with(t, "Sub", hr_pd_slice(t, offsets, 0, 1, INT64_MAX), 1);
+    return hr_pd_gather(t, x, 0,
+                        hr_emit_binary(t->e, "Sub", hr_pd_gather(t, last_rows, 0, owners),
+                                       row_places(t, offsets, owners)));
+}
+
+/* The result's sequences are the `lengths` rows of `x` from each of `starts` on. */
+static hr_value *take_runs(hr_pd_translation *t, hr_value *x, hr_value *starts, hr_value *lengths) {
+    hr_value *offsets = hr_pd_offsets_of_lengths(t, lengths),
+             *owners = hr_pd_row_owners(t, NULL, offsets);
+    hr_pd_set_lod(t, hr_pd_new_lod(t, offsets));
+    return hr_pd_gather(t, x, 0,
+                        hr_emit_binary(t->e, "Add", hr_pd_gather(t, starts, 0, owners),
+                                       row_places(t, offsets, owners)));
+}
+
+static hr_value *sequence_expand_as(hr_pd_translation *t, hr_value *x) {
+    hr_value *y = hr_pd_input(t, "Y");
+    hr_pd_inherit_lod(t, "Y");
+    return hr_pd_gather(t, x, 0, hr_pd_row_owners(t, y, innermost(t)));
+}
+
+/* Repeats each sequence of X, or each row if it has none, as often as Y's sequences are long. */
+static hr_value *sequence_expand(hr_pd_translation *t, hr_value *x) {
+    hr_value *own = t->lod && t->lod->levels ? innermost(t) : NULL;
+    int64_t level = hr_pd_int(t, "ref_level", -1);
+    hr_pd_inherit_lod(t, "Y");
+    int depth = level < 0 || !t->lod ? 0 : (int)hr_max(hr_max(t->lod->levels, 1) - 1 - level, -1);
+    hr_value *picks = hr_pd_row_owners(t, NULL, hr_pd_offsets(t, t->lod, depth));
+    if (own)
+        return take_runs(t, x, hr_pd_gather(t, own, 0, picks),
+                         hr_pd_gather(t, hr_pd_lengths(t, own), 0, picks));
+    hr_pd_set_lod(t, NULL);
+    return hr_pd_gather(t, x, 0, picks);
+}
+
+/* Sequence i of the result joins sequence i of every input. */
+static hr_value *sequence_concat(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    hr_pd_vars vars = hr_pd_input_vars(t, "X");
+    hr_value *sums = innermost(t);
+    hr_value *starts = hr_pd_unsqueeze(t, hr_pd_slice(t, sums, 0, 0, -1), 1),
+             *lengths = hr_pd_unsqueeze(t, hr_pd_lengths(t, sums), 1);
+    for (int i = 1; i < vars.count; i++) {
+        hr_value *offsets = hr_pd_offsets(t, vars.items[i]->lod, 0);
+        hr_value *shifted = hr_emit_binary(e, "Add", offsets, hr_pd_dims(t, x, 0, 1));
+        starts = hr_pd_concat(
+            t, HR_IN(starts, hr_pd_unsqueeze(t, hr_pd_slice(t, shifted, 0, 0, -1), 1)), 1);
+        lengths =
+            hr_pd_concat(t, HR_IN(lengths, hr_pd_unsqueeze(t, hr_pd_lengths(t, offsets), 1)), 1);
+        sums = hr_emit_binary(e, "Add", sums, offsets);
+        x = hr_pd_concat(t, HR_IN(x, hr_pd_value_of(t, vars.items[i])), 0);
+    }
+    hr_value *y = take_runs(t, x, hr_pd_flat(t, starts), hr_pd_flat(t, lengths));
+    hr_pd_set_lod(t, hr_pd_new_lod(t, sums));
+    return y;
+}
+
+static hr_value *sequence_slice(hr_pd_translation *t, hr_value *x) {
+    hr_value *starts = hr_emit_binary(t->e, "Add", hr_pd_slice(t, innermost(t), 0, 0, -1),
+                                      hr_pd_sizes(t, "Offset"));
+    return take_runs(t, x, starts, hr_pd_sizes(t, "Length"));
+}
+
+static hr_value *sequence_pad(hr_pd_translation *t, hr_value *x) {
+    hr_value *offsets = innermost(t), *lengths = hr_pd_lengths(t, offsets);
+    int64_t fixed = hr_pd_int(t, "padded_length", -1);
+    hr_value *steps = fixed < 0 ? longest_length(t, offsets) : HR_INTS(t->e, fixed);
+    hr_value *padded = hr_pd_move_axis(t, hr_pd_to_steps(t, x, offsets, steps), 0, 1);
+    hr_value *is_real =
+        hr_emit_binary(t->e, "Less", hr_pd_count_to(t, steps), hr_pd_unsqueeze(t, lengths, 1));
+    hr_pd_set_lod(t, NULL);
+    hr_pd_set_output(t, "Length", 0, lengths);
+    return hr_pd_where(t, hr_pd_extend(t, is_real, hr_pd_rank(t, padded)), padded,
+                       hr_pd_input(t, "PadValue"));
+}
+
+static hr_value *sequence_unpad(hr_pd_translation *t, hr_value *x) {
+    hr_value *offsets = hr_pd_offsets_of_lengths(t, hr_pd_sizes(t, "Length"));
+    hr_pd_set_lod(t, hr_pd_new_lod(t, offsets));
+    return hr_pd_extend(t, hr_pd_from_steps(t, hr_pd_move_axis(t, x, 0, 1), offsets, NULL), 2);
+}
+
+static hr_value *sequence_reshape(hr_pd_translation *t, hr_value *x) {
+    hr_value *width = HR_INTS(t->e, hr_pd_int(t, "new_dim", 1));
+    hr_value *elements = hr_emit_binary(t->e, "Mul", innermost(t), hr_pd_dims(t, x, 1, 2));
+    hr_pd_set_lod(t, hr_pd_new_lod(t, hr_emit_binary(t->e, "Div", elements, width)));
+    return hr_pd_reshape(t, x, hr_pd_concat(t, HR_IN(HR_INTS(t->e, -1), width), 0));
+}
+
+static hr_value *lod_reset(hr_pd_translation *t, hr_value *x) {
+    if (hr_pd_int(t, "append", 0))
+        return hr_pd_fail(t, HR_UNSUPPORTED, "appending a level of LoD is not supported");
+    hr_pd_inherit_lod(t, "Y");
+    hr_pd_set_lod(t, t->lod && t->lod->levels ? t->lod
+                                              : hr_pd_new_lod(t, hr_pd_sizes(t, "Y|target_lod")));
+    return x;
+}
+
+const hr_pd_rule hr_pd_sequence_rules[] = {
+    {"sequence_pool", "", .translate = sequence_pool},
+    {"sequence_conv", "", .translate = sequence_conv},
+    {"sequence_softmax", "", .translate = sequence_softmax},
+    {"sequence_reverse", "", "X", "Y", sequence_reverse},
+    {"sequence_expand", "", .translate = sequence_expand},
+    {"sequence_expand_as", "", .translate = sequence_expand_as},
+    {"sequence_concat", "", .translate = sequence_concat},
+    {"sequence_slice", "", .translate = sequence_slice},
+    {"sequence_pad", "", .translate = sequence_pad},
+    {"sequence_unpad", "", .translate = sequence_unpad},
+    {"sequence_reshape", "", .translate = sequence_reshape},
+    {"lod_reset", "", .translate = lod_reset},
+    {0}};

@@ -1,0 +1,149 @@
+/* multiclass_nms and matrix_nms. Boxes are [N, M, 4] and scores [N, classes, M]; a detection is a
+ * row of (class, score, x1, y1, x2, y2). */
+#include <math.h>
+
+#include "formats/paddle/translation.h"
+
+enum { DETECTION_WIDTH = 6 };
+
+/* The boxes that are left in each class. */
+typedef struct survivors {
+    hr_value
+        *places; /* [K, 3]: picture, class and box, ordered by the first two and then by score */
+    hr_value *scores; /* [K] */
+} survivors;
+
+static hr_value *lowest(hr_pd_translation *t, hr_value *like) {
+    return hr_emit_scalar_like(t->e, like, -INFINITY);
+}
+
+/* The best `limit` along the last axis, or all if that is negative: their values and indices. */
+static void take_best(hr_pd_translation *t, hr_value *x, int64_t limit, hr_value *best[2]) {
+    hr_value *count = hr_pd_dims(t, x, -1, HR_MAX_RANK);
+    if (limit >= 0) count = hr_emit_binary(t->e, "Min", count, HR_INTS(t->e, limit));
+    hr_emit_many(t->e, "TopK", HR_IN(x, count), HR_NO_ATTRS, best, 2);
+}
+
+/* ONNX's operator has no background class and no limit on candidates, so those scores are sunk. It
+ * would also turn an inverted box round, where Paddle gives it no area. */
+static survivors suppress_as_onnx(hr_pd_translation *t, hr_value *boxes, hr_value *scores) {
+    hr_emitter *e = t->e;
+    int64_t candidates = hr_pd_int(t, "nms_top_k", -1),
+            background = hr_pd_int(t, "background_label", 0);
+    hr_value *ranked = scores, *best[2];
+    if (candidates >= 0) {
+        take_best(t, scores, candidates, best);
+        hr_value *sunk =
+            hr_emit_binary(e, "Expand", lowest(t, scores), hr_emit_unary(e, "Shape", scores));
+        ranked = hr_emit(e, "ScatterElements", HR_IN(sunk, best[1], best[0]),
+                         HR_ATTRS(hr_int("axis", 2)));
+    }
+    if (background >= 0) {
+        hr_value *classes = hr_pd_unsqueeze(t, hr_pd_count_to(t, hr_pd_dims(t, scores, 1, 2)), 1);
+        ranked = hr_pd_where(t, hr_emit_binary(e, "Equal", classes, hr_emit_int(e, background)),
+                             lowest(t, scores), ranked);
+    }
+    hr_value *upright =
+        hr_emit_binary(e, "Max", boxes, hr_pd_gather(t, boxes, 2, HR_INTS(e, 0, 1, 0, 1)));
+    hr_value *places = hr_emit(e, "NonMaxSuppression",
+                               HR_IN(upright, ranked, hr_pd_dims(t, boxes, 1, 2),
+                                     hr_pd_flat(t, hr_pd_scalar(t, "nms_threshold", HR_F32, 0.3)),
+                                     hr_pd_flat(t, hr_pd_scalar(t, "score_threshold", HR_F32, 0))),
+                               HR_NO_ATTRS);
+    return (survivors){places, hr_emit_binary(e, "GatherND", scores, places)};
+}
+
+static survivors suppress(hr_pd_translation *t, hr_value *boxes, hr_value *scores) {
+    bool is_normalized = hr_pd_int(t, "normalized", 1), decays = t->rule->variant != NULL;
+    double eta = hr_pd_real(t, "nms_eta", 1);
+    if (!decays && is_normalized && eta >= 1) return suppress_as_onnx(t, boxes, scores);
+    const char *method = !decays                           ? "greedy"
+                         : hr_pd_int(t, "use_gaussian", 0) ? "gaussian"
+                                                           : "linear";
+    hr_value *results[2];
+    hr_emit_many(t->e, "BoxSuppression", HR_IN(boxes, scores),
+                 HR_ATTRS(hr_text("method", method), hr_int("in_pixels", !is_normalized),
+                          hr_float("eta", eta),
+                          hr_int("background", hr_pd_int(t, "background_label", 0)),
+                          hr_int("candidates", hr_pd_int(t, "nms_top_k", -1)),
+                          hr_float("score_threshold", hr_pd_real(t, "score_threshold", 0)),
+                          hr_float("iou_threshold", hr_pd_real(t, "nms_threshold", 0.3)),
+                          hr_float("decayed_threshold", hr_pd_real(t, "post_threshold", 0)),
+                          hr_float("sigma", hr_pd_real(t, "gaussian_sigma", 2))),
+                 results, 2);
+    return (survivors){results[0], results[1]};
+}
+
+static hr_value *column(hr_pd_translation *t, hr_value *places, int index) {
+    return hr_pd_gather(t, places, 1, hr_emit_int(t->e, index));
+}
+
+/* Keeps the best keep_top_k of each picture, and returns how many that leaves in each. Only
+ * matrix_nms leaves them in order of score. */
+static hr_value *keep_best(hr_pd_translation *t, survivors *kept, hr_value *picture_count) {
+    hr_emitter *e = t->e;
+    hr_value *pictures = hr_pd_unsqueeze(t, hr_pd_count_to(t, picture_count), 1), *best[2];
+    hr_value *belongs = hr_emit_binary(e, "Equal", pictures, column(t, kept->places, 0));
+    take_best(t, hr_pd_where(t, belongs, kept->scores, lowest(t, kept->scores)),
+              hr_pd_int(t, "keep_top_k", -1), best);
+    hr_value *is_real = hr_emit_binary(e, "Greater", best[0], lowest(t, best[0]));
+    hr_value *rows = hr_emit_binary(e, "Compress", best[1], hr_pd_flat(t, is_real));
+    if (!t->rule->variant) {
+        hr_emit_many(e, "TopK", HR_IN(rows, hr_pd_dims(t, rows, 0, 1)),
+                     HR_ATTRS(hr_int("largest", 0)), best, 2);
+        rows = best[0];
+    }
+    *kept =
+        (survivors){hr_pd_gather(t, kept->places, 0, rows), hr_pd_gather(t, kept->scores, 0, rows)};
+    return hr_pd_reduce(t, "ReduceSum", hr_emit_cast(e, is_real, HR_I64), 1, false);
+}
+
+/* The first version answers [[-1]], as one sequence, where it finds nothing. */
+static hr_value *mark_if_empty(hr_pd_translation *t, hr_value *detections, hr_value **offsets) {
+    hr_emitter *e = t->e;
+    hr_value *is_empty = hr_pd_with(t, "Equal", hr_pd_dims(t, detections, 0, 1), 0);
+    hr_value *shape =
+        hr_pd_where(t, is_empty, HR_INTS(e, 1, 1), hr_emit_unary(e, "Shape", detections));
+    hr_value *padded = hr_emit(
+        e, "Pad", HR_IN(detections, HR_INTS(e, 0, 0, 1, 0), hr_emit_scalar_like(e, detections, -1)),
+        HR_NO_ATTRS);
+    hr_value *positions =
+        hr_pd_count_to(t, hr_pd_where(t, is_empty, HR_INTS(e, 2), hr_pd_dims(t, *offsets, 0, 1)));
+    *offsets = hr_pd_where(t, is_empty, positions, hr_pd_gather(t, *offsets, 0, positions));
+    return hr_emit(e, "Slice", HR_IN(padded, HR_INTS(e, 0, 0), shape), HR_NO_ATTRS);
+}
+
+static hr_value *detect(hr_pd_translation *t, hr_value *boxes) {
+    hr_emitter *e = t->e;
+    hr_value *scores = hr_pd_input(t, "Scores");
+    if (hr_pd_rank(t, scores) != 3 || hr_pd_rank(t, boxes) != 3)
+        return hr_pd_fail(
+            t, HR_UNSUPPORTED,
+            "only boxes that all classes share are supported: expected scores of [N, classes, M]");
+    survivors kept = suppress(t, boxes, scores);
+    hr_value *counts = keep_best(t, &kept, hr_pd_dims(t, scores, 0, 1));
+    hr_value *first_boxes =
+        hr_emit_binary(e, "Mul", column(t, kept.places, 0), hr_pd_dims(t, boxes, 1, 2));
+    hr_value *indices = hr_emit_binary(e, "Add", first_boxes, column(t, kept.places, 2));
+    hr_value *classes = hr_emit_cast(e, hr_pd_slice(t, kept.places, 1, 1, 2), scores->tensor.dtype);
+    hr_value *corners =
+        hr_pd_gather(t, hr_pd_reshape(t, boxes, HR_INTS(e, -1, DETECTION_WIDTH - 2)), 0, indices);
+    hr_value *detections =
+        hr_pd_concat(t, HR_IN(classes, hr_pd_unsqueeze(t, kept.scores, 1), corners), 1);
+    hr_value *offsets = hr_pd_offsets_of_lengths(t, counts);
+    if (!hr_pd_output_vars(t, "Index").count && !t->program->is_pir)
+        detections = mark_if_empty(t, detections, &offsets);
+    hr_pd_set_lod(t, NULL);
+    hr_pd_set_output(t, "NmsRoisNum|RoisNum", 0, hr_emit_cast(e, counts, HR_I32));
+    /* Versions that return the counts need no LoD. */
+    if (!hr_pd_wants(t, "NmsRoisNum|RoisNum") && !t->program->is_pir)
+        hr_pd_set_lod(t, hr_pd_new_lod(t, offsets));
+    hr_pd_set_output(t, "Index", 0, hr_pd_unsqueeze(t, hr_emit_cast(e, indices, HR_I32), 1));
+    return detections;
+}
+
+const hr_pd_rule hr_pd_suppression_rules[] = {
+    {"multiclass_nms multiclass_nms2 multiclass_nms3", "multiclass_nms3", "BBoxes Scores",
+     "Out Index NmsRoisNum", detect},
+    {"matrix_nms", "matrix_nms", "BBoxes Scores", "Out Index RoisNum", detect, "decays"},
+    {0}};

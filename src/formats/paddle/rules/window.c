@@ -1,0 +1,162 @@
+/* Convolution and pooling. */
+#include "formats/paddle/translation.h"
+
+enum { MOST_SPATIAL = 3, LARGEST_STEP = 1 << 30 };
+
+typedef struct window {
+    int rank; /* of the space */
+    bool pads_to_same;
+    int64_t strides[MOST_SPATIAL], dilations[MOST_SPATIAL];
+    int64_t pads[2 * MOST_SPATIAL]; /* all beginnings, then all ends */
+} window;
+
+/* A size for each spatial axis, where Paddle may give one for all. */
+static void read_per_axis(hr_pd_translation *t, const char *key, int rank, int64_t fallback,
+                          int64_t *sizes) {
+    hr_pd_ints given = hr_pd_int_list(t, key);
+    if (given.count > 1 && given.count != rank)
+        hr_pd_fail(t, HR_BAD_FILE, "%s has %d sizes; expected %d", key, given.count, rank);
+    for (int i = 0; i < rank; i++)
+        sizes[i] = given.count ? given.at[given.count > 1 ? i : 0] : fallback;
+}
+
+static window read_window(hr_pd_translation *t, const hr_value *x) {
+    window w = {.rank = hr_pd_rank(t, x) - 2,
+                .pads_to_same = hr_pd_text_is(t, "padding_algorithm", "SAME")};
+    if (w.rank < 1 || w.rank > MOST_SPATIAL) {
+        hr_pd_fail(t, HR_INVALID, "its input has rank %d; expected 3 to 5", w.rank + 2);
+        return (window){0};
+    }
+    read_per_axis(t, "strides", w.rank, 1, w.strides);
+    read_per_axis(t, w.pads_to_same ? "" : "dilations", w.rank, 1, w.dilations);
+    if (w.pads_to_same || hr_pd_text_is(t, "padding_algorithm", "VALID")) return w;
+    hr_pd_ints pads = hr_pd_int_list(t, "paddings");
+    bool has_both_ends = pads.count == 2 * w.rank;
+    if (!has_both_ends) read_per_axis(t, "paddings", w.rank, 0, pads.at);
+    for (int i = 0; i < w.rank; i++) {
+        w.pads[i] = pads.at[has_both_ends ? 2 * i : i];
+        w.pads[w.rank + i] = pads.at[has_both_ends ? 2 * i + 1 : i];
+    }
+    return w;
+}
+
+static hr_attr padding(const window *w) {
+    return w->pads_to_same ? hr_text("auto_pad", "SAME_UPPER")
+                           : hr_ints("pads", w->pads, 2 * w->rank);
+}
+
+static hr_value *conv(hr_pd_translation *t, hr_value *x) {
+    window w = read_window(t, x);
+    hr_value *y = hr_emit(
+        t->e, "Conv",
+        HR_IN(hr_pd_channels_first(t, x), hr_pd_input(t, "Filter"), hr_pd_optional(t, "Bias")),
+        HR_ATTRS(padding(&w), hr_ints("strides", w.strides, w.rank),
+                 hr_ints("dilations", w.dilations, w.rank),
+                 hr_int("group", hr_pd_int(t, "groups", 1))));
+    return hr_pd_channels_back(t, y);
+}
+
+/* Paddle pads as it would for a forward convolution of the same input, which ONNX's SAME does not.
+ */
+static hr_value *crop_as_same(hr_pd_translation *t, hr_value *y, hr_value *x, hr_value *filter,
+                              const window *w) {
+    hr_emitter *e = t->e;
+    hr_value *strides = hr_emit_ints(e, w->strides, w->rank);
+    hr_value *last = hr_emit_binary(
+        e, "Mod", hr_pd_with(t, "Sub", hr_pd_dims(t, x, 2, HR_MAX_RANK), 1), strides);
+    hr_value *total = hr_pd_with(
+        t, "Max",
+        hr_emit_binary(e, "Sub", hr_pd_with(t, "Sub", hr_pd_dims(t, filter, 2, HR_MAX_RANK), 1),
+                       last),
+        0);
+    hr_value *begins = hr_pd_with(t, "Div", total, 2);
+    hr_value *ends = hr_emit_binary(
+        e, "Add", hr_emit_binary(e, "Sub", hr_pd_dims(t, y, 2, HR_MAX_RANK), total), begins);
+    return hr_emit(e, "Slice",
+                   HR_IN(y, begins, ends, hr_emit_ints(e, (const int64_t[]){2, 3, 4}, w->rank)),
+                   HR_NO_ATTRS);
+}
+
+static hr_value *conv_transpose(hr_pd_translation *t, hr_value *x) {
+    window w = read_window(t, x);
+    hr_value *filter = hr_pd_input(t, "Filter"), *size = hr_pd_vector(t, "output_size", HR_I64);
+    bool has_size = size && hr_shape_count(&size->tensor.shape) != 0;
+    int64_t extra[MOST_SPATIAL];
+    read_per_axis(t, "output_padding", w.rank, 0, extra);
+    /* A given size is within a stride of the smallest: make the largest, and cut it. */
+    for (int i = 0; has_size && i < w.rank; i++) extra[i] = hr_max(w.strides[i], 1) - 1;
+    x = hr_pd_channels_first(t, x);
+    hr_value *y =
+        hr_emit(t->e, "ConvTranspose", HR_IN(x, filter, hr_pd_optional(t, "Bias")),
+                HR_ATTRS(hr_ints("pads", w.pads, 2 * w.rank), hr_ints("strides", w.strides, w.rank),
+                         hr_ints("dilations", w.dilations, w.rank),
+                         hr_ints("output_padding", extra, w.rank),
+                         hr_int("group", hr_pd_int(t, "groups", 1))));
+    if (w.pads_to_same) y = crop_as_same(t, y, x, filter, &w);
+    if (has_size)
+        y = hr_emit(t->e, "Slice",
+                    HR_IN(y, hr_emit_ints(t->e, (const int64_t[MOST_SPATIAL]){0}, w.rank), size,
+                          hr_emit_ints(t->e, (const int64_t[]){2, 3, 4}, w.rank)),
+                    HR_NO_ATTRS);
+    return hr_pd_channels_back(t, y);
+}
+
+static hr_value *deformable_conv(hr_pd_translation *t, hr_value *x) {
+    window w = read_window(t, x);
+    return hr_emit(t->e, "DeformConv",
+                   HR_IN(x, hr_pd_input(t, "Filter"), hr_pd_input(t, "Offset"), NULL,
+                         hr_pd_optional(t, "Mask")),
+                   HR_ATTRS(padding(&w), hr_ints("strides", w.strides, w.rank),
+                            hr_ints("dilations", w.dilations, w.rank),
+                            hr_int("group", hr_pd_int(t, "groups", 1)),
+                            hr_int("offset_group", hr_pd_int(t, "deformable_groups", 1))));
+}
+
+static hr_value *sliding_pool(hr_pd_translation *t, hr_value *x, const window *w,
+                              const int64_t *kernel, bool is_max) {
+    bool rounds_up = hr_pd_int(t, "ceil_mode", 0) && !w->pads_to_same, may_start_outside = false;
+    hr_attr attrs[6] = {padding(w), hr_ints("kernel_shape", kernel, w->rank),
+                        hr_ints("strides", w->strides, w->rank), hr_int("ceil_mode", rounds_up)};
+    int count = 4;
+    if (!is_max) attrs[count++] = hr_int("count_include_pad", !hr_pd_int(t, "exclusive", 1));
+    /* ONNX drops a last window that starts past the input. Most pools can have none. */
+    for (int i = 0; i < w->rank; i++)
+        may_start_outside |= hr_clamp(w->strides[i], 0, LARGEST_STEP) +
+                                 hr_clamp(w->pads[w->rank + i], 0, LARGEST_STEP) >
+                             kernel[i];
+    if (rounds_up && may_start_outside) attrs[count++] = hr_int("keep_last_window", 1);
+    return hr_emit(t->e, is_max ? "MaxPool" : "AveragePool", HR_IN(x), (hr_attrs){attrs, count});
+}
+
+static hr_value *pool(hr_pd_translation *t, hr_value *x) {
+    window w = read_window(t, x);
+    bool is_max = t->rule->variant || hr_pd_text_is(t, "pooling_type", "max");
+    bool is_adaptive = hr_pd_int(t, "adaptive", 0), is_to_one = is_adaptive;
+    int64_t kernel[MOST_SPATIAL];
+    read_per_axis(t, "ksize|kernel_size", w.rank, 1, kernel);
+    for (int i = 0; i < w.rank; i++) is_to_one &= kernel[i] == 1;
+    hr_value *y = hr_pd_channels_first(t, x);
+    if (is_to_one || hr_pd_int(t, "global_pooling", 0))
+        y = hr_emit_unary(t->e, is_max ? "GlobalMaxPool" : "GlobalAveragePool", y);
+    else if (is_adaptive)
+        y = hr_emit(t->e, "AdaptivePool", HR_IN(y),
+                    HR_ATTRS(hr_text("mode", is_max ? "max" : "avg"),
+                             hr_ints("output_size", kernel, w.rank)));
+    else
+        y = sliding_pool(t, y, &w, kernel, is_max);
+    return hr_pd_channels_back(t, y);
+}
+
+static const char convs[] = "conv2d conv3d depthwise_conv2d";
+static const char transposed_convs[] =
+    "conv2d_transpose conv3d_transpose depthwise_conv2d_transpose";
+static const char indexed_pools[] = "max_pool2d_with_index max_pool3d_with_index";
+
+const hr_pd_rule hr_pd_window_rules[] = {
+    {convs, convs, "Input Filter", "Output", conv},
+    {transposed_convs, transposed_convs, "Input Filter output_size", "Output", conv_transpose},
+    {"deformable_conv deformable_conv_v1", "deformable_conv", "Input Offset Filter Mask", "Output",
+     deformable_conv},
+    {"pool2d pool3d", "pool2d pool3d", "X kernel_size", .translate = pool},
+    {indexed_pools, indexed_pools, .translate = pool, "max"},
+    {0}};

@@ -1,0 +1,1 @@
+HR_FAMILY(box_suppression)

@@ -62,6 +62,41 @@ static hr_status run_construct(const hr_call *call) {
     return HR_OK;
 }
 
+/* A long array shares its items with the one that it is made from, or a loop that appends would
+ * copy a quadratic amount. A short one copies them, so that a repeated run allocates nothing. */
+enum { LONGEST_COPIED = 16 };
+
+/* An empty array with room to append `count` items. */
+static hr_status start_array(hr_tensor *array, hr_dtype dtype, size_t count) {
+    HR_TRY(hr_tensor_resize_items(array, HR_ARRAY, dtype, 0));
+    return hr_reserve(&array->items, &array->item_capacity, count, sizeof(hr_tensor *));
+}
+
+static hr_status append_copy(hr_tensor *array, const hr_tensor *item) {
+    hr_tensor **slot = &array->items[array->item_count], *old = *slot;
+    if (!old || old->references > 1 || hr_tensor_is_callers(old)) {
+        HR_TRY(hr_tensor_new(slot));
+        hr_tensor_release(old);
+    }
+    array->item_count++;
+    return hr_tensor_assign(*slot, item);
+}
+
+static hr_status append_items(hr_tensor *array, const hr_tensor *from, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i++) {
+        hr_tensor *item = from->items[i];
+        if (from->item_count <= LONGEST_COPIED || !item->buffer || hr_tensor_is_callers(item)) {
+            HR_TRY(append_copy(array, item));
+            continue;
+        }
+        hr_tensor **slot = &array->items[array->item_count++];
+        if (*slot == item) continue;
+        hr_tensor_release(*slot);
+        *slot = hr_tensor_retain(item);
+    }
+    return HR_OK;
+}
+
 static hr_status infer_insert(hr_call *call) {
     HR_TRY(expect_position(call, 2));
     HR_TRY(expect_kind(call, 1, HR_DENSE));
@@ -75,10 +110,10 @@ static hr_status run_insert(const hr_call *call) {
     int64_t count = (int64_t)from->item_count, position;
     HR_TRY(read_position(call, 2, count, &position));
     if (count) HR_TRY(hr_expect_type(call, 1, HR_TYPE(from->items[0]->dtype)));
-    HR_TRY(hr_tensor_resize_items(to, HR_ARRAY, call->in[1]->dtype, count + 1));
-    for (int64_t i = 0; i < count; i++)
-        HR_TRY(hr_tensor_assign(to->items[i + (i >= position)], from->items[i]));
-    return hr_tensor_assign(to->items[position], call->in[1]);
+    HR_TRY(start_array(to, call->in[1]->dtype, count + 1));
+    HR_TRY(append_items(to, from, 0, position));
+    HR_TRY(append_copy(to, call->in[1]));
+    return append_items(to, from, position, count);
 }
 
 static hr_status infer_erase(hr_call *call) {
@@ -91,10 +126,9 @@ static hr_status run_erase(const hr_call *call) {
     hr_tensor *to = call->out[0];
     int64_t count = (int64_t)from->item_count - 1, position;
     HR_TRY(read_position(call, 1, count, &position));
-    HR_TRY(hr_tensor_resize_items(to, HR_ARRAY, from->dtype, count));
-    for (int64_t i = 0; i < count; i++)
-        HR_TRY(hr_tensor_assign(to->items[i], from->items[i + (i >= position)]));
-    return HR_OK;
+    HR_TRY(start_array(to, from->dtype, count));
+    HR_TRY(append_items(to, from, 0, position));
+    return append_items(to, from, position + 1, count + 1);
 }
 
 static hr_status infer_at(hr_call *call) {

@@ -1,19 +1,16 @@
-#include "formats/tensors/bundle.h"
-
 #include <string.h>
 
-static hr_status missing_argument(const char *function) {
-    return hr_fail(HR_INVALID, "%s was given NULL", function);
-}
+#include "api/arguments.h"
+#include "formats/tensors/bundle.h"
 
 hr_status hr_bundle_create(hr_bundle **out_bundle) {
-    if (!out_bundle) return missing_argument(__func__);
+    HR_REQUIRE(out_bundle);
     *out_bundle = hr_alloc(1, sizeof(hr_bundle));
     return *out_bundle ? HR_OK : HR_NO_MEMORY;
 }
 
 hr_status hr_bundle_load(const char *path, hr_bundle **out_bundle) {
-    if (!path || !out_bundle) return missing_argument(__func__);
+    HR_REQUIRE(path && out_bundle);
     *out_bundle = NULL;
     hr_buffer *file;
     HR_TRY(hr_buffer_map(path, &file));
@@ -30,7 +27,7 @@ hr_status hr_bundle_load(const char *path, hr_bundle **out_bundle) {
 }
 
 hr_status hr_bundle_save(const hr_bundle *bundle, const char *path) {
-    if (!bundle || !path) return missing_argument(__func__);
+    HR_REQUIRE(bundle && path);
     return hr_bundle_write_npz(bundle, path);
 }
 
@@ -40,7 +37,7 @@ void hr_bundle_release(hr_bundle *bundle) {
 }
 
 hr_status hr_bundle_add(hr_bundle *bundle, const char *name, hr_tensor *tensor) {
-    if (!bundle || !name || !tensor) return missing_argument(__func__);
+    HR_REQUIRE(bundle && name && tensor);
     return hr_bundle_append(bundle, name, strlen(name), tensor);
 }
 

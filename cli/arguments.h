@@ -1,0 +1,60 @@
+/* The command line. One table of flags gives the parser, the checks of their values and --help. */
+#ifndef CLI_ARGUMENTS_H
+#define CLI_ARGUMENTS_H
+
+#include "report.h"
+
+typedef struct flag {
+    const char *name;
+    const char *value_name; /* NULL for a switch */
+    const char *help;
+    /* Returns NULL for a good value, or else what was expected. NULL accepts anything. */
+    const char *(*check)(const char *value);
+    char letter;
+} flag_spec;
+
+typedef struct flag_group {
+    const char *title;
+    const flag_spec *flags; /* ends with {0} */
+} flag_group;
+
+enum { MAX_OPERANDS = 2, MAX_FLAG_GROUPS = 8 };
+
+typedef struct argument {
+    const flag_spec *flag;
+    const char *value; /* "" for a switch */
+} argument;
+
+typedef struct arguments {
+    const char *operands[MAX_OPERANDS];
+    argument *given;
+    size_t count;
+} arguments;
+
+typedef struct command {
+    const char *name;
+    const char *operands[MAX_OPERANDS];
+    const char *summary, *details;
+    const flag_group *groups[MAX_FLAG_GROUPS];
+    void (*execute)(const arguments *args); /* returns only on success */
+} command_spec;
+
+/* Parses what follows the command's name, which is words[0]; then executes it or prints its help.
+ */
+void invoke_command(const command_spec *command, int word_count, char **words);
+
+/* The last value of a flag, or NULL. */
+const char *flag_value(const arguments *args, const char *name);
+/* Each value of a flag in turn, then NULL. `position` starts at 0. */
+const char *next_flag_value(const arguments *args, const char *name, size_t *position);
+double flag_number(const arguments *args, const char *name, double fallback);
+
+/* Each returns how many items it found, or -1 if the text is malformed or has too many. Integers
+ * are not negative; a number is finite, and may be a fraction such as 1/255. */
+int parse_integers(const char *text, const char *separators, int64_t *values, int capacity);
+int parse_numbers(const char *text, double *values, int capacity);
+
+const char *check_count(const char *value);
+const char *check_positive_number(const char *value);
+
+#endif

@@ -1,0 +1,200 @@
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "commands/commands.h"
+#include "description.h"
+#include "inputs/inputs.h"
+#include "table.h"
+#include "text.h"
+
+enum { DEFAULT_SECONDS = 2, MIN_RUNS = 5, MAX_RUNS = 100000, MAX_WARMUP_RUNS = 20 };
+static const double warmup_seconds = 0.2;
+
+static const flag_group measurement_flags = {
+    "Measurement", (const flag_spec[]){
+                       {"runs", "N", "time exactly N runs", check_count},
+                       {"seconds", "S", "or run for this long (default: 2), 5 to 100000 times",
+                        check_positive_number},
+                       {"profile", NULL, "show the time, share and GFLOP/s of each step"},
+                       {"json", NULL, "write the report as JSON"},
+                       {0},
+                   }};
+
+static const struct {
+    const char *name;
+    double fraction;
+} percentiles[] = {{"min", 0}, {"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"max", 1}};
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+/* Not getrusage's figure, which starts at the size of the process that launched the tool. */
+static json_int_t peak_memory_bytes(void) {
+    static const char label[] = "VmHWM:";
+    size_t size;
+    char *status = read_file("/proc/self/status", &size);
+    const char *line = strstr(status, label);
+    json_int_t kibibytes = line ? strtoll(line + strlen(label), NULL, 10) : 0;
+    free(status);
+    return kibibytes * 1024;
+}
+
+static double time_run(model_session *session) {
+    double start = now();
+    run_session(session);
+    return now() - start;
+}
+
+static int compare_times(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+/* Adds "runs" and "latency_ms" to the report, and returns how many runs it made in all. */
+static size_t measure_latency(model_session *session, const arguments *args, json_t *report) {
+    size_t warmups = 0, count = 0;
+    for (double spent = 0; warmups < MAX_WARMUP_RUNS && spent < warmup_seconds; warmups++)
+        spent += time_run(session);
+
+    size_t least = (size_t)flag_number(args, "runs", MIN_RUNS),
+           most = (size_t)flag_number(args, "runs", MAX_RUNS);
+    double budget = flag_number(args, "seconds", DEFAULT_SECONDS), total = 0;
+    double *times = allocate(most, sizeof *times);
+    for (; count < least || (count < most && total < budget); count++)
+        total += times[count] = time_run(session);
+    qsort(times, count, sizeof *times, compare_times);
+
+    json_t *latency = json_pack("{sf}", "mean", 1e3 * total / (double)count);
+    for (size_t i = 0; i < COUNT_OF(percentiles); i++) {
+        size_t rank = (size_t)fmax(1, ceil(percentiles[i].fraction * (double)count));
+        json_object_set_new(latency, percentiles[i].name, json_real(1e3 * times[rank - 1]));
+    }
+    json_object_set_new(report, "runs", json_integer((json_int_t)count));
+    json_object_set_new(report, "latency_ms", latency);
+    free(times);
+    return warmups + count;
+}
+
+/* Adds "ms" (per run), "share" and "gflops" to each step. A loop's time includes its body's. */
+static void add_rates(json_t *steps, size_t runs) {
+    double total = 0;
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const json_t *step = json_array_get(steps, i);
+        if (number_at(step, "depth") == 0) total += number_at(step, "seconds");
+    }
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        json_t *step = json_array_get(steps, i);
+        double seconds = number_at(step, "seconds"),
+               flops = number_at(step, "flops") * number_at(step, "calls");
+        json_object_set_new(step, "ms", json_real(1e3 * seconds / (double)runs));
+        json_object_set_new(step, "share", json_real(total > 0 ? seconds / total : 0));
+        json_object_set_new(step, "gflops", json_real(seconds > 0 ? flops / seconds * 1e-9 : 0));
+    }
+}
+
+static json_t *describe_inputs(const model_session *session) {
+    json_t *inputs = json_array();
+    for (size_t i = 0; i < session->input_count; i++) {
+        char *type = show_tensor(session->inputs[i]);
+        json_t *name = json_text(hr_port_name(hr_model_input(session->model, i)));
+        json_array_append_new(inputs, json_pack("{so ss}", "name", name, "type", type));
+        free(type);
+    }
+    return inputs;
+}
+
+static short_text show_milliseconds(const json_t *object, const char *key) {
+    return show_seconds(number_at(object, key) / 1e3);
+}
+
+static void print_measurements(const json_t *report) {
+    const json_t *inputs = json_object_get(report, "inputs"),
+                 *latency = json_object_get(report, "latency_ms");
+    for (size_t i = 0; i < json_array_size(inputs); i++) {
+        const json_t *input = json_array_get(inputs, i);
+        print_line("input         %s %s", text_at(input, "name"), text_at(input, "type"));
+    }
+    print_line("threads       %.0f", number_at(report, "threads"));
+    print_line("load          %s", show_milliseconds(report, "load_ms").text);
+    print_line("first result  %s, loading included",
+               show_milliseconds(report, "first_result_ms").text);
+    printf("latency     ");
+    for (size_t i = 0; i < COUNT_OF(percentiles); i++)
+        printf("  %s %s", percentiles[i].name,
+               show_milliseconds(latency, percentiles[i].name).text);
+    print_blank_line();
+    print_line("mean          %s over %.0f runs", show_milliseconds(latency, "mean").text,
+               number_at(report, "runs"));
+    print_line("peak memory   %s", show_bytes(number_at(report, "peak_memory_bytes")).text);
+}
+
+static void print_profile(const json_t *steps) {
+    static const char *const headings[] = {"step",      "time",   "share", "GFLOP/s",
+                                           "operators", "kernel", "name"};
+    text_table profile = {"rrrrlll"};
+    for (size_t i = 0; i < COUNT_OF(headings); i++) table_add(&profile, "%s", headings[i]);
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const json_t *step = json_array_get(steps, i);
+        if (number_at(step, "calls") == 0) continue;
+        char *operators = show_step_operators(step);
+        table_add(&profile, "%zu", i);
+        table_add(&profile, "%s", show_milliseconds(step, "ms").text);
+        table_add(&profile, "%.1f%%", 100 * number_at(step, "share"));
+        if (number_at(step, "gflops") > 0)
+            table_add(&profile, "%.1f", number_at(step, "gflops"));
+        else
+            table_add(&profile, "-");
+        table_add(&profile, "%*s%s", 2 * (int)number_at(step, "depth"), "", operators);
+        table_take(&profile, show_step_kernel(step));
+        table_add(&profile, "%s", step_name(step));
+        free(operators);
+    }
+    print_blank_line();
+    table_print(&profile);
+}
+
+static void execute(const arguments *args) {
+    bool has_profile = flag_value(args, "profile") != NULL;
+    double start = now();
+    model_session session = open_session(args, has_profile ? "profile" : NULL);
+    double load = now() - start;
+    gather_inputs(&session, args, MAKE_UP_MISSING_INPUTS);
+    double first_result = load + time_run(&session);
+    json_t *report = json_pack("{so sf sf}", "inputs", describe_inputs(&session), "load_ms",
+                               1e3 * load, "first_result_ms", 1e3 * first_result);
+    size_t runs = 1 + measure_latency(&session, args, report);
+    json_object_set_new(report, "peak_memory_bytes", json_integer(peak_memory_bytes()));
+
+    json_t *plan = describe_run(session.context), *steps = json_object_get(plan, "steps");
+    json_object_set(report, "threads", json_object_get(plan, "threads"));
+    if (has_profile) {
+        add_rates(steps, runs);
+        json_object_set(report, "steps", steps);
+    }
+    if (flag_value(args, "json")) {
+        print_json(report);
+    } else {
+        print_measurements(report);
+        if (has_profile) print_profile(steps);
+    }
+    json_decref(plan);
+    json_decref(report);
+    close_session(&session);
+}
+
+const command_spec bench_command = {
+    .name = "bench",
+    .operands = {"MODEL"},
+    .summary = "Measure load time, latency and peak memory",
+    .details = "Latency is measured after a warm-up. Inputs that are not given are made up.\n\n"
+               "Examples:\n"
+               "  headrace bench resnet50.onnx --threads 4 --profile\n"
+               "  headrace bench bert.onnx --shape input_ids=1x128 --json\n",
+    .groups = {&measurement_flags, &input_flags, &picture_flags, &model_flags, &engine_flags},
+    .execute = execute,
+};

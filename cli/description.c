@@ -1,0 +1,147 @@
+#include "description.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "text.h"
+
+static json_t *parse_description(char *text) {
+    json_error_t error;
+    json_t *root = json_loads(text, JSON_ALLOW_NUL, &error);
+    if (!root) fail("cannot read the library's description: %s", error.text);
+    hr_text_release(text);
+    return root;
+}
+
+json_t *describe_library(void) {
+    char *text;
+    require(hr_describe_library(&text));
+    return parse_description(text);
+}
+
+json_t *describe_model(const hr_model *model) {
+    char *text;
+    require(hr_model_describe(model, &text));
+    return parse_description(text);
+}
+
+json_t *describe_run(const hr_context *context) {
+    char *text;
+    require(hr_context_describe(context, &text));
+    return parse_description(text);
+}
+
+json_t *describe_port(const hr_port *port) {
+    static const char *const kinds[] = {"dense", "sparse_rows", "array", "absent"};
+    json_t *shape = hr_port_rank(port) < 0 ? json_null() : json_array();
+    for (int axis = 0; axis < hr_port_rank(port); axis++) {
+        int64_t size = hr_port_dim(port, axis);
+        json_array_append_new(shape, size >= 0 ? json_integer(size)
+                                               : json_text(hr_port_dim_name(port, axis)));
+    }
+    hr_dtype dtype = hr_port_dtype(port);
+    return json_pack("{so ss sb ss? so si}", "name", json_text(hr_port_name(port)), "kind",
+                     kinds[hr_port_kind(port)], "optional", hr_port_is_optional(port), "dtype",
+                     dtype ? hr_dtype_name(dtype) : NULL, "shape", shape, "lod_levels",
+                     hr_port_lod_levels(port));
+}
+
+const char *text_at(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+double number_at(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}
+
+json_t *json_text(const char *text) {
+    json_t *string = text ? json_string(text) : json_null();
+    if (string) return string;
+    char *escaped = escape_text(text);
+    string = json_string(escaped);
+    free(escaped);
+    return string;
+}
+
+char *show_json(const json_t *value) {
+    if (json_is_string(value)) return format_text("%s", json_string_value(value));
+    text_builder shown;
+    json_dumpf(value, text_begin(&shown), JSON_ENCODE_ANY | JSON_COMPACT);
+    return text_end(&shown);
+}
+
+static void write_declared_size(FILE *stream, const hr_port *port, int axis) {
+    int64_t size = hr_port_dim(port, axis), hint = hr_port_dim_hint(port, axis);
+    const char *name = hr_port_dim_name(port, axis);
+    if (size >= 0)
+        fprintf(stream, "%" PRId64, size);
+    else if (hint >= 0)
+        fprintf(stream, "~%" PRId64, hint);
+    else
+        fputs(name ? name : "?", stream);
+}
+
+char *show_port(const hr_port *port) {
+    text_builder shown;
+    FILE *stream = text_begin(&shown);
+    if (hr_port_is_optional(port)) fputs("optional ", stream);
+    if (hr_port_kind(port) == HR_ARRAY) fputs("array of ", stream);
+    fprintf(stream, "%s[", hr_port_dtype(port) ? hr_dtype_name(hr_port_dtype(port)) : "any");
+    for (int axis = 0; axis < hr_port_rank(port); axis++) {
+        if (axis) fputc(',', stream);
+        write_declared_size(stream, port, axis);
+    }
+    fputs(hr_port_rank(port) < 0 ? "...]" : "]", stream);
+    if (hr_port_lod_levels(port))
+        fprintf(stream, " with LoD of depth %d", hr_port_lod_levels(port));
+    return text_end(&shown);
+}
+
+char *show_tensor(const hr_tensor *tensor) {
+    if (hr_tensor_kind(tensor) == HR_ABSENT) return format_text("absent");
+    if (hr_tensor_kind(tensor) == HR_ARRAY)
+        return format_text("array of %zu", hr_tensor_item_count(tensor));
+    text_builder shown;
+    FILE *stream = text_begin(&shown);
+    fprintf(stream, "%s[", hr_dtype_name(hr_tensor_dtype(tensor)));
+    for (int axis = 0; axis < hr_tensor_rank(tensor); axis++)
+        fprintf(stream, "%s%" PRId64, axis ? "," : "", hr_tensor_dims(tensor)[axis]);
+    fputc(']', stream);
+    return text_end(&shown);
+}
+
+char *show_inputs(const hr_model *model) {
+    text_builder shown;
+    FILE *stream = text_begin(&shown);
+    for (size_t i = 0; i < hr_model_input_count(model); i++) {
+        const hr_port *port = hr_model_input(model, i);
+        char *type = show_port(port);
+        fprintf(stream, "%s'%s' %s", i ? ", " : "", hr_port_name(port), type);
+        free(type);
+    }
+    if (!hr_model_input_count(model)) fputs("no input", stream);
+    return text_end(&shown);
+}
+
+char *show_step_operators(const json_t *step) {
+    text_builder shown;
+    FILE *stream = text_begin(&shown);
+    const json_t *nodes = json_object_get(step, "nodes");
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        fprintf(stream, "%s%s", i ? "+" : "", text_at(json_array_get(nodes, i), "op"));
+    if (!json_array_size(nodes)) fputs(text_at(step, "kernel"), stream);
+    return text_end(&shown);
+}
+
+char *show_step_kernel(const json_t *step) {
+    const char *provider = text_at(step, "provider"), *kernel = text_at(step, "kernel");
+    const char *implementation = text_at(step, "implementation");
+    if (!*implementation) return format_text("%s %s", provider, kernel);
+    return format_text("%s %s (%s)", provider, kernel, implementation);
+}
+
+const char *step_name(const json_t *step) {
+    const char *name = text_at(json_array_get(json_object_get(step, "nodes"), 0), "name");
+    return *name ? name : text_at(json_array_get(json_object_get(step, "outputs"), 0), "name");
+}

@@ -1,0 +1,236 @@
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "inputs/sources.h"
+#include "pictures/picture.h"
+#include "values.h"
+
+enum { COLOURS = 3, IMAGENET_CROP = 224, IMAGENET_RESIZE = 256 };
+
+/* A side that is not above 0 is left open. */
+typedef struct extent {
+    int64_t height, width;
+} extent;
+
+/* How the model wants its picture. */
+typedef struct arrangement {
+    extent size;
+    int channels;
+    bool is_channels_last;
+} arrangement;
+
+typedef struct normalisation {
+    double scale, mean[COLOURS], deviation[COLOURS]; /* in the model's channel order */
+} normalisation;
+
+static const char *check_extent(const char *value) {
+    int64_t sides[2];
+    int count = parse_integers(value, "x,X", sides, 2);
+    bool is_good = count > 0;
+    for (int i = 0; i < count; i++) is_good &= sides[i] > 0 && sides[i] <= MAX_PICTURE_PIXELS;
+    return is_good ? NULL : "a size in pixels, such as 224 or 240x320";
+}
+
+static const char *check_mean(const char *value) {
+    int count = parse_numbers(value, (double[COLOURS]){0}, COLOURS);
+    return count == 1 || count == COLOURS ? NULL : "one number, or three with commas between";
+}
+
+static const char *check_deviation(const char *value) {
+    double numbers[COLOURS] = {1, 1, 1};
+    parse_numbers(value, numbers, COLOURS);
+    return numbers[0] > 0 && numbers[1] > 0 && numbers[2] > 0 ? check_mean(value)
+                                                              : "numbers above 0";
+}
+
+static const char *check_preset(const char *value) {
+    return strcmp(value, "imagenet") == 0 ? NULL : "imagenet";
+}
+
+static const char *check_filter(const char *value) {
+    return strcmp(value, "bilinear") == 0 || strcmp(value, "bicubic") == 0 ? NULL
+                                                                           : "bilinear or bicubic";
+}
+
+const flag_group picture_flags = {
+    "Pictures (each value is (pixel * scale - mean) / std, for pixels of 0 to 255)",
+    (const flag_spec[]){
+        {"preset", "imagenet", "resize 256, crop 224, and ImageNet's mean and std", check_preset},
+        {"resize", "N|HxW", "the shorter side, or both; default: the size that the model takes",
+         check_extent},
+        {"crop", "N|HxW", "keep the centre", check_extent},
+        {"filter", "NAME", "bilinear (default) or bicubic; both are antialiased", check_filter},
+        {"scale", "F", "default: 1/255, or 1 for an input of integers", check_positive_number},
+        {"mean", "M[,M,M]", "in the model's channel order; default: 0", check_mean},
+        {"std", "S[,S,S]", "in the model's channel order; default: 1", check_deviation},
+        {"bgr", NULL, "blue first, as OpenCV has it"},
+        {"grey", NULL, "one channel, where the model's shape does not say"},
+        {"nhwc", NULL, "channels last, where the model's shape does not say"},
+        {0},
+    }};
+
+static bool is_channel_count(int64_t size) {
+    return size == 1 || size == COLOURS;
+}
+
+/* A row of known length is a square picture, as MNIST's 784 is. */
+static bool arrange_as_row(int64_t length, arrangement *wanted) {
+    for (int channels = 1; channels <= COLOURS && length > 0; channels += COLOURS - 1) {
+        int64_t side = llround(sqrt((double)length / channels));
+        if (side > MAX_PICTURE_PIXELS || side * side * channels != length) continue;
+        wanted->size = (extent){side, side};
+        wanted->channels = channels;
+        return true;
+    }
+    return false;
+}
+
+/* Rank 4 is NCHW or NHWC; rank 3 is CHW, HWC, or NHW in grey; rank 2 is the picture as one row. */
+static arrangement arrange(const arguments *args, const input_request *request, const char *path) {
+    int rank = request->shape.rank;
+    arrangement wanted = {
+        {-1, -1}, flag_value(args, "grey") ? 1 : COLOURS, flag_value(args, "nhwc") != NULL};
+    if (rank < 0) return wanted;
+    if (rank == 2 && arrange_as_row(request->shape.dims[1], &wanted)) return wanted;
+    if (rank == 3 || rank == 4) {
+        const int64_t *dims = request->shape.dims + rank - 3;
+        wanted.is_channels_last |= is_channel_count(dims[2]) && !is_channel_count(dims[0]);
+        wanted.size =
+            wanted.is_channels_last ? (extent){dims[0], dims[1]} : (extent){dims[1], dims[2]};
+        int64_t channels = dims[wanted.is_channels_last ? 2 : 0];
+        if (channels < 0 && rank == 3 && !wanted.is_channels_last) channels = 1;
+        if (channels >= 0) wanted.channels = is_channel_count(channels) ? (int)channels : 0;
+        if (wanted.channels) return wanted;
+    }
+    fail("input '%s' takes %s, which the picture %s cannot be: expected a height, a width and 1 or "
+         "3 channels",
+         hr_port_name(request->port), show_port(request->port), path);
+}
+
+/* Returns how many sides were given; one stands for both. */
+static int read_extent(const arguments *args, const char *name, extent *out_extent) {
+    const char *value = flag_value(args, name);
+    int64_t sides[2];
+    int count = value ? parse_integers(value, "x,X", sides, 2) : 0;
+    if (count > 0) *out_extent = (extent){sides[0], sides[count - 1]};
+    return count;
+}
+
+/* The smallest size with the picture's proportions that covers `least`. */
+static extent cover(const picture *image, extent least) {
+    int64_t width = least.height * image->width / image->height,
+            height = least.width * image->height / image->width;
+    if (least.height * image->width >= least.width * image->height)
+        return (extent){least.height, width ? width : 1};
+    return (extent){height ? height : 1, least.width};
+}
+
+static extent or_else(extent size, extent fallback) {
+    return (extent){size.height > 0 ? size.height : fallback.height,
+                    size.width > 0 ? size.width : fallback.width};
+}
+
+/* Resizes the picture, and returns the size of the centre that is to be kept. */
+static extent fit(picture *image, const arguments *args, const char *path, extent wanted) {
+    check_picture_size(path, wanted.height > 0 ? wanted.height : 1,
+                       wanted.width > 0 ? wanted.width : 1);
+    bool has_preset = flag_value(args, "preset") != NULL;
+    extent crop = has_preset ? or_else(wanted, (extent){IMAGENET_CROP, IMAGENET_CROP}) : wanted;
+    bool has_crop = read_extent(args, "crop", &crop) > 0;
+    extent size = {image->height, image->width};
+    int sides = read_extent(args, "resize", &size);
+    if (sides == 1) {
+        size = cover(image, size);
+    } else if (sides == 0 && has_preset) {
+        size = cover(image, (extent){crop.height * IMAGENET_RESIZE / IMAGENET_CROP,
+                                     crop.width * IMAGENET_RESIZE / IMAGENET_CROP});
+    } else if (sides == 0 && !has_crop && (wanted.height > 0 || wanted.width > 0)) {
+        size = or_else(wanted, cover(image, wanted));
+        if (size.height != image->height || size.width != image->width)
+            notice("resized %s from %dx%d to %" PRId64 "x%" PRId64, path, image->height,
+                   image->width, size.height, size.width);
+    }
+    check_picture_size(path, size.height, size.width);
+    crop = sides == 2 && !has_crop && !has_preset ? size : or_else(crop, size);
+    if (crop.height > size.height || crop.width > size.width)
+        fail("%s: cannot crop %" PRId64 "x%" PRId64 " from %" PRId64 "x%" PRId64
+             "; give a larger --resize",
+             path, crop.height, crop.width, size.height, size.width);
+    const char *filter = flag_value(args, "filter");
+    resize_picture(image, (int)size.height, (int)size.width,
+                   filter && strcmp(filter, "bicubic") == 0 ? FILTER_BICUBIC : FILTER_BILINEAR);
+    return crop;
+}
+
+static void read_channel_values(const arguments *args, const char *name, int channels,
+                                double *values) {
+    const char *text = flag_value(args, name);
+    int count = text ? parse_numbers(text, values, COLOURS) : 0;
+    if (count > channels)
+        fail("--%s has %d values, but the model takes a grey picture", name, count);
+    if (count == 1) values[1] = values[2] = values[0];
+}
+
+static normalisation read_normalisation(const arguments *args, hr_dtype dtype, int channels) {
+    static const normalisation plain = {1, {0, 0, 0}, {1, 1, 1}};
+    static const normalisation imagenet_rgb = {1, {0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
+    static const normalisation imagenet_bgr = {1, {0.406, 0.456, 0.485}, {0.225, 0.224, 0.229}};
+    normalisation chosen = plain;
+    if (flag_value(args, "preset") && is_float(dtype))
+        chosen = flag_value(args, "bgr") ? imagenet_bgr : imagenet_rgb;
+    chosen.scale = flag_number(args, "scale", is_float(dtype) ? 1.0 / UINT8_MAX : 1);
+    read_channel_values(args, "mean", channels, chosen.mean);
+    read_channel_values(args, "std", channels, chosen.deviation);
+    return chosen;
+}
+
+static hr_tensor *create_tensor(const arrangement *wanted, int rank) {
+    int64_t height = wanted->size.height, width = wanted->size.width;
+    int64_t planar[] = {1, wanted->channels, height, width},
+            interleaved[] = {1, height, width, wanted->channels};
+    int64_t row[] = {1, height * width * wanted->channels};
+    const int64_t *dims =
+        rank == 2 ? row : (wanted->is_channels_last ? interleaved : planar) + (rank == 3);
+    hr_tensor *tensor;
+    require(hr_tensor_create(HR_F32, rank < 0 ? 4 : rank, dims, &tensor));
+    return tensor;
+}
+
+static void write_values(float *values, const picture *image, const arrangement *wanted,
+                         const arguments *args, hr_dtype dtype) {
+    normalisation levels = read_normalisation(args, dtype, wanted->channels);
+    double scale = levels.scale * UINT8_MAX / brightest_sample(image);
+    int height = (int)wanted->size.height, width = (int)wanted->size.width;
+    /* Halves round to even, as in torchvision. */
+    int top = (int)rint((image->height - height) / 2.0),
+        left = (int)rint((image->width - width) / 2.0);
+    size_t step = wanted->is_channels_last ? (size_t)wanted->channels : 1;
+    size_t plane = wanted->is_channels_last ? 1 : (size_t)height * (size_t)width;
+    bool is_reversed = flag_value(args, "bgr") != NULL, is_whole = !is_float(dtype);
+    for (int channel = 0; channel < wanted->channels; channel++) {
+        size_t source = (size_t)((is_reversed ? COLOURS - 1 - channel : channel) % image->channels);
+        size_t next = (size_t)channel * plane;
+        for (int row = 0; row < height; row++) {
+            for (int column = 0; column < width; column++, next += step) {
+                int sample =
+                    get_sample(image, sample_index(image, top + row, left + column) + source);
+                double value = (sample * scale - levels.mean[channel]) / levels.deviation[channel];
+                values[next] = (float)(is_whole ? rint(value) : value);
+            }
+        }
+    }
+}
+
+hr_tensor *load_picture(const arguments *args, const char *path, const input_request *request) {
+    arrangement wanted = arrange(args, request, path);
+    picture image = read_picture(path);
+    if (wanted.channels == 1) make_grey(&image);
+    wanted.size = fit(&image, args, path, wanted.size);
+    hr_tensor *tensor = create_tensor(&wanted, request->shape.rank);
+    hr_dtype dtype = input_dtype(request->port);
+    write_values(hr_tensor_data(tensor), &image, &wanted, args, dtype);
+    free(image.samples);
+    return convert_input(tensor, dtype, request->port, path);
+}

@@ -1,0 +1,46 @@
+/* Where the tensor of one input can come from. Tensors that are returned are the caller's. */
+#ifndef CLI_INPUTS_SOURCES_H
+#define CLI_INPUTS_SOURCES_H
+
+#include "description.h"
+#include "inputs/inputs.h"
+
+enum { MAX_LOD_LEVELS = 8 };
+
+typedef struct shape {
+    int rank;               /* or -1 */
+    int64_t dims[MAX_RANK]; /* -1 for a size that is free */
+} input_shape;
+
+/* What the model and the flags say of one input. */
+typedef struct input_request {
+    const hr_port *port;
+    input_shape shape; /* from --shape, or else the declared sizes and hints */
+    bool has_shape_flag, has_fill;
+    double fill;
+    size_t lod_levels, lod_counts[MAX_LOD_LEVELS];
+    int64_t *lod[MAX_LOD_LEVELS];
+} input_request;
+
+/* The type in which the tool makes an input. */
+static inline hr_dtype input_dtype(const hr_port *port) {
+    return hr_port_dtype(port) ? hr_port_dtype(port) : HR_F32;
+}
+
+/* Stores the tensors of the file at `path` as the session's input `index`, or, if that is negative,
+ * as the inputs that they are named after. */
+void load_tensor_file(model_session *session, const char *path, int index);
+hr_tensor *load_picture(const arguments *args, const char *path, const input_request *request);
+/* Free sizes follow the session's other inputs, where they have the same name. */
+hr_tensor *make_up_input(const model_session *session, const input_request *request);
+
+/* Takes `tensor` as input `index`: all of it, or its next item if that input is an array. */
+void store_input(model_session *session, size_t index, hr_tensor *tensor);
+/* The input meant by `text`, which names none: the model's only one. */
+size_t sole_input(const hr_model *model, const char *text);
+/* Takes `tensor` and returns it, or its values in another type. Floats may round, short of
+ * overflowing; any other change of a value is a failure, which names `origin`. */
+hr_tensor *convert_input(hr_tensor *tensor, hr_dtype dtype, const hr_port *port,
+                         const char *origin);
+
+#endif

@@ -1,0 +1,17 @@
+/* Class names: a text file with one on each line. */
+#ifndef CLI_LABELS_H
+#define CLI_LABELS_H
+
+#include <stddef.h>
+
+typedef struct labels {
+    char **names; /* into `text` */
+    size_t count;
+    char *text;
+} label_list;
+
+/* The file is UTF-8, or UTF-16 with a byte-order mark, and has any kind of line end. */
+label_list read_labels(const char *path);
+void free_labels(label_list *labels);
+
+#endif

@@ -1,0 +1,98 @@
+#include "report.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+#include <wctype.h>
+
+#include "text.h"
+
+/* Without the exit handlers, which would tear the library down under whatever was in progress. */
+static _Noreturn void quit(int status) {
+    fflush(NULL);
+    _Exit(status);
+}
+
+/* These count as printable, but turn the rest of a line round. */
+static bool changes_direction(wchar_t character) {
+    return (character >= 0x202A && character <= 0x202E) ||
+           (character >= 0x2066 && character <= 0x2069);
+}
+
+static void write_escaped(FILE *stream, const char *text) {
+    for (size_t left = strlen(text), size; left; text += size, left -= size) {
+        wchar_t character;
+        size = mbrtowc(&character, text, left, &(mbstate_t){0});
+        if (size <= left && iswprint((wint_t)character) && !changes_direction(character)) {
+            fwrite(text, 1, size, stream);
+        } else {
+            fprintf(stream, "\\x%02x", (unsigned char)*text);
+            size = 1;
+        }
+    }
+}
+
+static void write_line(FILE *stream, const char *prefix, const char *format, va_list values) {
+    char *line;
+    if (vasprintf(&line, format, values) < 0) {
+        fputs("headrace: out of memory\n", stderr);
+        quit(EXIT_FAILURE);
+    }
+    if (stream != stdout) fflush(stdout);
+    fputs(prefix, stream);
+    write_escaped(stream, line);
+    fputc('\n', stream);
+    free(line);
+}
+
+void print_line(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    write_line(stdout, "", format, values);
+    va_end(values);
+}
+
+void print_blank_line(void) {
+    putchar('\n');
+}
+
+void print_json(const json_t *root) {
+    if (json_dumpf(root, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9)) != 0)
+        fail("cannot write the JSON report");
+    putchar('\n');
+}
+
+void notice(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    write_line(stderr, "headrace: note: ", format, values);
+    va_end(values);
+}
+
+void fail(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    write_line(stderr, "headrace: ", format, values);
+    va_end(values);
+    quit(EXIT_FAILURE);
+}
+
+void fail_usage(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    write_line(stderr, "headrace: ", format, values);
+    va_end(values);
+    fputs("Add --help to see the usage.\n", stderr);
+    quit(EXIT_USAGE);
+}
+
+void require(hr_status status) {
+    if (status != HR_OK) fail("%s", hr_last_error());
+}
+
+char *escape_text(const char *text) {
+    text_builder escaped;
+    write_escaped(text_begin(&escaped), text);
+    return text_end(&escaped);
+}

@@ -1,0 +1,31 @@
+/* All that the tool writes to a terminal, and how it ends on a failure. Text is escaped on the way
+ * out, so a name from a file can neither move the cursor nor start a line of its own. */
+#ifndef CLI_REPORT_H
+#define CLI_REPORT_H
+
+#include <headrace.h>
+#include <jansson.h>
+#include <stdio.h>
+
+#define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+enum { EXIT_USAGE = 2 };
+
+/* A result, on stdout. */
+void print_line(const char *format, ...) PRINTF(1);
+void print_blank_line(void);
+
+void print_json(const json_t *root);
+/* A choice made for the user, on stderr. */
+void notice(const char *format, ...) PRINTF(1);
+
+_Noreturn void fail(const char *format, ...) PRINTF(1);
+_Noreturn void fail_usage(const char *format, ...) PRINTF(1);
+/* Fails with the library's message unless `status` is HR_OK. */
+void require(hr_status status);
+
+/* A copy, to be freed, with \xNN for each byte that is not part of a printable UTF-8 character. */
+char *escape_text(const char *text);
+
+#endif

@@ -1,0 +1,110 @@
+#include "session.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "description.h"
+#include "text.h"
+
+const flag_group model_flags = {
+    "Model", (const flag_spec[]){
+                 {"output", "NAME", "make this value, inner ones too, an output (repeatable)"},
+                 {"weights", "FILE", "the weight file of a Paddle or MXNet model"},
+                 {0},
+             }};
+
+const flag_group engine_flags = {
+    "Engine",
+    (const flag_spec[]){
+        {"threads", "N", "default: all that the affinity mask and cgroup quota allow"},
+        {"layout", "NAME", "channels_last (default), nChw8c or nChw16c"},
+        {"kernels", "NAME", "all (default), onednn, simd or plain"},
+        {"plain-op", "KIND", "run this operator kind on its plain kernel (repeatable)"},
+        {"plain-node", "NAME", "run this node on its plain kernel (repeatable)"},
+        {"no-fusion", NULL, "give every node a step of its own"},
+        {"no-passes", NULL, "run the graph as it was imported"},
+        {"cache-bytes", "N", "the budget for plans and packed weights that are not in use"},
+        {0},
+    }};
+
+static _Atomic(hr_context *) running_context;
+static atomic_bool is_interrupted;
+
+static bool is_in_group(const flag_spec *wanted, const flag_group *group) {
+    for (const flag_spec *flag = group->flags; flag->name; flag++)
+        if (flag == wanted) return true;
+    return false;
+}
+
+/* --plain-op X sets plain_op to X, and --no-fusion sets fusion to off. */
+static void set_option(hr_options *options, const argument *given) {
+    const flag_spec *flag = given->flag;
+    char *name = format_text("%s", flag->value_name ? flag->name : flag->name + strlen("no-"));
+    for (char *dash = strchr(name, '-'); dash; dash = strchr(dash, '-')) *dash = '_';
+    if (hr_options_set(options, name, flag->value_name ? given->value : "off") != HR_OK)
+        fail_usage("%s", hr_last_error());
+    free(name);
+}
+
+hr_model *open_model(const arguments *args, const char *mode) {
+    hr_options *options;
+    require(hr_options_create(&options));
+    for (const argument *given = args->given; given < args->given + args->count; given++)
+        if (is_in_group(given->flag, &model_flags) || is_in_group(given->flag, &engine_flags))
+            set_option(options, given);
+    if (mode) require(hr_options_set(options, mode, "on"));
+    hr_model *model;
+    require(hr_model_open(args->operands[0], options, &model));
+    hr_options_release(options);
+
+    json_t *description = describe_model(model);
+    const json_t *notices = json_object_get(description, "notices");
+    for (size_t i = 0; i < json_array_size(notices); i++)
+        notice("%s", json_string_value(json_array_get(notices, i)));
+    json_decref(description);
+    return model;
+}
+
+model_session open_session(const arguments *args, const char *mode) {
+    model_session session = {.model = open_model(args, mode)};
+    require(hr_context_create(session.model, &session.context));
+    session.input_count = hr_model_input_count(session.model);
+    session.output_count = hr_model_output_count(session.model);
+    session.inputs = allocate(session.input_count, sizeof(hr_tensor *));
+    session.outputs = allocate(session.output_count, sizeof(hr_tensor *));
+    return session;
+}
+
+static void interrupt(int signal_number) {
+    is_interrupted = true;
+    hr_context *context = running_context;
+    if (context) hr_context_cancel(context);
+}
+
+/* Only the first Ctrl-C is caught, so a second ends even a step that takes very long. */
+static void catch_interrupt(hr_context *context) {
+    running_context = context;
+    sigaction(SIGINT,
+              &(struct sigaction){.sa_handler = interrupt, .sa_flags = SA_RESETHAND | SA_RESTART},
+              NULL);
+}
+
+void run_session(model_session *session) {
+    if (!running_context) catch_interrupt(session->context);
+    hr_status status = hr_context_run(session->context, session->inputs, session->input_count,
+                                      session->outputs, session->output_count);
+    if (is_interrupted) fail("interrupted");
+    require(status);
+}
+
+void close_session(model_session *session) {
+    running_context = NULL;
+    for (size_t i = 0; i < session->input_count; i++) hr_tensor_release(session->inputs[i]);
+    for (size_t i = 0; i < session->output_count; i++) hr_tensor_release(session->outputs[i]);
+    free(session->inputs);
+    free(session->outputs);
+    hr_context_release(session->context);
+    hr_model_release(session->model);
+}

@@ -1,0 +1,101 @@
+#include "summary.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "description.h"
+#include "table.h"
+#include "values.h"
+
+enum { VALUES_SHOWN = 10 };
+
+static void print_heading(const char *name, const hr_tensor *tensor) {
+    char *type = show_tensor(tensor);
+    print_line("%s: %s", name, type);
+    free(type);
+}
+
+static void print_statistics(const double *values, size_t count, int digits) {
+    double lowest = NAN, highest = NAN, sum = 0;
+    size_t nan_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        lowest = fmin(lowest, values[i]);
+        highest = fmax(highest, values[i]);
+        if (isnan(values[i]))
+            nan_count++;
+        else
+            sum += values[i];
+    }
+    if (nan_count < count)
+        print_line("  min %.*g  max %.*g  mean %.6g", digits, lowest, digits, highest,
+                   sum / (double)(count - nan_count));
+    if (nan_count) print_line("  %zu of %zu values are NaN", nan_count, count);
+}
+
+void print_summary(const char *name, const hr_tensor *tensor) {
+    print_heading(name, tensor);
+    size_t count = (size_t)hr_tensor_count(tensor);
+    if (!count) return;
+    double *values = read_values(tensor);
+    int digits = is_float(hr_tensor_dtype(tensor)) ? 6 : 15;
+    if (count > 1) print_statistics(values, count, digits);
+    printf("  values");
+    for (size_t i = 0; i < count && i < VALUES_SHOWN; i++) printf(" %.*g", digits, values[i]);
+    puts(count > VALUES_SHOWN ? " ..." : "");
+    free(values);
+}
+
+static void apply_softmax(double *scores, size_t count) {
+    double highest = -INFINITY, sum = 0;
+    for (size_t i = 0; i < count; i++) highest = fmax(highest, scores[i]);
+    for (size_t i = 0; i < count; i++) sum += scores[i] = exp(scores[i] - highest);
+    for (size_t i = 0; i < count; i++) scores[i] /= sum;
+}
+
+typedef struct candidate {
+    double score;
+    size_t index;
+} candidate;
+
+/* Highest first, NaN last, and equals in order. */
+static int compare_candidates(const void *left, const void *right) {
+    const candidate *a = left, *b = right;
+    if (!isnan(a->score) != !isnan(b->score)) return isnan(a->score) ? 1 : -1;
+    int order = (a->score < b->score) - (a->score > b->score);
+    return order ? order : (a->index > b->index) - (a->index < b->index);
+}
+
+static void print_best(double *scores, size_t classes, const ranking_style *ranking) {
+    if (ranking->applies_softmax) apply_softmax(scores, classes);
+    candidate *candidates = allocate(classes, sizeof *candidates);
+    for (size_t i = 0; i < classes; i++) candidates[i] = (candidate){scores[i], i};
+    qsort(candidates, classes, sizeof *candidates, compare_candidates);
+    text_table best = {"rrl"};
+    for (size_t i = 0; i < classes && i < ranking->count; i++) {
+        size_t index = candidates[i].index;
+        table_add(&best, "%zu", index);
+        table_add(&best, "%.4f", candidates[i].score);
+        table_add(&best, "%s", index < ranking->labels.count ? ranking->labels.names[index] : "");
+    }
+    table_print(&best);
+    free(candidates);
+}
+
+void print_ranking(const char *name, const hr_tensor *tensor, const ranking_style *ranking) {
+    print_heading(name, tensor);
+    size_t count = (size_t)hr_tensor_count(tensor), classes = 1;
+    if (!count) return;
+    int rank = hr_tensor_rank(tensor);
+    /* Axis 0 of a matrix is the batch, even where each row has one score. */
+    for (int axis = rank - 1; axis >= (rank > 1) && classes == 1; axis--)
+        classes = (size_t)hr_tensor_dims(tensor)[axis];
+    if (ranking->labels.count && ranking->labels.count != classes)
+        notice("there are %zu labels for the %zu classes of '%s', so they may be the wrong ones",
+               ranking->labels.count, classes, name);
+    double *scores = read_values(tensor);
+    for (size_t row = 0; row < count / classes; row++) {
+        if (count > classes) print_line("row %zu", row);
+        print_best(scores + row * classes, classes, ranking);
+    }
+    free(scores);
+}

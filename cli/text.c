@@ -1,0 +1,71 @@
+#include "text.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory)
+        fail("out of memory: cannot allocate %s", show_bytes((double)count * (double)size).text);
+    return memory;
+}
+
+char *format_text(const char *format, ...) {
+    char *text;
+    va_list values;
+    va_start(values, format);
+    int length = vasprintf(&text, format, values);
+    va_end(values);
+    if (length < 0) fail("out of memory");
+    return text;
+}
+
+FILE *text_begin(text_builder *builder) {
+    builder->stream = open_memstream(&builder->text, &builder->size);
+    if (!builder->stream) fail("out of memory");
+    return builder->stream;
+}
+
+char *text_end(text_builder *builder) {
+    if (ferror(builder->stream) || fclose(builder->stream) != 0) fail("out of memory");
+    return builder->text;
+}
+
+char *read_file(const char *path, size_t *out_size) {
+    FILE *file = fopen(path, "rb");
+    if (!file) fail("cannot open %s: %s", path, strerror(errno));
+    text_builder content;
+    FILE *copy = text_begin(&content);
+    char chunk[BUFSIZ];
+    while (!feof(file)) {
+        size_t size = fread(chunk, 1, sizeof chunk, file);
+        if (ferror(file) || fwrite(chunk, 1, size, copy) != size)
+            fail("cannot read %s: %s", path, strerror(errno));
+    }
+    fclose(file);
+    char *bytes = text_end(&content);
+    *out_size = content.size;
+    return bytes;
+}
+
+/* Three significant digits, in the first unit that keeps the number under 1000. */
+static short_text show_quantity(double value, const char *const *units, size_t unit_count) {
+    size_t unit = 0;
+    for (; value >= 999.5 && unit + 1 < unit_count; unit++) value /= 1000;
+    int decimals = unit == 0 || value >= 99.95 ? 0 : 1 + (value < 9.995);
+    short_text shown;
+    snprintf(shown.text, sizeof shown.text, "%.*f %s", decimals, value, units[unit]);
+    return shown;
+}
+
+short_text show_bytes(double bytes) {
+    static const char *const units[] = {"B", "kB", "MB", "GB"};
+    return show_quantity(bytes, units, COUNT_OF(units));
+}
+
+short_text show_seconds(double seconds) {
+    static const char *const units[] = {"ns", "us", "ms", "s"};
+    return show_quantity(seconds * 1e9, units, COUNT_OF(units));
+}

@@ -1,0 +1,191 @@
+"""Pictures as inputs of the tool, against Pillow."""
+
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from tool_support import Tool, port
+
+FREE = ["n", 3, "h", "w"]
+MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+ORIENTATION = 0x0112
+
+
+@pytest.fixture
+def cli(tool, tmp_path):
+    return Tool(tool, tmp_path)
+
+
+@pytest.fixture
+def photo(rng):
+    return Image.fromarray(rng.integers(0, 256, (45, 67, 3), np.uint8))
+
+
+def save(cli, picture, kind="PNG", **options):
+    """The name says nothing of the format. Returns what Pillow reads back."""
+    picture.save(cli.folder / "PICTURE.DAT", kind, **options)
+    with Image.open(cli.folder / "PICTURE.DAT") as saved:
+        return ImageOps.exif_transpose(saved)
+
+
+def feed(cli, shape, *flags, dtype="f4"):
+    model = cli.echo_model(port("x", dtype, shape))
+    return cli.outputs(model, "-i", "PICTURE.DAT", *flags)["x_out"]
+
+
+def refusal(cli, shape, *flags):
+    return cli.error("run", cli.echo_model(port("x", "f4", shape)), "-i", "PICTURE.DAT", *flags)
+
+
+def planes(pixels):
+    return np.asarray(pixels).transpose(2, 0, 1)[None]
+
+
+def assert_close(found, expected):
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P", "1"])
+@pytest.mark.parametrize("target", ["RGB", "L"])
+def test_png_modes(cli, rng, photo, mode, target):
+    picture = photo.convert(mode)
+    if "A" in mode:
+        picture.putalpha(Image.fromarray(rng.integers(0, 256, (45, 67), np.uint8)))
+    expected = np.atleast_3d(save(cli, picture).convert(target))
+    assert_close(feed(cli, [1, len(target), "h", "w"]), planes(expected) / 255)
+
+
+def test_small_palette_with_a_transparent_entry(cli, photo):
+    expected = save(cli, photo.quantize(16), bits=4, transparency=3).convert("RGB")
+    assert_close(feed(cli, FREE), planes(expected) / 255)
+
+
+def write_png(cli, height, width, depth, scanlines, is_interlaced=False):
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    header = struct.pack(">IIBBBBB", width, height, depth, 2, 0, 0, is_interlaced)
+    data = zlib.compress(b"".join(b"\0" + line.tobytes() for line in scanlines))
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
+    (cli.folder / "PICTURE.DAT").write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+def test_interlaced_16_bit_png_keeps_its_precision(cli, rng):
+    pixels = rng.integers(0, 65536, (9, 11, 3)).astype(">u2")
+    adam7 = [
+        (0, 8, 0, 8),
+        (0, 8, 4, 8),
+        (4, 8, 0, 4),
+        (0, 4, 2, 4),
+        (2, 4, 0, 2),
+        (0, 2, 1, 2),
+        (1, 2, 0, 1),
+    ]
+    lines = [line for top, down, left, across in adam7 for line in pixels[top::down, left::across]]
+    write_png(cli, 9, 11, 16, lines, is_interlaced=True)
+    assert_close(feed(cli, FREE), planes(pixels) / 65535)
+
+
+def test_16_bit_grey_is_resized_in_16_bits(cli, rng):
+    picture = save(cli, Image.fromarray(rng.integers(0, 65536, (30, 40), np.uint16)))
+    expected = np.asarray(picture.convert("F").resize((13, 11), Image.BILINEAR)) / 65535
+    np.testing.assert_allclose(feed(cli, [1, 1, 11, 13])[0, 0], expected, rtol=0, atol=1.5 / 65535)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_jpeg_modes(cli, rng, mode, progressive):
+    picture = Image.frombytes(mode, (67, 45), rng.bytes(45 * 67 * len(mode)))
+    expected = save(cli, picture, "JPEG", progressive=progressive).convert("RGB")
+    assert_close(feed(cli, FREE), planes(expected) / 255)
+
+
+@pytest.mark.parametrize("orientation", range(1, 10))
+@pytest.mark.parametrize(("kind", "byte_order"), [("JPEG", "<"), ("PNG", ">")])
+def test_exif_orientation(cli, photo, orientation, kind, byte_order):
+    exif = Image.Exif()
+    exif.endian = byte_order
+    exif[ORIENTATION] = orientation
+    expected = save(cli, photo, kind, exif=exif)
+    assert_close(feed(cli, FREE), planes(expected) / 255)
+
+
+@pytest.mark.parametrize("method", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(("height", "width"), [(7, 9), (100, 131), (45, 20), (90, 30), (1, 1)])
+def test_resizing_gives_pillows_pixels(cli, photo, method, height, width):
+    expected = save(cli, photo).resize((width, height), Image.Resampling[method.upper()])
+    found = feed(cli, FREE, "--resize", f"{height}x{width}", "--filter", method)
+    assert_close(found, planes(expected) / 255)
+
+
+@pytest.mark.parametrize("shape", [FREE, [1, 3, 224, 224], None])
+def test_imagenet_preset(cli, photo, shape):
+    pixels = np.asarray(save(cli, photo).resize((381, 256), Image.BILINEAR))[16:240, 78:302]
+    expected = planes((pixels / 255 - MEAN) / STD)
+    assert_close(feed(cli, shape, "--preset", "imagenet"), expected)
+    assert_close(feed(cli, shape, "--preset", "imagenet", "--bgr"), expected[:, ::-1])
+
+
+def test_crop_scale_mean_and_std_in_bgr(cli, photo):
+    pixels = np.asarray(save(cli, photo))[12:33, 18:49, ::-1]
+    flags = ["--crop", "21x31", "--bgr", "--scale", "1/2", "--mean", "50,60,70", "--std", "64"]
+    assert_close(feed(cli, FREE, *flags), planes((pixels / 2 - [50, 60, 70]) / 64))
+
+
+@pytest.mark.parametrize(
+    ("declared", "flags", "mode", "size", "arrange"),
+    [
+        (["n", 3, 20, 30], [], "RGB", (30, 20), planes),
+        (["n", 3, 15, "w"], [], "RGB", (22, 15), planes),
+        (FREE, ["--shape", "1x3x8x9"], "RGB", (9, 8), planes),
+        (FREE, ["--resize", "90"], "RGB", (134, 90), planes),
+        (["n", 20, 30, 3], [], "RGB", (30, 20), lambda pixels: pixels[None]),
+        (None, ["--nhwc"], "RGB", (67, 45), lambda pixels: pixels[None]),
+        (None, ["--grey"], "L", (67, 45), lambda pixels: pixels[None, None]),
+        ([20, 30, 3], [], "RGB", (30, 20), lambda pixels: pixels),
+        ([3, 20, 30], [], "RGB", (30, 20), lambda pixels: planes(pixels)[0]),
+        (["n", 28, 28], [], "L", (28, 28), lambda pixels: pixels[None]),
+        (["n", 784], [], "L", (28, 28), lambda pixels: pixels.reshape(1, 784)),
+    ],
+)
+def test_the_declared_shape_sets_the_defaults(cli, photo, declared, flags, mode, size, arrange):
+    pixels = np.asarray(save(cli, photo).convert(mode).resize(size, Image.BILINEAR))
+    assert_close(feed(cli, declared, *flags), arrange(pixels) / 255)
+
+
+def test_an_input_of_bytes_gets_the_pixels(cli, photo):
+    expected = np.asarray(save(cli, photo))[None]
+    np.testing.assert_array_equal(feed(cli, [1, "h", "w", 3], dtype="u1"), expected, strict=True)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("length", [20, 1000])
+def test_truncated_pictures_are_refused(cli, photo, kind, length):
+    save(cli, photo, kind)
+    path = cli.folder / "PICTURE.DAT"
+    path.write_bytes(path.read_bytes()[:length])
+    assert f"PICTURE.DAT is not a readable {kind}" in refusal(cli, FREE)
+
+
+def test_the_size_limit(cli, photo):
+    write_png(cli, 60000, 60000, 8, [])
+    assert "60000x60000 is past the limit" in refusal(cli, FREE)
+    save(cli, photo, "JPEG")
+    assert "past the limit" in refusal(cli, FREE, "--resize", "50000")
+    path = cli.folder / "PICTURE.DAT"
+    path.write_bytes(path.read_bytes().replace(struct.pack(">HH", 45, 67), b"\xea\x60" * 2, 1))
+    assert "60000x60000 is past the limit" in refusal(cli, FREE)
+
+
+def test_pictures_that_do_not_suit_the_model(cli, photo):
+    save(cli, photo)
+    assert "1 or 3 channels" in refusal(cli, [1, 5, 8, 8])
+    assert "takes f32[1,10]" in refusal(cli, [1, 10])
+    assert "cannot crop 50x50 from 45x67" in refusal(cli, FREE, "--crop", "50")
+    assert "grey" in refusal(cli, [1, 1, 8, 8], "--mean", "1,2,3")

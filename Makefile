@@ -18,7 +18,7 @@ WITH_PYTHON = -DHR_PYTHON=ON -DPython_EXECUTABLE=$(shell command -v $(PYTHON))
 RUN_PYTHON = PYTHONPATH=$(HEADRACE_BUILD)/python $(PYTHON)
 OWN_VENV = $(if $(filter $(DEPS)/%,$(PYTHON)),$(DEPS)/venv/ready)
 OWN_TORCH = $(if $(filter $(DEPS)/%,$(TORCH_PYTHON)),$(DEPS)/torch/ready)
-C_FILES = $(shell find include src cli python tests examples bench -name '*.[ch]' -o -name '*.inc')
+C_FILES = $(shell find include src cmake cli python tests examples bench -name '*.[ch]' -o -name '*.inc')
 
 .PHONY: all setup python demo test test-c test-python lint lint-c lint-python format \
         docs models sweep bench clean distclean help

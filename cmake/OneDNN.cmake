@@ -1,9 +1,8 @@
-# Defines the target hr_onednn, and HR_PRIVATE_LIBRARIES: the files to ship beside libheadrace.
+# Defines the target hr_onednn, and what to install beside libheadrace in a wheel.
 #
-# conda-forge's oneDNN needs a newer libstdc++ than some systems have, and cannot load once the
-# system's is in the process, as it is after `import numpy`. So a oneDNN from outside the system's
-# folders is copied, with the libstdc++ that lies beside it, under names that nothing else uses.
-# libgomp is left behind on purpose: a process must have only one.
+# A oneDNN from outside the system's folders is copied into the build under a name that nothing else
+# uses. Its neighbours stay behind, because a process must have only one libgomp and one libstdc++:
+# two copies of the latter share their locale tables, and crash in the first stream they format.
 
 set(onednn_hints $ENV{HR_ONEDNN_ROOT} ${PROJECT_SOURCE_DIR}/.deps/onednn)
 find_path(HR_ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.h HINTS ${onednn_hints} PATH_SUFFIXES include)
@@ -19,7 +18,7 @@ function(hr_copy_privately library copy)
   if(EXISTS ${copy} AND EXISTS ${copy}.origin)
     file(READ ${copy}.origin origin)
   endif()
-  if(origin STREQUAL library AND ${copy} IS_NEWER_THAN ${library})
+  if(origin STREQUAL "${library};${ARGN}" AND ${copy} IS_NEWER_THAN ${library})
     return()
   endif()
   find_program(HR_PATCHELF patchelf REQUIRED)
@@ -35,24 +34,42 @@ function(hr_copy_privately library copy)
       endif()
     endif()
   endforeach()
-  file(WRITE ${copy}.origin ${library})
+  file(WRITE ${copy}.origin "${library};${ARGN}")
 endfunction()
 
+# conda-forge's oneDNN asks libstdc++ for CXXABI_1.3.15, on account of one function, and Debian 12
+# stops at 1.3.13. This library stands between the two: it declares every version that is asked for,
+# defines that function, and leaves all other symbols to the system's libstdc++.
+function(hr_add_cxxabi_shim versions)
+  list(REMOVE_ITEM versions CXXABI_1.3.15)
+  list(JOIN versions " {};\n" script)
+  set(script_file ${PROJECT_BINARY_DIR}/cxxabi_shim.map)
+  file(CONFIGURE OUTPUT ${script_file} CONTENT "${script} {};\nCXXABI_1.3.15 { __cxa_call_terminate; };\n")
+  add_library(headrace_cxxabi SHARED ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/cxxabi_shim.c)
+  target_link_options(headrace_cxxabi PRIVATE LINKER:--version-script=${script_file})
+  target_link_libraries(headrace_cxxabi PRIVATE -l:libstdc++.so.6)
+  add_dependencies(hr_onednn headrace_cxxabi)
+  if(SKBUILD)
+    install(TARGETS headrace_cxxabi DESTINATION headrace/lib)
+  endif()
+endfunction()
+
+add_library(hr_onednn INTERFACE)
 set(onednn_library ${HR_ONEDNN_LIBRARY})
 get_filename_component(onednn_folder ${HR_ONEDNN_LIBRARY} DIRECTORY)
 if(SKBUILD OR NOT onednn_folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
-  set(onednn_library ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libheadrace_dnnl.so.3)
-  set(HR_PRIVATE_LIBRARIES ${onednn_library})
+  execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${HR_ONEDNN_LIBRARY} OUTPUT_VARIABLE headers)
+  string(REGEX MATCHALL "(GLIBCXX|CXXABI)_[0-9.]+" cxx_versions "${headers}")
   set(change "")
-  if(EXISTS ${onednn_folder}/libstdc++.so.6 AND NOT onednn_folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
-    set(cxx_library ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libheadrace_stdc++.so.6)
-    hr_copy_privately(${onednn_folder}/libstdc++.so.6 ${cxx_library})
-    list(APPEND HR_PRIVATE_LIBRARIES ${cxx_library})
-    set(change --replace-needed libstdc++.so.6 libheadrace_stdc++.so.6)
+  if(CXXABI_1.3.15 IN_LIST cxx_versions)
+    hr_add_cxxabi_shim("${cxx_versions}")
+    set(change --replace-needed libstdc++.so.6 libheadrace_cxxabi.so)
   endif()
+  set(onednn_library ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libheadrace_dnnl.so.3)
   hr_copy_privately(${HR_ONEDNN_LIBRARY} ${onednn_library} ${change})
+  if(SKBUILD)
+    install(PROGRAMS ${onednn_library} DESTINATION headrace/lib)
+  endif()
 endif()
-
-add_library(hr_onednn INTERFACE)
 target_include_directories(hr_onednn SYSTEM INTERFACE ${HR_ONEDNN_INCLUDE_DIR})
 target_link_libraries(hr_onednn INTERFACE ${onednn_library})

@@ -9,9 +9,10 @@ import headrace
 INTRODUCTION = """\
 # Operators
 
-These are the operators of the intermediate representation. Those that ONNX also has take the
-inputs, attributes and meaning of its newest opset. A model may hold others: the importers translate
-older opsets, Paddle and MXNet, and spell out any operator that is a composition of these.
+These are the operators of the intermediate representation. They have the inputs, attributes and
+meaning of ONNX's newest opset, except those in italics, which ONNX lacks. A model may hold others:
+the importers translate older opsets, Paddle and MXNet, and spell out any operator that is a
+composition of these.
 
 `make docs` writes this page from the operator records.
 
@@ -19,13 +20,10 @@ older opsets, Paddle and MXNet, and spell out any operator that is a composition
 |---|---|---|---|
 """
 
-# A record gives a huge limit, or a negative one, for an operator that takes any number of inputs.
-MANY = 1000
-
 
 def input_range(operator: dict[str, Any]) -> str:
     low, high = operator["min_inputs"], operator["max_inputs"]
-    if high is None or not 0 <= high < MANY:
+    if high is None:
         return f"{low} or more"
     return str(low) if low == high else f"{low} to {high}"
 
@@ -33,11 +31,10 @@ def input_range(operator: dict[str, Any]) -> str:
 def page() -> str:
     rows = []
     for operator in sorted(headrace.operators(), key=lambda operator: operator["name"]):
-        attributes = ", ".join(operator["attributes"])
+        attributes = ", ".join(entry.split(":")[0] for entry in operator["attributes"].split())
+        name = operator["name"] if operator["onnx"] else f"*{operator['name']}*"
         gradient = "yes" if operator["gradient"] else ""
-        rows.append(
-            f"| {operator['name']} | {input_range(operator)} | {attributes} | {gradient} |\n"
-        )
+        rows.append(f"| {name} | {input_range(operator)} | {attributes} | {gradient} |\n")
     return INTRODUCTION + "".join(rows)
 
 

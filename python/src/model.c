@@ -74,15 +74,14 @@ PyObject *hrpy_model_new(PyTypeObject *type, hr_model *model) {
     return (PyObject *)self;
 }
 
-/* Opens the file at `path`, or else the bytes of `content`. */
-static hr_model *open_model(const char *path, const Py_buffer *content, PyObject *pairs) {
+/* Opens the file at `path`, or else the bytes at `data`. */
+static hr_model *open_model(const char *path, const void *data, size_t size, PyObject *pairs) {
     hr_options *options = hrpy_options(pairs);
     if (!options) return NULL;
     hr_model *model = NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    const hr_status status =
-        path ? hr_model_open(path, options, &model)
-             : hr_model_open_memory(content->buf, (size_t)content->len, options, &model);
+    const hr_status status = path ? hr_model_open(path, options, &model)
+                                  : hr_model_open_memory(data, size, options, &model);
     PyEval_RestoreThread(thread);
     hrpy_check(status);
     hr_options_release(options);
@@ -92,7 +91,7 @@ static hr_model *open_model(const char *path, const Py_buffer *content, PyObject
 static PyObject *model_open(PyObject *type, PyObject *args) {
     PyObject *path, *pairs;
     if (!PyArg_ParseTuple(args, "O&O", PyUnicode_FSConverter, &path, &pairs)) return NULL;
-    hr_model *model = open_model(PyBytes_AS_STRING(path), NULL, pairs);
+    hr_model *model = open_model(PyBytes_AS_STRING(path), NULL, 0, pairs);
     Py_DECREF(path);
     return model ? hrpy_model_new((PyTypeObject *)type, model) : NULL;
 }
@@ -101,7 +100,7 @@ static PyObject *model_open_memory(PyObject *type, PyObject *args) {
     Py_buffer content;
     PyObject *pairs;
     if (!PyArg_ParseTuple(args, "y*O", &content, &pairs)) return NULL;
-    hr_model *model = open_model(NULL, &content, pairs);
+    hr_model *model = open_model(NULL, content.buf, (size_t)content.len, pairs);
     PyBuffer_Release(&content);
     return model ? hrpy_model_new((PyTypeObject *)type, model) : NULL;
 }

@@ -4,6 +4,7 @@
 
 #include "formats/impostor.h"
 #include "formats/onnx/onnx.h"
+#include "formats/paddle/paddle.h"
 
 /* A format whose models are several files. Its import function is given empty JSON members, and
  * creates the graph. */
@@ -13,7 +14,7 @@ typedef struct format {
     hr_status (*import)(const char *path, const hr_import_request *request, hr_import *import);
 } format;
 
-static const format formats[] = {{0}};
+static const format formats[] = {{"paddle", hr_paddle_claims, hr_import_paddle}, {0}};
 
 static const hr_import_request no_request;
 

@@ -227,11 +227,12 @@ bool hr_resize_is_outside(const hr_resize *resize, int axis, int64_t position) {
 }
 
 static double nearest(int rounding, double source) {
+    const double tie_width = 1e-6; /* so that the rounding of a scale does not break a tie */
     switch (rounding) {
     case PREFER_FLOOR:
-        return ceil(source - 0.5);
+        return ceil(source - 0.5 - tie_width);
     case PREFER_CEIL:
-        return floor(source + 0.5);
+        return floor(source + 0.5 + tie_width);
     case FLOOR:
         return floor(source);
     default:

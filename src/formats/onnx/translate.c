@@ -13,9 +13,15 @@ static const onnx_rule *find_in(const onnx_rule *const *tables, const char *op, 
 }
 
 static const onnx_rule *find_rule(const onnx_node *node, onnx_opsets opsets) {
-    static const onnx_rule *const standard[] = {hr_onnx_upgrade_rules, hr_onnx_control_rules,
-                                                hr_onnx_tensor_rules, NULL};
-    static const onnx_rule *const microsoft[] = {NULL};
+    static const onnx_rule *const standard[] = {hr_onnx_upgrade_rules,
+                                                hr_onnx_control_rules,
+                                                hr_onnx_tensor_rules,
+                                                hr_onnx_math_rules,
+                                                hr_onnx_attention_rules,
+                                                hr_onnx_quantized_rules,
+                                                NULL};
+    static const onnx_rule *const microsoft[] = {hr_onnx_fused_rules, hr_onnx_ms_attention_rules,
+                                                 hr_onnx_ms_quantized_rules, NULL};
     if (!*node->domain) return find_in(standard, node->op, opsets.standard);
     return strcmp(node->domain, "com.microsoft") == 0
                ? find_in(microsoft, node->op, opsets.microsoft)
@@ -120,6 +126,25 @@ hr_value *hr_onnx_emit_floats(onnx_call *call, const double *values, int count) 
     if (!vector.data) return hr_emit_failure(call->e, HR_NO_MEMORY);
     hr_convert(vector.data, HR_F32, values, HR_F64, count);
     return hr_emit_constant(call->e, "", &vector);
+}
+
+hr_value *hr_onnx_forward_one(onnx_call *call, const char *op, hr_values inputs, hr_attrs extra) {
+    hr_value *result;
+    onnx_call step = *call;
+    step.out = &result;
+    step.out_count = 1;
+    hr_onnx_forward(&step, op, inputs, extra);
+    return result;
+}
+
+int64_t hr_onnx_count_attr(onnx_call *call, const char *name, int64_t fallback) {
+    enum { LARGEST = 1 << 20 };
+    int64_t count = int_attr(call, name, fallback);
+    if (count >= 1 && count <= LARGEST) return count;
+    if (call->e->status == HR_OK)
+        ONNX_REFUSE(call, HR_INVALID, "%s is %lld; expected 1 to %d", name, (long long)count,
+                    LARGEST);
+    return 1;
 }
 
 hr_value *hr_onnx_ints_attr(onnx_call *call, const char *name) {

@@ -32,7 +32,11 @@ typedef struct onnx_rule {
 } onnx_rule;
 
 /* Each ends with {0}. The first rule that applies is taken. */
-extern const onnx_rule hr_onnx_upgrade_rules[], hr_onnx_control_rules[], hr_onnx_tensor_rules[];
+extern const onnx_rule hr_onnx_upgrade_rules[], hr_onnx_control_rules[], hr_onnx_tensor_rules[],
+    hr_onnx_math_rules[], hr_onnx_attention_rules[], hr_onnx_quantized_rules[];
+/* Of the domain com.microsoft. */
+extern const onnx_rule hr_onnx_fused_rules[], hr_onnx_ms_attention_rules[],
+    hr_onnx_ms_quantized_rules[];
 
 /* False for an operator that can be neither translated nor taken as it is. */
 bool hr_onnx_is_supported(const onnx_node *node, onnx_opsets opsets);
@@ -44,6 +48,9 @@ void hr_onnx_translate(const onnx_scope *scope, const onnx_node *node, hr_values
 /* Makes all of the call's outputs with one node that has its other attributes, and `extra`. */
 void hr_onnx_forward(onnx_call *call, const char *op, hr_values inputs, hr_attrs extra);
 
+/* As hr_onnx_forward, for one result that it returns. */
+hr_value *hr_onnx_forward_one(onnx_call *call, const char *op, hr_values inputs, hr_attrs extra);
+
 /* The attribute of that name and kind, or NULL. */
 const onnx_argument *hr_onnx_argument(const onnx_call *call, const char *name, int kind);
 
@@ -52,6 +59,13 @@ hr_value **hr_onnx_values(onnx_call *call, int count);
 
 /* An f32 vector. */
 hr_value *hr_onnx_emit_floats(onnx_call *call, const double *values, int count);
+
+/* x / sqrt(mean(x * x) + epsilon) * scale, over `axis` and those after it. */
+hr_value *hr_onnx_rms_normalize(hr_emitter *e, hr_value *x, hr_value *scale, int64_t axis,
+                                double epsilon);
+
+/* Softmax and its kin as they were before opset 13: over `axis` and those after it, as one. */
+hr_value *hr_onnx_over_trailing_axes(hr_emitter *e, const char *op, hr_value *x, int64_t axis);
 
 /* Fails the call. */
 #define ONNX_REFUSE(call, status, ...) hr_emit_failure((call)->e, hr_fail(status, __VA_ARGS__))
@@ -68,6 +82,8 @@ static inline bool has_attr(const onnx_call *call, const char *name) {
     return hr_attrs_find(call->own.attrs, name) != NULL;
 }
 
+/* An integer that must be from 1 to 2^20, so that sizes made from it cannot overflow. */
+int64_t hr_onnx_count_attr(onnx_call *call, const char *name, int64_t fallback);
 /* A list of integers as a constant; NULL where it is not set. */
 hr_value *hr_onnx_ints_attr(onnx_call *call, const char *name);
 /* Which of `choices`, a list of words with spaces between, a string is. The first is the default.

@@ -1,5 +1,5 @@
 /* The spellings of older opsets, in terms of the newest. */
-#include "formats/onnx/compose.h"
+#include "formats/onnx/rules/compose.h"
 #include "formats/onnx/translate.h"
 
 static hr_values all_inputs(const onnx_call *call) {
@@ -60,20 +60,19 @@ static void prelu(onnx_call *call) {
     call->out[0] = hr_emit_binary(call->e, "PRelu", x, slope);
 }
 
-/* These worked on the input flattened to two dimensions at the axis. */
-static void over_trailing_axes(onnx_call *call) {
-    hr_emitter *e = call->e;
-    hr_value *x = call->in[0];
+hr_value *hr_onnx_over_trailing_axes(hr_emitter *e, const char *op, hr_value *x, int64_t axis) {
     const hr_shape *shape = &x->tensor.shape;
-    int64_t axis = int_attr(call, "axis", 1);
     if (axis < 0 && shape->rank >= 0 && axis >= -shape->rank) axis += shape->rank;
     if (axis == -1 || (axis >= 0 && axis < shape->rank &&
-                       hr_shape_product(shape, (int)axis + 1, shape->rank) == 1)) {
-        call->out[0] = hr_emit(e, call->op, HR_IN(x), HR_ATTRS(hr_int("axis", axis)));
-        return;
-    }
+                       hr_shape_product(shape, (int)axis + 1, shape->rank) == 1))
+        return hr_emit(e, op, HR_IN(x), HR_ATTRS(hr_int("axis", axis)));
     hr_value *rows = hr_emit(e, "Flatten", HR_IN(x), HR_ATTRS(hr_int("axis", axis)));
-    call->out[0] = reshape_to(e, hr_emit_unary(e, call->op, rows), HR_IN(shape_of(e, x)));
+    return reshape_to(e, hr_emit_unary(e, op, rows), HR_IN(shape_of(e, x)));
+}
+
+static void over_trailing_axes(onnx_call *call) {
+    call->out[0] =
+        hr_onnx_over_trailing_axes(call->e, call->op, call->in[0], int_attr(call, "axis", 1));
 }
 
 static hr_value *bound(onnx_call *call, const char *name) {
@@ -125,8 +124,13 @@ static void lp_pool(onnx_call *call) {
         hr_onnx_forward(call, "LpPool", all_inputs(call), HR_ATTRS(hr_int("p", (int)p)));
 }
 
-/* Nothing but the caller could ask for training, so the input passes. */
+/* Only the third input, which came with opset 12, can ask for training. */
 static void dropout(onnx_call *call) {
+    double is_training = 0;
+    if (call->in[2] && (!hr_value_scalar(call->in[2], &is_training) || is_training != 0)) {
+        drop_attributes(call);
+        return;
+    }
     hr_emitter *e = call->e;
     hr_value *x = call->out[0] = call->in[0];
     if (call->out_count < 2) return;
@@ -254,7 +258,7 @@ const onnx_rule hr_onnx_upgrade_rules[] = {
     {"Concat", "x*", "axis:i", concat_channels, 4},
     {"DFT", "x?", "axis:i ...", dft, 20},
     {"Div", "xx", "axis:i broadcast:i", broadcast_at_axis, 7},
-    {"Dropout", "x", "is_test:i ratio:f", dropout, 12},
+    {"Dropout", "x??", "is_test:i ratio:f ...", dropout},
     {"Equal", "xx", "axis:i broadcast:i", broadcast_at_axis, 7},
     {"GRU", "*", "output_sequence:i ...", drop_attributes, 7},
     {"Gemm", "*", "broadcast:i ...", drop_attributes, 7},
@@ -272,7 +276,6 @@ const onnx_rule hr_onnx_upgrade_rules[] = {
     {"Pad", "x", "pads:I paddings:I value:f ...", pad, 11},
     {"Pow", "xx", "axis:i broadcast:i", broadcast_at_axis, 7},
     {"RNN", "*", "output_sequence:i ...", drop_attributes, 7},
-    {"ReduceLogSumExp", "x", "axes:I ...", lists_to_inputs, 18},
     {"ReduceMax", "x", "axes:I ...", lists_to_inputs, 18},
     {"ReduceMean", "x", "axes:I ...", lists_to_inputs, 18},
     {"ReduceMin", "x", "axes:I ...", lists_to_inputs, 18},

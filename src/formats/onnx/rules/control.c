@@ -1,7 +1,7 @@
 /* The operators that have bodies. */
 #include "base/integer.h"
-#include "formats/onnx/compose.h"
 #include "formats/onnx/fields.h"
+#include "formats/onnx/rules/compose.h"
 #include "formats/onnx/translate.h"
 
 /* A graph attribute, ordered and with these numbers of inputs and outputs; NULL after a failure. */

@@ -1,7 +1,7 @@
 /* Short spellings for compositions. All work whether or not types and ranks are known; where they
  * are, the arithmetic on sizes folds to constants as it is emitted. */
-#ifndef HR_FORMATS_ONNX_COMPOSE_H
-#define HR_FORMATS_ONNX_COMPOSE_H
+#ifndef HR_FORMATS_ONNX_RULES_COMPOSE_H
+#define HR_FORMATS_ONNX_RULES_COMPOSE_H
 
 #include "ops/emit.h"
 
@@ -39,8 +39,20 @@ static inline hr_value *cast_like(hr_emitter *e, hr_value *x, hr_value *like) {
                               : hr_emit_binary(e, "CastLike", x, like);
 }
 
+/* For several steps in a row, between which f16 and bf16 would lose too much. */
+static inline hr_value *widen(hr_emitter *e, hr_value *x) {
+    return hr_dtype_is_half(x->tensor.dtype) ? hr_emit_cast(e, x, HR_F32) : x;
+}
+
 static inline hr_value *where(hr_emitter *e, hr_value *condition, hr_value *a, hr_value *b) {
     return hr_emit(e, "Where", HR_IN(condition, a, b), HR_NO_ATTRS);
+}
+
+/* `operands` are those of MatMulInteger. */
+static inline hr_value *scaled_integer_product(hr_emitter *e, hr_values operands, hr_value *a_scale,
+                                               hr_value *b_scale) {
+    hr_value *product = hr_emit(e, "MatMulInteger", operands, HR_NO_ATTRS);
+    return multiply(e, cast_like(e, product, a_scale), multiply(e, a_scale, b_scale));
 }
 
 static inline hr_value *shape_of(hr_emitter *e, hr_value *x) {
@@ -102,6 +114,13 @@ static inline hr_value *transpose(hr_emitter *e, hr_value *x, const char *order)
     int rank = 0;
     for (; order[rank]; rank++) perm[rank] = order[rank] - '0';
     return hr_emit(e, "Transpose", HR_IN(x), HR_ATTRS(hr_ints("perm", perm, rank)));
+}
+
+/* Fails, now or in a run, unless `x` has that rank. */
+static inline hr_value *with_rank(hr_emitter *e, hr_value *x, int rank) {
+    char order[] = "0123456789";
+    order[rank] = '\0';
+    return x->tensor.shape.rank == rank ? x : transpose(e, x, order);
 }
 
 /* The bounds are vectors of one element. */

@@ -1,0 +1,162 @@
+/* Quantised operators of both domains. Most are DequantizeLinear, the operator on floats, and
+ * QuantizeLinear. */
+#include "formats/onnx/rules/compose.h"
+#include "formats/onnx/translate.h"
+
+/* `parts` are the integers, their scale and their zero point. */
+static hr_value *dequantize(hr_emitter *e, hr_value *const *parts, int64_t axis) {
+    return hr_emit(e, "DequantizeLinear", HR_IN(parts[0], widen(e, parts[1]), parts[2]),
+                   HR_ATTRS(hr_int("axis", axis)));
+}
+
+/* `parts` are the scale and the zero point. Without the latter the type is that of `like`. */
+static void give_quantized(onnx_call *call, hr_value *y, hr_value *const *parts, hr_value *like) {
+    hr_emitter *e = call->e;
+    hr_value *zero = parts[1] ? parts[1] : hr_emit_scalar_like(e, like, 0);
+    call->out[0] = hr_emit(e, "QuantizeLinear", HR_IN(y, widen(e, parts[0]), zero), HR_NO_ATTRS);
+}
+
+/* Moves the channels to the second axis or back, where the node has them last. */
+static hr_value *move_channels(onnx_call *call, hr_value *x, bool to_front) {
+    static const char *const orders[][2] = {{"021", "021"}, {"0231", "0312"}, {"02341", "04123"}};
+    if (!int_attr(call, "channels_last", 0) || call->e->status != HR_OK) return x;
+    int rank = x->tensor.shape.rank < 0 ? 4 : x->tensor.shape.rank;
+    if (rank < 3 || rank > 5)
+        return ONNX_REFUSE(call, HR_INVALID, "the input has rank %d; expected 3 to 5", rank);
+    return transpose(call->e, x, orders[rank - 3][to_front]);
+}
+
+/* An i32 bias has the scale of the products. */
+static hr_value *dequantize_bias(hr_emitter *e, hr_value *bias, hr_value *a_scale,
+                                 hr_value *b_scale) {
+    if (!bias) return NULL;
+    return hr_emit(e, "DequantizeLinear", HR_IN(bias, multiply(e, a_scale, b_scale)),
+                   HR_ATTRS(hr_int("axis", -1)));
+}
+
+static void conv(onnx_call *call) {
+    hr_emitter *e = call->e;
+    hr_value **in = call->in, *x = move_channels(call, dequantize(e, in, 1), true),
+             *weights = dequantize(e, in + 3, 0);
+    hr_value *y = hr_onnx_forward_one(
+        call, "Conv", HR_IN(x, weights, dequantize_bias(e, in[8], in[1], in[4])), HR_NO_ATTRS);
+    give_quantized(call, move_channels(call, y, false), in + 6, in[0]);
+}
+
+static void binary(onnx_call *call) {
+    hr_value **in = call->in, *a = dequantize(call->e, in, -2),
+             *b = dequantize(call->e, in + 3, -1);
+    give_quantized(call, hr_emit_binary(call->e, call->rule->inner, a, b), in + 6, in[0]);
+}
+
+static void unary(onnx_call *call) {
+    hr_value *x = move_channels(call, dequantize(call->e, call->in, 1), true);
+    hr_value *y = hr_onnx_forward_one(call, call->rule->inner, HR_IN(x), HR_NO_ATTRS);
+    give_quantized(call, move_channels(call, y, false), call->in + 3, call->in[0]);
+}
+
+static void softmax(onnx_call *call) {
+    hr_emitter *e = call->e;
+    hr_value *x = dequantize(e, call->in, 1);
+    int64_t axis = int_attr(call, "axis", -1);
+    hr_value *y = int_attr(call, "opset", 0) < 13
+                      ? hr_onnx_over_trailing_axes(e, "Softmax", x, axis)
+                      : hr_emit(e, "Softmax", HR_IN(x), HR_ATTRS(hr_int("axis", axis)));
+    give_quantized(call, y, call->in + 3, call->in[0]);
+}
+
+static void concatenate(onnx_call *call) {
+    int count = (call->in_count - 2) / 3;
+    hr_value **parts = hr_onnx_values(call, count);
+    for (int i = 0; i < call->in_count; i++)
+        if (!call->in[i] || call->in_count != 2 + 3 * count) {
+            ONNX_REFUSE(call, HR_INVALID, "expected a scale and a zero point with each tensor");
+            return;
+        }
+    if (!parts) return;
+    for (int i = 0; i < count; i++) parts[i] = dequantize(call->e, &call->in[2 + 3 * i], 1);
+    give_quantized(call, concat(call->e, int_attr(call, "axis", 0), (hr_values){parts, count}),
+                   call->in, call->in[2]);
+}
+
+static void choose(onnx_call *call) {
+    hr_value **in = call->in, *a = dequantize(call->e, in + 1, 1),
+             *b = dequantize(call->e, in + 4, 1);
+    give_quantized(call, where(call->e, in[0], a, b), in + 7, in[1]);
+}
+
+static void gemm(onnx_call *call) {
+    hr_emitter *e = call->e;
+    hr_value **in = call->in, *a = dequantize(e, in, 0),
+             *b = dequantize(e, in + 3, int_attr(call, "transB", 0) ? 0 : 1);
+    hr_value *bias =
+        in[6] ? multiply(e, hr_emit_cast(e, in[6], HR_F32), multiply(e, in[1], in[4])) : NULL;
+    double alpha = float_attr(call, "alpha", 1);
+    call->out[0] = hr_emit(e, "Gemm", HR_IN(a, b, bias),
+                           HR_ATTRS(hr_float("alpha", alpha), hr_float("beta", alpha),
+                                    hr_int("transA", int_attr(call, "transA", 0)),
+                                    hr_int("transB", int_attr(call, "transB", 0))));
+    if (in[7]) give_quantized(call, call->out[0], in + 7, in[0]);
+}
+
+/* Gives the u8 values, their scale and their zero point. */
+static void quantize_dynamically(hr_emitter *e, hr_value *x, hr_value **parts) {
+    hr_value *zero = hr_emit_scalar(e, HR_F32, 0), *levels = hr_emit_scalar(e, HR_F32, 255);
+    hr_value *low = hr_emit_binary(e, "Min", reduce(e, "ReduceMin", x, NULL, false), zero);
+    hr_value *high = hr_emit_binary(e, "Max", reduce(e, "ReduceMax", x, NULL, false), zero);
+    hr_value *span =
+        where(e, hr_emit_binary(e, "Equal", low, high), levels, subtract(e, high, low));
+    parts[1] = divide(e, span, levels);
+    parts[2] = hr_emit_binary(e, "QuantizeLinear", hr_emit_unary(e, "Neg", low), parts[1]);
+    parts[0] = hr_emit(e, "QuantizeLinear", HR_IN(x, parts[1], parts[2]), HR_NO_ATTRS);
+}
+
+static void dynamic_quantize(onnx_call *call) {
+    quantize_dynamically(call->e, call->in[0], call->out);
+}
+
+static void dynamic_matmul(onnx_call *call) {
+    enum { A, B, B_SCALE, B_ZERO, BIAS };
+    hr_value **in = call->in, *a[3];
+    quantize_dynamically(call->e, in[A], a);
+    call->out[0] = add_any(
+        call->e,
+        scaled_integer_product(call->e, HR_IN(a[0], in[B], a[2], in[B_ZERO]), a[1], in[B_SCALE]),
+        in[BIAS]);
+}
+
+static void matmul_to_float(onnx_call *call) {
+    enum { A, B, A_SCALE, B_SCALE, A_ZERO, B_ZERO, BIAS };
+    hr_value **in = call->in;
+    hr_value *y = scaled_integer_product(call->e, HR_IN(in[A], in[B], in[A_ZERO], in[B_ZERO]),
+                                         in[A_SCALE], in[B_SCALE]);
+    call->out[0] = add_any(call->e, y, in[BIAS]);
+}
+
+static void as_standard(onnx_call *call) {
+    hr_onnx_forward(call, call->op, (hr_values){call->in, call->in_count}, HR_NO_ATTRS);
+}
+
+const onnx_rule hr_onnx_quantized_rules[] = {
+    {"DynamicQuantizeLinear", "x", "", dynamic_quantize},
+    {"QLinearConv", "xxxxxxxx?", "...", conv},
+    {"QLinearMatMul", "xxxxxxxx", "", binary, .inner = "MatMul"},
+    {0}};
+
+const onnx_rule hr_onnx_ms_quantized_rules[] = {
+    {"DequantizeLinear", "xx?", "...", as_standard},
+    {"DynamicQuantizeMatMul", "xxx??", "", dynamic_matmul},
+    {"MatMulIntegerToFloat", "xxxx???", "", matmul_to_float},
+    {"QGemm", "xxxxxx???", "alpha:f transA:i transB:i", gemm},
+    {"QLinearAdd", "xx?xx?x?", "", binary, .inner = "Add"},
+    {"QLinearAveragePool", "xx?x?", "channels_last:i ...", unary, .inner = "AveragePool"},
+    {"QLinearConcat", "xxxxx*", "axis:i!", concatenate},
+    {"QLinearConv", "xxxxxxxx?", "channels_last:i ...", conv},
+    {"QLinearGlobalAveragePool", "xxxxx", "channels_last:i", unary, .inner = "GlobalAveragePool"},
+    {"QLinearLeakyRelu", "xx?x?", "...", unary, .inner = "LeakyRelu"},
+    {"QLinearMul", "xx?xx?x?", "", binary, .inner = "Mul"},
+    {"QLinearSigmoid", "xx?x?", "", unary, .inner = "Sigmoid"},
+    {"QLinearSoftmax", "xx?x?", "axis:i opset:i!", softmax},
+    {"QLinearWhere", "xxxxxxxxx", "", choose},
+    {"QuantizeLinear", "xx?", "...", as_standard},
+    {0}};

@@ -125,13 +125,15 @@ static hr_status name_var(hr_pd_program *program, hr_pd_vars vars, const char *n
     return hr_map_put_text(&program->vars, name, *out_var);
 }
 
+/* Parameters of one name are one weight. */
 static hr_status read_parameter(hr_pd_program *program, const json_t *entry) {
-    hr_pd_vars vars;
-    hr_pd_var *var;
+    const json_t *name = json_array_get(json_object_get(entry, "A"), PARAMETER_NAME);
+    hr_pd_var *var = hr_map_get_text(&program->vars, text_of(name));
+    hr_pd_vars vars = {0};
+    if (var && var->is_weight)
+        return read_result(program, json_object_get(entry, "O"), &var->elements, &vars);
     HR_TRY(read_result(program, json_object_get(entry, "O"), NULL, &vars));
-    HR_TRY(name_var(program, vars,
-                    keep_text(program, json_array_get(json_object_get(entry, "A"), PARAMETER_NAME)),
-                    &var));
+    HR_TRY(name_var(program, vars, keep_text(program, name), &var));
     return hr_pd_add_weight(program, var);
 }
 

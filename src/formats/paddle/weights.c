@@ -48,7 +48,7 @@ static hr_status read_record(hr_buffer *file, hr_bytes *rest, hr_pd_var *var) {
     if (dtype == HR_NO_DTYPE) return hr_fail(HR_UNSUPPORTED, "its element type is not supported");
     if (!hr_shape_is_known(&shape) || !hr_shape_fits(&shape))
         return hr_fail(HR_BAD_FILE, "its shape %s is impossible", hr_shape_show(&shape).text);
-    /* Programs declare no shape for some of their state, such as a recurrent layer's dropout. */
+    /* Programs declare no shape for some of their state. */
     if (var->shape.rank > 0 && (dtype != var->dtype || !hr_shape_may_equal(&shape, &var->shape)))
         return hr_fail(HR_BAD_FILE, "the file has %s %s, but the program declares %s %s",
                        hr_dtype_name(dtype), hr_shape_show(&shape).text, hr_dtype_name(var->dtype),
@@ -70,7 +70,17 @@ static hr_status read_records(hr_buffer *file, hr_pd_vars vars) {
                        impostor);
     hr_bytes rest = {file->data, file->size};
     for (int i = 0; i < vars.count; i++) {
+        hr_bytes before = rest;
         hr_status status = read_record(file, &rest, vars.items[i]);
+        /* Some versions leave out what has no elements, such as a recurrent layer's dropout state.
+         */
+        const hr_pd_var *var = vars.items[i];
+        if (status == HR_BAD_FILE && var->dtype != HR_NO_DTYPE &&
+            hr_shape_count(&var->shape) == 0) {
+            vars.items[i]->weight = hr_tensor_describe(var->dtype, &var->shape, file->data);
+            rest = before;
+            continue;
+        }
         if (status != HR_OK) return hr_fail_in(status, "weight '%s'", vars.items[i]->name);
     }
     if (!rest.size) return HR_OK;

@@ -230,10 +230,11 @@ static hr_value *floor_quotient(hr_pd_translation *t, hr_value *x, hr_value *y) 
                           hr_emit_binary(t->e, "Sub", x, hr_emit_binary(t->e, "Mod", x, y)), y);
 }
 
-/* Before PIR, the quotient of integers was cut towards zero despite the name. */
+/* Before version 2.6, the quotient of integers was cut towards zero despite the name. */
 static hr_value *floor_divide(hr_pd_translation *t, hr_value *x) {
     hr_value *y = second_operand(t, &x);
-    if (t->program->is_pir || hr_dtype_is_float(x->tensor.dtype)) return floor_quotient(t, x, y);
+    bool rounds_down = t->program->is_pir || t->program->version >= 2006000;
+    if (rounds_down || hr_dtype_is_float(x->tensor.dtype)) return floor_quotient(t, x, y);
     return hr_emit_binary(t->e, "Div", x, y);
 }
 

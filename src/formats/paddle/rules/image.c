@@ -23,6 +23,13 @@ static bool are_whole_numbers(const hr_value *vector) {
     return true;
 }
 
+static bool has_one(const hr_value *vector) {
+    for (int64_t i = 0; vector && vector->tensor.data && i < hr_shape_count(&vector->tensor.shape);
+         i++)
+        if (hr_tensor_int(&vector->tensor, i) == 1) return true;
+    return false;
+}
+
 static const char *coordinate_mode(hr_pd_translation *t, const char *mode, bool aligns_corners) {
     if (aligns_corners) return "align_corners";
     bool is_centred = strcmp(mode, "cubic") == 0 ||
@@ -40,6 +47,9 @@ static hr_value *interpolate(hr_pd_translation *t, hr_value *x) {
     x = hr_pd_channels_first(t, x);
     hr_value *sizes = given_sizes(t, rank),
              *scales = sizes ? NULL : hr_pd_vector(t, "Scale|scale", HR_F32);
+    /* Paddle then samples outside the picture, where readers of ONNX disagree. */
+    if (strcmp(mode, "cubic") == 0 && !aligns_corners && has_one(sizes))
+        return hr_pd_fail(t, HR_UNSUPPORTED, "bicubic resizing to a size of 1 is not supported");
     if (scales) scales = hr_emit_binary(e, "Expand", scales, HR_INTS(e, rank));
     /* In these cases Paddle places its samples by the rounded size, and not by the scale. */
     if (scales && (aligns_corners || is_first_version(t)) && !are_whole_numbers(scales)) {

@@ -1,18 +1,44 @@
 /* Operators that pick or replace elements. */
 #include "formats/paddle/translation.h"
 
+static bool is_listed(const hr_pd_ints *list, int64_t item) {
+    for (int i = 0; i < list->count; i++)
+        if (list->at[i] == item) return true;
+    return false;
+}
+
+/* x[i] is the slice from i to i + 1, which for -1 ends at 0. Only a computed i comes like that. */
+static hr_value *reach_last_item(hr_pd_translation *t, hr_value *starts, hr_value *ends,
+                                 const hr_pd_ints *axes, const hr_pd_ints *dropped) {
+    int64_t last[HR_PD_LONGEST_LIST];
+    for (int i = 0; i < axes->count; i++)
+        last[i] = is_listed(dropped, axes->at[i]) ? -1 : INT64_MIN;
+    hr_value *is_last =
+        hr_emit_binary(t->e, "Equal", starts, hr_emit_ints(t->e, last, axes->count));
+    return hr_pd_where(t, is_last, hr_emit_int(t->e, INT64_MAX), ends);
+}
+
+/* In a ProgramDesc, a backward slice that ends at -1 runs to the very beginning. */
+static hr_value *reach_first_item(hr_pd_translation *t, hr_value *steps, hr_value *ends) {
+    hr_value *is_open = hr_emit_binary(t->e, "And", hr_pd_with(t, "Less", steps, 0),
+                                       hr_pd_with(t, "Equal", ends, -1));
+    return hr_pd_where(t, is_open, hr_emit_int(t->e, INT64_MIN), ends);
+}
+
 static hr_value *slice_of(hr_pd_translation *t, hr_value *x) {
     hr_pd_ints axes = hr_pd_int_list(t, "axes"),
                dropped = hr_pd_int_list(t, "decrease_axis|decrease_axes");
     if (!axes.count) return x;
-    hr_value *y = hr_emit(
-        t->e, "Slice",
-        HR_IN(x, hr_pd_sizes(t, "StartsTensor|StartsTensorList|starts"),
-              hr_pd_sizes(t, "EndsTensor|EndsTensorList|ends"),
-              hr_emit_ints(t->e, axes.at, axes.count),
-              hr_pd_vector(t, "StridesTensor|StridesTensorList|StepsTensorList|strides|steps",
-                           HR_I64)),
-        HR_NO_ATTRS);
+    hr_value *starts = hr_pd_sizes(t, "StartsTensor|StartsTensorList|starts");
+    hr_value *ends = hr_pd_sizes(t, "EndsTensor|EndsTensorList|ends");
+    hr_value *steps =
+        hr_pd_vector(t, "StridesTensor|StridesTensorList|StepsTensorList|strides|steps", HR_I64);
+    if (dropped.count) ends = reach_last_item(t, starts, ends, &axes, &dropped);
+    if (!t->program->is_pir && hr_pd_attr(t, "strides") && steps)
+        ends = reach_first_item(t, steps, ends);
+    hr_value *y = hr_emit(t->e, "Slice",
+                          HR_IN(x, starts, ends, hr_emit_ints(t->e, axes.at, axes.count), steps),
+                          HR_NO_ATTRS);
     return dropped.count
                ? hr_emit_binary(t->e, "Squeeze", y, hr_emit_ints(t->e, dropped.at, dropped.count))
                : y;

@@ -112,20 +112,54 @@ static hr_value *deformable_conv(hr_pd_translation *t, hr_value *x) {
                             hr_int("offset_group", hr_pd_int(t, "deformable_groups", 1))));
 }
 
+/* An average that counts the padding takes that after the input to be as wide as that before it.
+ * This rescales the windows along one axis where it is not. */
+static hr_value *recount_padding(hr_pd_translation *t, hr_value *y, hr_value *x, const window *w,
+                                 int axis, int64_t kernel) {
+    hr_emitter *e = t->e;
+    hr_value *size = hr_pd_dims(t, x, 2 + axis, 3 + axis);
+    hr_value *starts =
+        hr_emit_binary(e, "Mul", hr_pd_count_to(t, hr_pd_dims(t, y, 2 + axis, 3 + axis)),
+                       hr_emit_int(e, w->strides[axis]));
+    hr_value *before = HR_INTS(e, w->pads[axis]),
+             *both = hr_emit_binary(e, "Add", before, HR_INTS(e, w->pads[w->rank + axis]));
+    if (w->pads_to_same) {
+        hr_value *reach =
+            hr_pd_affine(t, hr_pd_slice(t, starts, 0, -1, INT64_MAX), 1, (double)kernel);
+        both = hr_pd_with(t, "Max", hr_emit_binary(e, "Sub", reach, size), 0);
+        before = hr_pd_with(t, "Div", both, 2);
+    }
+    hr_value *left = hr_emit_binary(e, "Sub", size, starts),
+             *counts[] = {both, hr_pd_with(t, "Mul", before, 2)};
+    for (int i = 0; i < 2; i++)
+        counts[i] = hr_emit_cast(
+            e, hr_pd_with(t, "Min", hr_emit_binary(e, "Add", left, counts[i]), (double)kernel),
+            y->tensor.dtype);
+    return hr_emit_binary(
+        e, "Mul", y,
+        hr_pd_extend(t, hr_emit_binary(e, "Div", counts[0], counts[1]), w->rank - axis));
+}
+
 static hr_value *sliding_pool(hr_pd_translation *t, hr_value *x, const window *w,
                               const int64_t *kernel, bool is_max) {
     bool rounds_up = hr_pd_int(t, "ceil_mode", 0) && !w->pads_to_same, may_start_outside = false;
     hr_attr attrs[6] = {padding(w), hr_ints("kernel_shape", kernel, w->rank),
                         hr_ints("strides", w->strides, w->rank), hr_int("ceil_mode", rounds_up)};
     int count = 4;
-    if (!is_max) attrs[count++] = hr_int("count_include_pad", !hr_pd_int(t, "exclusive", 1));
+    bool counts_padding = !is_max && !hr_pd_int(t, "exclusive", 1);
+    if (counts_padding) attrs[count++] = hr_int("count_include_pad", 1);
     /* ONNX drops a last window that starts past the input. Most pools can have none. */
     for (int i = 0; i < w->rank; i++)
         may_start_outside |= hr_clamp(w->strides[i], 0, LARGEST_STEP) +
                                  hr_clamp(w->pads[w->rank + i], 0, LARGEST_STEP) >
                              kernel[i];
     if (rounds_up && may_start_outside) attrs[count++] = hr_int("keep_last_window", 1);
-    return hr_emit(t->e, is_max ? "MaxPool" : "AveragePool", HR_IN(x), (hr_attrs){attrs, count});
+    hr_value *y =
+        hr_emit(t->e, is_max ? "MaxPool" : "AveragePool", HR_IN(x), (hr_attrs){attrs, count});
+    for (int i = 0; counts_padding && i < w->rank; i++)
+        if (w->pads_to_same || w->pads[i] != w->pads[w->rank + i])
+            y = recount_padding(t, y, x, w, i, kernel[i]);
+    return y;
 }
 
 static hr_value *pool(hr_pd_translation *t, hr_value *x) {

@@ -335,6 +335,7 @@ static void layer_norms(void **state) {
     check((problem){"LayerNormalization", HR_ATTRS(hr_int("axis", 1)), 3, {x, last, rows}});
 }
 
+/* oneDNN generates code for these gradients only from AVX-512 on. */
 static void softmaxes(void **state) {
     for (int i = 0; i < 8; i++)
         check((problem){i % 2 ? "Softmax" : "LogSoftmax",
@@ -342,8 +343,8 @@ static void softmaxes(void **state) {
                         1,
                         {{4, {3, 17, 5, 21}}},
                         .may_be_plain = true});
-    check((problem){"Softmax", HR_NO_ATTRS, 1, {{2, {30, 200}}}});
-    check((problem){"LogSoftmax", HR_NO_ATTRS, 1, {{1, {7}}}});
+    check((problem){"Softmax", HR_NO_ATTRS, 1, {{2, {30, 200}}}, .may_be_plain = true});
+    check((problem){"LogSoftmax", HR_NO_ATTRS, 1, {{1, {7}}}, .may_be_plain = true});
 }
 
 static void products(void **state) {

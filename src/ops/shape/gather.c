@@ -29,8 +29,9 @@ static hr_status run_gather(const hr_call *call) {
     return HR_OK;
 }
 
-/* In the order of hr_combination. */
-static const char *const reductions[] = {"none", "add", "mul", "max", "min", NULL};
+/* In the order of hr_combination, and then the mean. */
+static const char *const reductions[] = {"none", "add", "mul", "max", "min", "mean", NULL};
+enum { MEAN = HR_COMBINE_MIN + 1 };
 
 static hr_status infer_scatter(hr_call *call) {
     const hr_tensor *table = call->in[0];
@@ -39,6 +40,10 @@ static hr_status infer_scatter(hr_call *call) {
     HR_TRY(hr_attr_choice(call->node, "reduction", reductions, &how));
     HR_TRY(hr_expect_type(call, 2, HR_TYPE(table->dtype)));
     HR_TRY(indexing_of(call)->infer_list(call, &table->shape, &list));
+    if (how == MEAN) {
+        HR_TRY(hr_expect_type(call, 0, HR_NUMBERS));
+        call->scratch_bytes += (size_t)hr_max(hr_shape_count(&table->shape), 0) * sizeof(int64_t);
+    }
     hr_set_output(call, 0, table->dtype, &table->shape);
     return hr_expect_shape(call, 2, &list);
 }
@@ -49,7 +54,10 @@ static hr_status run_scatter(const hr_call *call) {
     HR_TRY(hr_attr_choice(call->node, "reduction", reductions, &how));
     HR_TRY(indexing_of(call)->map(call, &call->in[0]->shape, &map));
     hr_tensor_copy(call->out[0], call->in[0]);
-    hr_put_rows(&map, call->out[0], call->in[2], (hr_combination)how);
+    if (how == MEAN)
+        hr_average_rows(&map, call->out[0], call->in[2]);
+    else
+        hr_put_rows(&map, call->out[0], call->in[2], (hr_combination)how);
     return HR_OK;
 }
 

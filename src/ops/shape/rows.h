@@ -45,4 +45,8 @@ typedef enum hr_combination {
 void hr_put_rows(const hr_row_map *map, const hr_tensor *table, const hr_tensor *list,
                  hr_combination how);
 
+/* Replaces each row that is named with the mean of itself and its updates. `outer` is 1. It uses up
+ * the row numbers, and room for `height` more after them. */
+void hr_average_rows(const hr_row_map *map, const hr_tensor *table, const hr_tensor *list);
+
 #endif

@@ -2,6 +2,56 @@
 
 #include "passes/rewrite.h"
 
+static bool is_open_to_rewrites(const hr_node *node) {
+    if (node->is_dynamic || node->outputs[0]->is_constant || !node->outputs[0]->uses) return false;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && (node->inputs[i]->tensor.kind != HR_DENSE ||
+                                !hr_tensor_is_typed(&node->inputs[i]->tensor)))
+            return false;
+    for (int i = 1; i < node->output_count; i++)
+        if (node->outputs[i]->uses) return false;
+    return hr_tensor_is_typed(&node->outputs[0]->tensor);
+}
+
+static void try_rewrite(hr_emitter *e, hr_node *node, hr_rewrite *rewrite) {
+    if (!is_open_to_rewrites(node)) return;
+    int first_new_id = e->graph->value_count;
+    e->before = node;
+    e->name = node->name;
+    hr_value *old = node->outputs[0], *replacement = rewrite(e, node);
+    if (!replacement || e->status != HR_OK) return;
+    if (replacement->id >= first_new_id &&
+        !replacement->is_constant) { /* later nodes know it by these */
+        replacement->name = old->name;
+        replacement->tensor.shape = old->tensor.shape;
+    }
+    hr_graph_replace_uses(e->graph, old, replacement);
+    hr_graph_remove_node(e->graph, node);
+}
+
+static void rewrite_forwards(hr_emitter *e, hr_rewrite *rewrite) {
+    for (hr_node *node = e->graph->first; node && e->status == HR_OK; node = node->next)
+        try_rewrite(e, node, rewrite);
+    hr_remove_dead_code(e->graph);
+}
+
+/* For patterns, so that the largest is found first. */
+static void rewrite_backwards(hr_emitter *e, hr_rewrite *rewrite) {
+    for (hr_node *node = e->graph->last, *previous; node && e->status == HR_OK; node = previous) {
+        previous = node->previous;
+        if (!hr_remove_if_dead(e->graph, node)) try_rewrite(e, node, rewrite);
+    }
+}
+
+static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
+    rewrite_forwards(e, hr_simplify);
+    hr_merge_duplicates(e);
+    rewrite_backwards(e, hr_recognise_activation);
+    rewrite_backwards(e, hr_recognise_layer_norm);
+    rewrite_forwards(e, hr_fold_into_weights);
+    if (settings->prefers_elementwise) rewrite_forwards(e, hr_expand_batch_norm);
+}
+
 hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
                         const hr_pass_settings *settings, hr_graph **out_graph) {
     HR_TRY(hr_graph_create(out_graph));
@@ -9,6 +59,8 @@ hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
     hr_specialise(&e, source, inputs, settings);
     HR_TRY(e.status);
     hr_remove_dead_code(e.graph);
+    if (settings->optimises) optimise(&e, settings);
+    HR_TRY(e.status);
     hr_defer_untyped(&e);
     return e.status;
 }

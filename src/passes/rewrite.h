@@ -12,6 +12,34 @@ void hr_specialise(hr_emitter *e, const hr_graph *source, const hr_known_input *
 
 /* Removes the nodes that no output needs, and those whose results are stored. */
 void hr_remove_dead_code(hr_graph *graph);
+/* The same for one node; returns whether it went. */
+bool hr_remove_if_dead(hr_graph *graph, hr_node *node);
+
+/* Makes nodes with equal operators, attributes and inputs share one result. */
+void hr_merge_duplicates(hr_emitter *e);
+
+/* A rewrite looks at one node, with the emitter set just before it. It returns the value that is to
+ * replace the node's first output, or NULL. It emits nothing unless it applies. */
+typedef hr_value *hr_rewrite(hr_emitter *e, const hr_node *node);
+
+/* Drops what changes nothing, and joins reshapes, transposes and paddings with their neighbours. */
+hr_rewrite hr_simplify;
+/* Finds GELU, swish and their relatives, however they are spelled out. */
+hr_rewrite hr_recognise_activation;
+hr_rewrite hr_recognise_layer_norm;
+/* Folds batch normalisation, and products and sums with a constant per channel, into the weights
+ * and bias of the convolution or matrix product before them. */
+hr_rewrite hr_fold_into_weights;
+/* Restates the remaining frozen batch normalisations as a product and a sum. */
+hr_rewrite hr_expand_batch_norm;
+
+/* The node that makes a value, if it is this operator and the value is not a constant. */
+static inline hr_node *hr_made_by(const hr_value *value, const char *op) {
+    return value && !value->is_constant && hr_node_is(value->producer, op) ? value->producer : NULL;
+}
+
+/* The axes that a reduction with constant axes reduces, as bits; 0 where that cannot be told. */
+uint32_t hr_reduced_axes(const hr_node *node);
 
 /* Moves nodes whose inputs have an unknown type or rank into the bodies of Call nodes, which are
  * compiled when that is known. */

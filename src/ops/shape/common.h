@@ -6,6 +6,7 @@
 
 #include "base/integer.h"
 #include "ops/emit.h"
+#include "ops/math/lines.h"
 #include "ops/rules.h"
 
 /* Whether the values of a shape operand can be read. One that is left out or empty can. */
@@ -32,16 +33,6 @@ static inline hr_status hr_axis_of(const hr_call *call, int64_t fallback, int ra
 static inline int hr_checked_axis(const hr_call *call, int64_t fallback, int rank) {
     int64_t axis = hr_attr_int(call->node, "axis", fallback);
     return (int)(axis < 0 ? axis + rank : axis);
-}
-
-/* A row-major tensor as three axes: those before one axis, that axis, and those after it. */
-typedef struct hr_axis_sizes {
-    int64_t outer, size, inner;
-} hr_axis_sizes;
-
-static inline hr_axis_sizes hr_sizes_around(const hr_shape *shape, int axis) {
-    return (hr_axis_sizes){hr_shape_product(shape, 0, axis), shape->dims[axis],
-                           hr_shape_product(shape, axis + 1, shape->rank)};
 }
 
 /* Checks that an input, if given, is an i32 or i64 vector (or scalar). */

@@ -39,7 +39,7 @@ static hr_status infer_concat(hr_call *call) {
 static hr_status run_concat(const hr_call *call) {
     const hr_tensor *y = call->out[0];
     int axis = hr_checked_axis(call, 0, y->shape.rank);
-    hr_axis_sizes sizes = hr_sizes_around(&y->shape, axis);
+    hr_lines sizes = hr_lines_along(&y->shape, axis);
     int64_t plane_bytes = sizes.inner * (int64_t)hr_dtype_size(y->dtype), first = 0;
     for (int i = 0; i < call->in_count; i++) {
         const hr_tensor *x = call->in[i];
@@ -48,7 +48,7 @@ static hr_status run_concat(const hr_call *call) {
         if (size == 0) continue;
         if (sizes.outer <= FEW_ROWS && sizes.outer * bytes <= FEW_BYTES) {
             for (int64_t row = 0; row < sizes.outer; row++)
-                memcpy((char *)y->data + (row * sizes.size + first) * plane_bytes,
+                memcpy((char *)y->data + (row * sizes.length + first) * plane_bytes,
                        (const char *)x->data + row * bytes, bytes);
         } else {
             hr_tensor band = hr_tensor_band(y, axis, first, size);

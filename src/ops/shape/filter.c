@@ -68,10 +68,10 @@ static hr_status infer_choice(hr_call *call, int64_t *out_planes) {
 /* Makes output 0 of the chosen planes of input 0. */
 static hr_status take_planes(const hr_call *call, hr_shape shape, int axis, int64_t *chosen,
                              int64_t count) {
-    hr_axis_sizes sizes = hr_sizes_around(&shape, axis);
+    hr_lines sizes = hr_lines_along(&shape, axis);
     shape.dims[axis] = count;
     HR_TRY(hr_tensor_resize(call->out[0], call->in[0]->dtype, &shape));
-    hr_take_rows(&(hr_row_map){chosen, sizes.outer, count, sizes.size, sizes.inner}, call->out[0],
+    hr_take_rows(&(hr_row_map){chosen, sizes.outer, count, sizes.length, sizes.inner}, call->out[0],
                  call->in[0]);
     return HR_OK;
 }
@@ -127,14 +127,14 @@ static void make_keys(const hr_tensor *x, int64_t count, int64_t *keys) {
 
 typedef struct plane_keys {
     const int64_t *keys;
-    hr_axis_sizes sizes;
+    hr_lines sizes;
 } plane_keys;
 
 static int compare_planes(const plane_keys *planes, int64_t a, int64_t b) {
-    hr_axis_sizes sizes = planes->sizes;
+    hr_lines sizes = planes->sizes;
     for (int64_t outer = 0; sizes.inner && outer < sizes.outer; outer++) {
-        const int64_t *left = planes->keys + (outer * sizes.size + a) * sizes.inner;
-        const int64_t *right = planes->keys + (outer * sizes.size + b) * sizes.inner;
+        const int64_t *left = planes->keys + (outer * sizes.length + a) * sizes.inner;
+        const int64_t *right = planes->keys + (outer * sizes.length + b) * sizes.inner;
         for (int64_t i = 0; i < sizes.inner; i++)
             if (left[i] != right[i]) return left[i] < right[i] ? -1 : 1;
     }
@@ -149,7 +149,7 @@ static int compare_stably(const void *left, const void *right, void *planes) {
 
 /* Sorts the planes into `order`, and gives each plane the first that equals it. */
 static void find_leaders(plane_keys *planes, int64_t *order, int64_t *leaders) {
-    int64_t count = planes->sizes.size;
+    int64_t count = planes->sizes.length;
     for (int64_t i = 0; i < count; i++) order[i] = i;
     if (count) qsort_r(order, count, sizeof *order, compare_stably, planes);
     for (int64_t i = 0; i < count; i++) {
@@ -172,7 +172,7 @@ static hr_status run_unique(const hr_call *call) {
     int64_t *keys = call->scratch, *order = keys + count, *leaders = order + planes;
     int64_t *inverse = leaders + planes, *firsts = inverse + planes;
     make_keys(call->in[0], count, keys);
-    find_leaders(&(plane_keys){keys, hr_sizes_around(&shape, axis)}, order, leaders);
+    find_leaders(&(plane_keys){keys, hr_lines_along(&shape, axis)}, order, leaders);
     bool is_sorted = hr_attr_int(call->node, "sorted", 1);
     for (int64_t i = 0; i < planes; i++) { /* either order meets a leader before its equals */
         int64_t plane = is_sorted ? order[i] : i;

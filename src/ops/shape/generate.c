@@ -108,16 +108,16 @@ static hr_status infer_one_hot(hr_call *call) {
 /* An index out of range leaves its whole line at the off value. */
 static hr_status run_one_hot(const hr_call *call) {
     const hr_tensor *y = call->out[0], *values = call->in[2];
-    hr_axis_sizes sizes = hr_sizes_around(&y->shape, hr_checked_axis(call, -1, y->shape.rank));
+    hr_lines sizes = hr_lines_along(&y->shape, hr_checked_axis(call, -1, y->shape.rank));
     int64_t *indices = call->scratch, size = (int64_t)hr_dtype_size(y->dtype);
     const char *on = hr_element_at(values, 1);
     hr_convert(indices, HR_I64, call->in[0]->data, call->in[0]->dtype, sizes.outer * sizes.inner);
     hr_tensor_fill(y, values->data);
     for (int64_t outer = 0; outer < sizes.outer; outer++) {
         for (int64_t inner = 0; inner < sizes.inner; inner++, indices++) {
-            int64_t index = *indices < 0 ? *indices + sizes.size : *indices;
-            if (index < 0 || index >= sizes.size) continue;
-            memcpy((char *)y->data + ((outer * sizes.size + index) * sizes.inner + inner) * size,
+            int64_t index = *indices < 0 ? *indices + sizes.length : *indices;
+            if (index < 0 || index >= sizes.length) continue;
+            memcpy((char *)y->data + ((outer * sizes.length + index) * sizes.inner + inner) * size,
                    on, size);
         }
     }

@@ -30,13 +30,13 @@ hr_status hr_infer_axis_list(hr_call *call, const hr_shape *table, hr_shape *out
 hr_status hr_map_axis(const hr_call *call, const hr_shape *table, hr_row_map *out_map) {
     const hr_tensor *indices = call->in[1];
     int axis = hr_checked_axis(call, 0, table->rank);
-    hr_axis_sizes sizes = hr_sizes_around(table, axis);
+    hr_lines sizes = hr_lines_along(table, axis);
     int64_t count = hr_shape_count(&indices->shape), *rows = call->scratch;
-    *out_map = (hr_row_map){rows, sizes.outer, count, sizes.size, sizes.inner};
+    *out_map = (hr_row_map){rows, sizes.outer, count, sizes.length, sizes.inner};
     for (int64_t i = 0; i < count; i++) {
         int64_t index = hr_index_at(indices, i);
-        if (is_outside(index, sizes.size)) return fail_index(index, axis, sizes.size);
-        rows[i] = from_start(index, sizes.size);
+        if (is_outside(index, sizes.length)) return fail_index(index, axis, sizes.length);
+        rows[i] = from_start(index, sizes.length);
     }
     return HR_OK;
 }

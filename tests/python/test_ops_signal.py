@@ -5,7 +5,7 @@ import pytest
 
 import headrace
 from single_node import Case, pick
-from support import assert_close, make_model, node
+from support import assert_close
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -164,6 +164,13 @@ def test_mel_weight_matrix(sizes):
     case.check(case.onnxruntime())
 
 
+def check_einsum(equation, inputs, expected, tolerance):
+    """Also with passes but no sizes, so that it is lowered before they are known."""
+    case = Case("Einsum", inputs, equation=equation)
+    case.check([expected], tolerance)
+    assert_close(case.run(passes=True)[0], expected, tolerance)
+
+
 @pytest.mark.parametrize("seed", range(120))
 def test_einsum_of_random_equations(seed):
     rng = np.random.default_rng(seed)
@@ -182,14 +189,7 @@ def test_einsum_of_random_equations(seed):
     dtype = pick(rng, np.float32, np.float32, np.float32, np.float64, np.int64, np.int8)
     inputs = [np.asarray(rng.integers(-3, 4, shape), dtype) for shape in shapes]
     expected = np.asarray(np.einsum(equation, *inputs))
-    Case("Einsum", inputs, equation=equation).check([expected], 0)
-
-    feeds = {f"x{i}": value for i, value in enumerate(inputs)}
-    free = {name: (dtype, [None] * value.ndim) for name, value in feeds.items()}
-    model = headrace.load(
-        make_model([node("Einsum", feeds, ["y"], equation=equation)], free, ["y"])
-    )
-    assert_close(model.run(feeds)["y"], expected, 0)
+    check_einsum(equation, inputs, expected, 0)
 
 
 @pytest.mark.parametrize(
@@ -197,6 +197,7 @@ def test_einsum_of_random_equations(seed):
     [
         ("bhqd,bhkd->bhqk", [(2, 6, 50, 32), (2, 6, 40, 32)]),
         ("bqc,bchw->bqhw", [(1, 30, 64), (1, 64, 20, 20)]),
+        ("ijk,jkl->il", [(2, 1, 3), (4, 1, 5)]),
         ("ij,jk->ik", [(3, 1), (4, 5)]),
         ("ij,jk->ik", [(3, 0), (0, 5)]),
         ("ij,jk->ik", [(0, 2), (2, 5)]),
@@ -204,7 +205,7 @@ def test_einsum_of_random_equations(seed):
 )
 def test_einsum_sizes(rng, equation, shapes):
     inputs = [rng.standard_normal(shape).astype(np.float32) for shape in shapes]
-    Case("Einsum", inputs, equation=equation).check([np.einsum(equation, *inputs)])
+    check_einsum(equation, inputs, np.einsum(equation, *inputs), 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,7 @@ void hr_einsum_term_append(hr_einsum_term *term, hr_labels labels);
 
 /* Emits an Einsum node of floats as Transpose, Reshape, ReduceSum, Mul and MatMul, and returns the
  * result. Returns NULL, having emitted nothing, where a rank is unknown, an operand repeats a label
- * or a summed label broadcasts. A summed label of unknown size is taken not to broadcast: the
- * product fails if it does. */
+ * or a summed label is known to broadcast. */
 hr_value *hr_emit_einsum(hr_emitter *e, const hr_node *node);
 
 #endif

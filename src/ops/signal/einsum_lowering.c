@@ -93,6 +93,28 @@ static hr_value *spread(hr_emitter *e, operand *x, hr_labels labels) {
                  : x->value;
 }
 
+/* MatMul does not broadcast the axes that it sums, so one whose size may turn out to be 1 is
+ * expanded to that of `other`. With equal sizes that is a view. */
+static void match_depth(hr_emitter *e, operand *x, const operand *other, hr_labels depth) {
+    if (e->status != HR_OK) return;
+    hr_value *sizes[HR_MAX_RANK];
+    uint32_t doubtful = 0;
+    for (int axis = 0; axis < x->term.rank; axis++) {
+        int label = x->term.labels[axis];
+        int64_t size = x->value->tensor.shape.dims[axis];
+        if (!(depth & hr_label(label)) || size >= 0) continue;
+        if (size != other->value->tensor.shape.dims[axis_of(other, label)]) doubtful |= 1u << axis;
+    }
+    if (!doubtful) return;
+    for (int axis = 0; axis < x->term.rank; axis++)
+        sizes[axis] = doubtful >> axis & 1
+                          ? emit_sizes(e, other->value, axis_of(other, x->term.labels[axis]), 1)
+                          : HR_INTS(e, 1);
+    hr_value *shape =
+        hr_emit(e, "Concat", (hr_values){sizes, x->term.rank}, HR_ATTRS(hr_int("axis", 0)));
+    x->value = hr_emit_binary(e, "Expand", x->value, shape);
+}
+
 static operand contract(hr_emitter *e, operand *a, operand *b, hr_labels kept) {
     hr_labels shared = labels_of(a) & labels_of(b), batch = shared & kept, depth = shared & ~kept;
     hr_labels rows = labels_of(a) & ~shared, columns = labels_of(b) & ~shared;
@@ -101,6 +123,8 @@ static operand contract(hr_emitter *e, operand *a, operand *b, hr_labels kept) {
         hr_value *left = spread(e, a, all), *right = spread(e, b, all);
         return (operand){hr_emit_binary(e, "Mul", left, right), in_order(all, 0, 0)};
     }
+    match_depth(e, a, b, depth);
+    match_depth(e, b, a, depth);
     /* Against a single matrix, MatMul itself merges the leading axes. */
     hr_labels leading = batch;
     for (; !batch && count_of(rows) > 1; rows &= rows - 1)

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "text.h"
 
@@ -137,8 +138,12 @@ char *show_step_operators(const json_t *step) {
 char *show_step_kernel(const json_t *step) {
     const char *provider = text_at(step, "provider"), *kernel = text_at(step, "kernel");
     const char *implementation = text_at(step, "implementation");
-    if (!*implementation) return format_text("%s %s", provider, kernel);
-    return format_text("%s %s (%s)", provider, kernel, implementation);
+    text_builder shown;
+    FILE *stream = text_begin(&shown);
+    if (!strstr(kernel, provider)) fprintf(stream, "%s ", provider);
+    fputs(kernel, stream);
+    if (*implementation) fprintf(stream, " (%s)", implementation);
+    return text_end(&shown);
 }
 
 const char *step_name(const json_t *step) {

@@ -30,7 +30,7 @@ char *show_inputs(const hr_model *model);
 
 /* "Conv+Add+Relu" */
 char *show_step_operators(const json_t *step);
-/* "onednn conv (brg_conv_fwd:avx2)" */
+/* "onednn_convolution (brg_conv_fwd:avx2)" */
 char *show_step_kernel(const json_t *step);
 /* Of its first node, or else of the value that it makes. */
 const char *step_name(const json_t *step);

@@ -55,12 +55,14 @@ static int compare_times(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* Adds "runs" and "latency_ms" to the report, and returns how many runs it made in all. */
-static size_t measure_latency(model_session *session, const arguments *args, json_t *report) {
-    size_t warmups = 0, count = 0;
-    for (double spent = 0; warmups < MAX_WARMUP_RUNS && spent < warmup_seconds; warmups++)
-        spent += time_run(session);
+static void warm_up(model_session *session) {
+    double spent = 0;
+    for (int i = 0; i < MAX_WARMUP_RUNS && spent < warmup_seconds; i++) spent += time_run(session);
+}
 
+/* Adds "runs" and "latency_ms" to the report. */
+static void measure_latency(model_session *session, const arguments *args, json_t *report) {
+    size_t count = 0;
     size_t least = (size_t)flag_number(args, "runs", MIN_RUNS),
            most = (size_t)flag_number(args, "runs", MAX_RUNS);
     double budget = flag_number(args, "seconds", DEFAULT_SECONDS), total = 0;
@@ -77,11 +79,24 @@ static size_t measure_latency(model_session *session, const arguments *args, jso
     json_object_set_new(report, "runs", json_integer((json_int_t)count));
     json_object_set_new(report, "latency_ms", latency);
     free(times);
-    return warmups + count;
+}
+
+/* A step's totals include the first run and the warm-up. A branch that changed has no earlier ones.
+ */
+static void subtract_earlier_runs(json_t *steps, const json_t *earlier_steps) {
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        json_t *step = json_array_get(steps, i);
+        const json_t *earlier = json_array_get(earlier_steps, i);
+        double calls = number_at(step, "calls") - number_at(earlier, "calls");
+        if (calls < 0 || strcmp(step_name(step), step_name(earlier)) != 0) continue;
+        json_object_set_new(step, "calls", json_integer((json_int_t)calls));
+        json_object_set_new(step, "seconds",
+                            json_real(number_at(step, "seconds") - number_at(earlier, "seconds")));
+    }
 }
 
 /* Adds "ms" (per run), "share" and "gflops" to each step. A loop's time includes its body's. */
-static void add_rates(json_t *steps, size_t runs) {
+static void add_rates(json_t *steps, double runs) {
     double total = 0;
     for (size_t i = 0; i < json_array_size(steps); i++) {
         const json_t *step = json_array_get(steps, i);
@@ -91,7 +106,7 @@ static void add_rates(json_t *steps, size_t runs) {
         json_t *step = json_array_get(steps, i);
         double seconds = number_at(step, "seconds"),
                flops = number_at(step, "flops") * number_at(step, "calls");
-        json_object_set_new(step, "ms", json_real(1e3 * seconds / (double)runs));
+        json_object_set_new(step, "ms", json_real(1e3 * seconds / runs));
         json_object_set_new(step, "share", json_real(total > 0 ? seconds / total : 0));
         json_object_set_new(step, "gflops", json_real(seconds > 0 ? flops / seconds * 1e-9 : 0));
     }
@@ -167,13 +182,16 @@ static void execute(const arguments *args) {
     double first_result = load + time_run(&session);
     json_t *report = json_pack("{so sf sf}", "inputs", describe_inputs(&session), "load_ms",
                                1e3 * load, "first_result_ms", 1e3 * first_result);
-    size_t runs = 1 + measure_latency(&session, args, report);
+    warm_up(&session);
+    json_t *warm_plan = has_profile ? describe_run(session.context) : NULL;
+    measure_latency(&session, args, report);
     json_object_set_new(report, "peak_memory_bytes", json_integer(peak_memory_bytes()));
 
     json_t *plan = describe_run(session.context), *steps = json_object_get(plan, "steps");
     json_object_set(report, "threads", json_object_get(plan, "threads"));
     if (has_profile) {
-        add_rates(steps, runs);
+        subtract_earlier_runs(steps, json_object_get(warm_plan, "steps"));
+        add_rates(steps, number_at(report, "runs"));
         json_object_set(report, "steps", steps);
     }
     if (flag_value(args, "json")) {
@@ -182,6 +200,7 @@ static void execute(const arguments *args) {
         print_measurements(report);
         if (has_profile) print_profile(steps);
     }
+    json_decref(warm_plan);
     json_decref(plan);
     json_decref(report);
     close_session(&session);

@@ -7,15 +7,24 @@
 /* For free sizes that nothing settles. Both suit models that halve their input five times. */
 enum { GUESSED_SIDE = 224, GUESSED_LENGTH = 128, GUESSED_CHANNELS = 3, GUESSED_SEQUENCE = 16 };
 
-static int64_t size_of_namesake(const model_session *session, const char *name) {
-    for (size_t i = 0; name && i < session->input_count; i++) {
-        const hr_port *port = hr_model_input(session->model, i);
+/* Free sizes go by name. Nameless ones go by place, as in ids and their mask. */
+static bool is_same_size(const hr_port *port, int axis, const hr_port *other, int other_axis) {
+    const char *name = hr_port_dim_name(port, axis),
+               *other_name = hr_port_dim_name(other, other_axis);
+    if (name || other_name) return name && other_name && strcmp(name, other_name) == 0;
+    return axis == other_axis && hr_port_rank(port) == hr_port_rank(other) &&
+           hr_port_dim(other, axis) < 0 &&
+           hr_port_dim_hint(port, axis) == hr_port_dim_hint(other, axis);
+}
+
+static int64_t size_in_other_input(const model_session *session, const hr_port *port, int axis) {
+    for (size_t i = 0; i < session->input_count; i++) {
+        const hr_port *other = hr_model_input(session->model, i);
         const hr_tensor *tensor = session->inputs[i];
-        for (int axis = 0; tensor && axis < hr_port_rank(port) && axis < hr_tensor_rank(tensor);
-             axis++) {
-            const char *other = hr_port_dim_name(port, axis);
-            if (other && strcmp(name, other) == 0) return hr_tensor_dims(tensor)[axis];
-        }
+        if (!tensor || hr_tensor_rank(tensor) != hr_port_rank(other)) continue;
+        for (int other_axis = 0; other_axis < hr_port_rank(other); other_axis++)
+            if (is_same_size(port, axis, other, other_axis))
+                return hr_tensor_dims(tensor)[other_axis];
     }
     return -1;
 }
@@ -26,7 +35,7 @@ static int64_t settled_size(const model_session *session, const input_request *r
     size_t levels = request->lod_levels;
     if (axis == 0 && levels) return request->lod[levels - 1][request->lod_counts[levels - 1] - 1];
     const char *name = hr_port_dim_name(request->port, axis);
-    int64_t size = size_of_namesake(session, name);
+    int64_t size = size_in_other_input(session, request->port, axis);
     if (size < 0) size = request->shape.dims[axis];
     bool is_batch =
         axis == 0 ? !hr_port_lod_levels(request->port) : name && strcasestr(name, "batch");
@@ -35,6 +44,8 @@ static int64_t settled_size(const model_session *session, const input_request *r
 
 static int64_t guessed_size(const input_shape *shape, int axis) {
     if (axis == 0) return GUESSED_SEQUENCE;
+    if (shape->rank == 3 && axis == 1 && shape->dims[0] > 1)
+        return 1; /* a recurrent state's batch */
     if (shape->rank != 4) return GUESSED_LENGTH;
     bool may_be_channels_last = shape->dims[3] == 1 || shape->dims[3] == 3;
     return axis == 1 && !may_be_channels_last ? GUESSED_CHANNELS : GUESSED_SIDE;

@@ -31,7 +31,7 @@ static inline hr_dtype input_dtype(const hr_port *port) {
  * as the inputs that they are named after. */
 void load_tensor_file(model_session *session, const char *path, int index);
 hr_tensor *load_picture(const arguments *args, const char *path, const input_request *request);
-/* Free sizes follow the session's other inputs, where they have the same name. */
+/* Free sizes follow the session's other inputs where they can. */
 hr_tensor *make_up_input(const model_session *session, const input_request *request);
 
 /* Takes `tensor` as input `index`: all of it, or its next item if that input is an array. */

@@ -319,12 +319,13 @@ def test_the_plan_follows_the_engine_flags(cli):
         assert all(refusal["reason"] in text for refusal in step["declined"])
 
 
-def test_made_up_inputs_suit_a_text_model(cli):
+@pytest.mark.parametrize("shape", [["batch", "length"], [None, None]])
+def test_made_up_inputs_suit_a_text_model(cli, shape):
     names = ["input_ids", "token_type_ids", "attention_mask"]
     nodes = [helper.make_node("Gather", ["table", name], [f"{name}_out"]) for name in names]
     model = cli.model(
         nodes,
-        [port(name, "i8", ["batch", "length"]) for name in names],
+        [port(name, "i8", shape) for name in names],
         [port(f"{name}_out", "f4", None) for name in names],
         initializer=[numpy_helper.from_array(np.ones(2, "f4"), "table")],
     )
@@ -342,6 +343,7 @@ def test_bench(cli):
     assert 0 < report["load_ms"] < report["first_result_ms"]
     assert report["peak_memory_bytes"] > FASHION.stat().st_size
     assert sum(step["share"] for step in report["steps"]) == pytest.approx(1)
+    assert {step["calls"] for step in report["steps"] if step["runs"]} == {7}
     assert any(step["gflops"] > 0 for step in report["steps"])
     text = cli("bench", FASHION, "--seconds", "0.01", "--profile").stdout
     for words in ["load", "first result", "p99", "peak memory", "GFLOP/s", "Conv"]:

@@ -38,7 +38,7 @@ python: setup $(OWN_VENV) ## build the Python package into build/python
 	$(COMPILE)
 
 demo: all ## classify pictures with a small trained model
-	examples/demo/run.sh
+	examples/demo/run.sh $(BUILD)/bin/headrace
 
 test: test-c test-python ## run the C and the Python tests
 

@@ -20,8 +20,8 @@ if (BUILD / "python").is_dir():
 
 @pytest.fixture(scope="session")
 def tool():
-    """The path of the command-line tool."""
-    path = BUILD / "bin" / "headrace"
+    """The path of the command-line tool: HEADRACE_TOOL, or the one in the build folder."""
+    path = Path(os.environ.get("HEADRACE_TOOL", BUILD / "bin" / "headrace"))
     if not path.exists():
         pytest.skip(f"{path} has not been built")
     return path

@@ -135,7 +135,7 @@ def test_a_residual_may_turn_out_to_be_a_broadcast(rng, layout, residual):
 def test_matmul(seed):
     rng = np.random.default_rng(seed)
     m, k, n = rng.choice([1, 2, 7, 16, 33, 100], 3)
-    batch = rng.integers(1, 4, rng.integers(0, 3))
+    batch = rng.integers(1, 4, rng.choice([0, 1, 2, 2, 2, 3]))
     feeds, constants, nodes = {}, {}, []
     for name, matrix in (("a", [m, k]), ("b", [k, n])):
         own = np.where(rng.random(len(batch)) < 0.8, batch, 1)[rng.choice([0, 0, 1, 2]) :]
@@ -143,7 +143,8 @@ def test_matmul(seed):
         if name == "b" and rng.random() < 0.4:
             constants[name] = x
             continue
-        order = rng.permutation(x.ndim) if rng.random() < 0.6 else np.arange(x.ndim)
+        orders = [np.arange(x.ndim), rng.permutation(x.ndim)]
+        order = rng.choice(orders + ([[0, 2, 1, 3], [0, 2, 3, 1]] if x.ndim == 4 else []))
         feeds[f"{name}_in"] = x.transpose(np.argsort(order)).copy()
         nodes.append(node("Transpose", [f"{name}_in"], [name], perm=order.tolist()))
     nodes.append(node("MatMul", ["a", "b"], ["y0"]))
@@ -309,6 +310,19 @@ def test_layer_norm(rng, shape, parameters):
         vectors,
     )
     assert_ran(plan, "LayerNormalization", "layer_norm")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("axis", [1, 3])
+def test_log_probabilities_near_0_keep_their_digits(rng, layout, axis):
+    x = normal(rng, 2, 17, 3, 19) - 20
+    np.put_along_axis(x, x.argmax(axis, keepdims=True), 0, axis)
+    nodes = [node("Conv", ["x", "w"], ["c"], group=17), node("LogSoftmax", ["c"], ["y"], axis=axis)]
+    source = make_model(nodes, {"x": x}, ["y"], {"w": np.ones((17, 1, 1, 1), np.float32)})
+    expected = x - np.log(np.exp(x.astype(np.float64)).sum(axis, keepdims=True))
+    for kernels in ("onednn", "plain"):
+        y = headrace.load(source, kernels=kernels, layout=layout).run({"x": x})["y"]
+        np.testing.assert_allclose(y, expected, rtol=1e-4)
 
 
 def test_scalars(rng):

@@ -89,7 +89,7 @@ static void lay_out_binary(hr_step *step) {
         else if (port->value->tensor.shape.rank != rank || !hr_format_equal(port->format, format))
             port->format = HR_ROW_MAJOR_FORMAT;
     }
-    step->in_place = 3;
+    step->in_place = 3; /* an operand of the result's shape is read one element at a time */
 }
 
 static hr_status reshape_binary(hr_binding *binding) {

@@ -8,10 +8,11 @@ extern const hr_kernel hr_dnnl_convolution, hr_dnnl_convolution_grad, hr_dnnl_ma
     hr_dnnl_pooling, hr_dnnl_pooling_grad, hr_dnnl_softmax, hr_dnnl_batch_norm, hr_dnnl_layer_norm,
     hr_dnnl_activation, hr_dnnl_activation_grad, hr_dnnl_binary, hr_dnnl_sum, hr_dnnl_concat;
 
-/* What all their records share. */
-#define HR_DNNL_KERNEL(kernel_name)                                                                \
-    .name = "onednn_" kernel_name, .provider = HR_PROVIDER_ONEDNN,                                 \
-    .state_size = sizeof(hr_dnnl_sequence), .release = hr_dnnl_release
+/* What all their records share. A state of a kernel's own starts with the sequence. */
+#define HR_DNNL_KERNEL_WITH_STATE(kernel_name, state)                                              \
+    .name = "onednn_" kernel_name, .provider = HR_PROVIDER_ONEDNN, .state_size = sizeof(state),    \
+    .release = hr_dnnl_release
+#define HR_DNNL_KERNEL(kernel_name) HR_DNNL_KERNEL_WITH_STATE(kernel_name, hr_dnnl_sequence)
 
 /* Whether the first `count` inputs of the step's node, and its result, have one type in which
  * oneDNN is fast here. Otherwise it declines the step. */

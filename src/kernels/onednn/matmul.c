@@ -39,12 +39,21 @@ static bool accepts(hr_step *step) {
     return true;
 }
 
-/* oneDNN reads matrices in place if their rows or their columns are contiguous. */
+static hr_format transposed_format(int rank) {
+    int order[HR_MAX_RANK];
+    for (int i = 0; i < rank; i++) order[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
+    return hr_format_of_order(order, rank);
+}
+
+/* oneDNN reads in place a batch of transposed matrices, and the heads of attention. It accepts
+ * other orders too, but gives wrong results for some. */
 static hr_format operand_format(const hr_step_port *port) {
     int rank = port->value->tensor.shape.rank;
-    return port->format.is_permuted && hr_format_axis(port->format, rank - 1) >= rank - 2
-               ? port->format
-               : HR_ROW_MAJOR_FORMAT;
+    const hr_format safe[] = {transposed_format(rank), hr_format_of_order((int[]){0, 2, 1, 3}, 4),
+                              hr_format_of_order((int[]){0, 3, 1, 2}, 4)};
+    for (int i = 0; port->format.is_permuted && i < HR_COUNT_OF(safe); i++)
+        if (hr_format_equal(port->format, safe[i])) return port->format;
+    return HR_ROW_MAJOR_FORMAT;
 }
 
 static void lay_out(hr_step *step) {
@@ -54,19 +63,20 @@ static void lay_out(hr_step *step) {
             i == 0 || i == p->b_port ? operand_format(&step->inputs[i]) : HR_ROW_MAJOR_FORMAT;
 }
 
-/* Axes of size 1 get row-major strides where they can, which is what oneDNN recognises best. */
+/* Axes of size 1 can make formats equivalent, and oneDNN is then told of the simplest. */
 static hr_dnnl_tensor matrices_of(const hr_binding *binding, int input, int port) {
     const hr_tensor *tensor = binding->calls[0].in[input];
-    hr_dnnl_tensor matrices =
-        hr_dnnl_tensor_of(tensor->dtype, &tensor->shape,
-                          port < 0 ? HR_ROW_MAJOR_FORMAT : binding->step->inputs[port].format);
-    if (hr_attr_int(binding->step->nodes[0], input ? "transB" : "transA", 0))
-        hr_dnnl_swap_axes(&matrices, 0, 1);
-    hr_dnnl_tensor row_major = hr_dnnl_relaid(&matrices, HR_ROW_MAJOR);
-    for (int axis = 0; axis < matrices.rank; axis++)
-        if (matrices.dims[axis] > 1 && matrices.strides[axis] != row_major.strides[axis])
-            return matrices;
-    return row_major;
+    hr_shape shape = tensor->shape;
+    hr_format format = port < 0 ? HR_ROW_MAJOR_FORMAT : binding->step->inputs[port].format;
+    if (hr_attr_int(binding->step->nodes[0], input ? "transB" : "transA", 0)) {
+        shape = (hr_shape){2, {shape.dims[1], shape.dims[0]}};
+        format = format.is_permuted ? HR_ROW_MAJOR_FORMAT : transposed_format(2);
+    }
+    if (hr_format_equivalent(format, HR_ROW_MAJOR_FORMAT, &shape))
+        format = HR_ROW_MAJOR_FORMAT;
+    else if (hr_format_equivalent(format, transposed_format(shape.rank), &shape))
+        format = transposed_format(shape.rank);
+    return hr_dnnl_tensor_of(tensor->dtype, &shape, format);
 }
 
 static bool is_row_major(const hr_dnnl_tensor *tensor) {

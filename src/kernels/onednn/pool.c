@@ -160,16 +160,14 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_dnnl_pooling = {
-    "onednn_pooling",
-    HR_PROVIDER_ONEDNN,
+    HR_DNNL_KERNEL_WITH_STATE("pooling", state),
     .ops = (const char *const[]){"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool",
                                  "AdaptivePool", NULL},
-    .state_size = sizeof(state),
+
     .accepts = accepts,
     .lay_out = lay_out,
     .reshape = reshape,
-    .run = run,
-    .release = hr_dnnl_release};
+    .run = run};
 
 /* Runs a max pool forward again, for the workspace that says where each maximum is. */
 static hr_status find_maxima(hr_binding *binding, hr_dnnl_slot *out_workspace) {

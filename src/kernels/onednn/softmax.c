@@ -1,4 +1,8 @@
 /* Softmax and log-softmax, and their gradients. */
+#include <math.h>
+
+#include "base/integer.h"
+#include "base/parallel.h"
 #include "kernels/onednn/kernels.h"
 
 enum { COST_PER_ELEMENT = 8 };
@@ -36,6 +40,12 @@ static hr_dnnl_tensor lines_of(const hr_binding *binding, int axis) {
     return hr_dnnl_tensor_of(y->dtype, &lines, HR_ROW_MAJOR_FORMAT);
 }
 
+typedef struct state {
+    hr_dnnl_sequence sequence;
+    hr_dnnl_tensor lines;
+    bool needs_refining;
+} state;
+
 static hr_status reshape(hr_binding *binding) {
     const hr_node *node = binding->step->nodes[0];
     const hr_shape *shape = &binding->out[0]->shape;
@@ -44,6 +54,9 @@ static hr_status reshape(hr_binding *binding) {
     int axis;
     HR_TRY(hr_resolve_axis(hr_attr_int(node, "axis", -1), shape->rank, &axis));
     hr_dnnl_tensor lines = lines_of(binding, axis);
+    state *kept = binding->state;
+    kept->lines = lines;
+    kept->needs_refining = is_log && !is_backward && lines.type == dnnl_f32;
     unsigned roles = lines.block ? HR_DNNL_ACTIVATION : 0;
     hr_dnnl_job job;
     /* Threads share lines, so one line gains nothing from them. */
@@ -63,10 +76,46 @@ static hr_status reshape(hr_binding *binding) {
     return hr_dnnl_submit(&job);
 }
 
+/* oneDNN's logarithm of a sum near 1 rounds a log-probability near 0 away. Those of the other
+ * classes are accurate, and give it back. */
+static void refine_lines(void *argument, int64_t begin, int64_t end, int thread) {
+    const float nearly_certain = -1.0f / 512;
+    const hr_binding *binding = argument;
+    const hr_dnnl_tensor *lines = &((const state *)binding->state)->lines;
+    int shift = lines->block ? __builtin_ctz(lines->block) : 0;
+    int64_t length = lines->dims[1], stride = lines->strides[1], inner = stride >> shift,
+            in_block = (1 << shift) - 1;
+    for (int64_t line = begin; line < end; line++) {
+        float *y = (float *)binding->out[0]->data + line / inner * lines->strides[0] +
+                   (line % inner << shift);
+        float *top = NULL;
+        for (int64_t k = 0; k < length && !top; k++) {
+            float *element = y + (k >> shift) * stride + (k & in_block);
+            if (*element > nearly_certain) top = element;
+        }
+        if (!top) continue;
+        *top = -INFINITY;
+        double others = 0;
+        for (int64_t k = 0; k < length; k++)
+            others += expf(y[(k >> shift) * stride + (k & in_block)]);
+        *top = (float)log1p(-others);
+    }
+}
+
+static hr_status run(const hr_binding *binding) {
+    const state *kept = binding->state;
+    HR_TRY(hr_dnnl_run(binding));
+    if (!kept->needs_refining) return HR_OK;
+    const hr_dnnl_tensor *lines = &kept->lines;
+    hr_parallel_for(lines->dims[0] * lines->strides[1] / hr_max(lines->block, 1), lines->dims[1],
+                    refine_lines, (void *)binding);
+    return HR_OK;
+}
+
 const hr_kernel hr_dnnl_softmax = {
-    HR_DNNL_KERNEL("softmax"),
+    HR_DNNL_KERNEL_WITH_STATE("softmax", state),
     .ops = (const char *const[]){"Softmax", "LogSoftmax", "SoftmaxGrad", "LogSoftmaxGrad", NULL},
     .accepts = accepts,
     .lay_out = lay_out,
     .reshape = reshape,
-    .run = hr_dnnl_run};
+    .run = run};

@@ -4,15 +4,25 @@
 static inline void TYPED(forward_lines)(const job *j, int64_t offset, int64_t lanes, int64_t step) {
     const T *x = (const T *)j->call->in[0]->data + offset;
     T *y = (T *)j->call->out[0]->data + offset, largest[LANES], totals[LANES];
-    double sums[LANES];
+    /* The sum less its largest term, 1, stays apart: a log-probability near 0 is all in that rest.
+     */
+    double rest[LANES], ties[LANES];
     int64_t end = j->length * step;
-    for (int64_t l = 0; l < lanes; l++) largest[l] = -INFINITY, sums[l] = 0;
+    for (int64_t l = 0; l < lanes; l++) largest[l] = -INFINITY, rest[l] = 0, ties[l] = -1;
     for (int64_t at = 0; at < end; at += step)
         for (int64_t l = 0; l < lanes; l++)
             largest[l] = x[at + l] > largest[l] ? x[at + l] : largest[l];
     for (int64_t at = 0; at < end; at += step)
-        for (int64_t l = 0; l < lanes; l++) sums[l] += y[at + l] = exp(x[at + l] - largest[l]);
-    for (int64_t l = 0; l < lanes; l++) totals[l] = (T)(j->is_log ? log(sums[l]) : 1 / sums[l]);
+        for (int64_t l = 0; l < lanes; l++) {
+            T shifted = x[at + l] - largest[l];
+            y[at + l] = exp(shifted);
+            if (shifted == 0)
+                ties[l]++;
+            else
+                rest[l] += y[at + l];
+        }
+    for (int64_t l = 0; l < lanes; l++)
+        totals[l] = (T)(j->is_log ? log1p(ties[l] + rest[l]) : 1 / (1 + ties[l] + rest[l]));
     for (int64_t at = 0; at < end; at += step)
         for (int64_t l = 0; l < lanes; l++)
             y[at + l] = j->is_log ? x[at + l] - largest[l] - totals[l] : y[at + l] * totals[l];

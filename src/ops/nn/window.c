@@ -11,9 +11,8 @@ enum { LARGEST_SETTING = 1 << 20 };
 
 typedef enum auto_pad { PAD_EXPLICIT, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } auto_pad;
 
-/* Leaves `values` as they are where the attribute is not set. */
-static hr_status read_list(const hr_node *node, const char *name, int count, int64_t lowest,
-                           int64_t *values) {
+hr_status hr_window_setting(const hr_node *node, const char *name, int count, int64_t lowest,
+                            int64_t *values) {
     const int64_t *given;
     int given_count = hr_attr_ints(node, name, &given);
     if (given_count && given_count != count)
@@ -31,7 +30,7 @@ static hr_status read_list(const hr_node *node, const char *name, int count, int
 
 static hr_status read_kernel(const hr_node *node, int rank, const int64_t *of_weights,
                              int64_t *sizes) {
-    HR_TRY(read_list(node, "kernel_shape", rank, 1, sizes));
+    HR_TRY(hr_window_setting(node, "kernel_shape", rank, 1, sizes));
     if (!of_weights && sizes[0] < 0)
         return hr_fail(HR_INVALID, "attribute 'kernel_shape' is missing");
     for (int i = 0; of_weights && i < rank; i++) {
@@ -64,9 +63,9 @@ static hr_status read_window(const hr_node *node, const hr_shape *x, const int64
     HR_TRY(hr_attr_choice(node, "auto_pad", modes, &mode));
     *out_mode = *modes[mode] ? (auto_pad)mode : PAD_EXPLICIT;
     HR_TRY(read_kernel(node, rank, kernel, sizes));
-    HR_TRY(read_list(node, "strides", rank, 1, strides));
-    HR_TRY(read_list(node, "dilations", rank, 1, dilations));
-    if (*out_mode == PAD_EXPLICIT) HR_TRY(read_list(node, "pads", 2 * rank, 0, pads));
+    HR_TRY(hr_window_setting(node, "strides", rank, 1, strides));
+    HR_TRY(hr_window_setting(node, "dilations", rank, 1, dilations));
+    if (*out_mode == PAD_EXPLICIT) HR_TRY(hr_window_setting(node, "pads", 2 * rank, 0, pads));
     window->rank = rank;
     for (int a = 0; a < HR_MAX_SPATIAL; a++) {
         int i = a - (HR_MAX_SPATIAL - rank);
@@ -169,8 +168,8 @@ hr_status hr_window_of_transposed(const hr_node *node, const hr_shape *x, const 
     const int64_t *given;
     /* Some exporters put the batch and the channels in output_shape. */
     int skipped = hr_attr_ints(node, "output_shape", &given) == rank + 2 ? 2 : 0;
-    HR_TRY(read_list(node, "output_shape", skipped + rank, 0, wanted));
-    HR_TRY(read_list(node, "output_padding", rank, 0, extra));
+    HR_TRY(hr_window_setting(node, "output_shape", skipped + rank, 0, wanted));
+    HR_TRY(hr_window_setting(node, "output_padding", rank, 0, extra));
     for (int i = 0; i < rank; i++)
         HR_TRY(size_transposed(&out_window->axes[HR_MAX_SPATIAL - rank + i], mode, extra[i],
                                wanted[skipped + i]));

@@ -32,7 +32,7 @@ class Network:
     free_axes: dict[str, dict[int, str]] = field(default_factory=dict)
 
 
-class Adapter(torch.nn.Module):  # type: ignore[misc]
+class Adapter(torch.nn.Module):
     """Gives a module a flat list of tensors for its inputs and outputs."""
 
     def __init__(self, inner: Any, call: Callable[..., Any]) -> None:

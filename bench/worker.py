@@ -66,7 +66,34 @@ def open_openvino(openvino: Any, setup: Setup) -> Run:
     return lambda feeds: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
 
 
-OPENERS = {"headrace": open_headrace, "onnxruntime": open_onnxruntime, "openvino": open_openvino}
+def open_paddle(paddle: Any, setup: Setup) -> Run:
+    """`path` is a folder with a program and its combined weights."""
+    folder = Path(setup.path)
+    (program,) = [*folder.glob("__model__"), *folder.glob("*.pdmodel")] or folder.glob("*.json")
+    (weights,) = [*folder.glob("__params__"), *folder.glob("*.pdiparams")]
+    config = paddle.inference.Config(str(program), str(weights))
+    config.enable_mkldnn()
+    config.set_cpu_math_library_num_threads(setup.threads)
+    config.disable_glog_info()
+    predictor = paddle.inference.create_predictor(config)
+    inputs = {name: predictor.get_input_handle(name) for name in setup.feeds}
+    outputs = [predictor.get_output_handle(name) for name in predictor.get_output_names()]
+
+    def run(feeds: Feeds) -> list[Any]:
+        for name, handle in inputs.items():
+            handle.copy_from_cpu(feeds[name])
+        predictor.run()
+        return [handle.copy_to_cpu() for handle in outputs]
+
+    return run
+
+
+OPENERS = {
+    "paddle": open_paddle,
+    "headrace": open_headrace,
+    "onnxruntime": open_onnxruntime,
+    "openvino": open_openvino,
+}
 
 
 class Subject:
@@ -110,11 +137,11 @@ class WorkerError(Exception):
 class Worker:
     """The timing process's side. Close it when done."""
 
-    def __init__(self) -> None:
+    def __init__(self, python: str = sys.executable) -> None:
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, __file__, str(theirs.fileno())], pass_fds=[theirs.fileno()]
+                [python, __file__, str(theirs.fileno())], pass_fds=[theirs.fileno()]
             )
 
     def call(self, method: str, *arguments: object) -> Any:

@@ -28,6 +28,15 @@ hr_value *hr_pd_clip(hr_pd_translation *t, hr_value *x, double low, double high)
                    HR_NO_ATTRS);
 }
 
+hr_value *hr_pd_round_away(hr_pd_translation *t, hr_value *x) {
+    hr_value *nearest = hr_emit_unary(t->e, "Round", x);
+    hr_value *is_half = hr_pd_with(
+        t, "Equal", hr_emit_unary(t->e, "Abs", hr_emit_binary(t->e, "Sub", x, nearest)), 0.5);
+    hr_value *away =
+        hr_emit_binary(t->e, "Add", x, hr_pd_with(t, "Mul", hr_emit_unary(t->e, "Sign", x), 0.5));
+    return hr_pd_where(t, is_half, away, nearest);
+}
+
 hr_value *hr_pd_where(hr_pd_translation *t, hr_value *condition, hr_value *a, hr_value *b) {
     return hr_emit(t->e, "Where", HR_IN(condition, a, b), HR_NO_ATTRS);
 }

@@ -5,7 +5,7 @@
 #include "formats/files.h"
 #include "formats/paddle/program.h"
 
-enum { PARAMETER_NAME = 3 };
+enum { PARAMETER_NAME = 3, PARAMETER_PERSISTABLE = 0 };
 enum { TYPE_ELEMENT = 0, TYPE_DIMS = 1 };
 
 bool hr_pd_is_pir(const hr_buffer *file) {
@@ -134,7 +134,9 @@ static hr_status read_parameter(hr_pd_program *program, const json_t *entry) {
         return read_result(program, json_object_get(entry, "O"), &var->elements, &vars);
     HR_TRY(read_result(program, json_object_get(entry, "O"), NULL, &vars));
     HR_TRY(name_var(program, vars, keep_text(program, name), &var));
-    return hr_pd_add_weight(program, var);
+    const json_t *flag = json_array_get(json_object_get(entry, "OA"), PARAMETER_PERSISTABLE);
+    bool is_saved = flag ? json_integer_value(flag) != 0 : !strstr(var->name, "__non_persistable");
+    return is_saved ? hr_pd_add_weight(program, var) : HR_OK;
 }
 
 static hr_status add_port(hr_pd_program *program, const hr_pd_op *op, hr_pd_slots slots,

@@ -31,7 +31,7 @@ typedef struct hr_pd_rule {
 extern const hr_pd_rule hr_pd_elementwise_rules[], hr_pd_reduction_rules[], hr_pd_layer_rules[],
     hr_pd_window_rules[], hr_pd_image_rules[], hr_pd_shape_rules[], hr_pd_index_rules[],
     hr_pd_fill_rules[], hr_pd_recurrent_rules[], hr_pd_sequence_rules[], hr_pd_box_rules[],
-    hr_pd_suppression_rules[];
+    hr_pd_suppression_rules[], hr_pd_quantisation_rules[];
 
 /* The offsets that cut a variable's rows. Those of a feed are emitted when first asked for. */
 typedef struct hr_pd_lod {
@@ -125,6 +125,8 @@ hr_value *hr_pd_with(hr_pd_translation *t, const char *op, hr_value *x, double n
 /* x * factor + offset, without the steps that would change nothing. */
 hr_value *hr_pd_affine(hr_pd_translation *t, hr_value *x, double factor, double offset);
 hr_value *hr_pd_clip(hr_pd_translation *t, hr_value *x, double low, double high);
+/* Halves go away from zero. */
+hr_value *hr_pd_round_away(hr_pd_translation *t, hr_value *x);
 hr_value *hr_pd_where(hr_pd_translation *t, hr_value *condition, hr_value *a, hr_value *b);
 hr_value *hr_pd_reals_value(hr_pd_translation *t, const double *values, int count, hr_dtype dtype);
 

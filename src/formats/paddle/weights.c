@@ -48,8 +48,9 @@ static hr_status read_record(hr_buffer *file, hr_bytes *rest, hr_pd_var *var) {
     if (dtype == HR_NO_DTYPE) return hr_fail(HR_UNSUPPORTED, "its element type is not supported");
     if (!hr_shape_is_known(&shape) || !hr_shape_fits(&shape))
         return hr_fail(HR_BAD_FILE, "its shape %s is impossible", hr_shape_show(&shape).text);
-    /* Programs declare no shape for some of their state. */
-    if (var->shape.rank > 0 && (dtype != var->dtype || !hr_shape_may_equal(&shape, &var->shape)))
+    /* A recurrent layer's dropout state is declared as bytes of no shape. */
+    bool is_declared = var->shape.rank > 0 || var->dtype != HR_U8;
+    if (is_declared && (dtype != var->dtype || !hr_shape_may_equal(&shape, &var->shape)))
         return hr_fail(HR_BAD_FILE, "the file has %s %s, but the program declares %s %s",
                        hr_dtype_name(dtype), hr_shape_show(&shape).text, hr_dtype_name(var->dtype),
                        hr_shape_show(&var->shape).text);

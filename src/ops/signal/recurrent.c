@@ -9,7 +9,7 @@
 #include "ops/rules.h"
 #include "ops/signal/carve.h"
 
-enum { Y, FINAL_H, FINAL_C };
+enum { Y, FINAL_H, FINAL_C, CELLS };
 enum { ACTIVATION_COST = 16 };
 
 typedef struct sweep sweep;
@@ -97,6 +97,7 @@ static hr_status infer_recurrent(hr_call *call) {
     hr_set_output(call, Y, dtype, &y);
     hr_set_output(call, FINAL_H, dtype, &state);
     hr_set_output(call, FINAL_C, dtype, &state);
+    hr_set_output(call, CELLS, dtype, &y);
     if (hr_shape_is_known(&y)) call->scratch_bytes = lay_out(&s, call);
     return HR_OK;
 }
@@ -143,6 +144,13 @@ static void store_state(const sweep *s, const void *state, int output) {
         copy_vector(s, final->data, place_of(s, row, 1, 0), length_of(s, row) ? state : NULL, row);
 }
 
+static void store_step(const sweep *s, const void *state, int output) {
+    const hr_tensor *steps = hr_call_output(s->call, output);
+    for (int64_t row = 0; steps && row < s->layer.batch; row++)
+        copy_vector(s, steps->data, place_of(s, row, s->layer.steps, s->step),
+                    s->step < length_of(s, row) ? state : NULL, row);
+}
+
 static void visit_range(void *argument, int64_t begin, int64_t end, int thread) {
     const sweep *s = argument;
     for (int64_t row = begin; row < end; row++)
@@ -185,9 +193,8 @@ static void run_step(sweep *s) {
         hr_gemm_run(&product);
     }
     visit_rows(s, FOR_FLOAT(s->dtype, updates)[layer->cell]);
-    for (int64_t row = 0; row < layer->batch; row++)
-        copy_vector(s, s->call->out[Y]->data, place_of(s, row, layer->steps, s->step),
-                    s->step < length_of(s, row) ? s->hidden : NULL, row);
+    store_step(s, s->hidden, Y);
+    store_step(s, s->extra, CELLS);
 }
 
 static void run_direction(sweep *s) {
@@ -245,6 +252,10 @@ const hr_op hr_recurrent_ops[] = {
      .variant = &(const hr_cell){HR_CELL_GRU}, .infer = infer_recurrent, .run = run_recurrent,
      .flops = recurrent_flops},
     {"LSTM", SHARED_ATTRIBUTES " input_forget:i", 3, 8, 3,
+     .variant = &(const hr_cell){HR_CELL_LSTM}, .infer = infer_recurrent, .run = run_recurrent,
+     .flops = recurrent_flops},
+    /* An LSTM with a fourth output, shaped like Y: the cell state after every step. */
+    {"LSTMWithCells", SHARED_ATTRIBUTES " input_forget:i", 3, 8, 4, HR_OP_NOT_ONNX,
      .variant = &(const hr_cell){HR_CELL_LSTM}, .infer = infer_recurrent, .run = run_recurrent,
      .flops = recurrent_flops},
     {0}};

@@ -139,19 +139,13 @@ static hr_value *log_of_one_plus(hr_pd_translation *t, hr_value *x) {
     return hr_emit_unary(t->e, "Log", hr_pd_with(t, "Add", x, 1));
 }
 
-/* Halves go away from zero in a ProgramDesc, and to the even number in PIR. */
+/* Halves go away from zero up to Paddle 3.0, and to the even number after it. */
 static hr_value *round_off(hr_pd_translation *t, hr_value *x) {
-    if (t->program->is_pir) {
-        double scale = pow(10, hr_pd_real(t, "decimals", 0));
-        return hr_pd_with(t, "Div", hr_emit_unary(t->e, "Round", hr_pd_affine(t, x, scale, 0)),
-                          scale);
-    }
-    hr_value *nearest = hr_emit_unary(t->e, "Round", x);
-    hr_value *is_half = hr_pd_with(
-        t, "Equal", hr_emit_unary(t->e, "Abs", hr_emit_binary(t->e, "Sub", x, nearest)), 0.5);
-    hr_value *away =
-        hr_emit_binary(t->e, "Add", x, hr_pd_with(t, "Mul", hr_emit_unary(t->e, "Sign", x), 0.5));
-    return hr_pd_where(t, is_half, away, nearest);
+    double scale = pow(10, hr_pd_real(t, "decimals", 0));
+    x = hr_pd_affine(t, x, scale, 0);
+    x = t->program->is_pir && t->program->version > 1 ? hr_emit_unary(t->e, "Round", x)
+                                                      : hr_pd_round_away(t, x);
+    return scale == 1 ? x : hr_pd_with(t, "Div", x, scale);
 }
 
 static hr_value *power(hr_pd_translation *t, hr_value *x) {
@@ -350,7 +344,8 @@ const hr_pd_rule hr_pd_elementwise_rules[] = {
     {"round", "round", .translate = round_off},
     {"pow", "pow", .translate = power},
     {"sum", "add_n", .translate = add_all},
-    {"assign share_data", "assign assign_out share_data memcpy", .translate = identity},
+    {"assign share_data moving_average_abs_max_scale", "assign assign_out share_data memcpy",
+     .translate = identity},
     {"softshrink", "softshrink", .translate = shrink, "soft"},
     {"clip", "clip", "X min max", .translate = clip},
     {"prelu", "prelu", "X Alpha", .translate = prelu},

@@ -160,15 +160,20 @@ static hr_value *run_over_lod(hr_pd_translation *t, hr_value *gates, const fluid
                        hr_texts("activations", layer->activations, activation_count),
                        hr_floats("activation_alpha", ones, affine_count),
                        hr_floats("activation_beta", zeros, affine_count)};
-    hr_value *y = hr_emit(e, layer->kind.op,
-                          HR_IN(hr_pd_to_steps(t, input.x, offsets, NULL),
-                                fluid_gates(t, input.matrix, layer->signs, &layer->kind),
-                                fluid_gates(t, layer->recurrent, layer->signs, &layer->kind), bias,
-                                hr_emit_cast(e, hr_pd_lengths(t, offsets), HR_I32),
-                                first_state(t, "H0"), first_state(t, "C0"), layer->peepholes),
-                          (hr_attrs){attrs, affine_count ? 5 : 3});
+    bool wants_cells = hr_pd_wants(t, "Cell");
+    hr_value *results[4];
+    hr_emit_many(e, wants_cells ? "LSTMWithCells" : layer->kind.op,
+                 HR_IN(hr_pd_to_steps(t, input.x, offsets, NULL),
+                       fluid_gates(t, input.matrix, layer->signs, &layer->kind),
+                       fluid_gates(t, layer->recurrent, layer->signs, &layer->kind), bias,
+                       hr_emit_cast(e, hr_pd_lengths(t, offsets), HR_I32), first_state(t, "H0"),
+                       first_state(t, "C0"), layer->peepholes),
+                 (hr_attrs){attrs, affine_count ? 5 : 3}, results, wants_cells ? 4 : 1);
     hr_pd_set_lod(t, t->lod);
-    return hr_pd_from_steps(t, hr_pd_squeeze(t, y, 1), offsets, gates);
+    if (wants_cells)
+        hr_pd_set_output(t, "Cell", 0,
+                         hr_pd_from_steps(t, hr_pd_squeeze(t, results[3], 1), offsets, gates));
+    return hr_pd_from_steps(t, hr_pd_squeeze(t, results[0], 1), offsets, gates);
 }
 
 /* Gates are candidate, input, forget, output; the peepholes of the last three follow the bias. */

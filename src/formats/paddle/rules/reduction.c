@@ -99,8 +99,8 @@ static hr_value *argsort(hr_pd_translation *t, hr_value *x) {
 const hr_pd_rule hr_pd_reduction_rules[] = {
     {"reduce_sum", "sum", "X axis", .translate = sum},
     {"reduce_mean mean", "mean mean_all", "X axis", .translate = reduce, "ReduceMean"},
-    {"reduce_max", "max", "X axis", .translate = reduce, "ReduceMax"},
-    {"reduce_min", "min", "X axis", .translate = reduce, "ReduceMin"},
+    {"reduce_max reduce_amax", "max amax", "X axis", .translate = reduce, "ReduceMax"},
+    {"reduce_min reduce_amin", "min amin", "X axis", .translate = reduce, "ReduceMin"},
     {"reduce_prod", "prod", "X axis", .translate = reduce, "ReduceProd"},
     {"logsumexp", "logsumexp", .translate = reduce, "ReduceLogSumExp"},
     {"reduce_all", "all", .translate = reduce_booleans, "ReduceMin"},

@@ -143,23 +143,43 @@ static hr_value *sequence_slice(hr_pd_translation *t, hr_value *x) {
     return take_runs(t, x, starts, hr_pd_sizes(t, "Length"));
 }
 
+/* [sequences, steps, ...] */
+static hr_value *pad_with(hr_pd_translation *t, hr_value *x, hr_value *offsets, hr_value *steps,
+                          hr_value *filler) {
+    hr_value *padded = hr_pd_move_axis(t, hr_pd_to_steps(t, x, offsets, steps), 0, 1);
+    hr_value *is_real = hr_emit_binary(t->e, "Less", hr_pd_count_to(t, steps),
+                                       hr_pd_unsqueeze(t, hr_pd_lengths(t, offsets), 1));
+    return hr_pd_where(t, hr_pd_extend(t, is_real, hr_pd_rank(t, padded)), padded, filler);
+}
+
 static hr_value *sequence_pad(hr_pd_translation *t, hr_value *x) {
     hr_value *offsets = innermost(t), *lengths = hr_pd_lengths(t, offsets);
     int64_t fixed = hr_pd_int(t, "padded_length", -1);
     hr_value *steps = fixed < 0 ? longest_length(t, offsets) : HR_INTS(t->e, fixed);
-    hr_value *padded = hr_pd_move_axis(t, hr_pd_to_steps(t, x, offsets, steps), 0, 1);
-    hr_value *is_real =
-        hr_emit_binary(t->e, "Less", hr_pd_count_to(t, steps), hr_pd_unsqueeze(t, lengths, 1));
+
     hr_pd_set_lod(t, NULL);
     hr_pd_set_output(t, "Length", 0, lengths);
-    return hr_pd_where(t, hr_pd_extend(t, is_real, hr_pd_rank(t, padded)), padded,
-                       hr_pd_input(t, "PadValue"));
+    return pad_with(t, x, offsets, steps, hr_pd_input(t, "PadValue"));
 }
 
 static hr_value *sequence_unpad(hr_pd_translation *t, hr_value *x) {
     hr_value *offsets = hr_pd_offsets_of_lengths(t, hr_pd_sizes(t, "Length"));
     hr_pd_set_lod(t, hr_pd_new_lod(t, offsets));
     return hr_pd_extend(t, hr_pd_from_steps(t, hr_pd_move_axis(t, x, 0, 1), offsets, NULL), 2);
+}
+
+/* The scores come with a LoD, or padded and with their lengths. */
+static hr_value *crf_decoding(hr_pd_translation *t, hr_value *scores) {
+    if (hr_pd_input_vars(t, "Label").count)
+        return hr_pd_fail(t, HR_UNSUPPORTED, "comparing with labels is not supported");
+    hr_value *lengths = hr_pd_vector(t, "Length", HR_I64);
+    hr_value *offsets = lengths ? hr_pd_offsets_of_lengths(t, lengths) : innermost(t);
+    hr_value *rows =
+        lengths ? hr_pd_from_steps(t, hr_pd_move_axis(t, scores, 0, 1), offsets, NULL) : scores;
+    hr_value *path = hr_emit(t->e, "SequenceViterbi",
+                             HR_IN(rows, offsets, hr_pd_input(t, "Transition")), HR_NO_ATTRS);
+    return lengths ? pad_with(t, path, offsets, hr_pd_dims(t, scores, 1, 2), hr_emit_int(t->e, 0))
+                   : hr_pd_unsqueeze(t, path, 1);
 }
 
 static hr_value *sequence_reshape(hr_pd_translation *t, hr_value *x) {
@@ -191,4 +211,5 @@ const hr_pd_rule hr_pd_sequence_rules[] = {
     {"sequence_unpad", "", .translate = sequence_unpad},
     {"sequence_reshape", "", .translate = sequence_reshape},
     {"lod_reset", "", .translate = lod_reset},
+    {"crf_decoding", "", "Emission", "ViterbiPath", crf_decoding},
     {0}};

@@ -1,7 +1,7 @@
 /* The operators that have bodies. */
 #include "base/integer.h"
+#include "formats/onnx/compose.h"
 #include "formats/onnx/fields.h"
-#include "formats/onnx/rules/compose.h"
 #include "formats/onnx/translate.h"
 
 /* A graph attribute, ordered and with these numbers of inputs and outputs; NULL after a failure. */
@@ -37,6 +37,7 @@ typedef struct nest {
     struct nested {
         const char *attribute;
         onnx_frame frame;
+        const onnx_graph *written; /* NULL for a body of our own making */
         hr_value **inputs, **outputs;
         int output_count;
     } bodies[2];
@@ -57,10 +58,29 @@ static void add_body(nest *n, const char *attribute, const onnx_argument *writte
     const onnx_graph *graph = written->attr.graph;
     struct nested *body = open_body(n, attribute, graph->inputs.count, graph->outputs.count);
     if (!body) return;
+    body->written = graph;
     for (int i = 0; i < graph->inputs.count; i++)
         hr_emit_name(&body->frame.e, body->inputs[i], graph->inputs.items[i].name);
     emit_into(&body->frame, written, body->inputs, body->outputs);
     if (body->frame.e.status != HR_OK) hr_emit_failure(&n->outer->e, body->frame.e.status);
+}
+
+/* Only the port is told, not its value: what a file declares inside a body is often wrong. A type
+ * that cannot be read is left out. */
+static void declare(hr_graph *graph, hr_port *port, const onnx_named *declared) {
+    hr_port read = *port;
+    if (hr_onnx_read_type(declared->message, &graph->pool, &read) == HR_OK) *port = read;
+}
+
+/* A loop of no iterations takes the types of its outputs from their ports, and the ports of a
+ * Loop's counter and condition say whether these are vectors. */
+static void declare_ports(const char *op, const struct nested *body) {
+    hr_graph *graph = body->frame.e.graph;
+    if (!body->written || body->frame.e.status != HR_OK) return;
+    for (int i = 0; i < graph->output_count; i++)
+        declare(graph, graph->outputs[i], &body->written->outputs.items[i]);
+    for (int i = 0; i < 2 && strcmp(op, "Loop") == 0; i++)
+        declare(graph, graph->inputs[i], &body->written->inputs.items[i]);
 }
 
 /* Adds the node, with the captures after `inputs`, and frees the nest. */
@@ -81,6 +101,7 @@ static void finish(nest *n, const char *op, hr_values inputs, hr_attrs attrs, hr
         all_attrs[attr_count++] = hr_int("captures", n->captures.count);
         for (struct nested *body = n->bodies; body < n->bodies + n->body_count; body++) {
             hr_onnx_body_close(&body->frame, (hr_values){body->outputs, body->output_count});
+            declare_ports(op, body);
             all_attrs[attr_count++] = hr_body(body->attribute, body->frame.e.graph);
         }
     }

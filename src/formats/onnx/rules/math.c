@@ -1,5 +1,5 @@
 /* Reductions, normalisations, losses and activations that are compositions. */
-#include "formats/onnx/rules/compose.h"
+#include "formats/onnx/compose.h"
 #include "formats/onnx/translate.h"
 
 static hr_value *square(hr_emitter *e, hr_value *x) {

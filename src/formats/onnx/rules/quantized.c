@@ -1,6 +1,6 @@
 /* Quantised operators of both domains. Most are DequantizeLinear, the operator on floats, and
  * QuantizeLinear. */
-#include "formats/onnx/rules/compose.h"
+#include "formats/onnx/compose.h"
 #include "formats/onnx/translate.h"
 
 /* `parts` are the integers, their scale and their zero point. */

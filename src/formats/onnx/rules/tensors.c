@@ -1,8 +1,8 @@
 /* Operators that make or rearrange tensors, as compositions. */
 #include <math.h>
 
+#include "formats/onnx/compose.h"
 #include "formats/onnx/fields.h"
-#include "formats/onnx/rules/compose.h"
 #include "formats/onnx/translate.h"
 
 static hr_value *stored_value(onnx_call *call) {

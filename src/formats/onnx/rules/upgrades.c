@@ -1,5 +1,5 @@
 /* The spellings of older opsets, in terms of the newest. */
-#include "formats/onnx/rules/compose.h"
+#include "formats/onnx/compose.h"
 #include "formats/onnx/translate.h"
 
 static hr_values all_inputs(const onnx_call *call) {

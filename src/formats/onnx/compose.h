@@ -1,7 +1,7 @@
 /* Short spellings for compositions. All work whether or not types and ranks are known; where they
  * are, the arithmetic on sizes folds to constants as it is emitted. */
-#ifndef HR_FORMATS_ONNX_RULES_COMPOSE_H
-#define HR_FORMATS_ONNX_RULES_COMPOSE_H
+#ifndef HR_FORMATS_ONNX_COMPOSE_H
+#define HR_FORMATS_ONNX_COMPOSE_H
 
 #include "ops/emit.h"
 

@@ -1,0 +1,162 @@
+/* The file round an encoded graph. Weights go from where they lie straight into it. */
+#include "formats/onnx/export/export.h"
+
+#include "base/integer.h"
+#include "base/output_file.h"
+#include "formats/files.h"
+#include "formats/import.h"
+#include "formats/onnx/fields.h"
+
+#define LARGEST_MESSAGE                                                                            \
+    ((uint64_t)INT32_MAX - (1 << 20)) /* protobuf's limit, less room for the head */
+enum { SMALLEST_EXTERNAL = 1024, EXTERNAL_ALIGNMENT = 4096 };
+
+typedef struct exporter {
+    const hr_import *import;
+    int opset;
+    onnx_encoder encoder;
+    hr_pb_writer head;    /* of the model, or of one tensor */
+    const char *location; /* of external data, or NULL */
+} exporter;
+
+static void put_entry(hr_pb_writer *out, uint32_t field, const char *key, const char *value) {
+    size_t start = out->size;
+    hr_pb_put_text(out, ENTRY_KEY, key);
+    hr_pb_put_text(out, ENTRY_VALUE, value);
+    hr_pb_enclose(out, field, start, 0);
+}
+
+static void put_size_entry(hr_pb_writer *out, const char *key, uint64_t size) {
+    char text[24];
+    snprintf(text, sizeof text, "%llu", (unsigned long long)size);
+    put_entry(out, TENSOR_EXTERNAL_DATA, key, text);
+}
+
+static bool is_external(const exporter *x, const hr_tensor *tensor) {
+    return x->location && hr_tensor_bytes(tensor) >= SMALLEST_EXTERNAL;
+}
+
+/* Makes `head` all of an initializer but its data, and returns how many bytes are to follow. */
+static size_t make_tensor_head(exporter *x, const onnx_stored *stored, uint64_t *external_size) {
+    hr_pb_writer *head = &x->head;
+    const hr_tensor *tensor = stored->tensor;
+    size_t bytes = hr_tensor_bytes(tensor);
+    head->size = 0;
+    for (int i = 0; i < tensor->shape.rank; i++)
+        hr_pb_put_int(head, TENSOR_DIMS, tensor->shape.dims[i]);
+    hr_pb_put_int(head, TENSOR_DATA_TYPE, tensor->dtype);
+    hr_pb_put_text(head, TENSOR_NAME, stored->name);
+    if (is_external(x, tensor)) {
+        put_entry(head, TENSOR_EXTERNAL_DATA, "location", x->location);
+        put_size_entry(head, "offset", *external_size);
+        put_size_entry(head, "length", bytes);
+        hr_pb_put_int(head, TENSOR_IS_EXTERNAL, 1);
+        *external_size += hr_round_up((int64_t)bytes, EXTERNAL_ALIGNMENT);
+        bytes = 0;
+    } else {
+        hr_pb_enclose(head, TENSOR_RAW_DATA, head->size, bytes);
+    }
+    hr_pb_enclose(head, GRAPH_INITIALIZER, 0, bytes);
+    return bytes;
+}
+
+static uint64_t graph_size(exporter *x) {
+    uint64_t size = x->encoder.out.size, external_size = 0;
+    for (size_t i = 0; i < x->encoder.stored_count; i++) {
+        size += make_tensor_head(x, &x->encoder.stored[i], &external_size);
+        size += x->head.size;
+    }
+    return size;
+}
+
+static const char *property(const hr_import *import, const char *key, const char *fallback) {
+    const char *text = json_string_value(json_object_get(import->properties, key));
+    return text ? text : fallback;
+}
+
+static void make_model_head(exporter *x, uint64_t size_of_graph) {
+    hr_pb_writer *head = &x->head;
+    head->size = 0;
+    hr_pb_put_int(head, MODEL_IR_VERSION,
+                  hr_clamp(x->opset - 12, 10, 13)); /* as released together */
+    hr_pb_put_text(head, MODEL_PRODUCER, "headrace");
+    hr_pb_put_text(head, MODEL_DOC, property(x->import, "description", ""));
+    size_t start = head->size;
+    hr_pb_put_text(head, OPSET_DOMAIN, "");
+    hr_pb_put_int(head, OPSET_VERSION, x->opset);
+    hr_pb_enclose(head, MODEL_OPSET, start, 0);
+    json_t *metadata = x->import->metadata;
+    for (void *entry = json_object_iter(metadata); entry;
+         entry = json_object_iter_next(metadata, entry)) {
+        const char *value = json_string_value(json_object_iter_value(entry));
+        if (value) put_entry(head, MODEL_METADATA, json_object_iter_key(entry), value);
+    }
+    hr_pb_enclose(head, MODEL_GRAPH, head->size, size_of_graph);
+}
+
+static hr_status write_out(hr_output_file *file, const hr_pb_writer *written) {
+    HR_TRY(written->status);
+    return hr_output_write(file, written->data, written->size);
+}
+
+static hr_status write_data(hr_output_file *file, const hr_tensor *tensor) {
+    HR_TRY(hr_output_write(file, tensor->data, hr_tensor_bytes(tensor)));
+    hr_buffer_drop_pages(tensor->buffer, tensor->data, hr_tensor_bytes(tensor));
+    return HR_OK;
+}
+
+static hr_status write_model(exporter *x, hr_output_file *file) {
+    make_model_head(x, graph_size(x));
+    HR_TRY(write_out(file, &x->head));
+    HR_TRY(write_out(file, &x->encoder.out));
+    uint64_t external_size = 0;
+    for (size_t i = 0; i < x->encoder.stored_count; i++) {
+        size_t bytes = make_tensor_head(x, &x->encoder.stored[i], &external_size);
+        HR_TRY(write_out(file, &x->head));
+        if (bytes) HR_TRY(write_data(file, x->encoder.stored[i].tensor));
+    }
+    return HR_OK;
+}
+
+static hr_status write_external(const exporter *x, const char *path) {
+    static const char zeros[EXTERNAL_ALIGNMENT];
+    hr_output_file file;
+    HR_TRY(hr_output_open(&file, path));
+    hr_status status = HR_OK;
+    for (size_t i = 0; status == HR_OK && i < x->encoder.stored_count; i++) {
+        const hr_tensor *tensor = x->encoder.stored[i].tensor;
+        if (!is_external(x, tensor)) continue;
+        status = hr_output_write(&file, zeros, -file.size % EXTERNAL_ALIGNMENT);
+        if (status == HR_OK) status = write_data(&file, tensor);
+    }
+    return hr_output_close(&file, status);
+}
+
+static hr_status export_model(exporter *x, hr_graph *lowered, const char *path) {
+    /* An ONNX file that leaves a rank open means it. */
+    bool completes_inputs = !x->import->format || strcmp(x->import->format, "onnx") != 0;
+    HR_TRY(hr_onnx_lower(x->import->graph, completes_inputs, lowered, &x->opset));
+    hr_onnx_encode_graph(&x->encoder, lowered, property(x->import, "graph_name", "main"));
+    HR_TRY(x->encoder.out.status);
+    const char *data_path = NULL;
+    if (graph_size(x) > LARGEST_MESSAGE) {
+        if (!(data_path = hr_pool_format(&x->encoder.pool, "%s.data", path))) return HR_NO_MEMORY;
+        x->location = hr_path_name(data_path);
+    }
+    hr_output_file file;
+    HR_TRY(hr_output_open(&file, path));
+    hr_status status = write_model(x, &file);
+    if (status == HR_OK && data_path) status = write_external(x, data_path);
+    return hr_output_close(&file, status);
+}
+
+hr_status hr_export_onnx(const hr_import *import, const char *path) {
+    exporter x = {import};
+    hr_graph *lowered;
+    HR_TRY(hr_graph_create(&lowered));
+    hr_status status = export_model(&x, lowered, path);
+    hr_graph_release(lowered);
+    hr_onnx_encoder_clear(&x.encoder);
+    hr_free(x.head.data);
+    return status;
+}

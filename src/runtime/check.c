@@ -12,6 +12,8 @@ enum { CHUNK = 512 };
 static const double whole_model_factor = 10;
 /* After a quantiser, a last-bit difference becomes a whole step, and later layers spread it. */
 static const double quantised_tolerance = 0.05;
+/* Results that cancel to almost nothing still carry the rounding of their terms. */
+static const double least_magnitude = 0.01;
 
 /* As a share of the largest magnitude in the expected tensor. */
 static double tolerance_of(hr_dtype dtype) {
@@ -50,10 +52,10 @@ static hr_status report(const hr_shape *shape, int64_t flat, double got, double 
 }
 
 /* Both are row-major. */
-static hr_status compare_values(const hr_tensor *got, const hr_tensor *expected, double tolerance) {
-    /* Results that cancel to almost nothing still carry the rounding of their terms. */
+static hr_status compare_values(const hr_tensor *got, const hr_tensor *expected, double tolerance,
+                                double magnitude) {
     double bound =
-        hr_dtype_is_float(got->dtype) ? tolerance * fmax(largest_finite(expected), 0.01) : 0;
+        hr_dtype_is_float(got->dtype) ? tolerance * fmax(largest_finite(expected), magnitude) : 0;
     double ours[CHUNK], theirs[CHUNK];
     for (int64_t start = 0, total = hr_shape_count(&got->shape); start < total; start += CHUNK) {
         int64_t count = hr_min(CHUNK, total - start);
@@ -68,21 +70,23 @@ static hr_status compare_values(const hr_tensor *got, const hr_tensor *expected,
     return HR_OK;
 }
 
-static hr_status compare(const hr_tensor *got, const hr_tensor *expected, double tolerance) {
+/* The tolerance is a share of the largest expected value, or of `magnitude` if that is larger. */
+static hr_status compare(const hr_tensor *got, const hr_tensor *expected, double tolerance,
+                         double magnitude) {
     if (got->kind != expected->kind || got->item_count != expected->item_count ||
         got->dtype != expected->dtype || !hr_shape_equal(&got->shape, &expected->shape))
         return hr_fail(HR_MISMATCH, "it is %s%s, and the plain kernels give %s%s",
                        hr_dtype_name(got->dtype), hr_shape_show(&got->shape).text,
                        hr_dtype_name(expected->dtype), hr_shape_show(&expected->shape).text);
     for (size_t i = 0; i < got->item_count; i++)
-        HR_TRY(compare(got->items[i], expected->items[i], tolerance));
+        HR_TRY(compare(got->items[i], expected->items[i], tolerance, magnitude));
     if (got->kind != HR_DENSE) return HR_OK;
     if (hr_tensor_is_row_major(got) && hr_tensor_is_row_major(expected))
-        return compare_values(got, expected, tolerance);
+        return compare_values(got, expected, tolerance, magnitude);
     hr_tensor ours = {0}, theirs = {0};
     hr_status status = hr_tensor_assign(&ours, got);
     if (status == HR_OK) status = hr_tensor_assign(&theirs, expected);
-    if (status == HR_OK) status = compare_values(&ours, &theirs, tolerance);
+    if (status == HR_OK) status = compare_values(&ours, &theirs, tolerance, magnitude);
     hr_tensor_clear(&ours);
     hr_tensor_clear(&theirs);
     return status;
@@ -110,8 +114,8 @@ hr_status hr_check_after(const hr_bound_step *step) {
     const hr_step *checked = binding->step;
     for (int i = 0; i < checked->output_count; i++) {
         const hr_tensor *got = binding->out[i];
-        hr_status status =
-            compare(got, hr_fallback_result(step->reference, i), tolerance_of(got->dtype));
+        hr_status status = compare(got, hr_fallback_result(step->reference, i),
+                                   tolerance_of(got->dtype), least_magnitude);
         if (status == HR_OK) status = check_padding(got);
         if (status == HR_OK) continue;
         hr_prefix_message("kernel %s differs in '%s'", binding->kernel->name,
@@ -141,13 +145,24 @@ static double tolerance_within(const hr_graph *graph) {
     return tolerance;
 }
 
+/* A dequantised value errs by whole steps of its 8-bit range, however little of that it uses. */
+static double magnitude_of(const hr_value *value) {
+    const hr_node *node = value->producer;
+    while (node && node->op->view) node = node->inputs[0]->producer;
+    double step = 0;
+    if (node && hr_node_is(node, "DequantizeLinear") && hr_value_scalar(node->inputs[1], &step))
+        return fmax(least_magnitude, UINT8_MAX * fabs(step));
+    return least_magnitude;
+}
+
 hr_status hr_check_outputs(const hr_graph *graph, hr_tensor *const *outputs,
                            hr_tensor *const *expected) {
     double tolerance = tolerance_within(graph);
     for (int i = 0; isfinite(tolerance) && i < graph->output_count; i++) {
         hr_status status =
             compare(outputs[i], expected[i],
-                    fmax(tolerance, whole_model_factor * tolerance_of(expected[i]->dtype)));
+                    fmax(tolerance, whole_model_factor * tolerance_of(expected[i]->dtype)),
+                    magnitude_of(graph->outputs[i]->value));
         if (status != HR_OK)
             return hr_fail_in(status, "output '%s' differs from that of the graph as imported",
                               graph->outputs[i]->name);

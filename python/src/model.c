@@ -203,14 +203,8 @@ static PyObject *run(model_object *self, PyObject *feeds, long repeats, result_m
     hr_tensor **outputs = slot->tensors + input_count;
     PyObject *result = NULL;
     if (convert_inputs(self, feeds, slot->tensors) == 0) {
-        PyThreadState *thread = PyEval_SaveThread();
-        hr_status status;
-        do {
-            status =
-                hr_context_run(slot->context, slot->tensors, input_count, outputs, output_count);
-        } while (status == HR_OK && --repeats > 0);
-        PyEval_RestoreThread(thread);
-        result = status == HR_OK ? make_result(self, slot->context, outputs) : hrpy_raise(status);
+        while (repeats > 0 && hrpy_slot_run(slot, input_count, output_count) == 0) repeats--;
+        if (!PyErr_Occurred()) result = make_result(self, slot->context, outputs);
     }
     for (size_t i = 0; i < input_count + output_count; i++) {
         hr_tensor_release(slot->tensors[i]);

@@ -3,11 +3,13 @@
 import gc
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import ml_dtypes
 import numpy as np
@@ -244,7 +246,9 @@ def test_one_model_serves_many_threads(convolution):
         assert_close(result["y"], model.run(sample)["y"], 0)
 
 
-def test_a_run_releases_the_gil_and_can_be_cancelled():
+@pytest.fixture
+def long_loop():
+    """A model that negates x, n times over."""
     count, flag, value = (np.int64, []), (bool, []), (np.float32, [])
     body = make_graph(
         [node("Identity", ["go"], ["again"]), node("Neg", ["v"], ["next"])],
@@ -252,22 +256,34 @@ def test_a_run_releases_the_gil_and_can_be_cancelled():
         {"again": flag, "next": value},
     )
     loop = node("Loop", ["n", "", "x"], ["y"], body=body)
-    model = headrace.load(make_model([loop], {"n": count, "x": value}, ["y"]))
-    finished = threading.Event()
+    return headrace.load(make_model([loop], {"n": count, "x": value}, ["y"]))
 
-    def keep_cancelling():
-        while not finished.wait(0.01):
-            model.cancel()
 
+def test_a_run_releases_the_gil_and_can_be_cancelled(long_loop):
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(keep_cancelling)
-        try:
-            with pytest.raises(headrace.Error) as caught:
-                model.run({"n": 10**9, "x": 1})
-        finally:
-            finished.set()
-    assert caught.value.status == headrace.Status.CANCELLED
-    assert model.run({"n": 3, "x": 1})["y"] == -1
+        running = pool.submit(long_loop.run, {"n": 10**9, "x": 1})
+        while not wait([running], timeout=0.01).done:
+            long_loop.cancel()
+    assert running.exception().status == headrace.Status.CANCELLED
+    assert long_loop.run({"n": 3, "x": 1})["y"] == -1
+
+
+def test_ctrl_c_interrupts_a_run(long_loop):
+    # A shell makes its background jobs ignore the signal.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    steps = headrace.counters()["steps_run"]
+
+    def press_once_running():
+        while headrace.counters()["steps_run"] < steps + 100:
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=press_once_running, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        long_loop.run({"n": 10**9, "x": 1})
+    signal.signal(signal.SIGINT, inherited)
+    assert headrace.counters()["steps_run"] < steps + 10**9
+    assert long_loop.run({"n": 3, "x": 1})["y"] == -1
 
 
 def run_python(code, *arguments):

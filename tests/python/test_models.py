@@ -7,7 +7,7 @@ import pytest
 import headrace
 from agreement import Judge
 from real_models import SAMPLES, STATE, gtcrn_frames, silero_frames
-from support import assert_agrees, assert_matches_onnxruntime, shared_model
+from support import assert_agrees, assert_matches_onnxruntime, make_model, shared_model
 
 FLOAT_MODELS = [name for name in SAMPLES if name != "yunet_int8"]
 
@@ -19,6 +19,10 @@ def path_of(name):
 
 def first_output(name, sample):
     return next(iter(headrace.load(path_of(name)).run(SAMPLES[name]()[sample]).values()))
+
+
+def constants_of(graph):
+    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
 
 
 def test_every_model_has_samples():
@@ -84,19 +88,42 @@ def test_yolox_agrees_when_it_finds_boxes():
     assert len(rows) > 0
 
 
+def test_each_int8_layer_agrees_to_one_step():
+    model, (feeds,) = onnx.load(path_of("yunet_int8")), SAMPLES["yunet_int8"]()
+    constants = constants_of(model.graph)
+    layers = [node for node in model.graph.node if node.op_type.startswith("QLinear")]
+    inner = {name for node in layers for name in (*node.input, *node.output)} - constants.keys()
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, sorted(inner)))
+    values = Judge(model.SerializeToString()).run(feeds)
+    assert len(layers) == 61
+    for layer in layers:
+        inputs = {name: values[name] for name in layer.input if name in inner}
+        weights = {name: constants[name] for name in layer.input if name not in inner}
+        (actual,) = (
+            headrace.load(make_model([layer], inputs, layer.output, weights, 13))
+            .run(inputs)
+            .values()
+        )
+        steps = np.abs(actual.astype(int) - values[layer.output[0]])
+        assert steps.max() <= 1 and steps.mean() < 0.01, layer.name
+
+
 def test_the_int8_model_agrees_within_its_quantisation_steps():
+    # Later layers spread each value that rounds the other way, until single outputs are ten steps
+    # off. So the whole model is judged by its mean, and each layer by its worst value.
     path, (feeds,) = path_of("yunet_int8"), SAMPLES["yunet_int8"]()
     graph = onnx.load(path).graph
-    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    constants = constants_of(graph)
     producers = {output: node for node in graph.node for output in node.output}
     outputs = headrace.load(path).run(feeds)
+    steps = []
     for name, expected in Judge(path).run(feeds).items():
         last = producers[name]
         while last.op_type != "DequantizeLinear":
             last = producers[last.input[0]]
-        steps = np.abs(outputs[name] - expected) / constants[last.input[1]]
-        print(name, steps.max(), steps.mean())
-        assert steps.mean() < 1, name
+        steps.append(np.abs(outputs[name] - expected).ravel() / constants[last.input[1]])
+    assert np.concatenate(steps).mean() < 1
+    assert max((outputs[f"cls_{n}"] * outputs[f"obj_{n}"]).max() for n in (8, 16, 32)) > 0.85**2
 
 
 def test_reads_drawn_digits():

@@ -5,6 +5,7 @@
 
 #include "description.h"
 #include "table.h"
+#include "text.h"
 #include "values.h"
 
 enum { VALUES_SHOWN = 10 };
@@ -15,16 +16,18 @@ static void print_heading(const char *name, const hr_tensor *tensor) {
     free(type);
 }
 
-static void print_statistics(const double *values, size_t count, int digits) {
-    double lowest = NAN, highest = NAN, sum = 0;
-    size_t nan_count = 0;
-    for (size_t i = 0; i < count; i++) {
-        lowest = fmin(lowest, values[i]);
-        highest = fmax(highest, values[i]);
-        if (isnan(values[i]))
-            nan_count++;
-        else
-            sum += values[i];
+static void print_statistics(const hr_tensor *tensor, int digits) {
+    double values[VALUE_CHUNK], lowest = NAN, highest = NAN, sum = 0;
+    size_t count = 0, nan_count = 0;
+    for (size_t size; (size = read_values(tensor, count, values, VALUE_CHUNK)); count += size) {
+        for (size_t i = 0; i < size; i++) {
+            lowest = fmin(lowest, values[i]);
+            highest = fmax(highest, values[i]);
+            if (isnan(values[i]))
+                nan_count++;
+            else
+                sum += values[i];
+        }
     }
     if (nan_count < count)
         print_line("  min %.*g  max %.*g  mean %.6g", digits, lowest, digits, highest,
@@ -34,15 +37,14 @@ static void print_statistics(const double *values, size_t count, int digits) {
 
 void print_summary(const char *name, const hr_tensor *tensor) {
     print_heading(name, tensor);
-    size_t count = (size_t)hr_tensor_count(tensor);
-    if (!count) return;
-    double *values = read_values(tensor);
+    double values[VALUES_SHOWN];
+    size_t shown = read_values(tensor, 0, values, VALUES_SHOWN);
+    if (!shown) return;
     int digits = is_float(hr_tensor_dtype(tensor)) ? 6 : 15;
-    if (count > 1) print_statistics(values, count, digits);
+    if (shown > 1) print_statistics(tensor, digits);
     printf("  values");
-    for (size_t i = 0; i < count && i < VALUES_SHOWN; i++) printf(" %.*g", digits, values[i]);
-    puts(count > VALUES_SHOWN ? " ..." : "");
-    free(values);
+    for (size_t i = 0; i < shown; i++) printf(" %.*g", digits, values[i]);
+    puts(hr_tensor_count(tensor) > VALUES_SHOWN ? " ..." : "");
 }
 
 static void apply_softmax(double *scores, size_t count) {
@@ -92,10 +94,11 @@ void print_ranking(const char *name, const hr_tensor *tensor, const ranking_styl
     if (ranking->labels.count && ranking->labels.count != classes)
         notice("there are %zu labels for the %zu classes of '%s', so they may be the wrong ones",
                ranking->labels.count, classes, name);
-    double *scores = read_values(tensor);
+    double *scores = allocate(classes, sizeof *scores);
     for (size_t row = 0; row < count / classes; row++) {
         if (count > classes) print_line("row %zu", row);
-        print_best(scores + row * classes, classes, ranking);
+        read_values(tensor, row * classes, scores, classes);
+        print_best(scores, classes, ranking);
     }
     free(scores);
 }

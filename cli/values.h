@@ -2,18 +2,16 @@
 #ifndef CLI_VALUES_H
 #define CLI_VALUES_H
 
-#include "text.h"
+#include <headrace.h>
 
 static inline bool is_float(hr_dtype dtype) {
     return dtype == HR_F32 || dtype == HR_F64 || dtype == HR_F16 || dtype == HR_BF16;
 }
 
-/* Row-major, and for free(). */
-static inline double *read_values(const hr_tensor *tensor) {
-    size_t count = (size_t)hr_tensor_count(tensor);
-    double *values = allocate(count, sizeof *values);
-    require(hr_tensor_read(tensor, HR_F64, values, count * sizeof *values));
-    return values;
-}
+/* How many values to read at a time, so that a large tensor needs no larger copy. */
+enum { VALUE_CHUNK = 4096 };
+
+/* Reads up to `capacity` elements of a row-major tensor, from `first` on; returns how many. */
+size_t read_values(const hr_tensor *tensor, size_t first, double *values, size_t capacity);
 
 #endif

@@ -90,6 +90,18 @@ def test_named_inputs_and_the_summary(cli, difference):
     ]
 
 
+def test_every_element_of_a_long_tensor_counts(cli):
+    values = np.append(np.arange(10001), np.nan)
+    words = ["run", cli.echo_model(port("x", "f4", ["n"])), "-i", cli.array("x.npy", values)]
+    assert cli(*words).stdout.splitlines()[1:] == [
+        "  min 0  max 10000  mean 5000",
+        "  1 of 10002 values are NaN",
+        "  values 0 1 2 3 4 5 6 7 8 9 ...",
+    ]
+    cli.echo_model(port("x", "i4", ["n"]))
+    assert "element 10001 (nan)" in cli.error(*words)
+
+
 def test_inner_values_as_outputs(cli, difference):
     outputs = cli.outputs(difference, *BOTH_INPUTS, "--output", "inner", "--output", "y")
     assert {name: values.tolist() for name, values in outputs.items()} == {

@@ -1,0 +1,16 @@
+#include "values.h"
+
+#include "report.h"
+
+size_t read_values(const hr_tensor *tensor, size_t first, double *values, size_t capacity) {
+    size_t left = (size_t)hr_tensor_count(tensor) - first,
+           count = left < capacity ? left : capacity;
+    if (!count) return 0;
+    hr_dtype dtype = hr_tensor_dtype(tensor);
+    char *start = (char *)hr_tensor_data(tensor) + first * hr_dtype_size(dtype);
+    hr_tensor *range;
+    require(hr_tensor_wrap(dtype, 1, &(int64_t){(int64_t)count}, start, &range));
+    require(hr_tensor_read(range, HR_F64, values, count * sizeof *values));
+    hr_tensor_release(range);
+    return count;
+}

@@ -154,6 +154,30 @@ static inline hr_value *reduce(hr_emitter *e, const char *op, hr_value *x, hr_va
     return hr_emit(e, op, HR_IN(x, axes), HR_ATTRS(hr_int("keepdims", keeps_dims)));
 }
 
+/* As [all before `axis`, that axis, all after it]. */
+static inline hr_value *around_axis(hr_emitter *e, hr_value *x, int64_t axis) {
+    hr_value *before = reduce(e, "ReduceProd", dims_of(e, x, 0, axis), NULL, true);
+    hr_value *after = reduce(e, "ReduceProd", dims_after(e, x, axis), NULL, true);
+    return reshape_to(e, x, HR_IN(before, unsqueeze(e, size_of(e, x, axis), 0), after));
+}
+
+/* `moves_first` takes the first axis to be the rows of the matrices; `swaps` then transposes them.
+ */
+static inline hr_value *arrange_matrices(hr_emitter *e, hr_value *x, bool moves_first, bool swaps) {
+    static const char *const equations[][2] = {{NULL, "...ij->...ji"},
+                                               {"i...j->...ij", "i...j->...ji"}};
+    int rank = x->tensor.shape.rank;
+    if ((!moves_first && !swaps) || rank == 0 || rank == 1) return x;
+    if (rank < 0)
+        return hr_emit(e, "Einsum", HR_IN(x),
+                       HR_ATTRS(hr_text("equation", equations[moves_first][swaps])));
+    int64_t perm[HR_MAX_RANK];
+    for (int i = 0; i < rank - 2; i++) perm[i] = i + moves_first;
+    perm[rank - 2 + swaps] = moves_first ? 0 : rank - 2;
+    perm[rank - 1 - swaps] = rank - 1;
+    return hr_emit(e, "Transpose", HR_IN(x), HR_ATTRS(hr_ints("perm", perm, rank)));
+}
+
 /* Appends dimensions of size 1 to `part`, so that it broadcasts to `x` starting at `axis`. */
 static inline hr_value *align_at(hr_emitter *e, hr_value *part, hr_value *x, int64_t axis) {
     hr_value *span = hr_emit_unary(e, "Size", dims_of(e, x, axis, HR_MAX_RANK));

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "formats/onnx/external.h"
 #include "formats/onnx/fields.h"
+#include "formats/operators.h"
 
 typedef struct parser {
     onnx_model *model;
@@ -111,14 +112,6 @@ static hr_status set_member(json_t *object, const char *key, json_t *value) {
     return failed ? hr_fail(HR_NO_MEMORY, "out of memory") : HR_OK;
 }
 
-static hr_status count_operator(parser *p, const onnx_node *node) {
-    const char *kind =
-        *node->domain ? hr_pool_format(p->pool, "%s.%s", node->domain, node->op) : node->op;
-    if (!kind) return HR_NO_MEMORY;
-    json_int_t count = json_integer_value(json_object_get(p->import->operators, kind));
-    return set_member(p->import->operators, kind, json_integer(count + 1));
-}
-
 static const char *function_key(parser *p, const char *domain, const char *name,
                                 const char *overload) {
     return hr_pool_format(p->pool, "%s\n%s\n%s", domain, name, overload);
@@ -142,7 +135,9 @@ static hr_status parse_node(parser *p, hr_bytes message, onnx_node *node) {
         if (!key) return HR_NO_MEMORY;
         node->function = hr_map_get_text(&p->model->functions, key);
     }
-    HR_TRY(count_operator(p, node));
+    node->kind =
+        *node->domain ? hr_pool_format(p->pool, "%s.%s", node->domain, node->op) : node->op;
+    HR_TRY(node->kind ? hr_count_operator(p->import->operators, node->kind) : HR_NO_MEMORY);
     return parse_attrs(p, message, NODE_ATTRIBUTE, &node->attrs, &node->attr_count);
 }
 

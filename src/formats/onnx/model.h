@@ -26,6 +26,7 @@ typedef struct onnx_attr {
 typedef struct onnx_node {
     const char *name, *op, *overload;
     const char *domain;             /* "" for the default one */
+    const char *kind;               /* the operator after any domain, for the user */
     const char **inputs, **outputs; /* "" where one is left out */
     onnx_attr *attrs;
     int input_count, output_count, attr_count;

@@ -1,9 +1,8 @@
 #include "formats/onnx/onnx.h"
 
-#include <stdio.h>
-
 #include "formats/onnx/fields.h"
 #include "formats/onnx/translate.h"
+#include "formats/operators.h"
 
 bool hr_onnx_probe(const hr_buffer *file) {
     enum { VERSION_TAG = MODEL_IR_VERSION << 3 | HR_PB_VARINT };
@@ -13,49 +12,32 @@ bool hr_onnx_probe(const hr_buffer *file) {
     return hr_pb_seek(&fields, MODEL_GRAPH) && fields.wire == HR_PB_BYTES;
 }
 
-/* The operators that the model needs and headrace lacks. */
-typedef struct survey {
-    onnx_model *model;
-    hr_map seen;
-    char list[2048];
-    size_t length;
-} survey;
-
-static hr_status note_unsupported(survey *s, const onnx_node *node) {
-    char kind[128];
-    snprintf(kind, sizeof kind, "%s%s%s", node->domain, *node->domain ? "." : "", node->op);
-    if (hr_map_get_text(&s->seen, kind)) return HR_OK;
-    if (s->length < sizeof s->list)
-        s->length += snprintf(s->list + s->length, sizeof s->list - s->length, "%s%s",
-                              s->length ? ", " : "", kind);
-    return hr_map_put_text(&s->seen, kind, s);
-}
-
-static hr_status survey_graph(survey *s, onnx_graph *graph, onnx_opsets opsets, int depth) {
+/* Counts the operators that the model needs and headrace lacks. */
+static hr_status survey_graph(json_t *lacking, hr_pool *pool, onnx_graph *graph, onnx_opsets opsets,
+                              int depth) {
     if (depth > ONNX_DEEPEST_NESTING) return HR_OK; /* refused when it is emitted */
-    HR_TRY(hr_onnx_order(graph, &s->model->pool));
+    HR_TRY(hr_onnx_order(graph, pool));
     for (int i = 0; i < graph->order_count; i++) {
         const onnx_node *node = graph->order[i];
         onnx_function *function = node->function;
-        if (!function && !hr_onnx_is_supported(node, opsets)) HR_TRY(note_unsupported(s, node));
+        if (!function && !hr_onnx_is_supported(node, opsets))
+            HR_TRY(hr_count_operator(lacking, node->kind));
         if (function && !function->is_surveyed) {
             function->is_surveyed = true;
-            HR_TRY(survey_graph(s, &function->graph, function->opsets, depth + 1));
+            HR_TRY(survey_graph(lacking, pool, &function->graph, function->opsets, depth + 1));
         }
         for (int k = 0; k < node->attr_count; k++)
             if (node->attrs[k].graph)
-                HR_TRY(survey_graph(s, node->attrs[k].graph, opsets, depth + 1));
+                HR_TRY(survey_graph(lacking, pool, node->attrs[k].graph, opsets, depth + 1));
     }
     return HR_OK;
 }
 
 static hr_status check_operators(onnx_model *model) {
-    survey s = {model};
-    hr_status status = survey_graph(&s, &model->graph, model->opsets, 0);
-    if (status == HR_OK && s.seen.count)
-        status = hr_fail(HR_UNSUPPORTED, "unsupported operator%s: %s", s.seen.count > 1 ? "s" : "",
-                         s.list);
-    hr_map_free(&s.seen);
+    json_t *lacking = json_object();
+    hr_status status = survey_graph(lacking, &model->pool, &model->graph, model->opsets, 0);
+    if (status == HR_OK) status = hr_refuse_operators(lacking);
+    json_decref(lacking);
     return status;
 }
 

@@ -33,7 +33,8 @@ typedef struct onnx_rule {
 
 /* Each ends with {0}. The first rule that applies is taken. */
 extern const onnx_rule hr_onnx_upgrade_rules[], hr_onnx_control_rules[], hr_onnx_tensor_rules[],
-    hr_onnx_math_rules[], hr_onnx_attention_rules[], hr_onnx_quantized_rules[];
+    hr_onnx_math_rules[], hr_onnx_attention_rules[], hr_onnx_quantized_rules[],
+    hr_onnx_recurrence_rules[], hr_onnx_packing_rules[];
 /* Of the domain com.microsoft. */
 extern const onnx_rule hr_onnx_fused_rules[], hr_onnx_ms_attention_rules[],
     hr_onnx_ms_quantized_rules[];
@@ -66,6 +67,12 @@ hr_value *hr_onnx_rms_normalize(hr_emitter *e, hr_value *x, hr_value *scale, int
 
 /* Softmax and its kin as they were before opset 13: over `axis` and those after it, as one. */
 hr_value *hr_onnx_over_trailing_axes(hr_emitter *e, const char *op, hr_value *x, int64_t axis);
+
+/* Emits a body. `in` has the state and an element of each sequence; `out` has room for three. */
+typedef void onnx_step(hr_emitter *e, const onnx_call *call, hr_value *const *in, hr_value **out);
+/* A Scan along the first axis of all but the first input, which is the state. */
+void hr_onnx_scan(onnx_call *call, hr_values inputs, onnx_step *step, hr_value **outputs,
+                  int output_count);
 
 /* Fails the call. */
 #define ONNX_REFUSE(call, status, ...) hr_emit_failure((call)->e, hr_fail(status, __VA_ARGS__))

@@ -135,12 +135,14 @@ static void put_attribute(const level *l, const hr_node *node, const hr_attr *at
 
 static void put_node(const level *l, const hr_node *node) {
     if (l->out->status != HR_OK) return;
-    if ((node->op->flags & HR_OP_NOT_ONNX) ||
-        (hr_node_is(node, "Optional") && !hr_node_input(node, 0))) {
-        const char *what =
-            node->op->flags & HR_OP_READS_LOD ? "sequence offsets (LoD)" : "this operator";
+    const char *obstacle = NULL;
+    if (node->op->flags & HR_OP_NOT_ONNX)
+        obstacle = node->op->flags & HR_OP_READS_LOD ? "sequence offsets (LoD)" : "this operator";
+    if (hr_node_is(node, "Optional") && !hr_node_input(node, 0))
+        obstacle = "an absent value of no known type";
+    if (obstacle) {
         fail(l->encoder,
-             hr_node_fail(node, hr_fail(HR_UNSUPPORTED, "ONNX cannot express %s", what)));
+             hr_node_fail(node, hr_fail(HR_UNSUPPORTED, "ONNX cannot express %s", obstacle)));
         return;
     }
     size_t start = l->out->size;

@@ -108,6 +108,22 @@ static void split(const step *s) {
                      s->out, s->node->output_count);
 }
 
+/* Opset 28 gave several operators more types. */
+static void with_newer_types(const step *s) {
+    hr_dtype dtype = s->in[hr_node_is(s->node, "OneHot") ? 2 : 0]->tensor.dtype;
+    bool is_newer = dtype == HR_BF16;
+    if (hr_node_is(s->node, "Celu") || hr_node_is(s->node, "Range"))
+        is_newer = hr_dtype_is_half(dtype);
+    if (hr_node_is(s->node, "BitShift")) is_newer = hr_dtype_is_signed_integer(dtype);
+    if (is_newer) require_opset(s, 28);
+    keep(s);
+}
+
+static void with_i64_indices(const step *s) {
+    s->in[1] = hr_emit_cast(s->e, s->in[1], HR_I64);
+    keep(s);
+}
+
 static void quantization(const step *s) {
     if (hr_attrs_find(s->node->attrs,
                       hr_node_is(s->node, "QuantizeLinear") ? "precision" : "output_dtype"))
@@ -251,19 +267,29 @@ static const struct lowering {
 } lowerings[] = {{"AdaptivePool", adaptive_pool},
                  {"AveragePool", pool},
                  {"BitCast", keep, 26},
+                 {"BitShift", with_newer_types},
                  {"Call", call},
+                 {"Celu", with_newer_types},
+                 {"Compress", with_newer_types},
                  {"CumProd", keep, 26},
                  {"DequantizeLinear", quantization},
+                 {"Einsum", with_newer_types},
                  {"Embedding", embedding},
+                 {"GatherND", with_i64_indices},
                  {"LodAttach", pass_on},
                  {"LpPool", pool},
                  {"MaxPool", pool},
                  {"Mod", modulo},
+                 {"OneHot", with_newer_types},
                  {"QuantizeLinear", quantization},
+                 {"Range", with_newer_types},
+                 {"ReverseSequence", with_newer_types},
+                 {"ScatterND", with_i64_indices},
                  {"Split", split},
                  {"Sum", sum},
                  {"Swish", swish},
-                 {"TensorScatter", keep, 24}};
+                 {"TensorScatter", keep, 24},
+                 {"Unique", with_newer_types}};
 
 /* An operator that ONNX lacks is kept too: the encoder refuses it if the outputs still need it. */
 static void lower_node(const step *s) {

@@ -145,6 +145,18 @@ static void scan(onnx_call *call) {
            call->out_count);
 }
 
+void hr_onnx_scan(onnx_call *call, hr_values inputs, onnx_step *step, hr_value **outputs,
+                  int output_count) {
+    nest n = {call, call->scope->frame};
+    struct nested *body = open_body(&n, "body", inputs.count, 3);
+    if (body) {
+        step(&body->frame.e, call, body->inputs, body->outputs);
+        body->output_count = output_count;
+    }
+    finish(&n, "Scan", inputs, HR_ATTRS(hr_int("num_scan_inputs", inputs.count - 1)), outputs,
+           output_count);
+}
+
 /* One entry of the batch of an old Scan. `entry` has the inputs, after any sequence length. */
 static void scan_entry(onnx_call *call, const onnx_argument *body, struct nested *entry,
                        int scanned_count) {

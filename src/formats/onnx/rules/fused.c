@@ -55,22 +55,6 @@ static void fused_gemm(onnx_call *call) {
                  parameters, count);
 }
 
-/* `moves_batch` takes the first axis to be the rows; `swaps` then swaps the last two. */
-static hr_value *arrange_matrices(hr_emitter *e, hr_value *x, bool moves_batch, bool swaps) {
-    static const char *const equations[][2] = {{NULL, "...ij->...ji"},
-                                               {"i...j->...ij", "i...j->...ji"}};
-    int rank = x->tensor.shape.rank;
-    if ((!moves_batch && !swaps) || rank == 0 || rank == 1) return x;
-    if (rank < 0)
-        return hr_emit(e, "Einsum", HR_IN(x),
-                       HR_ATTRS(hr_text("equation", equations[moves_batch][swaps])));
-    int64_t perm[HR_MAX_RANK];
-    for (int i = 0; i < rank - 2; i++) perm[i] = i + moves_batch;
-    perm[rank - 2 + swaps] = moves_batch ? 0 : rank - 2;
-    perm[rank - 1 - swaps] = rank - 1;
-    return hr_emit(e, "Transpose", HR_IN(x), HR_ATTRS(hr_ints("perm", perm, rank)));
-}
-
 static void fused_matmul(onnx_call *call) {
     hr_emitter *e = call->e;
     hr_value *a = arrange_matrices(e, call->in[0], int_attr(call, "transBatchA", 0),

@@ -152,8 +152,8 @@ static void gated(onnx_call *call) {
 /* The factor x / (u - 1) cancels the rounding of u = 1 + x. */
 static void log_one_plus(onnx_call *call) {
     hr_emitter *e = call->e;
-    hr_value *x = widen(e, call->in[0]), *sum = plus(e, x, 1), *kept = plus(e, sum, -1),
-             *logarithm = hr_emit_unary(e, "Log", sum);
+    hr_value *x = hr_emit_cast(e, call->in[0], HR_F64), *sum = plus(e, x, 1),
+             *kept = plus(e, sum, -1), *logarithm = hr_emit_unary(e, "Log", sum);
     hr_value *corrected = where(e, hr_emit_binary(e, "Equal", kept, x), logarithm,
                                 multiply(e, logarithm, divide(e, x, kept)));
     give(call,
@@ -181,7 +181,49 @@ static void grouped_matmul(onnx_call *call) {
         hr_emit(e, "GatherND", HR_IN(products, groups), HR_ATTRS(hr_int("batch_dims", 1)));
 }
 
+/* Since opset 29, A may have any rank. */
+static void gemm(onnx_call *call) {
+    hr_emitter *e = call->e;
+    hr_value *a = call->in[0], *c = call->in[2];
+    if (call->scope->opsets.standard < 29 || a->tensor.shape.rank == 2) {
+        call->out[0] = hr_emit(e, "Gemm", HR_IN(a, call->in[1], c), call->own.attrs);
+        return;
+    }
+    a = arrange_matrices(e, a, false, int_attr(call, "transA", 0));
+    hr_value *b = transpose(e, call->in[1], int_attr(call, "transB", 0) ? "10" : "01");
+    double beta = float_attr(call, "beta", 1);
+    hr_value *y = times(e, matmul(e, a, b), float_attr(call, "alpha", 1));
+    call->out[0] = c && beta != 0 ? add(e, y, times(e, c, beta)) : y;
+}
+
+static hr_value *ones_like(hr_emitter *e, hr_value *x) {
+    return expand(e, hr_emit_scalar_like(e, x, 1), shape_of(e, x));
+}
+
+/* A mean is one sum over another. That of integers rounds down. */
+static void scatter(onnx_call *call) {
+    hr_emitter *e = call->e;
+    const char *reduction = hr_attr_text(&call->own, "reduction", "none");
+    if (strcmp(reduction, "mean") != 0) {
+        hr_onnx_forward(call, call->op, (hr_values){call->in, 3}, call->own.attrs);
+        return;
+    }
+    hr_dtype dtype = call->in[0]->tensor.dtype, wide = hr_dtype_is_float(dtype) ? HR_F64
+                                                       : dtype == HR_U64        ? HR_U64
+                                                                                : HR_I64;
+    if (!dtype) ONNX_REFUSE(call, HR_UNSUPPORTED, "a mean needs an input whose type is known");
+    hr_value *data = hr_emit_cast(e, call->in[0], wide),
+             *updates = hr_emit_cast(e, call->in[2], wide);
+    hr_attrs adding = HR_ATTRS(hr_text("reduction", "add"));
+    hr_value *sum = hr_onnx_forward_one(call, call->op, HR_IN(data, call->in[1], updates), adding);
+    hr_value *count = hr_onnx_forward_one(
+        call, call->op, HR_IN(ones_like(e, data), call->in[1], ones_like(e, updates)), adding);
+    if (wide != HR_F64) sum = subtract(e, sum, hr_emit_binary(e, "Mod", sum, count));
+    give(call, divide(e, sum, count));
+}
+
 static void causal_conv(onnx_call *call) {
+    static const int64_t one_after[] = {0, 1};
     hr_emitter *e = call->e;
     hr_value *x = call->in[0], *weights = call->in[1], *past = call->in[3];
     int64_t dilation = hr_onnx_count_attr(call, "dilation", 1);
@@ -198,9 +240,12 @@ static void causal_conv(onnx_call *call) {
                       concat(e, 0, HR_IN(dims_of(e, x, 0, 2), history)));
     }
     hr_value *padded = concat(e, 2, HR_IN(past, x));
+    /* One more position is made and dropped, so that there is a window even with no input. */
     hr_value *y =
         hr_emit(e, "Conv", HR_IN(padded, weights, call->in[2]),
-                HR_ATTRS(hr_int("group", shape->dims[0]), hr_ints("dilations", &dilation, 1)));
+                HR_ATTRS(hr_int("group", shape->dims[0]), hr_ints("dilations", &dilation, 1),
+                         hr_ints("pads", one_after, 2)));
+    y = slice(e, y, 2, 0, -1);
     call->out[0] = is_gated ? hr_emit_unary(e, "Swish", y) : y;
     call->out[1] = slice_between(e, padded, 2, dim_of(e, x, 2), dim_of(e, padded, 2));
 }
@@ -209,6 +254,7 @@ const onnx_rule hr_onnx_math_rules[] = {
     {"CausalConvWithState", "xx??", "activation:s dilation:i", causal_conv},
     {"Expm1", "x", "", exp_minus_one},
     {"GeGLU", "xx", "...", gated, .inner = "Gelu"},
+    {"Gemm", "xx?", "alpha:f beta:f transA:i transB:i", gemm},
     {"GlobalLpPool", "x", "p:f", global_lp_pool, 2},
     {"GlobalLpPool", "x", "p:i", global_lp_pool},
     {"GroupedMatMul", "xxx?", "transB:i", grouped_matmul},
@@ -223,6 +269,8 @@ const onnx_rule hr_onnx_math_rules[] = {
     {"ReduceLogSum", "x?", "axes:I ...", reduce_log_sum},
     {"ReduceLogSumExp", "x?", "axes:I ...", reduce_log_sum_exp},
     {"ReduceSumSquare", "x?", "axes:I ...", reduce_sum_square},
+    {"ScatterElements", "xxx", "reduction:s ...", scatter},
+    {"ScatterND", "xxx", "reduction:s", scatter},
     /* ONNX Runtime writes this one into the default domain. */
     {"SimplifiedLayerNormalization", "xx", "axis:i epsilon:f stash_type:i", rms_normalization},
     {"SoftmaxCrossEntropyLoss", "xx?", "ignore_index:i reduction:s", softmax_cross_entropy},

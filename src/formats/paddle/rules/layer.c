@@ -177,6 +177,6 @@ const hr_pd_rule hr_pd_layer_rules[] = {
     {"instance_norm", "instance_norm", "X Scale Bias", "Y", instance_norm},
     {"group_norm", "group_norm", "X Scale Bias", "Y", group_norm},
     {"layer_norm", "layer_norm", "X Scale Bias", "Y", layer_norm},
-    {"lrn", "lrn", .translate = local_response_norm},
+    {"lrn", "", .translate = local_response_norm},
     {"affine_channel", "affine_channel", "X Scale Bias", .translate = affine_channel},
     {0}};

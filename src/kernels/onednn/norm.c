@@ -41,9 +41,13 @@ static void add_statistics(hr_dnnl_job *job, const norm *n, unsigned roles) {
     add_vector(job, DNNL_ARG_VARIANCE, roles, n->variance, n->statistic_count);
 }
 
+static hr_dnnl_place scratch_vector(const norm *n, int64_t length) {
+    return hr_dnnl_scratch(n->binding, (size_t)length * sizeof(float));
+}
+
 static void keep_statistics_in_scratch(norm *n) {
-    n->mean = hr_dnnl_scratch(n->binding, (size_t)n->statistic_count * sizeof(float));
-    n->variance = hr_dnnl_scratch(n->binding, (size_t)n->statistic_count * sizeof(float));
+    n->mean = scratch_vector(n, n->statistic_count);
+    n->variance = scratch_vector(n, n->statistic_count);
 }
 
 /* Port `x` is followed by `parameters` of the scale and the bias. */
@@ -83,11 +87,13 @@ static hr_status submit_backward(norm *n) {
     if (step->input_count > 2) {
         job.problem.flags |= dnnl_use_scale | dnnl_use_shift;
         add_vector(&job, DNNL_ARG_SCALE, 0, hr_dnnl_input(2), n->parameter_count);
+        /* Early versions insist on a bias here, which they do not read. */
+        if (hr_node_is(step->nodes[0], "LayerNormalizationGrad"))
+            add_vector(&job, DNNL_ARG_SHIFT, 0, scratch_vector(n, n->parameter_count),
+                       n->parameter_count);
         for (int i = 1; i <= 2; i++) {
             hr_dnnl_place place =
-                i < step->output_count
-                    ? hr_dnnl_output(i)
-                    : hr_dnnl_scratch(n->binding, (size_t)n->parameter_count * sizeof(float));
+                i < step->output_count ? hr_dnnl_output(i) : scratch_vector(n, n->parameter_count);
             add_vector(&job, i == 1 ? DNNL_ARG_DIFF_SCALE : DNNL_ARG_DIFF_SHIFT, HR_DNNL_WRITTEN,
                        place, n->parameter_count);
         }

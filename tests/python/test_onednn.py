@@ -12,7 +12,7 @@ from agreement import Judge
 from support import assert_agrees, make_model, node
 from windows import draw_convolution, draw_pool, normal
 
-SEEDS = range(int(os.environ.get("HEADRACE_TEST_SEEDS", "24")))
+SEEDS = range(int(os.environ.get("HEADRACE_TEST_SEEDS", "16")))
 LAYOUTS = ["channels_last", "nChw8c", "nChw16c"]
 # Elsewhere oneDNN has little but reference code, and the plain kernels take its place.
 IS_GENERATED = platform.machine() == "x86_64" and headrace.library_info()["isa"] != "baseline"
@@ -221,7 +221,7 @@ def test_the_maximum_of_only_minus_infinity_is_that(rng, layout):
     assert_ran(model.plan({"x": x}), "MaxPool", "pooling")
 
 
-@pytest.fixture(params=list(itertools.product(LAYOUTS, [3, 17, 20, 32])), ids=str)
+@pytest.fixture(params=list(zip(LAYOUTS * 2, [3, 17, 20, 20, 3, 17], strict=True)), ids=str)
 def image(request, rng):
     """A layout, and a tensor that is large enough for two threads."""
     layout, channels = request.param

@@ -93,9 +93,10 @@ static hr_status create_primitive(const_dnnl_primitive_desc_t description, int t
     dnnl_status_t status = dnnl_primitive_create(&primitive->handle, description);
     if (!status)
         status = dnnl_primitive_get_primitive_desc(primitive->handle, &primitive->description);
-    if (status) {
+    hr_status outcome = hr_dnnl_check(status, "create a primitive");
+    if (outcome != HR_OK) {
         destroy_primitive(primitive);
-        return hr_dnnl_check(status, "create a primitive");
+        return outcome;
     }
     primitive->implementation = implementation_of(primitive->description);
     primitive->threads = threads;

@@ -4,6 +4,7 @@
 #include "base/integer.h"
 #include "base/parallel.h"
 #include "kernels/onednn/kernels.h"
+#include "tensor/copy.h"
 
 enum { COST_PER_ELEMENT = 8 };
 
@@ -109,6 +110,7 @@ static hr_status run(const hr_binding *binding) {
     const hr_dnnl_tensor *lines = &kept->lines;
     hr_parallel_for(lines->dims[0] * lines->strides[1] / hr_max(lines->block, 1), lines->dims[1],
                     refine_lines, (void *)binding);
+    hr_tensor_zero_padding(binding->out[0]);
     return HR_OK;
 }
 

@@ -37,7 +37,7 @@ static T *TYPED(response_at)(const job *j, int64_t plane, tile t) {
 }
 
 static void TYPED(multiply)(hr_gemm gemm) {
-    gemm.dtype = sizeof(T) == sizeof(float) ? HR_F32 : HR_F64;
+    gemm.dtype = _Generic((T)0, float : HR_F32, default : HR_F64);
     hr_gemm_run(&gemm);
 }
 

@@ -99,12 +99,12 @@ typedef struct box {
     bool is_empty;
 } box;
 
-/* In row-major order. */
-#define FOR_EACH_OFFSET(b, at)                                                                     \
+/* Declares `at`, which takes each offset in the plane in row-major order. */
+#define FOR_EACH_OFFSET(b)                                                                         \
     for (int64_t d = 0; d < (b)->counts[0]; d++)                                                   \
         for (int64_t h = 0; h < (b)->counts[1]; h++)                                               \
             for (int64_t w = 0, at = (b)->first + d * (b)->steps[0] + h * (b)->steps[1];           \
-                 w < (b)->counts[2]; w++, (at) += (b)->steps[2])
+                 w < (b)->counts[2]; w++, at += (b)->steps[2])
 
 typedef struct job job;
 typedef void box_function(const job *j, const box *b);

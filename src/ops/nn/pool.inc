@@ -1,6 +1,6 @@
 /* One window of each pool and of its gradient, for a floating-point type T. */
 
-#define LOWEST (T)(sizeof(T) == sizeof(float) ? -FLT_MAX : -DBL_MAX)
+#define LOWEST _Generic((T)0, float : -FLT_MAX, default : -DBL_MAX)
 #include "ops/nn/pool_max.inc"
 #undef LOWEST
 
@@ -12,19 +12,19 @@ static void TYPED(max_backward)(const job *j, const box *b) {
 static void TYPED(average_forward)(const job *j, const box *b) {
     const T *x = (const T *)j->x + b->plane_start;
     double sum = 0;
-    FOR_EACH_OFFSET(b, at) sum += x[at];
+    FOR_EACH_OFFSET(b) sum += x[at];
     ((T *)j->y)[b->output] = b->is_empty ? 0 : (T)(sum / b->divisor);
 }
 
 static void TYPED(average_backward)(const job *j, const box *b) {
     T *dx = (T *)j->dx + b->plane_start, share = (T)(((const T *)j->y)[b->output] / b->divisor);
-    FOR_EACH_OFFSET(b, at) dx[at] += share;
+    FOR_EACH_OFFSET(b) dx[at] += share;
 }
 
 static double TYPED(norm)(const job *j, const box *b) {
     const T *x = (const T *)j->x + b->plane_start;
     double sum = 0, power = (double)j->pooling.power;
-    FOR_EACH_OFFSET(b, at)
+    FOR_EACH_OFFSET(b)
     sum += power == 2 ? (double)x[at] * x[at] : pow(fabs((double)x[at]), power);
     return power == 2 ? sqrt(sum) : pow(sum, 1 / power);
 }
@@ -37,7 +37,7 @@ static void TYPED(lp_backward)(const job *j, const box *b) {
     const T *x = (const T *)j->x + b->plane_start;
     T *dx = (T *)j->dx + b->plane_start, dy = ((const T *)j->y)[b->output];
     double norm = TYPED(norm)(j, b), power = (double)j->pooling.power;
-    FOR_EACH_OFFSET(b, at) {
+    FOR_EACH_OFFSET(b) {
         if (x[at] != 0)
             dx[at] += dy * (T)copysign(pow(fabs((double)x[at]) / norm, power - 1), x[at]);
     }

@@ -5,7 +5,7 @@ static inline int64_t TYPED(find_max)(const T *x, const box *b) {
     if (b->is_empty) return -1;
     int64_t best = b->first;
     T largest = x[best];
-    FOR_EACH_OFFSET(b, at) {
+    FOR_EACH_OFFSET(b) {
         bool wins = x[at] > largest || isnan((double)x[at]);
         best = wins ? at : best;
         largest = wins ? x[at] : largest;

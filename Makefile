@@ -20,8 +20,8 @@ OWN_VENV = $(if $(filter $(DEPS)/%,$(PYTHON)),$(DEPS)/venv/ready)
 OWN_TORCH = $(if $(filter $(DEPS)/%,$(TORCH_PYTHON)),$(DEPS)/torch/ready)
 C_FILES = $(shell find include src cmake cli python tests examples bench -name '*.[ch]' -o -name '*.inc')
 
-.PHONY: all setup python demo test test-c test-python lint lint-c lint-python format \
-        docs models sweep bench clean distclean help
+.PHONY: all setup python demo test test-c test-python lint lint-c lint-python \
+        lint-format format docs models sweep bench clean distclean help
 # The tasks share one build folder, and CMake runs its own jobs.
 .NOTPARALLEL:
 
@@ -51,7 +51,7 @@ test-c: setup
 test-python: python
 	$(PYTHON) -m pytest -q $(PYTEST_FLAGS)
 
-lint: lint-python lint-c ## check formatting, types, static analysis and the direction of includes
+lint: lint-format lint-python lint-c ## check formatting, types, static analysis and the direction of includes
 
 lint-python: $(OWN_VENV)
 	$(PYTHON) -m ruff format --check --quiet .
@@ -59,9 +59,12 @@ lint-python: $(OWN_VENV)
 	$(PYTHON) -m mypy
 	$(PYTHON) scripts/check_includes.py
 
-lint-c: setup $(OWN_VENV)
-	@scripts/packages.sh clang-format clang-tidy libomp-dev libcmocka-dev
+lint-format:
+	@scripts/packages.sh clang-format
 	@clang-format --dry-run --Werror $(C_FILES)
+
+lint-c: setup $(OWN_VENV)
+	@scripts/packages.sh clang-tidy libomp-dev libcmocka-dev
 	$(CONFIGURE) -DHR_TESTS=ON $(WITH_PYTHON)
 	$(PYTHON) scripts/tidy.py $(BUILD) $(JOBS)
 

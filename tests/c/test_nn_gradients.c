@@ -365,9 +365,9 @@ static void products(void **state) {
 }
 
 static void activations(void **state) {
-    static const char *const ops[] = {"Relu",  "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish",
-                                      "Swish", "Tanh",      "Gelu",    "Elu",         "Softplus",
-                                      "Mish",  "Exp",       "Abs"};
+    static const char *const ops[] = {"Relu",      "LeakyRelu", "Sigmoid", "HardSigmoid",
+                                      "HardSwish", "Swish",     "Tanh",    "Gelu",
+                                      "Elu",       "Mish",      "Exp",     "Abs"};
     const hr_shape x = {4, {2, 17, 9, 10}};
     for (int i = 0; i < HR_COUNT_OF(ops); i++) check((problem){ops[i], HR_NO_ATTRS, 1, {x}});
     check((problem){"Gelu", HR_ATTRS(hr_text("approximate", "tanh")), 1, {x}});

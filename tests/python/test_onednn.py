@@ -239,7 +239,6 @@ def test_activations_keep_the_layout(image):
         "Tanh",
         "Gelu",
         "Elu",
-        "Softplus",
         "Mish",
         "Exp",
         "Abs",
@@ -323,6 +322,13 @@ def test_log_probabilities_near_0_keep_their_digits(rng, layout, axis):
     for kernels in ("onednn", "plain"):
         y = headrace.load(source, kernels=kernels, layout=layout).run({"x": x})["y"]
         np.testing.assert_allclose(y, expected, rtol=1e-4)
+
+
+def test_softplus_stays_positive():
+    x = np.linspace(-60, 0, 61, dtype=np.float32)
+    source = make_model([node("Softplus", ["x"], ["y"])], {"x": x}, ["y"])
+    y = headrace.load(source, kernels="onednn").run({"x": x})["y"]
+    np.testing.assert_allclose(y, np.log1p(np.exp(x)), rtol=1e-5)
 
 
 def test_scalars(rng):

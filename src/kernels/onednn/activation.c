@@ -20,7 +20,7 @@ static const struct {
     [HR_ACT_GELU_ERF] = {dnnl_eltwise_gelu_erf, .cost = DEAR},
     [HR_ACT_GELU_TANH] = {dnnl_eltwise_gelu_tanh, .cost = DEAR},
     [HR_ACT_ELU] = {dnnl_eltwise_elu, dnnl_eltwise_elu_use_dst_for_bwd, DEAR},
-    [HR_ACT_SOFTPLUS] = {dnnl_eltwise_soft_relu, .cost = DEAR, .fixed_alpha = 1},
+    [HR_ACT_SOFTPLUS] = {dnnl_alg_kind_undef}, /* oneDNN's falls below 0 for very negative x */
     [HR_ACT_MISH] = {dnnl_eltwise_mish, .cost = DEAR},
     [HR_ACT_EXP] = {dnnl_eltwise_exp, dnnl_eltwise_exp_use_dst_for_bwd, DEAR},
     [HR_ACT_LOG] = {dnnl_eltwise_log, .cost = DEAR},

@@ -231,6 +231,18 @@ QUANTIZED = [
         transB=1,
     ),
     microsoft("QuantizeLinear", [TOKENS, np.float32(0.001), np.int16(3)]),
+    microsoft(
+        "QEmbedLayerNormalization",
+        [
+            IDS,
+            MASK,
+            *(codes(np.uint8, *table.shape) for table in TABLES),
+            MASK,
+            *positive(5) / 50,
+            *codes(np.uint8, 5),
+        ],
+        2,
+    ),
     microsoft("DequantizeLinear", quantized(4, 3)),
     microsoft("DynamicQuantizeMatMul", [TOKENS, WEIGHTS, WEIGHT_SCALES, WEIGHT_ZEROS, real(36)]),
     microsoft(

@@ -98,16 +98,35 @@ static void skip_rms_normalization(onnx_call *call) {
     call->out[0] = hr_onnx_rms_normalize(call->e, sum, in[SCALE], -1, epsilon_of(call));
 }
 
+enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, NORM_SCALE, NORM_SHIFT, MASK, POSITION_IDS };
+/* The quantised form has, in place of POSITION_IDS, a scale and then a zero point per table. */
+enum { TO_TABLE_SCALE = 6, TO_TABLE_ZERO = 11 };
+
+static bool has_quantized_tables(const onnx_call *call) {
+    return *call->op == 'Q';
+}
+
+/* Those rows of a table, or with NULL all of it, as floats. */
+static hr_value *read_table(onnx_call *call, int table, hr_value *ids) {
+    hr_value **in = call->in + table, *rows = ids ? gather(call->e, *in, 0, ids) : *in;
+    if (!has_quantized_tables(call)) return rows;
+    return hr_emit(call->e, "DequantizeLinear", HR_IN(rows, in[TO_TABLE_SCALE], in[TO_TABLE_ZERO]),
+                   HR_NO_ATTRS);
+}
+
 static void embed_layer_normalization(onnx_call *call) {
-    enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, SCALE, SHIFT, MASK, POSITION_IDS };
     hr_emitter *e = call->e;
-    hr_value **in = call->in,
-             *places = in[POSITION_IDS] ? in[POSITION_IDS] : range(e, 0, size_of(e, in[IDS], 1));
-    hr_value *sum = add(e, gather(e, in[WORDS], 0, in[IDS]), gather(e, in[POSITIONS], 0, places));
+    hr_value **in = call->in;
+    hr_value *places = in[POSITION_IDS] && !has_quantized_tables(call)
+                           ? in[POSITION_IDS]
+                           : range(e, 0, size_of(e, in[IDS], 1));
+    hr_value *sum = add(e, read_table(call, WORDS, in[IDS]), read_table(call, POSITIONS, places));
     if (in[SEGMENT_IDS] && in[SEGMENTS])
-        sum = add(e, sum, gather(e, in[SEGMENTS], 0, in[SEGMENT_IDS]));
-    call->out[0] = hr_emit(e, "LayerNormalization", HR_IN(sum, in[SCALE], in[SHIFT]),
-                           HR_ATTRS(hr_float("epsilon", epsilon_of(call))));
+        sum = add(e, sum, read_table(call, SEGMENTS, in[SEGMENT_IDS]));
+    call->out[0] =
+        hr_emit(e, "LayerNormalization",
+                HR_IN(sum, read_table(call, NORM_SCALE, NULL), read_table(call, NORM_SHIFT, NULL)),
+                HR_ATTRS(hr_float("epsilon", epsilon_of(call))));
     call->out[1] = in[MASK] ? reduce(e, "ReduceSum", in[MASK], HR_INTS(e, 1), false)
                             : expand(e, hr_emit_scalar(e, HR_I32, 0), dim_of(e, in[IDS], 0));
     call->out[2] = sum;
@@ -123,6 +142,7 @@ const onnx_rule hr_onnx_fused_rules[] = {
      fused_gemm},
     {"FusedMatMul", "xx", "alpha:f transA:i transB:i transBatchA:i transBatchB:i", fused_matmul},
     {"Gelu", "x?", "", gelu, .inner = "none"},
+    {"QEmbedLayerNormalization", "x?xx?xx?xx?xxxx?xx", "epsilon:f", embed_layer_normalization},
     {"QuickGelu", "x", "alpha:f", quick_gelu},
     {"SkipLayerNormalization", "xxx??", "epsilon:f", skip_layer_normalization},
     {"SkipSimplifiedLayerNormalization", "xxx?", "epsilon:f", skip_rms_normalization},

@@ -8,8 +8,8 @@
  * from the object it was asked of. Objects keep alive whatever they depend on, so handles can be
  * released in any order.
  *
- * Threads. A model may be shared between threads. A context belongs to one caller at a time. A
- * tensor may be read by many threads, or written by one.
+ * Threads. A model may be shared between threads. A context, an operator, a saved state and a
+ * builder each belong to one caller at a time. A tensor may be read by many threads, or written by one.
  */
 #ifndef HEADRACE_H
 #define HEADRACE_H
@@ -185,6 +185,22 @@ HR_API size_t hr_tensor_lod_levels(const hr_tensor *tensor);
 /* NULL, with a count of 0, where there is no such level. */
 HR_API const int64_t *hr_tensor_lod(const hr_tensor *tensor, size_t level, size_t *out_count);
 
+/* Promises that the values of a dense tensor stay as they are, so that eager calls pack it only
+ * once. A call that writes to the tensor ends the promise. After changing its memory yourself,
+ * mark it again. */
+HR_API hr_status hr_tensor_mark_constant(hr_tensor *tensor);
+
+struct DLManagedTensor; /* of <dlpack/dlpack.h> */
+
+/* A tensor over the memory of `managed`, whose deleter is called once the library no longer needs
+ * that. After a failure `managed` is still the caller's. */
+HR_API hr_status hr_tensor_from_dlpack(struct DLManagedTensor *managed, hr_tensor **out_tensor);
+
+/* Shares the memory of a dense tensor; a blocked one is copied. The caller, or whoever it hands the
+ * result to, calls its deleter. Until then, a call that writes to a tensor which owns its memory
+ * moves it to new memory, and the exported values stay. */
+HR_API hr_status hr_tensor_to_dlpack(const hr_tensor *tensor, struct DLManagedTensor **out_managed);
+
 /* ---- Tensor files ---------------------------------------------------------------------------- */
 
 /* Named tensors in order: the content of a tensor file. */
@@ -308,6 +324,102 @@ HR_API void hr_context_cancel(hr_context *context);
  * option, "calls" and "seconds" are totals over the runs at this shape. Release it with
  * hr_text_release. */
 HR_API hr_status hr_context_describe(const hr_context *context, char **out_json);
+
+/* ---- Eager calls ----------------------------------------------------------------------------- */
+
+/* An operator with its attributes and options, and all that its calls have prepared: a call with
+ * types and shapes that it has seen creates nothing. docs/eager.md lists the operators. */
+typedef struct hr_operator hr_operator;
+
+/* `name` is one of the eager operators, such as "conv", or of hr_describe_operators, such as
+ * "Gather". `attributes` may be NULL; it has the form "strides=2,2 pads=1,1,1,1 group=4". */
+HR_API hr_status hr_operator_create(const char *name, const char *attributes,
+                                    const hr_options *options, hr_operator **out_operator);
+HR_API void hr_operator_release(hr_operator *op);
+
+/* What a call does with one of its outputs. */
+typedef enum hr_request {
+    /* NULL becomes a new tensor, which the caller releases, and a tensor that owns its memory is
+     * reshaped and reused; both take the layout that the kernel prefers. One over the caller's
+     * memory must have the result's type and shape, and keeps its layout. */
+    HR_WRITE = 0,
+    HR_SKIP = 1,     /* the output is left alone, and what only it needs is not computed */
+    HR_IN_PLACE = 2, /* it is one of the inputs, of the result's type and shape; it keeps its layout */
+    HR_ADD_TO = 3    /* it has the result's type and shape, and keeps its layout; NULL counts as zero */
+} hr_request;
+
+/* Inputs may have any layout, and an optional one may be NULL. `requests` has an entry per output,
+ * or is NULL to write them all. An input's LoD passes to output 0 where the rows do. A call that
+ * fails, other than for lack of memory, leaves every output as it was. */
+HR_API hr_status hr_operator_run(hr_operator *op, hr_tensor *const *inputs, size_t input_count,
+                                 hr_tensor **outputs, const hr_request *requests,
+                                 size_t output_count);
+
+/* The values of one forward call that its gradients read, and no others. No later call can spoil
+ * them: the caller's memory is copied, and a tensor that owns its memory is shared, so that a call
+ * which writes to it moves it to new memory. Do not write to such a tensor through hr_tensor_data
+ * while it is saved. */
+typedef struct hr_saved hr_saved;
+
+/* As hr_operator_run, for training. If *saved is NULL a new state is stored there, which the caller
+ * releases; an earlier one is cleared and reused. */
+HR_API hr_status hr_operator_forward(hr_operator *op, hr_tensor *const *inputs, size_t input_count,
+                                     hr_tensor **outputs, const hr_request *requests,
+                                     size_t output_count, hr_saved **saved);
+
+/* Given the gradients of a forward call's outputs (NULL for zero), gives those of its inputs, under
+ * a request each. One that is in place is one of `output_grads`. Inputs that are not floats must be
+ * skipped. `saved` comes from the same operator, and may be used again. */
+HR_API hr_status hr_operator_backward(hr_operator *op, const hr_saved *saved,
+                                      hr_tensor *const *output_grads, size_t output_count,
+                                      hr_tensor **input_grads, const hr_request *requests,
+                                      size_t input_count);
+
+/* Lets go of the tensors that it shares, so that they can be written where they are. */
+HR_API void hr_saved_clear(hr_saved *saved);
+HR_API void hr_saved_release(hr_saved *saved);
+
+/* The latest call, forward or backward, in the form of hr_context_describe. */
+HR_API hr_status hr_operator_describe(const hr_operator *op, char **out_json);
+
+/* ---- Building models ------------------------------------------------------------------------- */
+
+/* A graph in the making, of the same operators. A call that fails leaves it usable. */
+typedef struct hr_builder hr_builder;
+/* A value of that graph. It belongs to the builder, and is never released by itself. */
+typedef struct hr_value hr_value;
+
+HR_API hr_status hr_builder_create(hr_builder **out_builder);
+HR_API void hr_builder_release(hr_builder *builder);
+
+/* A size of -1 is free. */
+HR_API hr_status hr_builder_add_input(hr_builder *builder, const char *name, hr_kind kind,
+                                      hr_dtype dtype, int rank, const int64_t *dims, int lod_levels,
+                                      hr_value **out_value);
+
+/* Copies the values. The name may be NULL. */
+HR_API hr_status hr_builder_add_constant(hr_builder *builder, const char *name,
+                                         const hr_tensor *tensor, hr_value **out_value);
+
+/* The name and the attributes are as for hr_operator_create. */
+HR_API hr_status hr_builder_add_operator(hr_builder *builder, const char *name,
+                                         const char *attributes, hr_value *const *inputs,
+                                         size_t input_count, hr_value **outputs,
+                                         size_t output_count);
+
+/* Given the gradients of `outputs` (a NULL array for all ones), adds those of `inputs`. Both may be
+ * any float values of the graph, constants included. */
+HR_API hr_status hr_builder_add_gradients(hr_builder *builder, hr_value *const *outputs,
+                                          hr_value *const *output_grads, size_t output_count,
+                                          hr_value *const *inputs, hr_value **input_grads,
+                                          size_t input_count);
+
+/* The output carries the LoD that has passed to the value. */
+HR_API hr_status hr_builder_add_output(hr_builder *builder, const char *name, hr_value *value);
+
+/* A model of the inputs and outputs so far, in the order in which they were added. */
+HR_API hr_status hr_builder_build(const hr_builder *builder, const hr_options *options,
+                                  hr_model **out_model);
 
 #ifdef __cplusplus
 }

@@ -5,6 +5,7 @@
 
 #include "api/arguments.h"
 #include "base/memory.h"
+#include "graph/graph.h"
 #include "tensor/copy.h"
 #include "tensor/layout.h"
 #include "tensor/lod.h"
@@ -164,6 +165,13 @@ hr_status hr_tensor_create_absent(hr_tensor **out_tensor) {
     HR_REQUIRE(out_tensor);
     HR_TRY(hr_tensor_new(out_tensor));
     (*out_tensor)->kind = HR_ABSENT;
+    return HR_OK;
+}
+
+hr_status hr_tensor_mark_constant(hr_tensor *tensor) {
+    HR_REQUIRE(tensor);
+    HR_TRY(check_dense(tensor));
+    tensor->constant_id = hr_new_constant_id();
     return HR_OK;
 }
 

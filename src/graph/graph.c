@@ -125,10 +125,14 @@ void hr_graph_clear_outputs(hr_graph *graph) {
     while (graph->output_count) unlink_use(&graph->outputs[--graph->output_count]->use);
 }
 
+uint64_t hr_new_constant_id(void) {
+    static atomic_uint_least64_t last_id;
+    return atomic_fetch_add(&last_id, 1) + 1;
+}
+
 hr_status hr_graph_add_constant(hr_graph *graph, const char *name, const hr_tensor *tensor,
                                 hr_value **out_value) {
     enum { SMALL_BYTES = 4096 }; /* cheaper to copy than to treat as unaligned ever after */
-    static atomic_uint_least64_t last_id;
     hr_value *value = add_value(graph, name);
     if (!value) return HR_NO_MEMORY;
     value->tensor = hr_tensor_describe(tensor->dtype, &tensor->shape, tensor->data);
@@ -138,7 +142,7 @@ hr_status hr_graph_add_constant(hr_graph *graph, const char *name, const hr_tens
     else if (!(value->tensor.data = hr_pool_copy(&graph->pool, tensor->data, bytes, 1)))
         return HR_NO_MEMORY;
     value->is_constant = true;
-    value->constant_id = atomic_fetch_add(&last_id, 1) + 1;
+    value->constant_id = hr_new_constant_id();
     *out_value = value;
     return HR_OK;
 }

@@ -95,6 +95,9 @@ hr_status hr_graph_add_output(hr_graph *graph, const hr_port *declared, hr_value
 void hr_graph_set_output(hr_graph *graph, int index, hr_value *value);
 void hr_graph_clear_outputs(hr_graph *graph);
 
+/* One that no other constant has. */
+uint64_t hr_new_constant_id(void);
+
 /* Adds a dense row-major constant. Data with a buffer is shared, and data without one is copied. */
 hr_status hr_graph_add_constant(hr_graph *graph, const char *name, const hr_tensor *tensor,
                                 hr_value **out_value);

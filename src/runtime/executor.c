@@ -394,7 +394,7 @@ static hr_status is_writable(hr_runner *runner, int index, bool *out_is_writable
     return HR_OK;
 }
 
-static hr_status hand_over(hr_tensor *output, const hr_tensor *result) {
+hr_status hr_hand_over(hr_tensor *output, const hr_tensor *result) {
     if (result->kind != HR_DENSE) return hr_tensor_assign(output, result);
     if (!hr_tensor_is_callers(output)) {
         HR_TRY(hr_tensor_resize_like(output, result));
@@ -407,6 +407,7 @@ static hr_status hand_over(hr_tensor *output, const hr_tensor *result) {
         HR_TRY(hr_tensor_resize(output, result->dtype, &result->shape));
     }
     hr_tensor_copy(output, result);
+    output->constant_id = 0;
     hr_tensor_share_lod(output, result->lod);
     return HR_OK;
 }
@@ -423,6 +424,6 @@ hr_status hr_runner_run(hr_runner *runner, const hr_tensor *const *inputs,
     }
     HR_TRY(run_segments(runner));
     for (int i = 0; i < graph->output_count; i++)
-        if (results[i] != outputs[i]) HR_TRY(hand_over(outputs[i], results[i]));
+        if (results[i] != outputs[i]) HR_TRY(hr_hand_over(outputs[i], results[i]));
     return HR_OK;
 }

@@ -58,4 +58,7 @@ void hr_runner_destroy(hr_runner *runner);
 hr_status hr_runner_run(hr_runner *runner, const hr_tensor *const *inputs,
                         hr_tensor *const *outputs);
 
+/* Copies a result into an output, by the same rules. */
+hr_status hr_hand_over(hr_tensor *output, const hr_tensor *result);
+
 #endif

@@ -85,6 +85,7 @@ hr_status hr_tensor_resize_like(hr_tensor *tensor, const hr_tensor *model) {
     tensor->block = model->block;
     memmove(tensor->strides, model->strides, sizeof tensor->strides);
     tensor->item_count = 0;
+    tensor->constant_id = 0;
     hr_tensor_share_lod(tensor, NULL);
     return HR_OK;
 }
@@ -112,6 +113,7 @@ hr_status hr_tensor_resize_items(hr_tensor *tensor, hr_kind kind, hr_dtype dtype
     tensor->dtype = dtype;
     tensor->shape = (hr_shape){0};
     tensor->item_count = count;
+    tensor->constant_id = 0;
     hr_tensor_share_lod(tensor, NULL);
     return HR_OK;
 }

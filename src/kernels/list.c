@@ -1,7 +1,9 @@
 #include "kernels/list.h"
 
+#include "base/cpu.h"
 #include "kernels/onednn/onednn.h"
 #include "kernels/plain.h"
+#include "kernels/simd/simd.h"
 
 static int append(const hr_kernel **kernels, int count, const hr_kernel *const *more) {
     for (; *more; more++) kernels[count++] = *more;
@@ -9,11 +11,18 @@ static int append(const hr_kernel **kernels, int count, const hr_kernel *const *
 }
 
 int hr_list_kernels(unsigned providers, const hr_kernel *kernels[HR_MOST_KERNELS]) {
-    int count = 0;
+    bool has_simd = providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD);
+    /* Our kernels have been timed against oneDNN's with AVX2 only, and it generates no code for
+     * these operators with NEON. With AVX-512 it keeps those that it does the same way. */
+    bool yields_to_onednn = HR_ONEDNN && (providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN)) &&
+                            hr_cpu_isa() == HR_ISA_AVX512;
+    int count = has_simd ? append(kernels, 0, hr_simd_unique_kernels) : 0;
+    if (has_simd && !yields_to_onednn) count = append(kernels, count, hr_simd_common_kernels);
 #if HR_ONEDNN
     if (providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN))
         count = append(kernels, count, hr_onednn_kernels);
 #endif
+    if (has_simd && yields_to_onednn) count = append(kernels, count, hr_simd_common_kernels);
     return count;
 }
 

@@ -25,6 +25,7 @@ static const struct {
     {"Reciprocal", {HR_ACT_RECIPROCAL}},
     {"Erf", {HR_ACT_ERF}},
     {"Abs", {HR_ACT_ABS}},
+    {"Round", {HR_ACT_ROUND}},
     {"Neg", {HR_ACT_LINEAR, -1, -0.0f}},
 };
 

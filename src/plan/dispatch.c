@@ -12,6 +12,7 @@ typedef struct dispatcher {
     const hr_options *options;
     const hr_kernel *kernels[HR_MOST_KERNELS + 1];
     int kernel_count;
+    hr_layout preferred_layout;
     /* By node id. */
     bool *feeds_shape, *runs_at_bind, *may_join, *is_claimed;
     hr_task **ending_at;
@@ -111,7 +112,7 @@ static hr_status offer(const dispatcher *d, const hr_kernel *kernel, hr_node *no
                     1,
                     hr_alloc(node->input_count + HR_STEP_EXTRA_INPUTS, sizeof *step.inputs),
                     .params = hr_alloc(kernel->params_size, 1),
-                    .preferred_layout = d->options->layout,
+                    .preferred_layout = d->preferred_layout,
                     .may_join = d->options->fusion ? d->may_join : NULL};
     hr_status status = step.inputs && step.params ? HR_OK : HR_NO_MEMORY;
     if (status == HR_OK && kernel->accepts(&step))
@@ -151,6 +152,14 @@ static hr_status dispatch_graph(const dispatcher *d, const hr_graph *graph, hr_t
     return HR_OK;
 }
 
+/* A blocked input, such as the result of an earlier eager call, stays blocked. */
+static hr_layout preferred_layout(const hr_program *program, const hr_options *options) {
+    for (int i = 0; i < program->graph->input_count; i++)
+        if (program->input_types[i].format.block)
+            return program->input_types[i].format.block == 8 ? HR_BLOCKED_8 : HR_BLOCKED_16;
+    return options->layout;
+}
+
 hr_status hr_dispatch(hr_program *program, const hr_options *options, hr_task **out_first) {
     size_t count = program->graph->node_count;
     hr_task **room = hr_alloc(count, sizeof(hr_task *) + 4 * sizeof(bool));
@@ -160,6 +169,7 @@ hr_status hr_dispatch(hr_program *program, const hr_options *options, hr_task **
                     options,
                     {options->first_kernel},
                     options->first_kernel ? 1 : 0,
+                    preferred_layout(program, options),
                     flags,
                     flags + count,
                     flags + 2 * count,

@@ -22,6 +22,15 @@ hr_format hr_format_of_layout(hr_layout layout, int rank) {
     return hr_format_of_order(order, rank);
 }
 
+hr_format hr_format_for_operand(hr_format format, int rank, int operand_rank) {
+    int order[HR_MAX_RANK] = {0}, count = 0;
+    for (int position = 0; position < rank; position++) {
+        int own = hr_format_axis(format, position) - (rank - operand_rank);
+        if (own >= 0) order[count++] = own;
+    }
+    return hr_format_of_order(order, count);
+}
+
 bool hr_format_equal(hr_format a, hr_format b) {
     return memcmp(&a, &b, sizeof a) == 0;
 }

@@ -17,6 +17,8 @@ typedef struct hr_format {
 /* `layout` is not HR_STRIDED. Below rank 3 (rank 2 if blocked) every one is row-major. */
 hr_format hr_format_of_layout(hr_layout layout, int rank);
 hr_format hr_format_of_order(const int *order, int rank);
+/* The same order of axes for an operand that broadcasts to `rank` from a lower one. Not blocked. */
+hr_format hr_format_for_operand(hr_format format, int rank, int operand_rank);
 /* The axis at `position`, counted from the outermost. */
 static inline int hr_format_axis(hr_format format, int position) {
     return format.is_permuted ? format.order[position] : position;

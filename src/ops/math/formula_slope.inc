@@ -81,6 +81,8 @@ static void TYPED(apply_slope_at_input)(const hr_strip *strip, hr_activation_kin
         EACH(dx, dy[i] * (T)((x[i] > 0) - (x[i] < 0)));
     case HR_ACT_LINEAR:
         EACH(dx, dy[i] * alpha);
+    case HR_ACT_ROUND:
+        EACH(dx, 0);
     case HR_ACT_COUNT:
         break;
     }
@@ -107,10 +109,8 @@ static void TYPED(apply_slope_at_output)(const hr_strip *strip, hr_activation_ki
 }
 
 static void TYPED(apply_slope)(const hr_strip *strip) {
-    if (strip->formula >= HR_FN_SLOPE_AT_OUTPUT)
-        TYPED(apply_slope_at_output)
-        (strip, (hr_activation_kind)(strip->formula - HR_FN_SLOPE_AT_OUTPUT));
-    else
-        TYPED(apply_slope_at_input)
-        (strip, (hr_activation_kind)(strip->formula - HR_FN_SLOPE_AT_INPUT));
+    if (strip->formula >= HR_FN_SLOPE_AT_OUTPUT) TYPED(apply_slope_at_output)
+    (strip, (hr_activation_kind)(strip->formula - HR_FN_SLOPE_AT_OUTPUT));
+    else TYPED(apply_slope_at_input)(strip,
+                                     (hr_activation_kind)(strip->formula - HR_FN_SLOPE_AT_INPUT));
 }

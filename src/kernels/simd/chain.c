@@ -1,0 +1,222 @@
+/* Any group of elementwise nodes in one pass over memory. The tensors are cut into blocks that fit
+ * in L1, and the group is interpreted on each. */
+#include "base/integer.h"
+#include "base/parallel.h"
+#include "kernels/plain.h"
+#include "kernels/simd/simd.h"
+#include "tensor/walk.h"
+
+enum {
+    MOST_OPS = 16,
+    MOST_INPUTS = HR_WALK_OPERANDS - 1,
+    LOOK_AHEAD = 32, /* nodes that are searched for the next of the group */
+    BLOCK = 1024,
+    NOWHERE = -1
+};
+
+/* A source is an input port, or MOST_INPUTS plus the index of an earlier operation. */
+typedef struct operation {
+    hr_post_kind kind;
+    hr_activation activation;
+    int sources[2];
+    int block; /* of the temporary ones, that takes its result */
+} operation;
+
+typedef struct params {
+    operation ops[MOST_OPS];
+    int block_count;
+} params;
+
+typedef struct state {
+    const hr_simd *simd;
+    const hr_binding *binding;
+    hr_walk walk;
+    /* A task is several whole rows along the walk's last axis but one, or part of one row. */
+    int64_t length, band, block_rows, block_length, blocks_down, blocks_across;
+} state;
+
+static int find_source(const hr_step *step, const hr_value *value) {
+    for (int i = 0; i < step->node_count; i++)
+        if (step->nodes[i]->outputs[0] == value) return MOST_INPUTS + i;
+    for (int i = 0; i < step->input_count; i++)
+        if (step->inputs[i].value == value) return i;
+    return NOWHERE;
+}
+
+/* Restates a node as operation `index`, adding the ports that it needs. */
+static bool translate(hr_step *step, const hr_node *node, int index) {
+    if (!(node->op->flags & HR_OP_ELEMENTWISE) || node->outputs[0]->tensor.dtype != HR_F32)
+        return false;
+    hr_value *first =
+        node->inputs[node->input_count == 2 && node->inputs[0]->is_constant && node->inputs[1] ? 1
+                                                                                               : 0];
+    hr_post_op op;
+    if (!hr_post_op_of(node, first, &op) ||
+        (op.kind == HR_POST_ACTIVATION && !hr_simd_has_activation(op.activation.kind)))
+        return false;
+    hr_value *values[2] = {op.is_reversed ? op.operand : first,
+                           op.is_reversed ? first : op.operand};
+    int new_ports = 0;
+    for (int i = 0; i < 2; i++) new_ports += values[i] && find_source(step, values[i]) == NOWHERE;
+    if (step->input_count + new_ports > MOST_INPUTS) return false;
+    operation *added = &((params *)step->params)->ops[index];
+    *added = (operation){op.kind, op.activation, {NOWHERE, NOWHERE}};
+    for (int i = 0; i < 2 && values[i]; i++) {
+        added->sources[i] = find_source(step, values[i]);
+        if (added->sources[i] == NOWHERE) added->sources[i] = hr_step_add_input(step, values[i]);
+    }
+    return true;
+}
+
+/* Whether the node reads a result of the group, and is no larger, so that nothing is repeated. */
+static bool continues(const hr_step *step, const hr_node *node) {
+    const hr_shape *ours = &step->nodes[0]->outputs[0]->tensor.shape,
+                   *its = &node->outputs[0]->tensor.shape;
+    bool reads_group = false;
+    for (int i = 0; i < node->input_count; i++)
+        reads_group |= node->inputs[i] && find_source(step, node->inputs[i]) >= MOST_INPUTS;
+    for (int axis = 0; reads_group && axis < ours->rank; axis++)
+        if (ours->dims[axis] == 1 && its->dims[axis] != 1) return false;
+    return reads_group && hr_shape_may_equal(ours, its);
+}
+
+static bool is_closed(const hr_step *step) {
+    for (int i = 0; i + 1 < step->node_count; i++)
+        for (const hr_use *use = step->nodes[i]->outputs[0]->uses; use; use = use->next)
+            if (!use->node || find_source(step, use->node->outputs[0]) < MOST_INPUTS) return false;
+    return true;
+}
+
+/* A result takes the first temporary block whose content has been read for the last time. */
+static void assign_blocks(params *p, int count) {
+    int busy_until[MOST_OPS] = {0};
+    for (int i = 0; i + 1 < count; i++) {
+        int block = 0;
+        while (busy_until[block] > i) block++;
+        for (int later = i + 1; later < count; later++)
+            if (p->ops[later].sources[0] == MOST_INPUTS + i ||
+                p->ops[later].sources[1] == MOST_INPUTS + i)
+                busy_until[block] = later;
+        p->ops[i].block = block;
+        p->block_count = (int)hr_max(p->block_count, block + 1);
+    }
+}
+
+static bool accepts(hr_step *step) {
+    hr_node *node = step->nodes[0];
+    if (!translate(step, node, 0)) return false;
+    if (step->preferred_layout != HR_CHANNELS_LAST)
+        return hr_step_decline(step, "a blocked layout is preferred");
+    int closed_nodes = 1, closed_inputs = step->input_count;
+    for (int skipped = 0;
+         (node = node->next) && skipped < LOOK_AHEAD && step->node_count < MOST_OPS; skipped++) {
+        if (!hr_step_may_join(step, node) || !continues(step, node) ||
+            !translate(step, node, step->node_count))
+            continue;
+        hr_step_add_node(step, node);
+        skipped = 0;
+        if (!is_closed(step)) continue;
+        closed_nodes = step->node_count;
+        closed_inputs = step->input_count;
+    }
+    step->node_count = closed_nodes;
+    step->input_count = closed_inputs;
+    assign_blocks(step->params, closed_nodes);
+    return true;
+}
+
+/* With its axes in the result's order, every operand steps by 0 or 1 along a row. */
+static void lay_out(hr_step *step) {
+    hr_lay_out_elementwise(step);
+    for (int i = 0; i < step->input_count; i++) {
+        const hr_shape *shape = &step->inputs[i].value->tensor.shape;
+        hr_format wanted = hr_format_for_operand(
+            step->outputs[0].format, step->outputs[0].value->tensor.shape.rank, shape->rank);
+        if (!hr_format_equivalent(wanted, step->inputs[i].format, shape))
+            step->inputs[i].format = wanted;
+    }
+    step->in_place = UINT32_MAX;
+}
+
+static size_t thread_bytes(const hr_binding *binding) {
+    return (size_t)((const params *)binding->step->params)->block_count * BLOCK * sizeof(float);
+}
+
+static hr_status reshape(hr_binding *binding) {
+    state *s = binding->state;
+    s->simd = hr_simd_routines();
+    s->binding = binding;
+    hr_walk_init(&s->walk, binding->out[0]);
+    for (int i = 0; i < binding->step->input_count; i++) hr_walk_add(&s->walk, binding->in[i]);
+    hr_walk_simplify(&s->walk);
+    int64_t block = binding->step->node_count == 1 ? 8 * BLOCK : BLOCK;
+    s->length = hr_walk_length(&s->walk);
+    s->band = s->walk.rank > 1 ? s->walk.dims[s->walk.rank - 2] : 1;
+    s->block_length = hr_min(s->length, block);
+    s->block_rows = hr_min(s->band, block / s->block_length);
+    s->blocks_down = hr_ceil_div(s->band, s->block_rows);
+    s->blocks_across = hr_ceil_div(s->length, s->block_length);
+    binding->scratch_bytes = thread_bytes(binding) * (size_t)hr_thread_count();
+    return HR_OK;
+}
+
+static void run_block(const state *s, hr_rows *sources, hr_rows result, float *blocks, int64_t rows,
+                      int64_t columns) {
+    static float one = 1;
+    const hr_step *step = s->binding->step;
+    for (int i = 0; i < step->node_count; i++) {
+        const operation *op = &((const params *)step->params)->ops[i];
+        hr_rows y = i + 1 == step->node_count
+                        ? result
+                        : (hr_rows){blocks + (int64_t)op->block * BLOCK, columns, 1},
+                x = sources[op->sources[0]];
+        if (op->kind != HR_POST_ACTIVATION) {
+            s->simd->combine(op->kind, y, x, sources[op->sources[1]], rows, columns);
+        } else {
+            if (!x.step)
+                s->simd->combine(HR_POST_MUL, y, x, (hr_rows){&one}, rows,
+                                 columns); /* spreads it along the row */
+            s->simd->activate(op->activation, y, x.step ? x : y, rows, columns);
+        }
+        sources[MOST_INPUTS + i] = y;
+    }
+}
+
+static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    const hr_binding *binding = s->binding;
+    const hr_walk *walk = &s->walk;
+    for (int64_t task = begin; task < end; task++) {
+        int64_t strip = task / s->blocks_across, row = strip % s->blocks_down * s->block_rows,
+                column = task % s->blocks_across * s->block_length;
+        hr_cursor at;
+        hr_walk_seek(walk, strip / s->blocks_down * s->band + row, &at);
+        hr_rows operands[1 + MOST_INPUTS + MOST_OPS];
+        for (int k = 0; k == 0 || k < walk->operand_count; k++) {
+            float *data = (k ? binding->in[k - 1] : binding->out[0])->data;
+            operands[k] = (hr_rows){data + at.offsets[k] + column * hr_walk_step(walk, k),
+                                    walk->rank > 1 ? walk->strides[k][walk->rank - 2] : 0,
+                                    hr_walk_step(walk, k)};
+        }
+        run_block(
+            s, operands + 1, operands[0], hr_thread_scratch(binding, thread_bytes(binding), thread),
+            hr_min(s->block_rows, s->band - row), hr_min(s->block_length, s->length - column));
+    }
+}
+
+static hr_status run(const hr_binding *binding) {
+    state *s = binding->state;
+    hr_parallel_for(hr_walk_rows(&s->walk) / s->band * s->blocks_down * s->blocks_across,
+                    s->block_rows * s->block_length * binding->step->node_count, run_tasks, s);
+    return HR_OK;
+}
+
+const hr_kernel hr_simd_chain_kernel = {"simd_elementwise",
+                                        HR_PROVIDER_SIMD,
+                                        NULL,
+                                        sizeof(params),
+                                        sizeof(state),
+                                        accepts,
+                                        lay_out,
+                                        reshape,
+                                        run};

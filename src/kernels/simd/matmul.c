@@ -1,0 +1,147 @@
+/* MatMul and Gemm. A constant matrix on the right is packed once; any other on each run. */
+#include "base/parallel.h"
+#include "kernels/simd/batch.h"
+#include "kernels/simd/product.h"
+
+typedef struct params {
+    hr_finish_plan finish;
+    bool is_packed; /* otherwise the right operand is port 1 */
+    bool is_transposed;
+} params;
+
+typedef struct state {
+    hr_finish finish;
+    hr_blocking blocking;
+    hr_product product;
+    hr_stack left, right;
+    int64_t batch;
+    const float *weights;
+    size_t packed_bytes; /* of one thread's block of the right operand */
+} state;
+
+static bool is_vector_of(const hr_value *bias, int64_t columns) {
+    const hr_shape *shape = &bias->tensor.shape;
+    return shape->rank > 0 && columns > 0 && shape->dims[shape->rank - 1] == columns &&
+           hr_shape_count(shape) == columns;
+}
+
+static bool accepts(hr_step *step) {
+    params *p = step->params;
+    hr_node *node = step->nodes[0];
+    hr_value *bias = hr_node_input(node, 2);
+    const hr_shape *result = &node->outputs[0]->tensor.shape;
+    if (!hr_simd_takes_type(step)) return false;
+    if (node->inputs[0]->tensor.shape.rank < 2 || node->inputs[1]->tensor.shape.rank < 2)
+        return hr_step_decline(step, "an operand is a vector");
+    if (hr_attr_int(node, "transA", 0) || hr_attr_float(node, "alpha", 1) != 1)
+        return hr_step_decline(step, "it takes no transA or alpha");
+    if (bias && (hr_attr_float(node, "beta", 1) != 1 || !is_vector_of(bias, result->dims[1])))
+        return hr_step_decline(step, "C is not a bias per column");
+    p->is_packed = node->inputs[1]->is_constant && node->inputs[1]->tensor.shape.rank == 2;
+    p->is_transposed = hr_attr_int(node, "transB", 0);
+    hr_step_add_input(step, node->inputs[0]);
+    if (!p->is_packed) hr_step_add_input(step, node->inputs[1]);
+    hr_finish_claim(step, bias, result->rank - 1, true, &p->finish);
+    return true;
+}
+
+static void lay_out(hr_step *step) {
+    const params *p = step->params;
+    if (p->is_packed) {
+        step->inputs[0].format = HR_ROW_MAJOR_FORMAT;
+    } else {
+        hr_want_contiguous_rows(&step->inputs[0]);
+        hr_want_unblocked(&step->inputs[1]);
+    }
+    hr_finish_lay_out(step, &p->finish, HR_ROW_MAJOR_FORMAT);
+}
+
+static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
+    const state *s = packing->argument;
+    const params *p = s->finish.binding->step->params;
+    int64_t depth = s->product.depth, columns = s->blocking.columns;
+    hr_pack_matrix(s->finish.simd, sources[0]->data, depth, p->is_transposed ? 1 : columns, columns,
+                   p->is_transposed ? depth : 1, packed);
+    return HR_OK;
+}
+
+static hr_status reshape(hr_binding *binding) {
+    state *s = binding->state;
+    const params *p = binding->step->params;
+    const hr_tensor *out = binding->out[0];
+    HR_TRY(hr_finish_prepare_output(binding, &s->finish));
+    hr_stack_init(&s->left, out, binding->in[0]);
+    int64_t columns = s->finish.columns, depth = s->left.columns,
+            all_rows = hr_shape_count(&out->shape) / columns;
+    s->batch = p->is_packed ? 1 : all_rows / s->left.rows;
+    s->blocking = hr_plan_blocks(s->finish.simd, all_rows / s->batch, columns, depth, s->batch);
+    s->product = hr_plain_product(0, columns, depth, hr_panel_width(s->finish.simd));
+    if (p->is_packed) {
+        hr_packing packing = {p->is_transposed ? "simd transposed matrix" : "simd matrix",
+                              {binding->step->nodes[0]->inputs[1]},
+                              .bytes = (size_t)hr_packed_size(s->finish.simd, depth, columns) *
+                                       sizeof(float),
+                              true,
+                              pack,
+                              s};
+        return hr_binding_pack(binding, &packing, (const void **)&s->weights);
+    }
+    hr_stack_init(&s->right, out, binding->in[1]);
+    s->product.a_pitch = s->left.row_step;
+    s->blocking.splits_columns = true; /* so that neighbouring tasks reuse what was packed */
+    s->packed_bytes = hr_align(
+        (size_t)hr_packed_size(s->finish.simd, depth, s->blocking.block_columns) * sizeof(float));
+    binding->scratch_bytes = s->packed_bytes * (size_t)hr_thread_count();
+    return HR_OK;
+}
+
+static void pack_block(const state *s, const float *matrix, hr_block block, float *packed) {
+    const params *p = s->finish.binding->step->params;
+    int64_t depth_step = p->is_transposed ? s->right.column_step : s->right.row_step;
+    int64_t column_step = p->is_transposed ? s->right.row_step : s->right.column_step;
+    hr_pack_matrix(s->finish.simd, matrix + block.column * column_step, s->product.depth,
+                   depth_step, block.columns, column_step, packed);
+}
+
+static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    const hr_binding *binding = s->finish.binding;
+    const float *packed_matrix = NULL;
+    int64_t tasks = hr_task_count(&s->blocking), packed_column = 0;
+    hr_product product = s->product;
+    for (int64_t task = begin; task < end; task++) {
+        hr_block block = hr_block_of(&s->blocking, task % tasks);
+        int64_t index = task / tasks, row = index * s->blocking.rows + block.row;
+        if (s->weights) {
+            hr_aim_at_block(s->finish.simd, &s->blocking, block, s->weights, &product);
+        } else {
+            float *packed = hr_thread_scratch(binding, s->packed_bytes, thread);
+            const float *matrix = hr_stack_matrix(&s->right, binding->in[1], index);
+            if (matrix != packed_matrix || block.column != packed_column)
+                pack_block(s, matrix, block, packed);
+            packed_matrix = matrix;
+            packed_column = block.column;
+            product.rows = block.rows;
+            product.columns = block.columns;
+            product.b = packed;
+        }
+        product.a = hr_stack_matrix(&s->left, binding->in[0], index) + block.row * product.a_pitch;
+        product.c = (float *)binding->out[0]->data + row * product.c_pitch + block.column;
+        product.store = hr_finish_store(&s->finish, row, block.column);
+        hr_multiply(s->finish.simd, &product);
+        hr_finish_block(&s->finish, (hr_rows){product.c, product.c_pitch, 1}, row, block.rows,
+                        block.column, block.columns);
+    }
+}
+
+static hr_status run(const hr_binding *binding) {
+    state *s = binding->state;
+    (s->weights ? hr_parallel_balanced : hr_parallel_for)(s->batch * hr_task_count(&s->blocking),
+                                                          s->blocking.task_cost, run_tasks, s);
+    return HR_OK;
+}
+
+const hr_kernel hr_simd_matmul_kernel = {
+    "simd_matmul",  HR_PROVIDER_SIMD, (const char *const[]){"MatMul", "Gemm", NULL},
+    sizeof(params), sizeof(state),    accepts,
+    lay_out,        reshape,          run};

@@ -1,0 +1,27 @@
+/* The routines of one instruction set, as the table in routines.h describes them. */
+#ifndef HR_KERNELS_SIMD_ROUTINES_DECLARATIONS_H
+#define HR_KERNELS_SIMD_ROUTINES_DECLARATIONS_H
+
+#include "kernels/simd/routines/vector.h"
+
+void HR_ROUTINE(multiply)(const hr_product *product);
+void HR_ROUTINE(depthwise)(const hr_window_row *row);
+void HR_ROUTINE(max_pool)(const hr_window_row *row);
+void HR_ROUTINE(average_pool)(const hr_window_row *row);
+extern const hr_winograd_routines HR_ROUTINE(winograd)[2];
+void HR_ROUTINE(activate)(hr_activation activation, hr_rows y, hr_rows x, int64_t rows,
+                          int64_t columns);
+void HR_ROUTINE(combine)(hr_post_kind kind, hr_rows y, hr_rows a, hr_rows b, int64_t rows,
+                         int64_t columns);
+void HR_ROUTINE(softmax)(float *y, const float *x, int64_t rows, int64_t length);
+void HR_ROUTINE(layer_norm)(float *y, const float *x, const float *scale, const float *bias,
+                            float epsilon, int64_t rows, int64_t length);
+void HR_ROUTINE(sum_rows)(float *y, const float *x, int64_t rows, int64_t pitch, int64_t columns,
+                          float scale);
+void HR_ROUTINE(blend)(float *y, const float *const *sources, const float *weights, int count,
+                       int64_t length);
+void HR_ROUTINE(lstm_cell)(const float *gates, float *cell, float *hidden, int64_t size);
+void HR_ROUTINE(gru_cell)(const float *from_input, const float *from_state, float *hidden,
+                          int64_t size);
+
+#endif

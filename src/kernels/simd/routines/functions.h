@@ -1,0 +1,76 @@
+/* Elementary functions on vectors, good to a few units in the last place. NaN gives NaN. */
+#ifndef HR_KERNELS_SIMD_ROUTINES_FUNCTIONS_H
+#define HR_KERNELS_SIMD_ROUTINES_FUNCTIONS_H
+
+#include "kernels/simd/routines/vector.h"
+
+/* e^x = 2^n e^r with |r| <= ln(2) / 2. Results under 2e-38 are 0. */
+HR_INLINE vec exponential(vec x) {
+    const float rounder =
+        0x1.8p23f + 126; /* leaves n + 126, the exponent of 2^(n-1), in the low bits */
+    x = clamp(x, -87.5f, 88.8f);
+    vec shifted = x * 1.44269504f + rounder, n = shifted - rounder;
+    vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    vec twice =
+        ((((r * 1.65806265e-2f + 8.37959712e-2f) * r + 0.333352731f) * r + 0.999982982f) * r +
+         1.9999994f) *
+            r +
+        2.0f;
+    return twice * (vec)((uvec)shifted << 23);
+}
+
+HR_INLINE vec sigmoid(vec x) {
+    return 1.0f / (1.0f + exponential(-x));
+}
+
+/* Near 0, the series keep the relative precision that a difference from 1 would lose. */
+HR_INLINE vec hyperbolic_tangent(vec x) {
+    vec size = absolute(x), square = x * x;
+    vec far = 1.0f - 2.0f / (exponential(size + size) + 1.0f);
+    vec near = size + size * square * (-1.0f / 3 + square * (2.0f / 15 + square * (-17.0f / 315)));
+    return with_sign_of(choose(size < 0.2f, near, far), x);
+}
+
+HR_INLINE vec exponential_minus_one(vec x) {
+    vec near = x + x * x * (0.5f + x * (1.0f / 6 + x * (1.0f / 24 + x * (1.0f / 120))));
+    return choose(absolute(x) < 0.125f, near, exponential(x) - 1.0f);
+}
+
+/* erfc(x) for x >= 0, to 1.5e-7: Abramowitz and Stegun, 7.1.26. */
+HR_INLINE vec error_complement(vec x) {
+    vec t = 1.0f / (1.0f + x * 0.3275911f);
+    return ((((t * 1.061405429f - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t +
+            0.254829592f) *
+           t * exponential(-x * x);
+}
+
+HR_INLINE vec error_function(vec x) {
+    vec size = absolute(x), square = x * x;
+    vec near = size * 1.12837917f *
+               (1.0f + square * (-1.0f / 3 + square * (0.1f + square * (-1.0f / 42))));
+    return with_sign_of(choose(size < 0.25f, near, 1.0f - error_complement(size)), x);
+}
+
+HR_INLINE vec gelu_by_erf(vec x) {
+    vec tail = error_complement(absolute(x) * 0.70710678f) * 0.5f;
+    return x * choose(x < 0.0f, tail, 1.0f - tail);
+}
+
+/* (1 + tanh u) / 2 is the sigmoid of 2u. */
+HR_INLINE vec gelu_by_tanh(vec x) {
+    return x / (1.0f + exponential(x * (-1.59576912f - 0.0713548163f * x * x)));
+}
+
+/* tanh(log(1 + e)) = n / (n + 2), where n = e (e + 2). */
+HR_INLINE vec mish(vec x) {
+    vec e = exponential(at_most(x, splat(20))), n = e * (e + 2.0f);
+    return x * (n / (n + 2.0f));
+}
+
+/* To the nearest integer, ties to even. */
+HR_INLINE vec round_to_even(vec x) {
+    vec size = absolute(x);
+    return with_sign_of(choose(size < 0x1p23f, size + 0x1p23f - 0x1p23f, size), x);
+}
+
+#endif

@@ -1,0 +1,31 @@
+#include "kernels/simd/simd.h"
+
+const hr_kernel *const hr_simd_unique_kernels[] = {
+    &hr_simd_winograd_kernel,
+    &hr_simd_attention_kernel,
+    &hr_simd_recurrent_kernel,
+    &hr_simd_chain_kernel,
+    &hr_simd_resize_kernel,
+    &hr_simd_concat_kernel,
+    NULL,
+};
+
+const hr_kernel *const hr_simd_common_kernels[] = {
+    &hr_simd_depthwise_kernel,  &hr_simd_conv_kernel,
+    &hr_simd_deconv_kernel,     &hr_simd_matmul_kernel,
+    &hr_simd_pool_kernel,       &hr_simd_softmax_kernel,
+    &hr_simd_layer_norm_kernel, NULL,
+};
+
+bool hr_simd_takes_type(hr_step *step) {
+    const hr_node *node = step->nodes[0];
+    if (node->inputs[0]->tensor.dtype == HR_F32 && node->outputs[0]->tensor.dtype == HR_F32)
+        return true;
+    return hr_step_decline(step, "it takes only f32");
+}
+
+bool hr_simd_takes_pictures(hr_step *step) {
+    if (step->preferred_layout != HR_CHANNELS_LAST)
+        return hr_step_decline(step, "a blocked layout is preferred");
+    return hr_simd_takes_type(step);
+}

@@ -1,0 +1,30 @@
+/* Our own kernels. They take f32 in channels-last or any other unblocked format. */
+#ifndef HR_KERNELS_SIMD_SIMD_H
+#define HR_KERNELS_SIMD_SIMD_H
+
+#include "kernels/simd/routines.h"
+
+/* In order of preference, ending in NULL: algorithms that oneDNN lacks, and those that it has. */
+extern const hr_kernel *const hr_simd_unique_kernels[];
+extern const hr_kernel *const hr_simd_common_kernels[];
+
+extern const hr_kernel hr_simd_attention_kernel, hr_simd_chain_kernel, hr_simd_concat_kernel,
+    hr_simd_conv_kernel, hr_simd_deconv_kernel, hr_simd_depthwise_kernel, hr_simd_layer_norm_kernel,
+    hr_simd_matmul_kernel, hr_simd_pool_kernel, hr_simd_recurrent_kernel, hr_simd_resize_kernel,
+    hr_simd_softmax_kernel, hr_simd_winograd_kernel;
+
+/* For `accepts`: both decline the step where they return false. */
+bool hr_simd_takes_type(hr_step *step);
+/* The same, for a kernel that would take blocked data out of its layout. */
+bool hr_simd_takes_pictures(hr_step *step);
+
+static inline hr_format hr_channels_last(const hr_value *value) {
+    return hr_format_of_layout(HR_CHANNELS_LAST, value->tensor.shape.rank);
+}
+
+/* The part of a binding's scratch memory that is one thread's, where each has `bytes`. */
+static inline float *hr_thread_scratch(const hr_binding *binding, size_t bytes, int thread) {
+    return (float *)((char *)binding->scratch + bytes * (size_t)thread);
+}
+
+#endif

@@ -29,6 +29,7 @@ HR_INLINE void multiply_tile(int rows, int vectors, int64_t last, const hr_produ
                              int64_t row) {
     /* Few sums cannot hide the latency of a multiply-add, so those alternate with a second set. */
     const bool alternates = rows * vectors <= 4;
+    const int alternating_sums = alternates ? rows * vectors : 0;
     vec sums[HR_TILE_ROWS][2], others[HR_TILE_ROWS][2];
     const float *starts[HR_TILE_ROWS], *b = s->b;
     const int64_t depth = p->depth, c_pitch = p->c_pitch, corner = row * c_pitch + s->column;
@@ -70,7 +71,7 @@ HR_INLINE void multiply_tile(int rows, int vectors, int64_t last, const hr_produ
     const hr_store finish = p->store;
     float *c = p->c + corner;
     HR_UNROLL
-    for (int i = 0; alternates && i < rows * vectors; i++)
+    for (int i = 0; i < alternating_sums; i++)
         sums[i / vectors][i % vectors] += others[i / vectors][i % vectors];
     if (finish.residual) {
         HR_UNROLL

@@ -1,24 +1,31 @@
-/* The transforms of Winograd's F(2x2, 3x3), on the points 0, 1, -1, and F(4x4, 3x3), on 0, 1, -1,
- * 2, -2. Each is a one-dimensional transform of the columns and then of the rows. */
+/* The transforms of Winograd's F(2x2, 3x3), on the points 0 and +-1, and F(4x4, 3x3), on 0, +-A and
+ * +-B. Each is a one-dimensional transform of the columns and then of the rows. */
 #include "kernels/simd/routines/declarations.h"
 
 enum { WIDEST = 6 };
 
+/* Points that are nearly reciprocal round several times less than the customary 1 and 2, and these
+ * and their cubes are exact in binary. */
+#define A 0.625f
+#define B 1.5f
+
 HR_INLINE void transform_taps(int size, const vec *g, vec *u) {
-    vec ends = g[0] + g[2];
     if (size == 2) {
+        vec ends = g[0] + g[2];
         u[0] = g[0];
         u[1] = (ends + g[1]) * 0.5f;
         u[2] = (ends - g[1]) * 0.5f;
         u[3] = g[2];
         return;
     }
-    vec even = g[0] * (1.0f / 24) + g[2] * (1.0f / 6);
-    u[0] = g[0] * 0.25f;
-    u[1] = (ends + g[1]) * (-1.0f / 6);
-    u[2] = (ends - g[1]) * (-1.0f / 6);
-    u[3] = even + g[1] * (1.0f / 12);
-    u[4] = even - g[1] * (1.0f / 12);
+    const float scale_at_a = 1 / (2 * A * A * (A * A - B * B)),
+                scale_at_b = 1 / (2 * B * B * (B * B - A * A));
+    vec even_at_a = g[0] + g[2] * (A * A), even_at_b = g[0] + g[2] * (B * B);
+    u[0] = g[0] * (1 / (A * A * B * B));
+    u[1] = (even_at_a + g[1] * A) * scale_at_a;
+    u[2] = (even_at_a - g[1] * A) * scale_at_a;
+    u[3] = (even_at_b + g[1] * B) * scale_at_b;
+    u[4] = (even_at_b - g[1] * B) * scale_at_b;
     u[5] = g[2];
 }
 
@@ -30,28 +37,28 @@ HR_INLINE void transform_pixels(int size, const vec *d, vec *v) {
         v[3] = d[1] - d[3];
         return;
     }
-    vec even_at_1 = d[4] - d[2] * 4.0f, odd_at_1 = d[3] - d[1] * 4.0f, even_at_2 = d[4] - d[2],
-        odd_at_2 = d[3] - d[1];
-    v[0] = (d[0] - d[2]) * 4.0f + even_at_2;
-    v[1] = even_at_1 + odd_at_1;
-    v[2] = even_at_1 - odd_at_1;
-    v[3] = even_at_2 + odd_at_2 * 2.0f;
-    v[4] = even_at_2 - odd_at_2 * 2.0f;
-    v[5] = (d[5] - d[3]) - odd_at_2 * 4.0f;
+    vec even_at_a = d[4] - d[2] * (B * B), odd_at_a = d[3] - d[1] * (B * B);
+    vec even_at_b = d[4] - d[2] * (A * A), odd_at_b = d[3] - d[1] * (A * A);
+    v[0] = even_at_a - (d[2] - d[0] * (B * B)) * (A * A);
+    v[1] = even_at_a + odd_at_a * A;
+    v[2] = even_at_a - odd_at_a * A;
+    v[3] = even_at_b + odd_at_b * B;
+    v[4] = even_at_b - odd_at_b * B;
+    v[5] = d[5] - d[3] * (B * B) - odd_at_a * (A * A);
 }
 
 HR_INLINE void transform_products(int size, const vec *m, vec *y) {
-    vec even_at_1 = m[1] + m[2], odd_at_1 = m[1] - m[2];
+    vec even_at_a = m[1] + m[2], odd_at_a = m[1] - m[2];
     if (size == 2) {
-        y[0] = m[0] + even_at_1;
-        y[1] = odd_at_1 - m[3];
+        y[0] = m[0] + even_at_a;
+        y[1] = odd_at_a - m[3];
         return;
     }
-    vec even_at_2 = m[3] + m[4], odd_at_2 = m[3] - m[4];
-    y[0] = m[0] + even_at_1 + even_at_2;
-    y[1] = odd_at_1 + odd_at_2 * 2.0f;
-    y[2] = even_at_1 + even_at_2 * 4.0f;
-    y[3] = odd_at_1 + odd_at_2 * 8.0f + m[5];
+    vec even_at_b = m[3] + m[4], odd_at_b = m[3] - m[4];
+    y[0] = m[0] + even_at_a + even_at_b;
+    y[1] = odd_at_a * A + odd_at_b * B;
+    y[2] = even_at_a * (A * A) + even_at_b * (B * B);
+    y[3] = m[5] + odd_at_a * (A * A * A) + odd_at_b * (B * B * B);
 }
 
 HR_INLINE void weights(int size, const float *taps, int64_t count, float *transformed,

@@ -83,6 +83,7 @@ static hr_status infer_step(hr_plan *plan, const hr_task *task, hr_binding *bind
         slots += step->nodes[n]->input_count + step->nodes[n]->output_count;
     }
     if (step->node_count == 0)
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a reorder has its one input. */
         *binding->out[0] = hr_tensor_describe(binding->in[0]->dtype, &binding->in[0]->shape, NULL);
     for (int i = 0; i < step->output_count; i++)
         hr_tensor_set_format(binding->out[i], step->outputs[i].format);
@@ -149,6 +150,7 @@ static void make_views(hr_plan *plan, const hr_task *task, const int64_t *offset
     for (int i = 0; i < task->step.output_count; i++) {
         int slot = task->port_slots[task->step.input_count + i];
         plan->places[slot] = plan->places[source];
+        /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): a reorder has one output. */
         plan->places[slot].offset += offsets[i];
         if (plan->places[slot].entry == HR_IN_PLAN)
             plan->tensors[slot].data = (char *)plan->tensors[source].data + offsets[i];

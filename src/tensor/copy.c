@@ -182,6 +182,7 @@ static void copy_channels(const hr_tensor *to, const hr_tensor *from, int64_t fi
 static void copy_blocked(const hr_tensor *to, const hr_tensor *from) {
     int64_t period = hr_max(to->block, from->block), channels = to->shape.dims[1];
     int64_t width = to->block && from->block ? hr_min(to->block, from->block) : period;
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): one side at least is blocked. */
     int64_t groups = channels / period;
     for (int64_t first = 0; groups && first < period; first += width)
         copy_channels(to, from, first, width, groups, period);

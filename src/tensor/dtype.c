@@ -133,6 +133,7 @@ static void wide_to_integers(chunk *restrict to, hr_dtype target, const chunk *r
         EACH(to->i64[i] =
                  target == HR_BOOL ? from->f64[i] != 0 : truncate_saturating(from->f64[i], target));
     default:
+        /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): widen filled `count`. */
         EACH(to->i64[i] = target == HR_BOOL ? from->i64[i] != 0 : from->i64[i]);
     }
 }

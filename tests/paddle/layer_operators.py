@@ -313,6 +313,12 @@ vary(
 
 if IS_PIR:
     C = paddle._C_ops
+    vary(
+        "batch_statistics",
+        layer(nn.BatchNorm2D, 3),
+        [{"use_global_stats": False}],
+        normal(2, 3, 4, 5),
+    )
     add(
         "inherited",
         lambda x, w: [

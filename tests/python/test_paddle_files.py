@@ -65,7 +65,7 @@ def test_several_programs_need_a_choice(copy):
 
 def test_json_in_any_formatting(copy):
     path = copy(PIR) / "inference.json"
-    program = dict(reversed(json.loads(path.read_text()).items()))
+    program = dict(reversed(json.loads(path.read_text(), parse_int=float).items()))
     path.write_text("\n" + json.dumps(program, indent="\t"), "utf-8-sig", newline="\r\n")
     assert_runs_as_recorded(PIR, path)
 
@@ -78,6 +78,21 @@ def test_unsupported_operators_are_listed_together(copy):
     with pytest.raises(headrace.Error, match=r"odd \(2\), even \(1\)") as caught:
         headrace.load(path)
     assert caught.value.status == headrace.Status.UNSUPPORTED
+
+
+@pytest.mark.parametrize(
+    ("attribute", "message"),
+    [
+        ({"N": "groups", "AT": {"#": "0.a_i32", "D": None}}, "'groups' lacks a number"),
+        ({"N": "fuse_relu", "AT": {"#": "0.a_bool", "D": True}}, "fuse_relu is set"),
+    ],
+)
+def test_attributes_that_cannot_be_passed_over(attribute, message, copy):
+    path = copy(PIR) / "inference.json"
+    start = '"1.conv2d","A":['
+    path.write_text(path.read_text().replace(start, f"{start}{json.dumps(attribute)},"))
+    with pytest.raises(headrace.Error, match=message):
+        headrace.load(path)
 
 
 def test_a_missing_weight_is_named(copy):

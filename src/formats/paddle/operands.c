@@ -254,7 +254,7 @@ hr_value *hr_pd_offsets(hr_pd_translation *t, hr_pd_lod *lod, int depth) {
     if (!lod || depth < 0 || depth >= lod->levels)
         return hr_pd_fail(t, HR_INVALID, "its input has %d levels of LoD, which is too few",
                           lod ? lod->levels : 0);
-    if (!lod->offsets[depth])
+    if (lod->feed && !lod->offsets[depth])
         lod->offsets[depth] = hr_emit(t->e, "LodOffsets", HR_IN(lod->feed->value),
                                       HR_ATTRS(hr_int("level", -1 - depth)));
     return lod->offsets[depth];

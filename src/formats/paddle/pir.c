@@ -2,6 +2,7 @@
  * number. Jansson's getters accept NULL and the wrong type, so a missing part reads as empty. */
 #include <math.h>
 
+#include "base/integer.h"
 #include "formats/files.h"
 #include "formats/paddle/program.h"
 
@@ -16,12 +17,30 @@ static const char *text_of(const json_t *string) {
     return json_is_string(string) ? json_string_value(string) : "";
 }
 
+/* Tools that rewrite JSON may have turned 1 into 1.0. */
+static json_int_t integer_of(const json_t *number) {
+    if (json_is_real(number) && fabs(json_real_value(number)) < 0x1p63)
+        return (json_int_t)json_real_value(number);
+    return json_is_true(number) ? 1 : json_integer_value(number);
+}
+
 static const char *tag_of(const json_t *object) {
     return text_of(json_object_get(object, "#"));
 }
 
 static const char *keep_text(hr_pd_program *program, const json_t *string) {
     return hr_pool_text(&program->pool, text_of(string), json_string_length(string));
+}
+
+/* Whether the tag promises a number or a boolean that is not there. */
+static bool lacks_number(const json_t *typed) {
+    static const char *const tags[] = {"0.a_bool", "0.a_i32", "0.a_i64", "0.a_f32", "0.a_f64"};
+    const json_t *value = json_object_get(typed, "D");
+    if (json_is_number(value) || json_is_boolean(value) || json_object_get(typed, "VD"))
+        return false;
+    for (int i = 0; i < HR_COUNT_OF(tags); i++)
+        if (strcmp(tag_of(typed), tags[i]) == 0) return true;
+    return false;
 }
 
 /* `item` is a bare number, or an object with a tag and its value. */
@@ -33,13 +52,17 @@ static hr_attr read_number(const char *name, const json_t *item) {
     if (json_is_array(value))
         value = json_array_get(value, 1); /* a scalar: its type, then itself */
     if (json_is_real(value)) return hr_float(name, json_real_value(value));
-    return hr_int(name, json_is_true(value) ? 1 : json_integer_value(value));
+    return hr_int(name, integer_of(value));
 }
 
 static hr_status read_attr(hr_pd_program *program, const json_t *entry, hr_attr *attr) {
     const json_t *typed = json_object_get(entry, "AT"), *value = json_object_get(typed, "D");
     const char *name = keep_text(program, json_object_get(entry, "N"));
     if (!name) return HR_NO_MEMORY;
+    bool is_faulty = lacks_number(typed);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        is_faulty |= lacks_number(json_array_get(value, i));
+    if (is_faulty) return hr_fail(HR_BAD_FILE, "attribute '%s' lacks a number", name);
     if (json_is_string(value)) {
         *attr = hr_text(name, keep_text(program, value));
         return attr->text ? HR_OK : HR_NO_MEMORY;
@@ -64,7 +87,7 @@ static hr_status read_tensor_type(const json_t *type, hr_pd_var *var) {
     var->dtype = hr_pd_dtype_of_name(tag_of(json_array_get(parts, TYPE_ELEMENT)));
     var->shape.rank = (int)json_array_size(dims);
     for (int i = 0; i < var->shape.rank; i++) {
-        int64_t size = json_integer_value(json_array_get(dims, i));
+        int64_t size = integer_of(json_array_get(dims, i));
         var->shape.dims[i] = size < 0 ? HR_UNKNOWN : size;
     }
     return HR_OK;
@@ -77,7 +100,7 @@ static hr_status make_vars(hr_pd_program *program, size_t count, hr_pd_vars *out
 
 static const char *value_name(hr_pd_program *program, const json_t *value) {
     return hr_pool_format(&program->pool, "%%%" JSON_INTEGER_FORMAT,
-                          json_integer_value(json_object_get(value, "%")));
+                          integer_of(json_object_get(value, "%")));
 }
 
 /* `alias` is another value's tensors for this one to stand for, or NULL. */
@@ -107,7 +130,7 @@ static hr_status read_result(hr_pd_program *program, const json_t *result, const
 
 /* Number 0 is an operand that is left out. */
 static hr_status read_operand(hr_pd_program *program, const json_t *operand, hr_pd_vars *out_vars) {
-    if (json_integer_value(json_object_get(operand, "%")) == 0) return HR_OK;
+    if (integer_of(json_object_get(operand, "%")) == 0) return HR_OK;
     const char *name = value_name(program, operand);
     if (!name) return HR_NO_MEMORY;
     const hr_pd_var *var = hr_map_get_text(&program->vars, name);
@@ -135,7 +158,7 @@ static hr_status read_parameter(hr_pd_program *program, const json_t *entry) {
     HR_TRY(read_result(program, json_object_get(entry, "O"), NULL, &vars));
     HR_TRY(name_var(program, vars, keep_text(program, name), &var));
     const json_t *flag = json_array_get(json_object_get(entry, "OA"), PARAMETER_PERSISTABLE);
-    bool is_saved = flag ? json_integer_value(flag) != 0 : !strstr(var->name, "__non_persistable");
+    bool is_saved = flag ? integer_of(flag) != 0 : !strstr(var->name, "__non_persistable");
     return is_saved ? hr_pd_add_weight(program, var) : HR_OK;
 }
 
@@ -226,7 +249,7 @@ static hr_status read_root(const json_t *root, hr_pd_program *program) {
         return hr_fail(
             HR_BAD_FILE,
             "this JSON is no Paddle program; expected the magic \"pir\" and a block of operators");
-    program->version = json_integer_value(json_object_get(header, "version"));
+    program->version = integer_of(json_object_get(header, "version"));
     program->ops = hr_pool_alloc(&program->pool, json_array_size(ops), sizeof(hr_pd_op));
     if (!program->ops) return HR_NO_MEMORY;
     for (size_t i = 0; i < json_array_size(ops); i++) {

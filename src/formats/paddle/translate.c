@@ -113,6 +113,22 @@ static const char *claim_outputs(const hr_pd_op *op, hr_pd_vars first) {
     return first.count ? first.items[0]->name : op->type;
 }
 
+/* Paddle's optimiser hides further steps in attributes of ordinary operators. */
+static void refuse_fusions(hr_pd_translation *t) {
+    static const char *const keys[] = {
+        "fuse_relu",       "fuse_with_relu",           "fuse_brelu",
+        "fuse_activation", "fuse_residual_connection", "fuse_relu_before_depthwise_conv",
+        "fused_reshape_X", "fused_reshape_Y",          "fused_reshape_Out"};
+    for (int i = 0; i < HR_COUNT_OF(keys); i++) {
+        const hr_attr *attr = hr_pd_attr(t, keys[i]);
+        if (!attr || (attr->type == HR_ATTR_INT && !attr->integer) ||
+            (attr->type == HR_ATTR_TEXT && !*attr->text))
+            continue;
+        hr_pd_fail(t, HR_UNSUPPORTED,
+                   "%s is set; expected the program as it was before Paddle optimised it", keys[i]);
+    }
+}
+
 static hr_status translate_op(hr_pd_program *program, const hr_pd_op *op, hr_emitter *e) {
     hr_pd_translation t = {
         .e = e, .program = program, .op = op, .rule = find_rule(program, op->type)};
@@ -125,6 +141,7 @@ static hr_status translate_op(hr_pd_program *program, const hr_pd_op *op, hr_emi
     e->name = claim_outputs(op, hr_pd_output_vars(&t, output));
     hr_value *x = isupper((unsigned char)input[0]) ? hr_pd_input(&t, input) : NULL;
     hr_pd_inherit_lod(&t, input);
+    refuse_fusions(&t);
     hr_value *y = e->status == HR_OK ? t.rule->translate(&t, x) : NULL;
     if (y) hr_pd_set_output(&t, output, 0, y);
     return e->status == HR_OK

@@ -107,13 +107,19 @@ static hr_attr epsilon(hr_pd_translation *t) {
     return hr_float("epsilon", hr_pd_real(t, "epsilon", 1e-5));
 }
 
+/* A layer made with use_global_stats=False goes by the batch's own statistics even in inference.
+ * Paddle 2 cannot run it so, and is deployed with the stored ones folded in. */
 static hr_value *batch_norm(hr_pd_translation *t, hr_value *x) {
+    bool uses_batch = t->program->is_pir && hr_pd_int(t, "trainable_statistics", 0) &&
+                      !hr_pd_int(t, "use_global_stats", 0);
+    hr_value *results[3];
     x = hr_pd_channels_first(t, x);
-    hr_value *y = hr_emit(t->e, "BatchNormalization",
-                          HR_IN(x, per_channel(t, x, "Scale", 1), per_channel(t, x, "Bias", 0),
-                                hr_pd_input(t, "Mean"), hr_pd_input(t, "Variance")),
-                          HR_ATTRS(epsilon(t)));
-    return hr_pd_channels_back(t, y);
+    hr_emit_many(t->e, "BatchNormalization",
+                 HR_IN(x, per_channel(t, x, "Scale", 1), per_channel(t, x, "Bias", 0),
+                       hr_pd_input(t, "Mean"), hr_pd_input(t, "Variance")),
+                 HR_ATTRS(epsilon(t), hr_int("training_mode", uses_batch)), results,
+                 uses_batch ? 3 : 1);
+    return hr_pd_channels_back(t, results[0]);
 }
 
 static hr_value *instance_norm(hr_pd_translation *t, hr_value *x) {

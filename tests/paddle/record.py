@@ -50,14 +50,11 @@ def to_feed(value):
     return tensor
 
 
-def randomise(parameters):
+def varied(array):
     """Paddle starts biases and scales at constants, which would hide their misuse."""
-    for parameter in parameters:
-        found = static.global_scope().find_var(parameter.name)
-        array = np.array(found.get_tensor())
-        if array.dtype.kind == "f" and array.min() == array.max():
-            noise = rng.uniform(-0.4, 0.4, array.shape).astype(array.dtype)
-            found.get_tensor().set(array + noise, core.CPUPlace())
+    if array.dtype.kind != "f" or array.min() != array.max():
+        return array
+    return array + rng.uniform(-0.4, 0.4, array.shape).astype(array.dtype)
 
 
 def save_program(folder, feeds, results, executor, program):
@@ -100,7 +97,9 @@ def record_program(case, folder):
         variables = [declare(name, value) for name, value in feeds.items()]
         results = flatten(case.build(*variables))
         executor.run(startup)
-        randomise(program.global_block().all_parameters())
+        for parameter in program.global_block().all_parameters():
+            tensor = static.global_scope().find_var(parameter.name).get_tensor()
+            tensor.set(varied(np.array(tensor)), core.CPUPlace())
         loaded, fetches = save_program(folder, variables, results, executor, program)
         save_arrays(folder, feeds, fetch(executor, loaded, feeds, fetches))
 
@@ -110,6 +109,8 @@ def record_layer(case, folder):
     layer = case.build()
     feeds = {f"x{position}": value for position, value in enumerate(case.inputs)}
     tensors = [paddle.to_tensor(value) for value in case.inputs]
+    for parameter in layer.parameters():
+        parameter.set_value(varied(parameter.numpy()))
     # One training step's statistics keep the activations of a random network in range.
     for part in layer.sublayers():
         if hasattr(part, "_momentum"):

@@ -24,6 +24,8 @@ typedef hr_value *hr_rewrite(hr_emitter *e, const hr_node *node);
 
 /* Drops what changes nothing, and joins reshapes, transposes and paddings with their neighbours. */
 hr_rewrite hr_simplify;
+/* Restates QuantizeLinear and a DequantizeLinear after it as arithmetic. */
+hr_rewrite hr_round_in_floats;
 /* Finds GELU, swish and their relatives, however they are spelled out. */
 hr_rewrite hr_recognise_activation;
 hr_rewrite hr_recognise_layer_norm;

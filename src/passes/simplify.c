@@ -54,15 +54,6 @@ static bool only_reshapes(const hr_node *node) {
            hr_node_is(node, "Squeeze") || hr_node_is(node, "Unsqueeze");
 }
 
-/* Reshapes that end in the shape with which they began. */
-static hr_value *simplify_reshape(hr_emitter *e, const hr_node *node) {
-    enum { LONGEST_CHAIN = 4 };
-    const hr_node *link = node;
-    for (int i = 0; i < LONGEST_CHAIN && only_reshapes(link); i++, link = link->inputs[0]->producer)
-        if (keeps_tensor(node, link->inputs[0])) return link->inputs[0];
-    return NULL;
-}
-
 static bool read_permutation(const hr_node *node, int64_t *permutation) {
     const int64_t *given;
     int rank = shape_of(node->inputs[0])->rank, count = hr_attr_ints(node, "perm", &given);
@@ -84,6 +75,63 @@ static hr_value *simplify_transpose(hr_emitter *e, const hr_node *node) {
     if (!moves) return source;
     return before ? hr_emit(e, "Transpose", HR_IN(source), HR_ATTRS(hr_ints("perm", both, rank)))
                   : NULL;
+}
+
+/* Exporters swap the last two axes by merging the others, transposing and splitting them again. */
+static hr_value *find_swap_of_last_axes(hr_emitter *e, const hr_node *node) {
+    const hr_node *swap = hr_made_by(node->inputs[0], "Transpose"),
+                  *merge = swap ? hr_made_by(swap->inputs[0], "Reshape") : NULL;
+    int64_t permutation[HR_MAX_RANK] = {0};
+    if (!merge || shape_of(swap->inputs[0])->rank != 3 || !read_permutation(swap, permutation) ||
+        permutation[1] != 2 || permutation[2] != 1)
+        return NULL;
+    hr_shape swapped = *shape_of(merge->inputs[0]);
+    const int64_t *merged = shape_of(swap->inputs[0])->dims;
+    int rank = swapped.rank;
+    if (rank < 3 || merged[1] != swapped.dims[rank - 2] || merged[2] != swapped.dims[rank - 1])
+        return NULL;
+    swapped.dims[rank - 2] = merged[2];
+    swapped.dims[rank - 1] = merged[1];
+    if (!hr_shape_equal(&swapped, shape_of(node->outputs[0]))) return NULL;
+    for (int i = 0; i < rank; i++) permutation[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
+    return hr_emit(e, "Transpose", HR_IN(merge->inputs[0]),
+                   HR_ATTRS(hr_ints("perm", permutation, rank)));
+}
+
+/* Reshapes that end in the shape with which they began. */
+static hr_value *simplify_reshape(hr_emitter *e, const hr_node *node) {
+    enum { LONGEST_CHAIN = 4 };
+    const hr_node *link = node;
+    for (int i = 0; i < LONGEST_CHAIN && only_reshapes(link); i++, link = link->inputs[0]->producer)
+        if (keeps_tensor(node, link->inputs[0])) return link->inputs[0];
+    return find_swap_of_last_axes(e, node);
+}
+
+/* What `value` is a multiple of, if nothing else reads it; the factor is multiplied into `scale`.
+ */
+static hr_value *unscaled(hr_value *value, double *scale) {
+    const hr_node *product = hr_value_sole_user(value) ? hr_made_by(value, "Mul") : NULL;
+    for (int side = 0; product && side < 2; side++) {
+        double factor;
+        if (!hr_value_scalar(product->inputs[side], &factor) || !(factor > 1e-4 && factor < 1e4) ||
+            !keeps_tensor(product, product->inputs[1 - side]))
+            continue;
+        *scale *= factor;
+        return product->inputs[1 - side];
+    }
+    return value;
+}
+
+/* Scaling the product of two activations fuses; scaling queries and keys takes a pass over each. */
+static hr_value *move_scales_past_product(hr_emitter *e, const hr_node *node) {
+    double scale = 1;
+    if (node->inputs[0]->is_constant || node->inputs[1]->is_constant ||
+        node->inputs[0]->tensor.dtype != HR_F32)
+        return NULL;
+    hr_value *left = unscaled(node->inputs[0], &scale), *right = unscaled(node->inputs[1], &scale);
+    if (left == node->inputs[0] && right == node->inputs[1]) return NULL;
+    return hr_emit_binary(e, "Mul", hr_emit_binary(e, "MatMul", left, right),
+                          hr_emit_scalar(e, HR_F32, scale));
 }
 
 uint32_t hr_reduced_axes(const hr_node *node) {
@@ -172,6 +220,7 @@ static const struct {
     {"ReduceMean", simplify_mean},
     {"Conv", fold_padding},
     {"Einsum", hr_emit_einsum},
+    {"MatMul", move_scales_past_product},
 };
 
 hr_value *hr_simplify(hr_emitter *e, const hr_node *node) {

@@ -1,0 +1,147 @@
+"""The rewrites: each is seen to happen in the plan, and onnxruntime judges the result."""
+
+import math
+
+import numpy as np
+import pytest
+
+import headrace
+from support import assert_matches_onnxruntime, make_model, node
+
+
+class Formula:
+    """Writes nodes from nested tuples: ("Mul", "x", ("Sigmoid", "x")). Numbers are constants."""
+
+    def __init__(self):
+        self.nodes, self.constants, self.seen = [], {}, {}
+
+    def name(self, term):
+        if isinstance(term, str):
+            return term
+        if not isinstance(term, tuple):
+            name = f"constant{len(self.constants)}"
+            self.constants[name] = term if isinstance(term, np.ndarray) else np.float32(term)
+            return name
+        if id(term) not in self.seen:
+            attributes = term[-1] if isinstance(term[-1], dict) else {}
+            inputs = [self.name(part) for part in term[1 : len(term) - bool(attributes)]]
+            self.seen[id(term)] = f"value{len(self.nodes)}"
+            self.nodes.append(node(term[0], inputs, [self.seen[id(term)]], **attributes))
+        return self.seen[id(term)]
+
+
+def operators_after_passes(term, x, declared=None, **options):
+    formula = Formula()
+    output = formula.name(term)
+    source = make_model(formula.nodes, {"x": declared or x}, [output], formula.constants)
+    assert_matches_onnxruntime(source, {"x": x}, check=True, **options)
+    steps = headrace.load(source, **options).plan({"x": x})["steps"]
+    return [entry["op"] for step in steps if step["runs"] for entry in step["nodes"]]
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+ERF = ("Add", ("Erf", ("Div", "x", math.sqrt(2))), 1)
+CUBIC = ("Add", "x", ("Mul", 0.044715, ("Pow", "x", 3)))
+FACTORED = ("Mul", ("Mul", "x", 0.7978845608), ("Add", 1, ("Mul", ("Mul", 0.044715, "x"), "x")))
+RELU6 = ("Clip", ("Add", "x", 3), 0, 6)
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        (("Mul", ("Mul", "x", ERF), 0.5), "Gelu"),
+        (("Mul", ("Mul", 0.5, "x"), ERF), "Gelu"),
+        (("Mul", "x", ("Div", ERF, 2)), "Gelu"),
+        (("Mul", ("Mul", "x", 0.5), ("Add", 1, ("Tanh", ("Mul", CUBIC, 0.7978846)))), "Gelu"),
+        (("Mul", ("Mul", "x", 0.5), ("Add", ("Tanh", FACTORED), 1)), "Gelu"),
+        (("Mul", ("Sigmoid", "x"), "x"), "Swish"),
+        (("Div", "x", ("Add", 1, ("Exp", ("Neg", "x")))), "Swish"),
+        (("Mul", "x", ("Sigmoid", ("Mul", "x", 1.702))), "Swish"),
+        (("Div", ("Mul", "x", RELU6), 6), "HardSwish"),
+        (("Mul", "x", ("HardSigmoid", "x", {"alpha": 1 / 6})), "HardSwish"),
+        (("Div", RELU6, 6), "HardSigmoid"),
+        (("Mul", "x", ("Tanh", ("Softplus", "x"))), "Mish"),
+    ],
+)
+def test_activations_are_recognised_in_any_spelling(rng, term, expected):
+    assert operators_after_passes(term, normal(rng, 4, 50) * 3) == [expected]
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        ("Mul", "x", ("Sigmoid", ("Mul", "x", 1.001))),
+        ("Mul", "x", ("HardSigmoid", "x")),
+        ("Min", ("Mul", "x", ("Sigmoid", "x")), 3e6),
+        ("Div", ("Mul", "x", ("Clip", ("Add", "x", 3), 0, 6.01)), 6),
+    ],
+)
+def test_a_near_miss_is_left_as_it_is(rng, term):
+    assert len(operators_after_passes(term, normal(rng, 4, 50) * 3)) > 1
+
+
+def layer_norms(scale, bias):
+    axes = np.int64([-1])
+    mean = ("ReduceMean", "x", axes)
+    centred = ("Sub", "x", mean)
+    variance = ("Add", ("ReduceMean", ("Pow", centred, 2), axes), 1e-5)
+    by_product = ("Add", 1e-5, ("ReduceMean", ("Mul", centred, centred), axes))
+    factor = ("Mul", ("Reciprocal", ("Sqrt", by_product)), scale)
+    return [
+        ("Add", ("Mul", ("Div", centred, ("Sqrt", variance)), scale), bias),
+        ("Div", ("Sub", "x", mean), ("Sqrt", variance)),
+        ("Mul", scale, ("Mul", ("Pow", by_product, -0.5), centred)),
+        ("Add", ("Mul", "x", factor), ("Sub", bias, ("Mul", mean, factor))),
+    ]
+
+
+@pytest.mark.parametrize("spelling", range(4))
+def test_layer_norm_is_recognised(rng, spelling):
+    term = layer_norms(normal(rng, 24), normal(rng, 1, 1, 24))[spelling]
+    found = operators_after_passes(term, normal(rng, 2, 5, 24), (np.float32, ["n", "t", 24]))
+    assert found == ["LayerNormalization"]
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_batch_norm_and_constant_arithmetic_fold_into_the_weights(rng, op):
+    product = (op, "x", normal(rng, 60, 30, 3, 3), {"group": 2})
+    statistics = [normal(rng, 60) for _ in range(3)] + [rng.random(60, np.float32) + 0.5]
+    normalised = ("BatchNormalization", product, *statistics)
+    term = ("Add", ("Mul", normalised, normal(rng, 60, 1, 1)), 0.25)
+    assert operators_after_passes(term, normal(rng, 2, 60, 6, 6), fusion=False) == [op]
+
+
+def test_padding_folds_into_the_convolution(rng):
+    padded = ("Pad", "x", np.int64([0, 0, 1, 0, 0, 0, 2, 1]))
+    term = ("Conv", padded, normal(rng, 4, 3, 3, 3), {"pads": [0, 1, 0, 0]})
+    assert operators_after_passes(term, normal(rng, 1, 3, 6, 6)) == ["Conv"]
+
+
+def test_what_changes_nothing_or_is_computed_twice_goes(rng):
+    there_and_back = (
+        "Transpose",
+        ("Transpose", ("Mul", "x", 1), {"perm": [1, 2, 0]}),
+        {"perm": [2, 0, 1]},
+    )
+    same = ("Cast", ("Dropout", ("Add", there_and_back, ("Sub", 2, 2))), {"to": 1})
+    term = ("Atan", ("Mul", ("Sin", same), ("Sin", "x")))
+    assert operators_after_passes(term, normal(rng, 2, 3, 4)) == ["Sin", "Mul", "Atan"]
+
+
+def test_sizes_are_worked_out_when_a_shape_is_bound(rng):
+    batch = ("Gather", ("Shape", "x"), np.int64([0]))
+    term = ("Relu", ("Reshape", "x", ("Concat", batch, np.int64([-1]), {"axis": 0})))
+    assert operators_after_passes(term, normal(rng, 2, 3, 4), (np.float32, ["n", "c", 4])) == [
+        "Relu"
+    ]
+
+
+@pytest.mark.parametrize("zero", [np.uint8(100), np.int8(-3)])
+def test_a_quantiser_and_its_inverse_stay_in_floats(rng, zero):
+    grid = (0.01, np.asarray(zero))
+    pooled = ("MaxPool", ("QuantizeLinear", "x", *grid), {"kernel_shape": [2, 2]})
+    found = operators_after_passes(("DequantizeLinear", pooled, *grid), normal(rng, 1, 8, 5, 5))
+    assert found == ["Div", "Round", "Clip", "Mul", "MaxPool"]

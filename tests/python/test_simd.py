@@ -1,0 +1,254 @@
+"""Our own kernels on seeded random problems, judged by onnxruntime and by check mode."""
+
+import numpy as np
+import pytest
+
+import headrace
+from agreement import Judge
+from support import assert_agrees, make_model, node
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def running_steps(model, feeds):
+    return [step for step in model.plan(feeds)["steps"] if step["runs"] and step["nodes"]]
+
+
+def judge(nodes, feeds, constants, kernel, outputs=("y",)):
+    """Runs with declared and with free sizes, and returns the step that has the kernel."""
+    for threads, is_free in (1, False), (3, True):
+        inputs = {
+            name: (value.dtype, [None] * value.ndim if is_free else value.shape)
+            for name, value in feeds.items()
+        }
+        source = make_model(nodes, inputs, outputs, constants)
+        model = headrace.load(source, kernels="simd", check=True, threads=threads)
+        assert_agrees(Judge(source), feeds, model.run(feeds))
+        if not is_free:
+            steps = running_steps(model, feeds)
+    assert kernel in [step["kernel"] for step in steps], steps
+    assert len(steps) == 1, steps
+    return next(step for step in steps if step["kernel"] == kernel)
+
+
+def with_epilogue(rng, nodes, feeds, constants, shape, channel_axis=1):
+    """Appends up to three random elementwise nodes to the value "t0", ending in "y"."""
+    per_channel = [size if axis == channel_axis else 1 for axis, size in enumerate(shape)]
+    count = rng.integers(4)
+    for i in range(count):
+        last, operand, result = f"t{i}", f"operand{i}", [f"t{i + 1}"]
+        kind = rng.integers(4)
+        if kind == 0:
+            op = rng.choice(["Relu", "Sigmoid", "Tanh", "HardSwish", "Gelu", "LeakyRelu", "Elu"])
+            nodes.append(node(str(op), [last], result))
+            continue
+        if kind == 1:
+            feeds[operand] = normal(rng, *shape)
+        elif kind == 2:
+            constants[operand] = normal(rng, *per_channel)
+        else:
+            feeds[operand] = normal(rng, *[size if rng.random() < 0.5 else 1 for size in shape])
+        op = str(rng.choice(["Add", "Add", "Sub", "Mul", "Max"]))
+        nodes.append(node(op, [last, operand][:: rng.choice([1, -1])], result))
+    nodes.append(node("Identity", [f"t{count}"], ["y"]))
+
+
+def judge_with_epilogue(rng, first, feeds, constants, kernel, channel_axis=1):
+    shape = Judge(make_model([first], feeds, ["t0"], constants)).run(feeds)["t0"].shape
+    nodes = [first]
+    with_epilogue(rng, nodes, feeds, constants, shape, channel_axis % len(shape))
+    return judge(nodes, feeds, constants, kernel)
+
+
+def random_window(rng, spatial, kernels=(1, 2, 3, 5)):
+    kernel = [int(k) for k in rng.choice(kernels, spatial)]
+    attributes = {
+        "kernel_shape": kernel,
+        "strides": rng.integers(1, 4, spatial).tolist(),
+        "dilations": rng.choice([1, 1, 2], spatial).tolist(),
+        "pads": [int(rng.integers(k)) for k in kernel * 2],
+    }
+    return attributes, [int(rng.integers(2 * k - 1, 2 * k + 30 // spatial)) for k in kernel]
+
+
+def judge_conv(rng, op, x, w, kernel, **attributes):
+    constants = {"w": w / np.float32(np.sqrt(w[0].size))}
+    if rng.random() < 0.7:
+        channels = len(w) if op == "Conv" else w.shape[1] * attributes["group"]
+        constants["b"] = normal(rng, channels)
+    first = node(op, ["x", *constants], ["t0"], **attributes)
+    return judge_with_epilogue(rng, first, {"x": x}, constants, kernel)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_direct_convolution(seed):
+    rng = np.random.default_rng(seed)
+    attributes, size = random_window(rng, rng.integers(1, 4), (1, 2, 5))
+    groups, inputs, outputs = rng.choice([1, 1, 3]), rng.choice([2, 3, 17, 70]), rng.integers(1, 40)
+    x = normal(rng, rng.integers(1, 3), groups * inputs, *size)
+    w = normal(rng, groups * outputs, inputs, *attributes["kernel_shape"])
+    judge_conv(rng, "Conv", x, w, "simd_conv", group=int(groups), **attributes)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "algorithm"),
+    [
+        ((1, 64, 20, 20), 64, "F(4x4,3x3)"),
+        ((2, 35, 41, 30), 43, "F(4x4,3x3)"),
+        ((1, 600, 19, 18), 72, "F(4x4,3x3)"),
+        ((1, 130, 5, 6), 100, "F(2x2,3x3)"),
+        ((1, 9, 3, 3), 8, "direct"),
+    ],
+)
+@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 2, 2, 0]])
+def test_winograd_convolution(shape, outputs, algorithm, pads):
+    rng = np.random.default_rng([outputs, *pads])
+    x, w = normal(rng, *shape), normal(rng, outputs, shape[1], 3, 3)
+    assert judge_conv(rng, "Conv", x, w, "simd_winograd", pads=pads)["implementation"] == algorithm
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_depthwise_convolution(seed):
+    rng = np.random.default_rng(seed)
+    attributes, size = random_window(rng, rng.integers(1, 3), (2, 3, 3, 5, 7))
+    channels = int(rng.choice([3, 8, 20, 67]))
+    x = normal(rng, rng.integers(1, 3), channels, *size)
+    w = normal(rng, channels, 1, *attributes["kernel_shape"])
+    judge_conv(rng, "Conv", x, w, "simd_depthwise", group=channels, **attributes)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_transposed_convolution(seed):
+    rng = np.random.default_rng(seed)
+    attributes, size = random_window(rng, rng.integers(1, 3))
+    attributes["output_padding"] = [int(rng.integers(s)) for s in attributes["strides"]]
+    groups, inputs = int(rng.choice([1, 1, 2])), rng.choice([1, 5, 24])
+    x = normal(rng, rng.integers(1, 3), groups * inputs, *size)
+    w = normal(rng, groups * inputs, rng.integers(1, 30), *attributes["kernel_shape"])
+    judge_conv(rng, "ConvTranspose", x, w, "simd_deconv", group=groups, **attributes)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_matrix_products(seed):
+    rng = np.random.default_rng(seed)
+    rows, depth, columns = (int(rng.choice([1, 2, 7, 13, 33, 300, 650])) for _ in range(3))
+    batches = [([], []), ([2], []), ([2, 3], [3]), ([2, 1], [1, 2])][seed % 4]
+    feeds, constants = {"a": normal(rng, *batches[0], rows, depth)}, {}
+    b = normal(rng, *batches[1], depth, columns) / np.float32(np.sqrt(depth))
+    first = node("MatMul", ["a", "b"], ["t0"])
+    if seed % 8 == 0:
+        b, constants["c"] = b.T.copy(), normal(rng, columns)
+        first = node("Gemm", ["a", "b", "c"], ["t0"], transB=1)
+    (constants if rng.random() < 0.6 else feeds)["b"] = b
+    judge_with_epilogue(rng, first, feeds, constants, "simd_matmul", channel_axis=-1)
+
+
+@pytest.mark.parametrize(("queries", "keys", "size"), [(1, 9, 8), (5, 5, 3), (101, 70, 20)])
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_attention_is_one_step_without_reorders(rng, queries, keys, size, is_guarded):
+    feeds = {
+        name: normal(rng, 2, n, 3, size)
+        for name, n in zip("qkv", (queries, keys, keys), strict=True)
+    }
+    feeds["mask"] = np.where(rng.random((2, 1, queries, keys)) < 0.3, -np.inf, 0).astype(np.float32)
+    feeds["mask"][..., 0] = 0
+    if is_guarded:
+        feeds["mask"][0, 0, 0] = -np.inf
+    guard = [node("IsNaN", ["p"], ["lost"]), node("Where", ["lost", "zero", "p"], ["kept"])]
+    nodes = [
+        node("Transpose", ["q"], ["qt"], perm=[0, 2, 1, 3]),
+        node("Transpose", ["k"], ["kt"], perm=[0, 2, 3, 1]),
+        node("Transpose", ["v"], ["vt"], perm=[0, 2, 1, 3]),
+        node("Mul", ["qt", "scale"], ["qs"]),
+        node("MatMul", ["qs", "kt"], ["scores"]),
+        node("Add", ["scores", "mask"], ["masked"]),
+        node("Softmax", ["masked"], ["p"]),
+        *(guard if is_guarded else []),
+        node("MatMul", ["kept" if is_guarded else "p", "vt"], ["mixed"]),
+        node("Transpose", ["mixed"], ["y"], perm=[0, 2, 1, 3]),
+    ]
+    constants = {"scale": np.float32(0.3), "zero": np.float32(0)}
+    judge(nodes, feeds, constants, "simd_attention")
+    assert headrace.load(make_model(nodes, feeds, ["y"], constants)).plan(feeds)["reorders"] == 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_pooling(seed):
+    rng = np.random.default_rng(seed)
+    attributes, size = random_window(rng, rng.integers(1, 3), (2, 3))
+    attributes |= {"ceil_mode": seed // 4 % 2, "dilations": [1] * len(size)}
+    op = ["MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"][seed % 4]
+    if op == "AveragePool":
+        attributes["count_include_pad"] = int(rng.integers(2))
+    only = node(op, ["x"], ["y"], **({} if op.startswith("Global") else attributes))
+    judge([only], {"x": normal(rng, 2, rng.choice([5, 16, 150]), *size)}, {}, "simd_pool")
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("scales", [(2, 2), (0.6, 1), (1, 3.5)])
+def test_resize(rng, mode, scales):
+    first = node("Resize", ["x", "", "scales"], ["t0"], mode=mode)
+    feeds, constants = {"x": normal(rng, 2, 11, 9, 7)}, {"scales": np.float32([1, 1, *scales])}
+    judge_with_epilogue(rng, first, feeds, constants, "simd_resize")
+
+
+@pytest.mark.parametrize(
+    "op",
+    ["Exp", "Sigmoid", "Tanh", "Erf", "Gelu", "Mish", "Elu", "HardSwish", "Round", "Relu", "Abs"],
+)
+def test_activations_keep_their_digits_and_nan(op):
+    """Judged element by element, against the plain kernel in f64."""
+    sizes = np.concatenate([np.geomspace(1e-20, 80, 2000), np.arange(0, 9, 0.5), [1e30]])
+    x = np.concatenate([sizes, -sizes, [np.nan]]).astype(np.float32)
+
+    def run(values, kernels):
+        source = make_model([node(op, ["x"], ["y"])], {"x": values}, ["y"])
+        return headrace.load(source, kernels=kernels).run({"x": values})["y"]
+
+    slack = 5e-7 if op in ("Gelu", "HardSwish") else 1e-33
+    np.testing.assert_allclose(run(x, "simd"), run(x.astype(np.float64), "plain"), 3e-6, slack)
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (3, 1500), (2, 7, 5, 3), (40, 50, 9)])
+def test_a_chain_with_branches_is_one_pass(rng, shape):
+    feeds = {"x": normal(rng, *shape), "row": normal(rng, *shape[-1:])}
+    feeds["column"] = normal(rng, *shape[:-1], *[1] * len(shape[-1:]))
+    nodes = [
+        node("Sub", ["column", "x"], ["a"]),
+        node("Tanh", ["a"], ["b"]),
+        node("Mul", ["a", "row"], ["c"]),
+        node("PRelu", ["c", "b"], ["d"]),
+        node("Exp", ["b"], ["e"]),
+        node("Div", ["d", "e"], ["f"]),
+        node("Min", ["f", "a"], ["y"]),
+    ]
+    judge(nodes, feeds, {}, "simd_elementwise")
+
+
+@pytest.mark.parametrize("length", [1, 7, 16, 45, 1000])
+def test_softmax_and_layer_norm(rng, length):
+    feeds = {"x": normal(rng, 3, length, 5) * 10 - 300}
+    judge([node("Softmax", ["x"], ["y"], axis=1)], feeds, {}, "simd_softmax")
+    constants = {"scale": normal(rng, length), "bias": normal(rng, length)}
+    only = node("LayerNormalization", ["x", *constants], ["y"])
+    judge([only], {"x": normal(rng, 3, 5, length) + 3}, constants, "simd_layer_norm")
+
+
+@pytest.mark.parametrize("op", ["LSTM", "GRU"])
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize("has_lengths", [False, True])
+def test_recurrent_layers(rng, op, direction, has_lengths):
+    ways, hidden, states = 1 + (direction == "bidirectional"), 19, ["h", "c"][: 1 + (op == "LSTM")]
+    width = hidden * (2 + len(states))
+    constants = {"w": normal(rng, ways, width, 11) / 3, "r": normal(rng, ways, width, hidden) / 4}
+    constants["b"] = normal(rng, ways, 2 * width)
+    feeds = {"x": normal(rng, 6, 3, 11)} | {name: normal(rng, ways, 3, hidden) for name in states}
+    if has_lengths:
+        feeds["lengths"] = np.int32([6, 1, 4])
+    inputs = ["x", "w", "r", "b", "lengths" if has_lengths else "", *states]
+    outputs = ["y", *(f"last_{name}" for name in states)]
+    attributes = {"linear_before_reset": 1} if op == "GRU" else {}
+    only = node(op, inputs, outputs, hidden_size=hidden, direction=direction, **attributes)
+    judge([only], feeds, constants, "simd_recurrent", outputs)

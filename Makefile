@@ -21,7 +21,7 @@ OWN_TORCH = $(if $(filter $(DEPS)/%,$(TORCH_PYTHON)),$(DEPS)/torch/ready)
 C_FILES = $(shell find include src cmake cli python tests examples bench -name '*.[ch]' -o -name '*.inc')
 
 .PHONY: all setup python demo test test-c test-python lint lint-c lint-python \
-        lint-format format docs models sweep bench clean distclean help
+        lint-format format docs models sweep bench bench-eager clean distclean help
 # The tasks share one build folder, and CMake runs its own jobs.
 .NOTPARALLEL:
 
@@ -84,6 +84,12 @@ sweep: python ## compare with ONNX Runtime on 40 exported models; ARGS=--help li
 bench: python ## time against ONNX Runtime and OpenVINO; ARGS=--help lists options
 	@$(if $(OWN_VENV),$(PYTHON) -m pip install -q --disable-pip-version-check openvino)
 	$(RUN_PYTHON) bench/compare.py $(ARGS)
+
+bench-eager: setup ## time eager calls: their overhead, layouts and each operator family
+	@scripts/packages.sh libcmocka-dev
+	$(CONFIGURE) -DHR_TESTS=ON
+	$(COMPILE) --target bench_eager
+	$(BUILD)/bench/eager $(ARGS)
 
 models: $(OWN_TORCH) ## export the models of the sweep, or only those in NAMES
 	$(TORCH_PYTHON) bench/export.py $(NAMES)

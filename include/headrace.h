@@ -9,7 +9,8 @@
  * released in any order.
  *
  * Threads. A model may be shared between threads. A context, an operator, a saved state and a
- * builder each belong to one caller at a time. A tensor may be read by many threads, or written by one.
+ * builder each belong to one caller at a time. A tensor may be read by many threads, or written by
+ * one.
  */
 #ifndef HEADRACE_H
 #define HEADRACE_H
@@ -343,9 +344,11 @@ typedef enum hr_request {
      * reshaped and reused; both take the layout that the kernel prefers. One over the caller's
      * memory must have the result's type and shape, and keeps its layout. */
     HR_WRITE = 0,
-    HR_SKIP = 1,     /* the output is left alone, and what only it needs is not computed */
-    HR_IN_PLACE = 2, /* it is one of the inputs, of the result's type and shape; it keeps its layout */
-    HR_ADD_TO = 3    /* it has the result's type and shape, and keeps its layout; NULL counts as zero */
+    HR_SKIP = 1, /* the output is left alone, and what only it needs is not computed */
+    HR_IN_PLACE =
+        2, /* it is one of the inputs, of the result's type and shape; it keeps its layout */
+    HR_ADD_TO =
+        3 /* it has the result's type and shape, and keeps its layout; NULL counts as zero */
 } hr_request;
 
 /* Inputs may have any layout, and an optional one may be NULL. `requests` has an entry per output,

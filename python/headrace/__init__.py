@@ -9,6 +9,7 @@ from types import ModuleType
 
 from ._core import Tensor
 from ._core import version as __version__
+from ._eager import Operator, Saved
 from ._library import counters, library_info, operators
 from ._model import Model, load
 from ._session import (
@@ -34,8 +35,10 @@ __all__ = [
     "Model",
     "ModelMetadata",
     "NodeArg",
+    "Operator",
     "Port",
     "RunOptions",
+    "Saved",
     "SessionOptions",
     "Status",
     "Tensor",

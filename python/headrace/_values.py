@@ -154,6 +154,13 @@ def normalize(
     return _as_array(value, element_type), []
 
 
+def is_read_only(value: object) -> bool:
+    """Whether the memory that a tensor would share with `value` must not be written."""
+    if value is None or isinstance(value, list | tuple):
+        return False
+    return not _as_array(value, None).flags.writeable
+
+
 def complete_feeds(feeds: Any, fields: Sequence[PortFields]) -> dict[str, object]:
     """A value for each of the model's inputs, from any form that Model.run takes."""
     ports = [Port(*port) for port in fields]

@@ -2,6 +2,7 @@
 #define HRPY_DEFINES_NUMPY_API
 #include "support.h"
 
+#include "eager.h"
 #include "model.h"
 #include "tensor.h"
 
@@ -41,6 +42,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     if (PyModule_AddStringConstant(module, "version", hr_version()) < 0 ||
+        PyModule_AddFunctions(module, hrpy_eager_functions) < 0 ||
         PyModule_AddType(module, &hrpy_tensor_type) < 0 ||
         PyModule_AddType(module, &hrpy_model_type) < 0)
         Py_CLEAR(module);

@@ -1,5 +1,7 @@
 #include "tensor.h"
 
+#include <dlpack/dlpack.h>
+
 #include "convert.h"
 #include "dtype.h"
 
@@ -32,10 +34,12 @@ int hrpy_parse_layout(PyObject *name, void *out_layout) {
 
 PyObject *hrpy_tensor_new(hr_tensor *tensor) {
     hrpy_tensor *self = PyObject_New(hrpy_tensor, &hrpy_tensor_type);
-    if (self)
-        self->tensor = tensor;
-    else
+    if (!self) {
         hr_tensor_release(tensor);
+        return NULL;
+    }
+    self->tensor = tensor;
+    self->is_read_only = false;
     return (PyObject *)self;
 }
 
@@ -43,12 +47,45 @@ static hr_tensor *tensor_of(PyObject *self) {
     return ((hrpy_tensor *)self)->tensor;
 }
 
+/* -1 on failure. */
+static int is_read_only(PyObject *value) {
+    if (PyArray_Check(value)) return !PyArray_ISWRITEABLE((PyArrayObject *)value);
+    if (Py_TYPE(value) == &hrpy_tensor_type) return ((hrpy_tensor *)value)->is_read_only;
+    PyObject *ask = hrpy_helper("is_read_only");
+    PyObject *answer = ask ? PyObject_CallOneArg(ask, value) : NULL;
+    const int result = answer ? PyObject_IsTrue(answer) : -1;
+    Py_XDECREF(answer);
+    Py_XDECREF(ask);
+    return result;
+}
+
 static PyObject *tensor_construct(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     static char *names[] = {"value", NULL};
     PyObject *value;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "O:Tensor", names, &value)) return NULL;
-    hr_tensor *tensor = hrpy_to_tensor(value, NULL);
-    return tensor ? hrpy_tensor_new(tensor) : NULL;
+    const int read_only = is_read_only(value);
+    hr_tensor *tensor = read_only < 0 ? NULL : hrpy_to_tensor(value, NULL);
+    PyObject *self = tensor ? hrpy_tensor_new(tensor) : NULL;
+    if (self) ((hrpy_tensor *)self)->is_read_only = read_only;
+    return self;
+}
+
+static PyObject *tensor_sparse_rows(PyObject *unused, PyObject *args) {
+    long long height;
+    PyObject *id_values, *row_values;
+    if (!PyArg_ParseTuple(args, "LOO:sparse_rows", &height, &id_values, &row_values)) return NULL;
+    hr_tensor *ids = hrpy_to_tensor(id_values, NULL), *sparse = NULL;
+    hr_tensor *rows = ids ? hrpy_to_tensor(row_values, NULL) : NULL;
+    if (rows) hrpy_check(hr_tensor_create_sparse_rows(height, ids, rows, &sparse));
+    hr_tensor_release(ids);
+    hr_tensor_release(rows);
+    return sparse ? hrpy_tensor_new(sparse) : NULL;
+}
+
+static PyObject *tensor_mark_constant(PyObject *self, PyObject *unused) {
+    if (hrpy_check(hr_tensor_mark_constant(tensor_of(self))) < 0) return NULL;
+    Py_INCREF(self);
+    return self;
 }
 
 static void tensor_dealloc(PyObject *self) {
@@ -90,14 +127,43 @@ static PyObject *tensor_repr(PyObject *self) {
     return text;
 }
 
+/* An eager call may move a tensor to other memory, so the array holds the memory itself. */
 static PyObject *tensor_numpy(PyObject *self, PyObject *unused) {
-    return hrpy_to_array(tensor_of(self));
+    if (hr_tensor_kind(tensor_of(self)) != HR_DENSE) return hrpy_to_array(tensor_of(self));
+    DLManagedTensor *memory = NULL;
+    hr_tensor *holder = NULL;
+    if (hrpy_check(hr_tensor_to_dlpack(tensor_of(self), &memory)) < 0) return NULL;
+    if (hrpy_check(hr_tensor_from_dlpack(memory, &holder)) < 0) {
+        memory->deleter(memory);
+        return NULL;
+    }
+    PyObject *array = hrpy_to_array(holder);
+    hr_tensor_release(holder);
+    if (array && ((hrpy_tensor *)self)->is_read_only)
+        PyArray_CLEARFLAGS((PyArrayObject *)array, NPY_ARRAY_WRITEABLE);
+    return array;
+}
+
+static PyObject *get_items(PyObject *self, void *closure) {
+    const size_t count = hr_tensor_item_count(tensor_of(self));
+    PyObject *items = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; items && i < count; i++) {
+        const hr_tensor *item = hr_tensor_item(tensor_of(self), i);
+        hr_tensor *copy = NULL;
+        hrpy_check(hr_tensor_convert(item, hr_tensor_dtype(item), HR_ROW_MAJOR, &copy));
+        PyObject *wrapped = copy ? hrpy_tensor_new(copy) : NULL;
+        if (wrapped)
+            PyList_SET_ITEM(items, i, wrapped);
+        else
+            Py_CLEAR(items);
+    }
+    return items;
 }
 
 /* Answers one of the array protocols as the NumPy view of the tensor would. */
 static PyObject *forward_to_array(PyObject *self, const char *name, PyObject *args,
                                   PyObject *keywords) {
-    PyObject *array = hrpy_to_array(tensor_of(self));
+    PyObject *array = tensor_numpy(self, NULL);
     PyObject *method = array ? PyObject_GetAttrString(array, name) : NULL;
     PyObject *result = method ? PyObject_Call(method, args, keywords) : NULL;
     Py_XDECREF(method);
@@ -139,6 +205,8 @@ static PyGetSetDef tensor_properties[] = {
     {"dtype", get_dtype, NULL, "The element type, as a NumPy dtype."},
     {"layout", get_layout, NULL, "row_major, channels_last, nChw8c, nChw16c or strided."},
     {"kind", get_kind, NULL, "dense, sparse_rows, sequence or absent."},
+    {"items", get_items, NULL,
+     "Copies of the tensors of a sequence, or the ids and rows of sparse rows."},
     {"lod", get_lod, NULL, "Sequence offsets, a list per level."},
     {0},
 };
@@ -148,6 +216,10 @@ static PyMethodDef tensor_methods[] = {
      "The logical values: a view where strides can express the layout, else a copy."},
     {"convert", HRPY_METHOD(tensor_convert), METH_VARARGS | METH_KEYWORDS,
      "convert($self, dtype=None, layout='row_major')\n--\n\nA copy in another type or layout."},
+    {"mark_constant", tensor_mark_constant, METH_NOARGS,
+     "Promises that the values stay, so that operators pack them once. Returns the tensor."},
+    {"sparse_rows", tensor_sparse_rows, METH_VARARGS | METH_STATIC,
+     "sparse_rows(height, ids, rows, /)\n--\n\nA tensor in which rows[i] adds to row ids[i]."},
     {"__array__", HRPY_METHOD(tensor_array), METH_VARARGS | METH_KEYWORDS},
     {"__dlpack__", HRPY_METHOD(tensor_dlpack), METH_VARARGS | METH_KEYWORDS},
     {"__dlpack_device__", tensor_dlpack_device, METH_NOARGS},

@@ -7,6 +7,7 @@
 typedef struct {
     PyObject ob_base;
     hr_tensor *tensor;
+    bool is_read_only; /* it wraps an array that is */
 } hrpy_tensor;
 
 extern PyTypeObject hrpy_tensor_type;

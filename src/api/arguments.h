@@ -14,8 +14,9 @@
 static inline hr_status hr_check_operand_counts(size_t inputs, size_t outputs) {
     enum { MOST = 1 << 20 };
     if (inputs <= MOST && outputs >= 1 && outputs <= MOST) return HR_OK;
-    return hr_fail(HR_INVALID, "%zu inputs and %zu outputs; expected an output, and at most %d of each",
-                   inputs, outputs, MOST);
+    return hr_fail(HR_INVALID,
+                   "%zu inputs and %zu outputs; expected an output, and at most %d of each", inputs,
+                   outputs, MOST);
 }
 
 #endif

@@ -16,7 +16,7 @@ struct hr_builder {
     struct handed_out {
         const hr_value *value;
         lod_origin lod;
-    } *values; /* by id */
+    } * values; /* by id */
     size_t value_capacity;
 };
 
@@ -39,10 +39,12 @@ void hr_builder_release(hr_builder *builder) {
     hr_free(builder);
 }
 
-static hr_status hand_out(hr_builder *builder, hr_value *value, lod_origin lod, hr_value **out_value) {
+static hr_status hand_out(hr_builder *builder, hr_value *value, lod_origin lod,
+                          hr_value **out_value) {
     HR_TRY(hr_reserve(&builder->values, &builder->value_capacity, (size_t)value->id + 1,
                       sizeof *builder->values));
-    if (!builder->values[value->id].value) builder->values[value->id] = (struct handed_out){value, lod};
+    if (!builder->values[value->id].value)
+        builder->values[value->id] = (struct handed_out){value, lod};
     *out_value = value;
     return HR_OK;
 }
@@ -73,7 +75,8 @@ static hr_status check_new_name(const char *name, hr_port *const *ports, int cou
 }
 
 hr_status hr_builder_add_input(hr_builder *builder, const char *name, hr_kind kind, hr_dtype dtype,
-                               int rank, const int64_t *dims, int lod_levels, hr_value **out_value) {
+                               int rank, const int64_t *dims, int lod_levels,
+                               hr_value **out_value) {
     HR_REQUIRE(builder && name && (dims || rank == 0) && out_value);
     HR_TRY(check_new_name(name, builder->graph->inputs, builder->graph->input_count));
     if ((unsigned)kind >= HR_ABSENT || !hr_dtype_size(dtype))
@@ -87,7 +90,8 @@ hr_status hr_builder_add_input(hr_builder *builder, const char *name, hr_kind ki
     if (lod_levels < 0 || lod_levels > most_levels)
         return hr_fail(HR_INVALID, "input '%s' has %d levels of LoD; expected 0 to %d", name,
                        lod_levels, most_levels);
-    hr_port port = {name, .kind = kind, .dtype = dtype, .shape.rank = rank, .lod_levels = lod_levels};
+    hr_port port = {name, .kind = kind, .dtype = dtype, .shape.rank = rank,
+                    .lod_levels = lod_levels};
     for (int i = 0; i < rank; i++) port.shape.dims[i] = dims[i];
     hr_value *value;
     HR_TRY(hr_graph_add_input(builder->graph, &port, &value));
@@ -165,7 +169,8 @@ hr_status hr_builder_add_gradients(hr_builder *builder, hr_value *const *outputs
     HR_TRY(check_floats(builder, inputs, input_count));
     if (output_grads) HR_TRY(check_floats(builder, output_grads, output_count));
     hr_emitter e = {builder->graph};
-    hr_value **seeds = take_values(builder, output_count), **grads = take_values(builder, input_count);
+    hr_value **seeds = take_values(builder, output_count),
+             **grads = take_values(builder, input_count);
     if (!seeds || !grads) return HR_NO_MEMORY;
     for (int i = 0; i < (int)output_count; i++) {
         seeds[i] = output_grads ? output_grads[i] : hr_emit_filled_like(&e, outputs[i], 1);

@@ -10,9 +10,9 @@ enum { CODE_OF_BOOL = 6 }; /* kDLBool, which headers before 0.8 lack */
 static const struct {
     hr_dtype dtype;
     uint8_t code;
-} codes[] = {{HR_F16, kDLFloat}, {HR_F32, kDLFloat}, {HR_F64, kDLFloat}, {HR_BF16, kDLBfloat},
-             {HR_I8, kDLInt},    {HR_I16, kDLInt},   {HR_I32, kDLInt},   {HR_I64, kDLInt},
-             {HR_U8, kDLUInt},   {HR_U16, kDLUInt},  {HR_U32, kDLUInt},  {HR_U64, kDLUInt},
+} codes[] = {{HR_F16, kDLFloat},     {HR_F32, kDLFloat}, {HR_F64, kDLFloat}, {HR_BF16, kDLBfloat},
+             {HR_I8, kDLInt},        {HR_I16, kDLInt},   {HR_I32, kDLInt},   {HR_I64, kDLInt},
+             {HR_U8, kDLUInt},       {HR_U16, kDLUInt},  {HR_U32, kDLUInt},  {HR_U64, kDLUInt},
              {HR_BOOL, CODE_OF_BOOL}};
 
 static void delete_imported(void *owner) {
@@ -28,7 +28,8 @@ hr_status hr_tensor_from_dlpack(DLManagedTensor *managed, hr_tensor **out_tensor
                        (int)from->device.device_type);
     void *data = from->data ? (char *)from->data + from->byte_offset : NULL;
     for (int i = 0; from->dtype.lanes == 1 && i < HR_COUNT_OF(codes); i++)
-        if (codes[i].code == from->dtype.code && 8 * hr_dtype_size(codes[i].dtype) == from->dtype.bits)
+        if (codes[i].code == from->dtype.code &&
+            8 * hr_dtype_size(codes[i].dtype) == from->dtype.bits)
             return hr_tensor_wrap_strided(codes[i].dtype, from->ndim, from->shape, from->strides,
                                           data, delete_imported, managed, out_tensor);
     return hr_fail(HR_UNSUPPORTED, "no element type has the DLPack code %d, %d bits and %d lanes",
@@ -69,8 +70,8 @@ hr_status hr_tensor_to_dlpack(const hr_tensor *tensor, DLManagedTensor **out_man
     DLDataType dtype = {.bits = (uint8_t)(8 * hr_dtype_size(view->dtype)), .lanes = 1};
     for (int i = 0; i < HR_COUNT_OF(codes); i++)
         if (codes[i].dtype == view->dtype) dtype.code = codes[i].code;
-    whole->managed.dl_tensor = (DLTensor){view->data, {kDLCPU, 0}, view->shape.rank, dtype,
-                                          view->shape.dims, view->strides};
+    whole->managed.dl_tensor = (DLTensor){view->data, {kDLCPU, 0},      view->shape.rank,
+                                          dtype,      view->shape.dims, view->strides};
     *out_managed = &whole->managed;
     return HR_OK;
 }

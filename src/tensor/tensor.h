@@ -23,7 +23,7 @@ struct hr_tensor {
     size_t item_count, item_capacity;
 
     const int64_t *symbols; /* before a run: the partly known content of a vector of sizes */
-    uint64_t constant_id; /* from hr_tensor_mark_constant until it is written; otherwise 0 */
+    uint64_t constant_id;   /* from hr_tensor_mark_constant until it is written; otherwise 0 */
     atomic_int references;  /* of a tensor on the heap */
 };
 

@@ -10,7 +10,8 @@ static void a_repeated_training_step_allocates_nothing(void **state) {
     for (const eager_case *c = eager_cases; c->name; c++) {
         hr_operator *op = held_operator(c->name, c->attributes, "all", 1);
         eager_inputs drawn = draw_inputs(&seed, c, &sizes, HR_F32);
-        eager_inputs x = convert_inputs(&drawn, HR_F32, HR_CHANNELS_LAST), grads = {.count = x.count};
+        eager_inputs x = convert_inputs(&drawn, HR_F32, HR_CHANNELS_LAST),
+                     grads = {.count = x.count};
         hr_request requests[MOST_INPUTS];
         for (size_t i = 0; i < x.count; i++) requests[i] = gradient_request(x.items[i], HR_WRITE);
         hr_tensor *y = NULL;
@@ -21,7 +22,8 @@ static void a_repeated_training_step_allocates_nothing(void **state) {
             expect_ok(hr_operator_forward(op, x.items, x.count, &y, NULL, 1, &saved));
             expect_ok(hr_operator_backward(op, saved, &y, 1, grads.items, requests, x.count));
         }
-        if (hr_counter_read(HR_COUNTER_ALLOCATIONS) != allocations) fail_msg("%s %s allocates", c->name, c->attributes);
+        if (hr_counter_read(HR_COUNTER_ALLOCATIONS) != allocations)
+            fail_msg("%s %s allocates", c->name, c->attributes);
         hold(y);
         hr_saved_release(saved);
         release_inputs(&drawn);
@@ -32,7 +34,8 @@ static void a_repeated_training_step_allocates_nothing(void **state) {
 
 static void constant_weights_are_packed_once_and_may_still_change(void **state) {
     hr_operator *conv = held_operator("conv", NULL, "all", 1);
-    hr_tensor *w = random_f32(DIMS(16, 16, 3, 3), HR_ROW_MAJOR), *x = random_f32(DIMS(1, 16, 6, 6), HR_CHANNELS_LAST), *y = NULL;
+    hr_tensor *w = random_f32(DIMS(16, 16, 3, 3), HR_ROW_MAJOR),
+              *x = random_f32(DIMS(1, 16, 6, 6), HR_CHANNELS_LAST), *y = NULL;
     expect_ok(hr_tensor_mark_constant(w));
     expect_ok(hr_operator_run(conv, TENSORS(x, w), &y, NULL, 1));
     uint64_t packed = hr_counter_read(HR_COUNTER_WEIGHTS_PACKED);
@@ -45,7 +48,8 @@ static void constant_weights_are_packed_once_and_may_still_change(void **state) 
             *(float *)hr_tensor_data(w) = 100;
             expect_ok(hr_tensor_mark_constant(w));
         } else {
-            expect_ok(hr_operator_run(held_operator("abs", NULL, "all", 1), &w, 1, &w, &(hr_request){HR_IN_PLACE}, 1));
+            expect_ok(hr_operator_run(held_operator("abs", NULL, "all", 1), &w, 1, &w,
+                                      &(hr_request){HR_IN_PLACE}, 1));
         }
         expect_ok(hr_operator_run(conv, TENSORS(x, w), &y, NULL, 1));
         expect_close(y, result_of("conv", NULL, TENSORS(x, copy_of(w, HR_F32))), 1e-5);
@@ -53,7 +57,8 @@ static void constant_weights_are_packed_once_and_may_still_change(void **state) 
 }
 
 static void a_chain_of_calls_makes_no_reorder(void **state) {
-    hr_tensor *x = random_f32(DIMS(1, 16, 8, 8), HR_CHANNELS_LAST), *w = random_f32(DIMS(16, 16, 3, 3), HR_ROW_MAJOR);
+    hr_tensor *x = random_f32(DIMS(1, 16, 8, 8), HR_CHANNELS_LAST),
+              *w = random_f32(DIMS(16, 16, 3, 3), HR_ROW_MAJOR);
     if (!HR_ONEDNN) skip(); /* the plain convolution takes only row-major images */
     expect_ok(hr_tensor_mark_constant(w));
     uint64_t reorders = hr_counter_read(HR_COUNTER_REORDERS_RUN);
@@ -86,8 +91,9 @@ static void a_cache_without_room_still_gives_right_answers(void **state) {
 
 static hr_tensor *sparse_rows(const double *ids, size_t count, double value) {
     hr_tensor *sparse = NULL;
-    expect_ok(hr_tensor_create_sparse_rows(3, tensor_of(HR_I64, DIMS((int64_t)count), ids, count),
-                                           tensor_of(HR_F32, DIMS((int64_t)count, 1), (double[]){value, value}, count), &sparse));
+    expect_ok(hr_tensor_create_sparse_rows(
+        3, tensor_of(HR_I64, DIMS((int64_t)count), ids, count),
+        tensor_of(HR_F32, DIMS((int64_t)count, 1), (double[]){value, value}, count), &sparse));
     return hold(sparse);
 }
 
@@ -105,18 +111,22 @@ static void sums_take_sparse_rows_and_arrays(void **state) {
     hr_tensor *shorter = NULL, *longer = NULL;
     expect_ok(hr_tensor_create_array(TENSORS(dense), &shorter));
     expect_ok(hr_tensor_create_array(TENSORS(dense, dense), &longer));
-    expect_ok(hr_operator_run(sum, TENSORS(hold(shorter), hold(longer)), &shorter, &(hr_request){HR_IN_PLACE}, 1));
+    expect_ok(hr_operator_run(sum, TENSORS(hold(shorter), hold(longer)), &shorter,
+                              &(hr_request){HR_IN_PLACE}, 1));
     expect_values(hr_tensor_item(shorter, 0), NUMBERS(6, 6, 12));
     expect_values(hr_tensor_item(shorter, 1), NUMBERS(4, 4, 8));
     expect_values(dense, NUMBERS(2, 2, 4));
 }
 
 static void attributes_are_checked(void **state) {
-    static const char *const faults[][3] = {
-        {"rleu", "", "unknown operator 'rleu'"},   {"conv", "stride=2", "unknown attribute 'stride'"},
-        {"conv", "strides=2,", "expected an integer"}, {"elu", "alpha=1,5", "expected a number"},
-        {"elu", "alpha", "name=value"},           {"elu", "alpha=1 alpha=2", "twice"},
-        {"sequence_conv", "", "'context_length' is missing"}, {"If", "then_branch=x", "graph"}};
+    static const char *const faults[][3] = {{"rleu", "", "unknown operator 'rleu'"},
+                                            {"conv", "stride=2", "unknown attribute 'stride'"},
+                                            {"conv", "strides=2,", "expected an integer"},
+                                            {"elu", "alpha=1,5", "expected a number"},
+                                            {"elu", "alpha", "name=value"},
+                                            {"elu", "alpha=1 alpha=2", "twice"},
+                                            {"sequence_conv", "", "'context_length' is missing"},
+                                            {"If", "then_branch=x", "graph"}};
     hr_operator *op = NULL;
     for (int i = 0; i < 8; i++)
         expect_failure(hr_operator_create(faults[i][0], faults[i][1], NULL, &op), faults[i][2]);
@@ -130,7 +140,15 @@ static void count_deletion(DLManagedTensor *managed) {
 static void tensors_go_to_and_from_dlpack(void **state) {
     int16_t memory[] = {0, 1, 2, 3, 4};
     int deletions = 0;
-    DLManagedTensor given = {{memory, {kDLCUDA, 0}, 2, {kDLInt, 16, 1}, (int64_t[]){2, 2}, (int64_t[]){1, 2}, sizeof *memory}, &deletions, count_deletion};
+    DLManagedTensor given = {{memory,
+                              {kDLCUDA, 0},
+                              2,
+                              {kDLInt, 16, 1},
+                              (int64_t[]){2, 2},
+                              (int64_t[]){1, 2},
+                              sizeof *memory},
+                             &deletions,
+                             count_deletion};
     hr_tensor *x = NULL;
     expect_failure(hr_tensor_from_dlpack(&given, &x), "CPU");
     given.dl_tensor.device.device_type = kDLCPU;
@@ -153,7 +171,8 @@ static void tensors_go_to_and_from_dlpack(void **state) {
 
 /* ---- The builder ---- */
 
-static hr_value *add(hr_builder *builder, const char *name, const char *attributes, hr_value *const *inputs, size_t count) {
+static hr_value *add(hr_builder *builder, const char *name, const char *attributes,
+                     hr_value *const *inputs, size_t count) {
     hr_value *output = NULL;
     expect_ok(hr_builder_add_operator(builder, name, attributes, inputs, count, &output, 1));
     return output;
@@ -162,7 +181,8 @@ static hr_value *add(hr_builder *builder, const char *name, const char *attribut
 #define VALUES(...) LIST(hr_value *, __VA_ARGS__)
 
 /* Releases the builder before it runs the model. */
-static void build_and_run(hr_builder *builder, hr_tensor *const *inputs, size_t input_count, hr_tensor **outputs, size_t output_count) {
+static void build_and_run(hr_builder *builder, hr_tensor *const *inputs, size_t input_count,
+                          hr_tensor **outputs, size_t output_count) {
     hr_model *model = NULL;
     hr_context *context = NULL;
     expect_ok(hr_builder_build(builder, NULL, &model));
@@ -182,8 +202,9 @@ static void build_case(hr_builder *builder, const eager_case *c, const eager_inp
         int64_t dims[8];
         int rank = hr_tensor_rank(x->items[i]);
         for (int k = 0; k < rank; k++) dims[k] = i || k ? hr_tensor_dims(x->items[i])[k] : -1;
-        expect_ok(hr_builder_add_input(builder, names[i], HR_DENSE, hr_tensor_dtype(x->items[i]), rank, dims,
-                                       (int)hr_tensor_lod_levels(x->items[i]), &inputs[i]));
+        expect_ok(hr_builder_add_input(builder, names[i], HR_DENSE, hr_tensor_dtype(x->items[i]),
+                                       rank, dims, (int)hr_tensor_lod_levels(x->items[i]),
+                                       &inputs[i]));
     }
     hr_value *y = add(builder, c->name, c->attributes, inputs, x->count);
     expect_ok(hr_builder_add_gradients(builder, &y, &y, 1, inputs, &grad, 1));
@@ -196,7 +217,8 @@ static void every_case_is_the_same_built_as_eager(void **state) {
     const eager_sizes sizes = {{['N'] = 2, ['C'] = 17, ['K'] = 3, ['H'] = 4, ['W'] = 5, ['T'] = 6}};
     for (const eager_case *c = eager_cases; c->name; c++) {
         set_subject("%s %s on %s", c->name, c->attributes, c->inputs);
-        eager_inputs drawn = draw_inputs(&seed, c, &sizes, HR_F32), x = convert_inputs(&drawn, HR_F32, HR_ROW_MAJOR);
+        eager_inputs drawn = draw_inputs(&seed, c, &sizes, HR_F32),
+                     x = convert_inputs(&drawn, HR_F32, HR_ROW_MAJOR);
         hr_builder *builder = NULL;
         hr_tensor *built[2] = {0}, *y = NULL, *grads[MOST_INPUTS] = {0};
         expect_ok(hr_builder_create(&builder));
@@ -205,7 +227,9 @@ static void every_case_is_the_same_built_as_eager(void **state) {
         hr_operator *op = held_operator(c->name, c->attributes, "plain", 1);
         hr_saved *saved = NULL;
         expect_ok(hr_operator_forward(op, drawn.items, x.count, &y, NULL, 1, &saved));
-        expect_ok(hr_operator_backward(op, saved, &y, 1, grads, (hr_request[]){HR_WRITE, HR_SKIP, HR_SKIP, HR_SKIP, HR_SKIP}, x.count));
+        expect_ok(hr_operator_backward(op, saved, &y, 1, grads,
+                                       (hr_request[]){HR_WRITE, HR_SKIP, HR_SKIP, HR_SKIP, HR_SKIP},
+                                       x.count));
         expect_close(built[0], hold(y), 1e-4);
         expect_close(built[1], hold(grads[0]), 1e-4);
         assert_int_equal(hr_tensor_lod_levels(built[0]), hr_tensor_lod_levels(y));
@@ -221,17 +245,24 @@ static void gradients_meet_and_skip_what_is_not_wanted(void **state) {
     expect_ok(hr_builder_create(&builder));
     expect_ok(hr_builder_add_input(builder, "x", HR_DENSE, HR_F32, DIMS(-1), 0, &x));
     expect_ok(hr_builder_add_input(builder, "matrix", HR_DENSE, HR_F32, DIMS(1, 1), 0, &matrix));
-    expect_ok(hr_builder_add_constant(builder, NULL, tensor_of(HR_F32, DIMS(1), NUMBERS(3)), &three));
+    expect_ok(
+        hr_builder_add_constant(builder, NULL, tensor_of(HR_F32, DIMS(1), NUMBERS(3)), &three));
     hr_value *scaled = add(builder, "mul", NULL, VALUES(x, add(builder, "Det", NULL, &matrix, 1)));
-    hr_value *y = add(builder, "sum", NULL, VALUES(add(builder, "square", NULL, &x, 1), scaled, add(builder, "mul", NULL, VALUES(x, three))));
-    expect_failure(hr_builder_add_gradients(builder, &y, NULL, 1, &matrix, grads, 1), "Det: the operator has no gradient");
+    hr_value *y = add(builder, "sum", NULL,
+                      VALUES(add(builder, "square", NULL, &x, 1), scaled,
+                             add(builder, "mul", NULL, VALUES(x, three))));
+    expect_failure(hr_builder_add_gradients(builder, &y, NULL, 1, &matrix, grads, 1),
+                   "Det: the operator has no gradient");
     expect_failure(hr_builder_add_operator(builder, "conv", NULL, VALUES(x, x), grads, 1), "conv");
     expect_ok(hr_builder_add_gradients(builder, &y, NULL, 1, (hr_value *[]){x, three}, grads, 2));
     expect_ok(hr_builder_add_output(builder, "dx", grads[0]));
     expect_failure(hr_builder_add_output(builder, "dx", grads[1]), "taken");
     expect_ok(hr_builder_add_output(builder, "dthree", grads[1]));
     hr_tensor *outputs[2] = {0};
-    build_and_run(builder, TENSORS(tensor_of(HR_F32, DIMS(2), NUMBERS(1, 4)), tensor_of(HR_F32, DIMS(1, 1), NUMBERS(10))), outputs, 2);
+    build_and_run(builder,
+                  TENSORS(tensor_of(HR_F32, DIMS(2), NUMBERS(1, 4)),
+                          tensor_of(HR_F32, DIMS(1, 1), NUMBERS(10))),
+                  outputs, 2);
     expect_values(outputs[0], NUMBERS(15, 21));
     expect_values(outputs[1], NUMBERS(5));
 }
@@ -239,8 +270,11 @@ static void gradients_meet_and_skip_what_is_not_wanted(void **state) {
 static void lod_passes_through_eager_calls_and_built_models(void **state) {
     hr_tensor *table = tensor_of(HR_F32, DIMS(3, 1), NUMBERS(1, 10, -5));
     hr_tensor *ids = tensor_of(HR_I64, DIMS(4), NUMBERS(0, 1, 2, 1)), *built = NULL;
-    expect_ok(hr_tensor_set_lod(ids, 2, (const int64_t *[]){(int64_t[]){0, 2, 3}, (int64_t[]){0, 2, 3, 4}}, (size_t[]){3, 4}));
-    hr_tensor *rows = result_of("relu", NULL, TENSORS(result_of("embedding", NULL, TENSORS(table, ids))));
+    expect_ok(hr_tensor_set_lod(ids, 2,
+                                (const int64_t *[]){(int64_t[]){0, 2, 3}, (int64_t[]){0, 2, 3, 4}},
+                                (size_t[]){3, 4}));
+    hr_tensor *rows =
+        result_of("relu", NULL, TENSORS(result_of("embedding", NULL, TENSORS(table, ids))));
     hr_tensor *pooled = result_of("sequence_pool", "pooltype=SUM", &rows, 1);
     expect_values(pooled, NUMBERS(11, 0, 10));
     expect_lod(pooled, LIST(int64_t, 0, 2, 3));
@@ -252,7 +286,8 @@ static void lod_passes_through_eager_calls_and_built_models(void **state) {
     expect_ok(hr_builder_add_constant(builder, "table", table, &weights));
     expect_ok(hr_builder_add_input(builder, "ids", HR_DENSE, HR_I64, DIMS(-1), 2, &x));
     x = add(builder, "relu", NULL, VALUES(add(builder, "embedding", NULL, VALUES(weights, x))));
-    expect_ok(hr_builder_add_output(builder, "y", add(builder, "sequence_pool", "pooltype=SUM", &x, 1)));
+    expect_ok(
+        hr_builder_add_output(builder, "y", add(builder, "sequence_pool", "pooltype=SUM", &x, 1)));
     build_and_run(builder, &ids, 1, &built, 1);
     expect_close(built, pooled, 0);
     expect_lod(built, LIST(int64_t, 0, 2, 3));

@@ -27,7 +27,9 @@ typedef struct trial {
 
 static eager_sizes draw_sizes(uint64_t *seed, bool needs_team) {
     static const int64_t channels[] = {3, 8, 17, 20};
-    if (needs_team) return (eager_sizes){{['N'] = 2, ['C'] = 33, ['K'] = 5, ['H'] = 23, ['W'] = 22, ['T'] = 1000}};
+    if (needs_team)
+        return (eager_sizes){
+            {['N'] = 2, ['C'] = 33, ['K'] = 5, ['H'] = 23, ['W'] = 22, ['T'] = 1000}};
     eager_sizes sizes = {0};
     sizes.of['N'] = draw_integer(seed, 1, 2);
     sizes.of['C'] = channels[draw_integer(seed, 0, 3)];
@@ -45,7 +47,8 @@ static eager_inputs hold_inputs(eager_inputs inputs) {
 }
 
 static hr_tensor *draw_like(trial *t, const hr_tensor *like) {
-    return hold(draw_tensor(&t->seed, hr_tensor_rank(like), hr_tensor_dims(like), t->setting.dtype));
+    return hold(
+        draw_tensor(&t->seed, hr_tensor_rank(like), hr_tensor_dims(like), t->setting.dtype));
 }
 
 static void run_plain(trial *t, const eager_inputs *inputs) {
@@ -55,7 +58,8 @@ static void run_plain(trial *t, const eager_inputs *inputs) {
     expect_ok(hr_operator_forward(op, inputs->items, inputs->count, &t->y, NULL, 1, &saved));
     if (t->c->fast_op) assert_string_equal(provider_of(op, t->c->fast_op), "plain");
     t->dy = draw_like(t, hold(t->y));
-    for (size_t i = 0; i < inputs->count; i++) requests[i] = gradient_request(inputs->items[i], HR_WRITE);
+    for (size_t i = 0; i < inputs->count; i++)
+        requests[i] = gradient_request(inputs->items[i], HR_WRITE);
     expect_ok(hr_operator_backward(op, saved, &t->dy, 1, t->grads, requests, inputs->count));
     hr_saved_release(saved);
     for (size_t i = 0; i < inputs->count; i++)
@@ -76,7 +80,9 @@ static void check_guards_and_free(void *owner) {
 
 /* A copy of `values` in memory of the test's own, between guard bytes. */
 static hr_tensor *guarded_copy(const trial *t, const hr_tensor *values, hr_dtype dtype) {
-    hr_tensor *source = hold(convert_operand(values, dtype, t->layout ? HR_CHANNELS_LAST : HR_ROW_MAJOR)), *copy = NULL;
+    hr_tensor *source =
+                  hold(convert_operand(values, dtype, t->layout ? HR_CHANNELS_LAST : HR_ROW_MAJOR)),
+              *copy = NULL;
     size_t bytes = (size_t)hr_tensor_count(source) * hr_dtype_size(dtype);
     char *memory = malloc(bytes + 2 * GUARD_BYTES);
     assert_non_null(memory);
@@ -95,8 +101,10 @@ typedef struct output {
     const hr_tensor *expected;
 } output;
 
-static output prepare_output(trial *t, const hr_tensor *result, hr_dtype dtype, hr_request request) {
-    if (request == HR_WRITE && hr_tensor_kind(result) != HR_DENSE) return (output){copy_of(result, dtype), result};
+static output prepare_output(trial *t, const hr_tensor *result, hr_dtype dtype,
+                             hr_request request) {
+    if (request == HR_WRITE && hr_tensor_kind(result) != HR_DENSE)
+        return (output){copy_of(result, dtype), result};
     hr_tensor *before = draw_like(t, result), *tensor = guarded_copy(t, before, dtype);
     if (request == HR_SKIP) return (output){tensor, before};
     if (request == HR_WRITE) return (output){tensor, result};
@@ -109,7 +117,8 @@ static output prepare_output(trial *t, const hr_tensor *result, hr_dtype dtype, 
 static bool can_stand_for(const hr_tensor *tensor, const hr_tensor *result, hr_dtype dtype) {
     return hr_tensor_dtype(tensor) == dtype && hr_tensor_rank(tensor) == hr_tensor_rank(result) &&
            hr_tensor_kind(result) == HR_DENSE &&
-           memcmp(hr_tensor_dims(tensor), hr_tensor_dims(result), hr_tensor_rank(result) * sizeof(int64_t)) == 0;
+           memcmp(hr_tensor_dims(tensor), hr_tensor_dims(result),
+                  hr_tensor_rank(result) * sizeof(int64_t)) == 0;
 }
 
 static void expect_provider(const trial *t, const char *ir_op) {
@@ -152,11 +161,13 @@ static void check_gradients(trial *t, const hr_saved *saved, hr_request request,
     const hr_tensor *expected[MOST_INPUTS] = {0};
     hr_request requests[MOST_INPUTS];
     for (int i = 0; i < (int)t->inputs.count; i++) {
-        requests[i] = gradient_request(t->inputs.items[i], only < 0 || i == only ? request : HR_SKIP);
+        requests[i] =
+            gradient_request(t->inputs.items[i], only < 0 || i == only ? request : HR_SKIP);
         if (!t->grads[i]) continue;
         if (requests[i] == HR_IN_PLACE && !can_stand_for(dy, t->grads[i], dtype)) return;
-        output out = requests[i] == HR_IN_PLACE ? (output){dy, t->grads[i]}
-                                                : prepare_output(t, t->grads[i], dtype, requests[i]);
+        output out = requests[i] == HR_IN_PLACE
+                         ? (output){dy, t->grads[i]}
+                         : prepare_output(t, t->grads[i], dtype, requests[i]);
         grads[i] = out.tensor;
         expected[i] = out.expected;
     }
@@ -174,22 +185,26 @@ static void check_backward(trial *t) {
     expect_provider(t, t->c->fast_grad);
     check_gradients(t, saved, HR_ADD_TO, -1);
     check_gradients(t, saved, HR_IN_PLACE, 0);
-    for (int i = 0; t->inputs.count > 1 && i < (int)t->inputs.count; i++) check_gradients(t, saved, HR_WRITE, i);
+    for (int i = 0; t->inputs.count > 1 && i < (int)t->inputs.count; i++)
+        check_gradients(t, saved, HR_WRITE, i);
     hr_saved_release(saved);
 }
 
 static void run_trial(trial *t, int threads) {
     set_subject("%s %s on %s, %s, layout %d, %d threads, seed %lu", t->c->name, t->c->attributes,
-                t->c->inputs, hr_dtype_name(t->setting.dtype), (int)t->layout, threads, (unsigned long)t->seed);
+                t->c->inputs, hr_dtype_name(t->setting.dtype), (int)t->layout, threads,
+                (unsigned long)t->seed);
     /* Sizes that wake a second thread are dear, so one layout of each case gets them. */
-    bool needs_team = threads > 1 && t->setting.dtype == HR_F32 && t->layout == (t->c - eager_cases) % HR_STRIDED;
+    bool needs_team =
+        threads > 1 && t->setting.dtype == HR_F32 && t->layout == (t->c - eager_cases) % HR_STRIDED;
     eager_sizes sizes = draw_sizes(&t->seed, needs_team);
     eager_inputs drawn = hold_inputs(draw_inputs(&t->seed, t->c, &sizes, t->setting.dtype));
     run_plain(t, &drawn);
     t->op = held_operator(t->c->name, t->c->attributes, t->setting.kernels, threads);
     t->inputs = hold_inputs(convert_inputs(&drawn, t->setting.dtype, t->layout));
     if (drawn.count > 1) /* operands in different layouts */
-        t->inputs.items[1] = hold(convert_operand(drawn.items[1], t->setting.dtype, (hr_layout)draw_integer(&t->seed, 0, HR_BLOCKED_16)));
+        t->inputs.items[1] = hold(convert_operand(
+            drawn.items[1], t->setting.dtype, (hr_layout)draw_integer(&t->seed, 0, HR_BLOCKED_16)));
     check_forward(t);
     if (t->setting.dtype != HR_I32) check_backward(t);
     release_held(NULL);
@@ -248,7 +263,12 @@ static void every_gradient_agrees_with_finite_differences(void **state) {
     }
 }
 
-#define AT(name, ...) {name, every_case_agrees_with_the_plain_kernels, NULL, release_held, &(setting){__VA_ARGS__}}
+#define AT(name, ...)                                                                              \
+    {                                                                                              \
+        name, every_case_agrees_with_the_plain_kernels, NULL, release_held, &(setting) {           \
+            __VA_ARGS__                                                                            \
+        }                                                                                          \
+    }
 
 int main(void) {
     const struct CMUnitTest tests[] = {

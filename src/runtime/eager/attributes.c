@@ -73,7 +73,8 @@ hr_status hr_attrs_parse(hr_pool *pool, const char *text, const char *declared,
     for (char *value; (value = strsep(&rest, " \t\n"));) {
         if (!*value) continue;
         const char *name = strsep(&value, "=");
-        if (!value) return hr_fail(HR_INVALID, "found the attribute '%s'; expected name=value", name);
+        if (!value)
+            return hr_fail(HR_INVALID, "found the attribute '%s'; expected name=value", name);
         hr_attr *attr = &items[count++];
         *attr = (hr_attr){name, hr_attrs_declared_type(declared, name)};
         if (!attr->type) return hr_fail(HR_INVALID, "unknown attribute '%s'", name);

@@ -19,7 +19,10 @@ static hr_dtype common_type(hr_dtype a, hr_dtype b) {
 
 void hr_emit_promotion(hr_emitter *e, hr_promotion promotion, hr_value **inputs, int count) {
     if (promotion == HR_PROMOTE_NONE) return;
-    if (promotion == HR_PROMOTE_FIRST_FLOAT) count = 1;
+    if (promotion == HR_PROMOTE_EACH_FLOAT) {
+        for (int i = 0; i < count; i++) hr_emit_promotion(e, HR_PROMOTE_FLOAT, &inputs[i], 1);
+        return;
+    }
     bool needs_float = promotion != HR_PROMOTE_COMMON;
     for (int i = 0; i < count; i++)
         needs_float |= inputs[i] && hr_dtype_is_float(inputs[i]->tensor.dtype);

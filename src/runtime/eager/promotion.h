@@ -6,9 +6,9 @@
 
 typedef enum hr_promotion {
     HR_PROMOTE_NONE,
-    HR_PROMOTE_COMMON,     /* all inputs to the type that holds them all */
-    HR_PROMOTE_FLOAT,      /* likewise, and to f32 if that is no float */
-    HR_PROMOTE_FIRST_FLOAT /* input 0 to f32 if it is no float */
+    HR_PROMOTE_COMMON,    /* all inputs to the type that holds them all */
+    HR_PROMOTE_FLOAT,     /* likewise, and to f32 if that is no float */
+    HR_PROMOTE_EACH_FLOAT /* each input that is no float to f32 */
 } hr_promotion;
 
 /* Replaces dense inputs with casts of them. Any may be NULL. */

@@ -83,7 +83,8 @@ hr_status hr_expect_like(const hr_tensor *found, const hr_tensor *expected, cons
         return hr_fail(HR_INVALID, "%s %d is %s; expected %s", what, index,
                        hr_kind_name(found->kind), hr_kind_name(expected->kind));
     bool has_type = found->dtype == expected->dtype || !found->dtype || !expected->dtype;
-    if (has_type && (found->kind == HR_ARRAY || hr_shape_may_equal(&found->shape, &expected->shape)))
+    if (has_type &&
+        (found->kind == HR_ARRAY || hr_shape_may_equal(&found->shape, &expected->shape)))
         return HR_OK;
     return hr_fail(HR_INVALID, "%s %d is %s%s; expected %s%s", what, index,
                    hr_dtype_name(found->dtype), hr_shape_show(&found->shape).text,

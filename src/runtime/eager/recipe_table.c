@@ -59,8 +59,8 @@ static hr_value *compose_binary(hr_emitter *e, const hr_recipe *recipe, hr_value
 static hr_value *compose_sum(hr_emitter *e, const hr_recipe *recipe, hr_values in) {
     const hr_attr *given = hr_attrs_find(recipe->attrs, "scales");
     if (given && given->count != in.count)
-        return hr_emit_failure(
-            e, hr_fail(HR_INVALID, "%d scales; expected %d, one per input", given->count, in.count));
+        return hr_emit_failure(e, hr_fail(HR_INVALID, "%d scales; expected %d, one per input",
+                                          given->count, in.count));
     hr_value **terms = hr_pool_alloc(&e->graph->pool, in.count, sizeof(hr_value *));
     double *scales = hr_pool_alloc(&e->graph->pool, in.count, sizeof *scales);
     if (!terms || !scales) return hr_emit_failure(e, HR_NO_MEMORY);
@@ -96,16 +96,18 @@ static int row_dims(hr_emitter *e, const hr_recipe *recipe, const char *name, co
     int64_t given = int_attr(recipe, name, 1), count = given == -1 ? rank_of(x) - 1 : given;
     if (count >= 1 && count < rank_of(x)) return (int)count;
     if (e->status == HR_OK)
-        e->status = hr_fail(HR_INVALID, "%s is %" PRId64 "; expected at least 1, and below the rank of %s",
-                            name, given, hr_shape_show(&x->tensor.shape).text);
+        e->status =
+            hr_fail(HR_INVALID, "%s is %" PRId64 "; expected at least 1, and below the rank of %s",
+                    name, given, hr_shape_show(&x->tensor.shape).text);
     return 0;
 }
 
 /* x, with its dimensions from `rows` on merged, times a matrix. */
 static hr_value *emit_product(hr_emitter *e, hr_value *x, int rows, hr_value *matrix) {
     if (e->status == HR_OK && rows != rank_of(x) - 1)
-        x = emit_reshaped(e, x, emit_dims(e, x, 0, rows),
-                          hr_emit_ints(e, (int64_t[]){hr_shape_product(&x->tensor.shape, rows, rank_of(x))}, 1));
+        x = emit_reshaped(
+            e, x, emit_dims(e, x, 0, rows),
+            hr_emit_ints(e, (int64_t[]){hr_shape_product(&x->tensor.shape, rows, rank_of(x))}, 1));
     return hr_emit_binary(e, "MatMul", x, matrix);
 }
 
@@ -117,7 +119,8 @@ static hr_value *compose_flat_matmul(hr_emitter *e, const hr_recipe *recipe, hr_
         rank_of(y) == 2 ? y : hr_emit(e, "Flatten", HR_IN(y), HR_ATTRS(hr_int("axis", y_rows)));
     hr_value *product = emit_product(e, x, x_rows, matrix);
     if (y_rows == rank_of(y) - 1) return product;
-    return emit_reshaped(e, product, emit_dims(e, x, 0, x_rows), emit_dims(e, y, y_rows, rank_of(y)));
+    return emit_reshaped(e, product, emit_dims(e, x, 0, x_rows),
+                         emit_dims(e, y, y_rows, rank_of(y)));
 }
 
 static hr_value *emit_named(hr_emitter *e, const char *name, hr_values in) {
@@ -137,8 +140,9 @@ static hr_value *compose_fc(hr_emitter *e, const hr_recipe *recipe, hr_values in
     for (int i = 0; i < count; i++) {
         hr_value *x = in.items[2 * i], *weights = in.items[2 * i + 1];
         if (rank_of(weights) != 2)
-            return hr_emit_failure(e, hr_fail(HR_INVALID, "input %d is %s; expected a matrix of weights",
-                                              2 * i + 1, hr_shape_show(&weights->tensor.shape).text));
+            return hr_emit_failure(
+                e, hr_fail(HR_INVALID, "input %d is %s; expected a matrix of weights", 2 * i + 1,
+                           hr_shape_show(&weights->tensor.shape).text));
         products[i] = emit_product(e, x, row_dims(e, recipe, "num_flatten_dims", x), weights);
     }
     hr_value *y = count == 1 ? products[0] : emit_named(e, "sum", (hr_values){products, count});
@@ -157,11 +161,12 @@ static hr_value *compose_fc(hr_emitter *e, const hr_recipe *recipe, hr_values in
 
 /* ---- Pools and sequences ---- */
 
-#define POOL_ATTRIBUTES \
+#define POOL_ATTRIBUTES                                                                            \
     "kernel_shape:I strides:I pads:I dilations:I auto_pad:s ceil_mode:i global:i output_size:I"
 
 static hr_value *compose_pool(hr_emitter *e, const hr_recipe *recipe, hr_values in) {
-    static const char *const shared[] = {"kernel_shape", "strides", "pads", "dilations", "auto_pad", "ceil_mode"};
+    static const char *const shared[] = {"kernel_shape", "strides",  "pads",
+                                         "dilations",    "auto_pad", "ceil_mode"};
     bool is_max = strcmp(recipe->op, "MaxPool") == 0;
     const hr_attr *output_size = hr_attrs_find(recipe->attrs, "output_size");
     if (int_attr(recipe, "global", 0))
@@ -225,7 +230,7 @@ static const hr_recipe table[] = {
     {"max_pool", "MaxPool", HR_PROMOTE_FLOAT, .compose = compose_pool, POOL_ATTRIBUTES, 1, 1},
     {"avg_pool", "AveragePool", HR_PROMOTE_FLOAT, .compose = compose_pool,
      POOL_ATTRIBUTES " exclusive:i", 1, 1},
-    {"batch_norm", "BatchNormalization", HR_PROMOTE_FIRST_FLOAT},
+    {"batch_norm", "BatchNormalization", HR_PROMOTE_EACH_FLOAT},
     {"layer_norm", "LayerNormalization", HR_PROMOTE_FLOAT},
     {"embedding", "Embedding", .lod = HR_LOD_OF_SECOND},
     {"sequence_pool", "SequencePool", HR_PROMOTE_FLOAT, HR_LOD_OUTER_LEVELS, compose_sequence_pool,

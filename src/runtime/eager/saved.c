@@ -47,7 +47,8 @@ static hr_status make_room(hr_saved *saved, const hr_trace *trace) {
     int count = trace->operand_count;
     for (int i = 0; i < trace->kept_count; i++) count += trace->kept[i].operand < 0;
     HR_TRY(hr_reserve(&saved->values, &saved->value_capacity, count, sizeof *saved->values));
-    HR_TRY(hr_reserve(&saved->trace.kept, &saved->kept_capacity, trace->kept_count, sizeof(hr_kept)));
+    HR_TRY(
+        hr_reserve(&saved->trace.kept, &saved->kept_capacity, trace->kept_count, sizeof(hr_kept)));
     for (int i = 0; i < count; i++) {
         if (!saved->values[i].tensor) HR_TRY(hr_tensor_new(&saved->values[i].tensor));
         saved->values[i].is_present = true;

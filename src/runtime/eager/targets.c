@@ -33,7 +33,8 @@ static hr_tensor *destination_of(hr_target *target) {
 static hr_status open_target(hr_routine *routine, const hr_eager_call *call, int position) {
     hr_target *target = &routine->targets[position];
     hr_tensor *output = call->outputs[target->index];
-    HR_TRY(check_target(call, target->index, &routine->unit->graph->outputs[position]->value->tensor));
+    HR_TRY(
+        check_target(call, target->index, &routine->unit->graph->outputs[position]->value->tensor));
     target->tensor = output;
     if (!output)
         HR_TRY(hr_tensor_new(&target->tensor));

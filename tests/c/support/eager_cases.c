@@ -16,7 +16,7 @@ const eager_case eager_cases[] = {
     {"exp", "", "NCHW", "Exp", "ActivationGrad"},
     {"square", "", "NCHW", "Mul"},
     {"log", "", "+NCHW", "Log", "ActivationGrad"},
-    {"sigmoid", "", "|TC", "Sigmoid", "ActivationGrad"},
+    {"sigmoid", "", "@TC", "Sigmoid", "ActivationGrad"},
     {"elu", "alpha=0.5", "NCW", "Elu", "ActivationGrad"},
     {"gelu", "", "NCHW", "Gelu", "ActivationGrad"},
     {"gelu", "approximate=tanh", "NCHW", "Gelu", "ActivationGrad"},
@@ -37,7 +37,7 @@ const eager_case eager_cases[] = {
     {"log_softmax", "axis=-2", "NCHW", "LogSoftmax", "LogSoftmaxGrad"},
     {"matmul", "", "N2HC 2CK", "MatMul", "MatMul"},
     {"flat_matmul", "x_num_col_dims=2 y_num_col_dims=2", "NCHW HW2K", "MatMul"},
-    {"fc", "activation=gelu", "|TC CK K", "MatMul", "Gemm"},
+    {"fc", "activation=gelu", "@TC CK K", "MatMul", "Gemm"},
     {"fc", "num_flatten_dims=2", "NHC CK NHW WK K", "MatMul", "Gemm"},
     {"conv", "pads=1,1,1,1", "NCHW KC33 K", "Conv", "ConvGradInput"},
     {"conv", "strides=2,1 dilations=1,2 group=2", "N6HW 8322", "Conv", "ConvGradWeights"},
@@ -50,13 +50,14 @@ const eager_case eager_cases[] = {
     {"avg_pool", "output_size=3,2", "NCHW"},
     {"avg_pool", "global=1", "NCHW", "GlobalAveragePool"},
     {"batch_norm", "", "NCHW C C C +C"},
-    {"batch_norm", "training_mode=1", "NCHW C C C +C", "BatchNormalization", "BatchNormalizationGrad"},
+    {"batch_norm", "training_mode=1", "NCHW C C C +C", "BatchNormalization",
+     "BatchNormalizationGrad"},
     {"layer_norm", "", "NHC C C", "LayerNormalization", "LayerNormalizationGrad"},
     {"embedding", "padding_idx=1", "CK #T"},
     {"embedding", "sparse=1", "CK #NH"},
-    {"sequence_pool", "pooltype=SQRT", "|TC"},
-    {"sequence_pool", "pooltype=MAX", "|TC"},
-    {"sequence_conv", "context_start=-1 context_length=3", "|T2 6K", "MatMul"},
+    {"sequence_pool", "pooltype=SQRT", "@TC"},
+    {"sequence_pool", "pooltype=MAX", "@TC"},
+    {"sequence_conv", "context_start=-1 context_length=3", "@T2 6K", "MatMul"},
     {0}};
 
 int64_t draw_integer(uint64_t *seed, int64_t low, int64_t high) {
@@ -90,7 +91,7 @@ static hr_tensor *draw_input(uint64_t *seed, const char *word, const eager_sizes
                              hr_dtype exact_in) {
     int64_t dims[8];
     int rank = 0;
-    for (const char *at = word + strspn(word, "+#|."); *at && *at != ' '; at++)
+    for (const char *at = word + strspn(word, "+#@."); *at && *at != ' '; at++)
         dims[rank++] = *at <= '9' ? *at - '0' : sizes->of[(int)*at];
     hr_tensor *tensor = draw_tensor(seed, rank, dims, exact_in), *ids = NULL;
     if (!tensor) return NULL;
@@ -101,7 +102,7 @@ static hr_tensor *draw_input(uint64_t *seed, const char *word, const eager_sizes
     }
     if (*word == '#')
         hr_tensor_convert(tensor, HR_I64, HR_ROW_MAJOR, &ids);
-    else if (*word != '|' || cut_into_sequences(tensor) == HR_OK)
+    else if (*word != '@' || cut_into_sequences(tensor) == HR_OK)
         return tensor;
     hr_tensor_release(tensor);
     return ids;

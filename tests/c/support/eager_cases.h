@@ -10,7 +10,7 @@ enum { MOST_INPUTS = 5 };
 typedef struct eager_case {
     const char *name, *attributes;
     /* A word per input. A letter is a size of eager_sizes, a digit is itself, and "." is rank 0.
-     * A leading "+" asks for positive values, "#" for i64 ids below C, and "|" for a LoD. */
+     * A leading "+" asks for positive values, "#" for i64 ids below C, and "@" for a LoD. */
     const char *inputs;
     /* IR operators of the forward and the backward call that oneDNN runs in f32, or NULL. */
     const char *fast_op, *fast_grad;

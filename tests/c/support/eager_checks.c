@@ -34,7 +34,8 @@ hr_tensor *hold(hr_tensor *tensor) {
     return tensors[tensor_count++] = tensor;
 }
 
-hr_operator *held_operator(const char *name, const char *attributes, const char *kernels, int threads) {
+hr_operator *held_operator(const char *name, const char *attributes, const char *kernels,
+                           int threads) {
     assert_true(operator_count < MOST_HELD);
     expect_ok(create_operator(name, attributes, kernels, threads, &operators[operator_count]));
     return operators[operator_count++];
@@ -53,7 +54,8 @@ hr_tensor *copy_of(const hr_tensor *tensor, hr_dtype dtype) {
     return hold(copy);
 }
 
-hr_tensor *tensor_of(hr_dtype dtype, int rank, const int64_t *dims, const double *values, size_t count) {
+hr_tensor *tensor_of(hr_dtype dtype, int rank, const int64_t *dims, const double *values,
+                     size_t count) {
     hr_tensor *wrapped = NULL;
     expect_ok(hr_tensor_wrap(HR_F64, rank, dims, (void *)values, &wrapped));
     assert_int_equal(hr_tensor_count(hold(wrapped)), count);
@@ -65,9 +67,11 @@ hr_tensor *random_f32(int rank, const int64_t *dims, hr_layout layout) {
     return hold(convert_operand(hold(draw_tensor(&seed, rank, dims, HR_F32)), HR_F32, layout));
 }
 
-hr_tensor *result_of(const char *name, const char *attributes, hr_tensor *const *inputs, size_t count) {
+hr_tensor *result_of(const char *name, const char *attributes, hr_tensor *const *inputs,
+                     size_t count) {
     hr_tensor *result = NULL;
-    expect_ok(hr_operator_run(held_operator(name, attributes, "all", 1), inputs, count, &result, NULL, 1));
+    expect_ok(hr_operator_run(held_operator(name, attributes, "all", 1), inputs, count, &result,
+                              NULL, 1));
     return hold(result);
 }
 
@@ -91,12 +95,14 @@ static void expect_zero_padding(const hr_tensor *tensor) {
     }
 }
 
-static void expect_near(const double *actual, const double *expected, int64_t count, double tolerance) {
+static void expect_near(const double *actual, const double *expected, int64_t count,
+                        double tolerance) {
     double largest = 1;
     for (int64_t i = 0; i < count; i++) largest = fmax(largest, fabs(expected[i]));
     for (int64_t i = 0; i < count; i++)
         if (!(fabs(actual[i] - expected[i]) <= tolerance * largest))
-            fail_msg("%s: element %ld is %g; expected %g", subject, (long)i, actual[i], expected[i]);
+            fail_msg("%s: element %ld is %g; expected %g", subject, (long)i, actual[i],
+                     expected[i]);
 }
 
 void expect_close(const hr_tensor *actual, const hr_tensor *expected, double tolerance) {
@@ -129,8 +135,10 @@ const char *provider_of(const hr_operator *op, const char *ir_op) {
     for (size_t i = json_array_size(steps); i--;) {
         json_t *step = json_array_get(steps, i), *nodes = json_object_get(step, "nodes");
         for (size_t k = 0; k < json_array_size(nodes); k++)
-            if (strcmp(json_string_value(json_object_get(json_array_get(nodes, k), "op")), ir_op) == 0)
-                snprintf(provider, sizeof provider, "%s", json_string_value(json_object_get(step, "provider")));
+            if (strcmp(json_string_value(json_object_get(json_array_get(nodes, k), "op")), ir_op) ==
+                0)
+                snprintf(provider, sizeof provider, "%s",
+                         json_string_value(json_object_get(step, "provider")));
     }
     json_decref(root);
     hr_text_release(text);

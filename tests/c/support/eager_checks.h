@@ -14,7 +14,10 @@
 #define LIST(type, ...) (type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__}) / sizeof(type)
 #define TENSORS(...) LIST(hr_tensor *, __VA_ARGS__)
 #define NUMBERS(...) LIST(double, __VA_ARGS__)
-#define DIMS(...) (int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), (int64_t[]){__VA_ARGS__}
+#define DIMS(...)                                                                                  \
+    (int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), (int64_t[]) {                       \
+        __VA_ARGS__                                                                                \
+    }
 
 #define TEST(function) cmocka_unit_test_teardown(function, release_held)
 
@@ -28,15 +31,18 @@ void expect_failure(hr_status status, const char *words);
 /* What these two return lasts until the next release_held, which serves as a
  * teardown function. */
 hr_tensor *hold(hr_tensor *tensor);
-hr_operator *held_operator(const char *name, const char *attributes, const char *kernels, int threads);
+hr_operator *held_operator(const char *name, const char *attributes, const char *kernels,
+                           int threads);
 int release_held(void **state);
 
 /* Held tensors. */
-hr_tensor *tensor_of(hr_dtype dtype, int rank, const int64_t *dims, const double *values, size_t count);
+hr_tensor *tensor_of(hr_dtype dtype, int rank, const int64_t *dims, const double *values,
+                     size_t count);
 hr_tensor *random_f32(int rank, const int64_t *dims, hr_layout layout);
 hr_tensor *copy_of(const hr_tensor *tensor, hr_dtype dtype);
 /* The one output of a call with default options. */
-hr_tensor *result_of(const char *name, const char *attributes, hr_tensor *const *inputs, size_t count);
+hr_tensor *result_of(const char *name, const char *attributes, hr_tensor *const *inputs,
+                     size_t count);
 
 /* The logical values, which last as long as held tensors. */
 double *values_of(const hr_tensor *tensor);

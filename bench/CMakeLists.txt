@@ -1,0 +1,10 @@
+# It compares with bare oneDNN primitives, and takes its cases from the tests.
+if(HR_ONEDNN)
+  find_package(OpenMP REQUIRED COMPONENTS C)
+  file(GLOB sources CONFIGURE_DEPENDS eager/*.c)
+  set(support ${PROJECT_SOURCE_DIR}/tests/c/support)
+  add_executable(bench_eager ${sources} ${support}/eager_cases.c)
+  target_include_directories(bench_eager PRIVATE ${support})
+  target_link_libraries(bench_eager PRIVATE headrace hr_onednn OpenMP::OpenMP_C m)
+  set_target_properties(bench_eager PROPERTIES OUTPUT_NAME eager RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endif()

@@ -121,10 +121,19 @@ static bool can_stand_for(const hr_tensor *tensor, const hr_tensor *result, hr_d
                   hr_tensor_rank(result) * sizeof(int64_t)) == 0;
 }
 
+/* Which problems those are depends on the CPU, as with the softmax's gradient on AVX2. */
+static bool onednn_has_only_slow_code(const hr_operator *op) {
+    char *text = NULL;
+    expect_ok(hr_operator_describe(op, &text));
+    bool is_said = text && strstr(text, "oneDNN has only slow code");
+    hr_text_release(text);
+    return is_said;
+}
+
 static void expect_provider(const trial *t, const char *ir_op) {
     if (!ir_op || t->setting.dtype != HR_F32 || strcmp(t->setting.kernels, "onednn") != 0) return;
     const char *expected = HR_ONEDNN ? "onednn" : "plain", *found = provider_of(t->op, ir_op);
-    if (strcmp(found, expected) != 0)
+    if (strcmp(found, expected) != 0 && !onednn_has_only_slow_code(t->op))
         fail_msg("%s %s, layout %d: the provider of %s is %s; expected %s", t->c->name,
                  t->c->attributes, (int)t->layout, ir_op, found, expected);
 }

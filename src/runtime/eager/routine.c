@@ -263,10 +263,11 @@ static hr_status finish_backward(draft *d, hr_routine *routine) {
 /* Ids, offsets and sizes are checked only as the kernel that reads them runs. */
 static bool may_fail(const hr_graph *graph) {
     for (const hr_node *node = graph->first; node; node = node->next) {
+        if (node->outputs[0]->tensor.data) continue;
         if (node->is_dynamic) return true;
         for (int i = 0; i < node->input_count; i++) {
             const hr_value *input = node->inputs[i];
-            if (!input || (input->is_constant && node->op->view)) continue;
+            if (!input) continue;
             bool may_be_index = !(node->op->flags & HR_OP_ELEMENTWISE) &&
                                 !hr_dtype_is_float(input->tensor.dtype) &&
                                 !(input->is_constant && hr_op_is_shape_operand(node->op, i));

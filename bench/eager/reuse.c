@@ -71,11 +71,12 @@ static void create_and_run_call(void *argument) {
     run_call(c);
 }
 
-/* The work is too small to share, so the bare primitive gets one thread, as headrace gives it. */
+/* The work is too small to share, so the bare primitive gets one thread, as headrace gives it.
+ * headrace turns oneDNN's own cache off, so a bare primitive that is created is made anew. */
 void bench_reuse(int threads) {
-    static const char *const labels[] = {
-        "bare oneDNN primitive", "eager call, kernels=onednn", "eager call, default kernels",
-        "bare, created each time through oneDNN's cache", "eager, operator created each time"};
+    static const char *const labels[] = {"bare oneDNN primitive", "eager call, kernels=onednn",
+                                         "eager call, default kernels", "bare, created each time",
+                                         "eager, operator created each time, primitive shared"};
     eager_inputs x = {{random_tensor(2, dims, HR_ROW_MAJOR)}, 1};
     call same_kernel = {.inputs = x}, best_kernel = {.inputs = x}, anew = {.inputs = x};
     check(create_operator("softmax", NULL, "onednn", threads, &same_kernel.op));

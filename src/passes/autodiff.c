@@ -130,6 +130,9 @@ void hr_emit_gradients(hr_emitter *e, hr_values outputs, hr_value *const *seeds,
 }
 
 hr_value *hr_emit_filled_like(hr_emitter *e, hr_value *like, double number) {
-    return hr_emit_binary(e, "Expand", hr_emit_scalar_like(e, like, number),
-                          hr_emit_unary(e, "Shape", like));
+    const hr_shape *shape = &like->tensor.shape;
+    hr_value *dims = like->tensor.kind != HR_ARRAY && hr_shape_is_known(shape)
+                         ? hr_emit_ints(e, shape->dims, shape->rank)
+                         : hr_emit_unary(e, "Shape", like);
+    return hr_emit_binary(e, "Expand", hr_emit_scalar_like(e, like, number), dims);
 }

@@ -1,6 +1,8 @@
 /* What eager calls promise besides their values: reuse, constants, kinds, LoD, DLPack; and the
  * graph builder. */
 #include <dlpack/dlpack.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "support/eager_checks.h"
 
@@ -180,18 +182,22 @@ static hr_value *add(hr_builder *builder, const char *name, const char *attribut
 
 #define VALUES(...) LIST(hr_value *, __VA_ARGS__)
 
-/* Releases the builder before it runs the model. */
-static void build_and_run(hr_builder *builder, hr_tensor *const *inputs, size_t input_count,
-                          hr_tensor **outputs, size_t output_count) {
-    hr_model *model = NULL;
+static void run_and_release(hr_model *model, hr_tensor *const *inputs, size_t input_count,
+                            hr_tensor **outputs, size_t output_count) {
     hr_context *context = NULL;
-    expect_ok(hr_builder_build(builder, NULL, &model));
-    hr_builder_release(builder);
     expect_ok(hr_context_create(model, &context));
     expect_ok(hr_context_run(context, inputs, input_count, outputs, output_count));
     for (size_t i = 0; i < output_count; i++) hold(outputs[i]);
     hr_context_release(context);
     hr_model_release(model);
+}
+
+/* Releases the builder. */
+static hr_model *finish(hr_builder *builder) {
+    hr_model *model = NULL;
+    expect_ok(hr_builder_build(builder, NULL, &model));
+    hr_builder_release(builder);
+    return model;
 }
 
 /* The first size of the first input is left free. */
@@ -223,7 +229,7 @@ static void every_case_is_the_same_built_as_eager(void **state) {
         hr_tensor *built[2] = {0}, *y = NULL, *grads[MOST_INPUTS] = {0};
         expect_ok(hr_builder_create(&builder));
         build_case(builder, c, &x);
-        build_and_run(builder, x.items, x.count, built, 2);
+        run_and_release(finish(builder), x.items, x.count, built, 2);
         hr_operator *op = held_operator(c->name, c->attributes, "plain", 1);
         hr_saved *saved = NULL;
         expect_ok(hr_operator_forward(op, drawn.items, x.count, &y, NULL, 1, &saved));
@@ -259,10 +265,10 @@ static void gradients_meet_and_skip_what_is_not_wanted(void **state) {
     expect_failure(hr_builder_add_output(builder, "dx", grads[1]), "taken");
     expect_ok(hr_builder_add_output(builder, "dthree", grads[1]));
     hr_tensor *outputs[2] = {0};
-    build_and_run(builder,
-                  TENSORS(tensor_of(HR_F32, DIMS(2), NUMBERS(1, 4)),
-                          tensor_of(HR_F32, DIMS(1, 1), NUMBERS(10))),
-                  outputs, 2);
+    run_and_release(finish(builder),
+                    TENSORS(tensor_of(HR_F32, DIMS(2), NUMBERS(1, 4)),
+                            tensor_of(HR_F32, DIMS(1, 1), NUMBERS(10))),
+                    outputs, 2);
     expect_values(outputs[0], NUMBERS(15, 21));
     expect_values(outputs[1], NUMBERS(5));
 }
@@ -288,9 +294,31 @@ static void lod_passes_through_eager_calls_and_built_models(void **state) {
     x = add(builder, "relu", NULL, VALUES(add(builder, "embedding", NULL, VALUES(weights, x))));
     expect_ok(
         hr_builder_add_output(builder, "y", add(builder, "sequence_pool", "pooltype=SUM", &x, 1)));
-    build_and_run(builder, &ids, 1, &built, 1);
+    run_and_release(finish(builder), &ids, 1, &built, 1);
     expect_close(built, pooled, 0);
     expect_lod(built, LIST(int64_t, 0, 2, 3));
+}
+
+static void a_built_model_saves_as_onnx(void **state) {
+    hr_tensor *x = random_f32(DIMS(2, 3, 2), HR_ROW_MAJOR),
+              *w = random_f32(DIMS(6, 4), HR_ROW_MAJOR), *y = NULL;
+    hr_builder *builder = NULL;
+    hr_value *inputs[2] = {0};
+    hr_model *model = NULL;
+    char path[] = "built-XXXXXX";
+    close(mkstemp(path));
+    expect_ok(hr_builder_create(&builder));
+    expect_ok(hr_builder_add_input(builder, "x", HR_DENSE, HR_F32, DIMS(-1, 3, 2), 0, &inputs[0]));
+    expect_ok(hr_builder_add_constant(builder, NULL, w, &inputs[1]));
+    expect_ok(
+        hr_builder_add_output(builder, "y", add(builder, "fc", "activation=tanh", inputs, 2)));
+    model = finish(builder);
+    expect_ok(hr_model_save(model, path));
+    hr_model_release(model);
+    expect_ok(hr_model_open(path, NULL, &model));
+    unlink(path);
+    run_and_release(model, &x, 1, &y, 1);
+    expect_close(y, result_of("fc", "activation=tanh", TENSORS(x, w)), 1e-5);
 }
 
 int main(void) {
@@ -305,6 +333,7 @@ int main(void) {
         TEST(every_case_is_the_same_built_as_eager),
         TEST(gradients_meet_and_skip_what_is_not_wanted),
         TEST(lod_passes_through_eager_calls_and_built_models),
+        TEST(a_built_model_saves_as_onnx),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

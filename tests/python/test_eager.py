@@ -149,6 +149,19 @@ def test_sizes_that_are_inputs_have_gradients_round_them(rng):
         close(reduce.backward(saved, y)[0], x * 0 + x.sum(tuple(axes), keepdims=True))
 
 
+def test_several_outputs(rng):
+    x, scale, dy = draw(rng, 3, 5), draw(rng, 5), draw(rng, 3, 5)
+    norm = Operator("layer_norm")
+    (_, mean), saved = norm.run_forward([x, scale], [None, None], ["skip", "write"])
+    close(mean, x.mean(1, keepdims=True))
+    normalised = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+    close(norm.backward(saved, dy, None)[1], (dy * normalised).sum(0))
+    split = Operator("Split", axis=1)
+    _, saved = split.run_forward([x, [2, 3]], [None, None])
+    close(split.backward(saved, None, dy[:, 2:])[0], dy * [0, 0, 1, 1, 1])
+    close(split.backward(saved, None, None)[0], 0 * x)
+
+
 def test_outputs_in_arrays():
     x = np.float32([-1, 2, -3, 4])
     strided = x[::2]

@@ -105,12 +105,11 @@ static void mark_kept(const draft *d, const hr_value *value, bool *is_kept) {
 }
 
 /* Differentiates for every input, since any may be asked for later. */
-static hr_status emit_all_gradients(draft *d) {
+static hr_status emit_all_gradients(draft *d, int seed_count) {
     hr_value **seeds = take_room(d, d->result_count, sizeof(hr_value *));
     hr_value **grads = take_room(d, d->operand_count, sizeof(hr_value *));
     if (!seeds || !grads) return HR_NO_MEMORY;
-    for (int i = 0; i < d->result_count; i++)
-        HR_TRY(add_input(d, &d->results[i]->tensor, &seeds[i]));
+    for (int i = 0; i < seed_count; i++) HR_TRY(add_input(d, &d->results[i]->tensor, &seeds[i]));
     for (int i = 0; i < d->operand_count; i++)
         grads[i] = d->operands[i] && !d->operands[i]->is_constant ? d->operands[i] : NULL;
     hr_emit_gradients(&d->e, (hr_values){d->results, d->result_count}, seeds,
@@ -120,9 +119,9 @@ static hr_status emit_all_gradients(draft *d) {
     return d->e.status;
 }
 
-static hr_status list_kept(draft *d, hr_routine *routine) {
+static hr_status list_kept(draft *d, int seed_count, hr_routine *routine) {
     int first_node = d->e.graph->node_count;
-    HR_TRY(emit_all_gradients(d));
+    HR_TRY(emit_all_gradients(d, seed_count));
     hr_kept *kept = hr_pool_alloc(&routine->pool, d->value_count, sizeof *kept);
     bool *is_kept = take_room(d, d->value_count, sizeof(bool));
     bool *is_needed = kept && is_kept ? find_needed_nodes(d->e.graph) : NULL;
@@ -142,12 +141,13 @@ static hr_status list_kept(draft *d, hr_routine *routine) {
     return HR_OK;
 }
 
-static hr_status find_trace(const hr_eager_call *call, hr_routine *routine) {
+static hr_status find_trace(const hr_eager_call *call, int seed_count, hr_routine *routine) {
     draft d;
     hr_status status = start_draft(&d, call);
-    if (status == HR_OK) status = list_kept(&d, routine);
+    if (status == HR_OK) status = list_kept(&d, seed_count, routine);
     hr_graph_release(d.e.graph);
-    return status;
+    /* Some rules take no gradient for their later outputs, such as a normalisation's statistics. */
+    return status == HR_UNSUPPORTED && seed_count > 1 ? find_trace(call, 1, routine) : status;
 }
 
 /* ---- The graph that runs ---- */
@@ -193,7 +193,7 @@ static hr_status make_constant(draft *d, int index, uint64_t id) {
 
 static hr_status finish_forward(draft *d, hr_routine *routine) {
     const hr_eager_call *call = d->call;
-    if (call->pass == HR_PASS_FORWARD) HR_TRY(find_trace(call, routine));
+    if (call->pass == HR_PASS_FORWARD) HR_TRY(find_trace(call, call->output_count, routine));
     HR_TRY(add_requested(d, d->results, routine));
     for (int i = 0; i < routine->trace.kept_count; i++) {
         hr_kept kept = routine->trace.kept[i];

@@ -163,6 +163,12 @@ static void check_differences(const problem *p, operands *exact) {
     hr_graph_release(graph);
 }
 
+#ifdef __x86_64__
+enum { HAS_FAST_GRADIENTS = HR_ONEDNN };
+#else
+enum { HAS_FAST_GRADIENTS = 0 };
+#endif
+
 static void assert_gradients_ran_on_onednn(const hr_context *context) {
     char *text;
     must(hr_context_describe(context, &text));
@@ -198,9 +204,7 @@ static void check_fast(const problem *p, const operands *exact, const char *layo
                 fail_msg("%s of %s in %s: output %d differs", p->op,
                          hr_shape_show(&p->shapes[0]).text, layout, k);
     }
-#if HR_ONEDNN && defined(__x86_64__)
-    if (!p->may_be_plain) assert_gradients_ran_on_onednn(context);
-#endif
+    if (HAS_FAST_GRADIENTS && !p->may_be_plain) assert_gradients_ran_on_onednn(context);
     release(fast.in);
     release(fast.out);
     hr_context_release(context);

@@ -124,6 +124,11 @@ static void with_i64_indices(const step *s) {
     keep(s);
 }
 
+static void scatter(const step *s) {
+    if (strcmp(hr_attr_text(s->node, "reduction", "none"), "mean") == 0) require_opset(s, 29);
+    with_i64_indices(s);
+}
+
 static void quantization(const step *s) {
     if (hr_attrs_find(s->node->attrs,
                       hr_node_is(s->node, "QuantizeLinear") ? "precision" : "output_dtype"))
@@ -284,7 +289,8 @@ static const struct lowering {
                  {"QuantizeLinear", quantization},
                  {"Range", with_newer_types},
                  {"ReverseSequence", with_newer_types},
-                 {"ScatterND", with_i64_indices},
+                 {"ScatterElements", scatter},
+                 {"ScatterND", scatter},
                  {"Split", split},
                  {"Sum", sum},
                  {"Swish", swish},

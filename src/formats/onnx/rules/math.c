@@ -196,32 +196,6 @@ static void gemm(onnx_call *call) {
     call->out[0] = c && beta != 0 ? add(e, y, times(e, c, beta)) : y;
 }
 
-static hr_value *ones_like(hr_emitter *e, hr_value *x) {
-    return expand(e, hr_emit_scalar_like(e, x, 1), shape_of(e, x));
-}
-
-/* A mean is one sum over another. That of integers rounds down. */
-static void scatter(onnx_call *call) {
-    hr_emitter *e = call->e;
-    const char *reduction = hr_attr_text(&call->own, "reduction", "none");
-    if (strcmp(reduction, "mean") != 0) {
-        hr_onnx_forward(call, call->op, (hr_values){call->in, 3}, call->own.attrs);
-        return;
-    }
-    hr_dtype dtype = call->in[0]->tensor.dtype, wide = hr_dtype_is_float(dtype) ? HR_F64
-                                                       : dtype == HR_U64        ? HR_U64
-                                                                                : HR_I64;
-    if (!dtype) ONNX_REFUSE(call, HR_UNSUPPORTED, "a mean needs an input whose type is known");
-    hr_value *data = hr_emit_cast(e, call->in[0], wide),
-             *updates = hr_emit_cast(e, call->in[2], wide);
-    hr_attrs adding = HR_ATTRS(hr_text("reduction", "add"));
-    hr_value *sum = hr_onnx_forward_one(call, call->op, HR_IN(data, call->in[1], updates), adding);
-    hr_value *count = hr_onnx_forward_one(
-        call, call->op, HR_IN(ones_like(e, data), call->in[1], ones_like(e, updates)), adding);
-    if (wide != HR_F64) sum = subtract(e, sum, hr_emit_binary(e, "Mod", sum, count));
-    give(call, divide(e, sum, count));
-}
-
 static void causal_conv(onnx_call *call) {
     static const int64_t one_after[] = {0, 1};
     hr_emitter *e = call->e;
@@ -269,8 +243,6 @@ const onnx_rule hr_onnx_math_rules[] = {
     {"ReduceLogSum", "x?", "axes:I ...", reduce_log_sum},
     {"ReduceLogSumExp", "x?", "axes:I ...", reduce_log_sum_exp},
     {"ReduceSumSquare", "x?", "axes:I ...", reduce_sum_square},
-    {"ScatterElements", "xxx", "reduction:s ...", scatter},
-    {"ScatterND", "xxx", "reduction:s", scatter},
     /* ONNX Runtime writes this one into the default domain. */
     {"SimplifiedLayerNormalization", "xx", "axis:i epsilon:f stash_type:i", rms_normalization},
     {"SoftmaxCrossEntropyLoss", "xx?", "ignore_index:i reduction:s", softmax_cross_entropy},

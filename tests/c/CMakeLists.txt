@@ -15,3 +15,6 @@ foreach(source ${tests})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+hr_add_routines(generic16 16 -O1)
+target_link_libraries(test_simd_widths PRIVATE hr_routines_generic16)

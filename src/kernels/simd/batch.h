@@ -5,7 +5,7 @@
 #include "kernels/simd/finish.h"
 
 typedef struct hr_stack {
-    hr_row_map map; /* from the number of a matrix of the result to its offset here */
+    hr_broadcast_map map; /* from the number of a matrix of the result to its offset here */
     int64_t rows, columns, row_step, column_step;
 } hr_stack;
 
@@ -15,7 +15,7 @@ static inline void hr_stack_init(hr_stack *stack, const hr_tensor *result,
     int last = operand->shape.rank - 1;
     hr_tensor matrices = {.shape = result->shape};
     matrices.shape.dims[result->shape.rank - 2] = 1;
-    hr_row_map_init(&stack->map, &matrices, result->shape.rank - 1, operand);
+    hr_broadcast_map_init(&stack->map, &matrices, result->shape.rank - 1, operand);
     stack->rows = operand->shape.dims[last - 1];
     stack->columns = operand->shape.dims[last];
     stack->row_step = operand->strides[last - 1];
@@ -24,7 +24,7 @@ static inline void hr_stack_init(hr_stack *stack, const hr_tensor *result,
 
 static inline float *hr_stack_matrix(const hr_stack *stack, const hr_tensor *tensor,
                                      int64_t index) {
-    return (float *)tensor->data + hr_row_map_offset(&stack->map, index);
+    return (float *)tensor->data + hr_broadcast_map_offset(&stack->map, index);
 }
 
 /* For `lay_out`: leaves a port's format if its matrices' rows are contiguous. */

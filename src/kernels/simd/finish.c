@@ -51,9 +51,9 @@ static int64_t broadcast_step(const hr_tensor *result, int axis, const hr_tensor
     return own < 0 || operand->shape.dims[own] == 1 ? 0 : operand->strides[own];
 }
 
-void hr_row_map_init(hr_row_map *map, const hr_tensor *result, int column_axis,
-                     const hr_tensor *operand) {
-    *map = (hr_row_map){1, {1}, .column_step = broadcast_step(result, column_axis, operand)};
+void hr_broadcast_map_init(hr_broadcast_map *map, const hr_tensor *result, int column_axis,
+                           const hr_tensor *operand) {
+    *map = (hr_broadcast_map){1, {1}, .column_step = broadcast_step(result, column_axis, operand)};
     for (int axis = result->shape.rank - 1; axis >= 0; axis--) {
         int64_t size = result->shape.dims[axis], step = broadcast_step(result, axis, operand);
         int last = map->rank - 1;
@@ -68,7 +68,7 @@ void hr_row_map_init(hr_row_map *map, const hr_tensor *result, int column_axis,
     }
 }
 
-int64_t hr_row_map_offset(const hr_row_map *map, int64_t row) {
+int64_t hr_broadcast_map_offset(const hr_broadcast_map *map, int64_t row) {
     int64_t offset = 0;
     for (int i = 0; i + 1 < map->rank; row /= map->dims[i++])
         offset += row % map->dims[i] * map->steps[i];
@@ -99,9 +99,10 @@ hr_status hr_finish_prepare(const hr_binding *binding, const hr_finish_plan *pla
     f.first_op = next;
     for (int i = next; i < epilogue->count; i++) {
         if (!epilogue->ops[i].operand) continue;
-        if (!(f.maps[i] = hr_pool_alloc(binding->pool, 1, sizeof(hr_row_map)))) return HR_NO_MEMORY;
-        hr_row_map_init(f.maps[i], result, epilogue->channel_axis,
-                        binding->in[epilogue->ops[i].port]);
+        if (!(f.maps[i] = hr_pool_alloc(binding->pool, 1, sizeof(hr_broadcast_map))))
+            return HR_NO_MEMORY;
+        hr_broadcast_map_init(f.maps[i], result, epilogue->channel_axis,
+                              binding->in[epilogue->ops[i].port]);
     }
     *out_finish = f;
     return HR_OK;
@@ -128,12 +129,12 @@ hr_store hr_finish_store(const hr_finish *finish, int64_t row, int64_t column) {
 static void combine_block(const hr_finish *finish, int index, hr_rows block, int64_t row,
                           int64_t rows, int64_t column, int64_t columns) {
     const hr_post_op *op = &finish->epilogue->ops[index];
-    const hr_row_map *map = finish->maps[index];
+    const hr_broadcast_map *map = finish->maps[index];
     for (int64_t done = 0, run; done < rows; done += run) {
         run =
             map->rank == 1 ? rows : hr_min(rows - done, map->dims[0] - (row + done) % map->dims[0]);
         hr_rows part = {block.data + done * block.pitch, block.pitch, 1};
-        hr_rows operand = {port_data(finish, op->port) + hr_row_map_offset(map, row + done) +
+        hr_rows operand = {port_data(finish, op->port) + hr_broadcast_map_offset(map, row + done) +
                                column * map->column_step,
                            map->steps[0], map->column_step};
         finish->simd->combine(op->kind, part, op->is_reversed ? operand : part,

@@ -15,11 +15,11 @@ typedef struct hr_finish_plan {
 } hr_finish_plan;
 
 /* How the offset of a row in an operand follows from the row's number. */
-typedef struct hr_row_map {
+typedef struct hr_broadcast_map {
     int rank; /* at least 1; the innermost axis comes first */
     int64_t dims[HR_MAX_RANK], steps[HR_MAX_RANK];
     int64_t column_step;
-} hr_row_map;
+} hr_broadcast_map;
 
 typedef struct hr_finish {
     const hr_simd *simd;
@@ -28,8 +28,8 @@ typedef struct hr_finish {
     int64_t columns;
     int bias_port, residual_port;
     hr_store clamp;
-    int first_op;                      /* of those that are left after the store */
-    hr_row_map *maps[HR_EPILOGUE_OPS]; /* of their operands */
+    int first_op;                            /* of those that are left after the store */
+    hr_broadcast_map *maps[HR_EPILOGUE_OPS]; /* of their operands */
 } hr_finish;
 
 /* For `accepts`: adds `bias`, which may be NULL, and the chain that follows. */
@@ -57,8 +57,8 @@ static inline bool hr_finish_has_rest(const hr_finish *finish) {
 }
 
 /* For `operand`, which broadcasts to `result`, over all axes but `column_axis`. */
-void hr_row_map_init(hr_row_map *map, const hr_tensor *result, int column_axis,
-                     const hr_tensor *operand);
-int64_t hr_row_map_offset(const hr_row_map *map, int64_t row);
+void hr_broadcast_map_init(hr_broadcast_map *map, const hr_tensor *result, int column_axis,
+                           const hr_tensor *operand);
+int64_t hr_broadcast_map_offset(const hr_broadcast_map *map, int64_t row);
 
 #endif

@@ -49,9 +49,11 @@ static void TYPED(add_by_tiles)(const hr_gemm *g) {
             int64_t depth = hr_min(PANEL_DEPTH, g->k - p), width = hr_min(WIDTH, g->n - j);
             TYPED(pack_panel)
             (panel, b + p * g->b.row_stride + j * g->b.column_stride, &g->b, depth, width);
-            for (int64_t i = 0; i < g->m; i += TILE_ROWS) TYPED(multiply_tile)
-            (g, a + i * g->a.row_stride + p * g->a.column_stride, panel,
-             (T *)g->c + i * g->c_stride + j, hr_min(TILE_ROWS, g->m - i), width, depth);
+            for (int64_t i = 0; i < g->m; i += TILE_ROWS) {
+                TYPED(multiply_tile)
+                (g, a + i * g->a.row_stride + p * g->a.column_stride, panel,
+                 (T *)g->c + i * g->c_stride + j, hr_min(TILE_ROWS, g->m - i), width, depth);
+            }
         }
 }
 

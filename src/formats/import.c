@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "formats/impostor.h"
+#include "formats/mxnet/mxnet.h"
 #include "formats/onnx/onnx.h"
 #include "formats/paddle/paddle.h"
 
@@ -14,7 +15,9 @@ typedef struct format {
     hr_status (*import)(const char *path, const hr_import_request *request, hr_import *import);
 } format;
 
-static const format formats[] = {{"paddle", hr_paddle_claims, hr_import_paddle}, {0}};
+static const format formats[] = {{"paddle", hr_paddle_claims, hr_import_paddle},
+                                 {"mxnet", hr_mxnet_claims, hr_import_mxnet},
+                                 {0}};
 
 static const hr_import_request no_request;
 

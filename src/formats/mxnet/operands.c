@@ -1,0 +1,153 @@
+/* A node's inputs, outputs and attributes, and compositions that several translations share. */
+#include "formats/mxnet/params.h"
+#include "formats/mxnet/translation.h"
+
+enum { MOST_OUTPUTS = 1 << 16 };
+
+hr_value *hr_mx_input(hr_mx_translation *t, int index) {
+    if (index >= t->node->input_count)
+        return hr_mx_fail(t, HR_BAD_FILE, "%d inputs; expected at least %d", t->node->input_count,
+                          index + 1);
+    hr_mx_entry entry = t->node->inputs[index];
+    if (entry.index < entry.node->output_count) return entry.node->outputs[entry.index];
+    return hr_mx_fail(t, HR_UNSUPPORTED, "it reads output %d of '%s', which has %d in inference",
+                      entry.index, entry.node->name, entry.node->output_count);
+}
+
+static hr_value **allocate(hr_mx_translation *t, int64_t count) {
+    hr_value **values = hr_pool_alloc(&t->symbol->pool, count, sizeof(hr_value *));
+    if (!values) hr_emit_failure(t->e, HR_NO_MEMORY);
+    return values;
+}
+
+hr_value **hr_mx_inputs(hr_mx_translation *t) {
+    hr_value **values = allocate(t, t->node->input_count);
+    for (int i = 0; values && i < t->node->input_count; i++) values[i] = hr_mx_input(t, i);
+    return values;
+}
+
+hr_value *hr_mx_weight(hr_mx_translation *t, int index, const hr_shape *shape) {
+    hr_value *weight = hr_mx_input(t, index);
+    if (!weight->is_constant || hr_shape_may_equal(&weight->tensor.shape, shape)) return weight;
+    return hr_mx_fail(t, HR_BAD_FILE, "weight '%s' has shape %s; expected %s", weight->name,
+                      hr_shape_show(&weight->tensor.shape).text, hr_shape_show(shape).text);
+}
+
+hr_value **hr_mx_outputs(hr_mx_translation *t, int64_t count) {
+    if (count < 1 || count > MOST_OUTPUTS) {
+        hr_mx_fail(t, HR_BAD_FILE, "%" PRId64 " outputs; expected 1 to %d", count, MOST_OUTPUTS);
+        return NULL;
+    }
+    t->node->output_count = (int)count;
+    return t->node->outputs = allocate(t, count);
+}
+
+static void refuse(hr_mx_translation *t, const char *key, const char *expected) {
+    const char *text = hr_mx_attr(t->node, key);
+    hr_mx_fail(t, HR_BAD_FILE, "attribute %s is %s; expected %s", key, text ? text : "missing",
+               expected);
+}
+
+hr_mx_tuple hr_mx_reals(hr_mx_translation *t, const char *key) {
+    hr_mx_tuple tuple;
+    if (hr_mx_parse_tuple(hr_mx_attr(t->node, key), &tuple)) return tuple;
+    refuse(t, key, "numbers");
+    return (hr_mx_tuple){0};
+}
+
+hr_mx_ints hr_mx_int_list(hr_mx_translation *t, const char *key) {
+    hr_mx_tuple tuple = hr_mx_reals(t, key);
+    hr_mx_ints list = {tuple.count};
+    for (int i = 0; i < tuple.count; i++) {
+        if (isnan(tuple.at[i]))
+            list.at[i] = HR_MX_NONE;
+        else if (tuple.at[i] != floor(tuple.at[i]))
+            refuse(t, key, "integers");
+        else
+            list.at[i] = (int64_t)fmax(fmin(tuple.at[i], INT32_MAX), INT32_MIN);
+    }
+    return list;
+}
+
+hr_mx_ints hr_mx_sizes(hr_mx_translation *t, const char *key, int count, int64_t fallback) {
+    hr_mx_ints list = hr_mx_int_list(t, key);
+    if (list.count && list.count != count)
+        hr_mx_fail(t, HR_BAD_FILE, "attribute %s has %d items; expected %d", key, list.count,
+                   count);
+    for (int i = 0; i < count; i++)
+        if (i >= list.count || list.at[i] == HR_MX_NONE) list.at[i] = fallback;
+    list.count = count;
+    return list;
+}
+
+double hr_mx_real(hr_mx_translation *t, const char *key, double fallback) {
+    hr_mx_tuple tuple = hr_mx_reals(t, key);
+    if (tuple.count > 1) refuse(t, key, "one number");
+    return tuple.count ? tuple.at[0] : fallback;
+}
+
+int64_t hr_mx_int(hr_mx_translation *t, const char *key, int64_t fallback) {
+    return hr_mx_sizes(t, key, 1, fallback).at[0];
+}
+
+int64_t hr_mx_required(hr_mx_translation *t, const char *key) {
+    if (!hr_mx_attr(t->node, key)) refuse(t, key, "an integer");
+    return hr_mx_int(t, key, 1);
+}
+
+hr_dtype hr_mx_dtype(hr_mx_translation *t, const char *key, hr_dtype fallback) {
+    const char *name = hr_mx_attr(t->node, key);
+    hr_dtype dtype = name ? hr_mx_dtype_of_name(name) : fallback;
+    if (name && !dtype) refuse(t, key, "a type such as float32");
+    return dtype;
+}
+
+int hr_mx_find_word(const char *words, const char *word) {
+    size_t wanted = strlen(word);
+    for (int position = 0; *words; position++) {
+        size_t length = strcspn(words, " ");
+        if (length == wanted && memcmp(words, word, length) == 0) return position;
+        words += length + (words[length] == ' ');
+    }
+    return -1;
+}
+
+int hr_mx_choice(hr_mx_translation *t, const char *key, const char *choices) {
+    const char *text = hr_mx_attr(t->node, key);
+    int position = text ? hr_mx_find_word(choices, text) : 0;
+    if (position >= 0) return position;
+    hr_mx_fail(t, HR_UNSUPPORTED, "attribute %s is %s; expected one of: %s", key, text, choices);
+    return 0;
+}
+
+hr_value *hr_mx_with(hr_emitter *e, const char *op, hr_value *x, double number) {
+    return hr_emit_binary(e, op, x, hr_emit_scalar_like(e, x, number));
+}
+
+hr_value *hr_mx_clip(hr_emitter *e, hr_value *x, double low, double high) {
+    return hr_emit(e, "Clip",
+                   HR_IN(x, hr_emit_scalar_like(e, x, low), hr_emit_scalar_like(e, x, high)),
+                   HR_NO_ATTRS);
+}
+
+hr_value *hr_mx_floats(hr_emitter *e, const double *values, int count) {
+    hr_tensor vector = {.data = (void *)values, .dtype = HR_F64, .shape = {1, {count}}};
+    return hr_emit_cast(e, hr_emit_constant(e, "", &vector), HR_F32);
+}
+
+hr_value *hr_mx_along(hr_emitter *e, hr_value *vector, hr_value *x, int64_t axis) {
+    hr_value *ones = expand(e, HR_INTS(e, 1), shape_of(e, dims_after(e, x, axis)));
+    return reshape_to(e, vector, HR_IN(HR_INTS(e, -1), ones));
+}
+
+hr_value *hr_mx_flatten(hr_emitter *e, hr_value *x) {
+    return x->tensor.shape.rank == 2 ? x : hr_emit_unary(e, "Flatten", x);
+}
+
+bool hr_mx_is_numpy(const hr_mx_translation *t) {
+    return strncmp(t->node->op, "_np", strlen("_np")) == 0;
+}
+
+hr_value *hr_mx_at_least_vector(hr_mx_translation *t, hr_value *x) {
+    return x->tensor.shape.rank > 0 || hr_mx_is_numpy(t) ? x : expand(t->e, x, HR_INTS(t->e, 1));
+}

@@ -1,0 +1,157 @@
+/* Resizing, cropping and sampling pictures of shape [N, C, H, W]. */
+#include "formats/mxnet/translation.h"
+
+static hr_value *picture_size(hr_emitter *e, hr_value *x) {
+    return dims_of(e, x, 2, 4);
+}
+
+/* `size` is the height and the width. */
+static hr_value *resize_to(hr_emitter *e, hr_value *x, hr_value *size, hr_attrs attrs) {
+    return hr_emit(e, "Resize",
+                   HR_IN(x, NULL, NULL, concat(e, 0, HR_IN(dims_of(e, x, 0, 2), size))), attrs);
+}
+
+/* A depthwise deconvolution, whose weights are stored and may have been trained. */
+static hr_value *upsample_by_weights(hr_mx_translation *t, hr_value *x, int64_t scale) {
+    int64_t size = 2 * scale - scale % 2, pad = scale / 2,
+            channels = hr_mx_required(t, "num_filter");
+    hr_value *weight = hr_mx_weight(t, 1, &(hr_shape){4, {channels, 1, size, size}});
+    return hr_emit(t->e, "ConvTranspose", HR_IN(x, weight),
+                   HR_ATTRS(hr_int("group", channels),
+                            hr_ints("strides", (int64_t[]){scale, scale}, 2),
+                            hr_ints("pads", (int64_t[]){pad, pad, pad, pad}, 4)));
+}
+
+static hr_value *upsampling(hr_mx_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    int64_t scale = hr_mx_required(t, "scale");
+    if (hr_mx_choice(t, "sample_type", "nearest bilinear")) return upsample_by_weights(t, x, scale);
+    hr_attrs nearest = HR_ATTRS(hr_text("coordinate_transformation_mode", "asymmetric"),
+                                hr_text("nearest_mode", "floor"));
+    hr_value *scales = hr_mx_floats(e, (double[]){1, 1, (double)scale, (double)scale}, 4);
+    hr_value *y = hr_emit(e, "Resize", HR_IN(x, NULL, scales), nearest);
+    bool sums = hr_mx_choice(t, "multi_input_mode", "concat sum");
+    for (int i = 1; i < t->node->input_count; i++) {
+        hr_value *more = resize_to(e, hr_mx_input(t, i), picture_size(e, y), nearest);
+        y = sums ? add(e, y, more) : concat(e, 1, HR_IN(y, more));
+    }
+    return y;
+}
+
+static hr_value *scale_size(hr_emitter *e, hr_value *size, double factor) {
+    return hr_emit_cast(e, times(e, hr_emit_cast(e, size, HR_F32), factor), HR_I64);
+}
+
+/* Along axis 2 or 3. */
+static hr_value *resized_size(hr_mx_translation *t, hr_value *x, int axis) {
+    enum { SIZE, LIKE, ODD_SCALE, EVEN_DOWN, EVEN_UP, ODD_DOWN, ODD_UP };
+    hr_emitter *e = t->e;
+    int mode = hr_mx_choice(t, "mode",
+                            "size like odd_scale to_even_down to_even_up to_odd_down to_odd_up");
+    double factor = hr_mx_real(t, "scale_height", 0);
+    if (axis == 3) factor = hr_mx_real(t, "scale_width", factor);
+    if (mode == LIKE) return dim_of(e, hr_mx_input(t, 1), axis);
+    if (mode == SIZE && factor == 0)
+        return HR_INTS(e, hr_mx_int(t, axis == 2 ? "height" : "width", 1));
+    hr_value *size = dim_of(e, x, axis);
+    if (mode == SIZE) return scale_size(e, size, factor);
+    hr_value *odd = hr_mx_with(e, "Mod", size, 2), *even = subtract(e, size, odd);
+    if (mode == ODD_SCALE) return add(e, scale_size(e, even, factor), odd);
+    if (mode == EVEN_DOWN || mode == ODD_UP) return plus(e, even, mode == ODD_UP);
+    return plus(e, add(e, size, odd), mode == ODD_DOWN ? -1 : 0);
+}
+
+static hr_value *bilinear_resize(hr_mx_translation *t, hr_value *x) {
+    const char *mapping = hr_mx_int(t, "align_corners", 1) ? "align_corners" : "pytorch_half_pixel";
+    return resize_to(
+        t->e, x, concat(t->e, 0, HR_IN(resized_size(t, x, 2), resized_size(t, x, 3))),
+        HR_ATTRS(hr_text("mode", "linear"), hr_text("coordinate_transformation_mode", mapping)));
+}
+
+static hr_value *adaptive_pool(hr_mx_translation *t, hr_value *x) {
+    hr_mx_ints size = hr_mx_int_list(t, "output_size");
+    if (size.count < 2) size.at[0] = size.at[1] = size.count ? size.at[0] : 1;
+    if (size.at[0] == 1 && size.at[1] == 1) return hr_emit_unary(t->e, "GlobalAveragePool", x);
+    return hr_emit(t->e, "AdaptivePool", HR_IN(x),
+                   HR_ATTRS(hr_text("mode", "avg"), hr_ints("output_size", size.at, 2)));
+}
+
+static hr_value *crop(hr_mx_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    hr_value *size = t->node->input_count > 1 ? picture_size(e, hr_mx_input(t, 1))
+                                              : hr_emit_ints(e, hr_mx_sizes(t, "h_w", 2, 0).at, 2);
+    hr_value *origin = hr_mx_int(t, "center_crop", 0)
+                           ? hr_mx_with(e, "Div", subtract(e, picture_size(e, x), size), 2)
+                           : hr_emit_ints(e, hr_mx_sizes(t, "offset", 2, 0).at, 2);
+    return hr_emit(e, "Slice", HR_IN(x, origin, add(e, origin, size), HR_INTS(e, 2, 3)),
+                   HR_NO_ATTRS);
+}
+
+static hr_value *depth_to_space(hr_mx_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    int64_t block = hr_mx_required(t, "block_size");
+    hr_value *batch = dim_of(e, x, 0), *size = picture_size(e, x),
+             *channels = divide(e, dim_of(e, x, 1), HR_INTS(e, block * block));
+    hr_value *y = transpose(
+        e, reshape_to(e, x, HR_IN(batch, HR_INTS(e, block, block), channels, size)), "034152");
+    return reshape_to(e, y, HR_IN(batch, channels, times(e, size, (double)block)));
+}
+
+static hr_value *space_to_depth(hr_mx_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    hr_value *block = HR_INTS(e, hr_mx_required(t, "block_size"));
+    hr_value *height = divide(e, dim_of(e, x, 2), block),
+             *width = divide(e, dim_of(e, x, 3), block);
+    hr_value *y = transpose(
+        e, reshape_to(e, x, HR_IN(dims_of(e, x, 0, 2), height, block, width, block)), "035124");
+    return reshape_to(e, y,
+                      HR_IN(dim_of(e, x, 0),
+                            multiply(e, dim_of(e, x, 1), multiply(e, block, block)), height,
+                            width));
+}
+
+static hr_value *bilinear_sampler(hr_mx_translation *t, hr_value *x) {
+    return hr_emit(t->e, "GridSample", HR_IN(x, transpose(t->e, hr_mx_input(t, 1), "0231")),
+                   HR_ATTRS(hr_int("align_corners", 1)));
+}
+
+/* A region is (picture, x1, y1, x2, y2). */
+static hr_value *roi_pooling(hr_mx_translation *t, hr_value *x) {
+    hr_mx_ints size = hr_mx_sizes(t, "pooled_size", 2, 0);
+    return hr_emit(t->e, "MaxRoiPool", HR_IN(x, hr_mx_input(t, 1)),
+                   HR_ATTRS(hr_ints("pooled_shape", size.at, 2),
+                            hr_float("spatial_scale", hr_mx_real(t, "spatial_scale", 1))));
+}
+
+/* A region of a negative picture is padding, and gives zeros. */
+static hr_value *roi_align(hr_mx_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    hr_mx_ints size = hr_mx_sizes(t, "pooled_size", 2, 0);
+    if (hr_mx_int(t, "position_sensitive", 0))
+        return hr_mx_fail(t, HR_UNSUPPORTED, "position_sensitive is not supported");
+    hr_value *regions = hr_mx_input(t, 1),
+             *pictures = hr_emit_cast(e, gather(e, regions, 1, hr_emit_int(e, 0)), HR_I64);
+    hr_value *y = hr_emit(
+        e, "RoiAlign", HR_IN(x, slice(e, regions, 1, 1, 5), hr_mx_with(e, "Max", pictures, 0)),
+        HR_ATTRS(hr_int("output_height", size.at[0]), hr_int("output_width", size.at[1]),
+                 hr_int("sampling_ratio", hr_max(hr_mx_int(t, "sample_ratio", 0), 0)),
+                 hr_float("spatial_scale", hr_mx_real(t, "spatial_scale", 1)),
+                 hr_text("coordinate_transformation_mode",
+                         hr_mx_int(t, "aligned", 0) ? "half_pixel" : "output_half_pixel")));
+    return where(e, hr_mx_along(e, hr_mx_with(e, "Less", pictures, 0), y, 0),
+                 hr_emit_scalar_like(e, y, 0), y);
+}
+
+enum { PICTURE = HR_MX_PICTURE | HR_MX_KEEPS_BOTH };
+
+const hr_mx_rule hr_mx_image_rules[] = {
+    {"UpSampling", upsampling, NULL, PICTURE},
+    {"_contrib_BilinearResize2D", bilinear_resize, NULL, PICTURE},
+    {"_contrib_AdaptiveAvgPooling2D", adaptive_pool, NULL, PICTURE},
+    {"Crop", crop, NULL, PICTURE},
+    {"depth_to_space", depth_to_space, NULL, PICTURE},
+    {"space_to_depth", space_to_depth, NULL, PICTURE},
+    {"BilinearSampler", bilinear_sampler, NULL, PICTURE},
+    {"ROIPooling _npx_roi_pooling", roi_pooling, NULL, PICTURE},
+    {"_contrib_ROIAlign", roi_align, NULL, PICTURE},
+    {0}};

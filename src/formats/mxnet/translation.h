@@ -1,0 +1,95 @@
+/* What the translation of one MXNet operator works with. Types and ranks may be unknown, since the
+ * files declare none. As with the emitter, the first failure is kept and later calls do no harm. */
+#ifndef HR_FORMATS_MXNET_TRANSLATION_H
+#define HR_FORMATS_MXNET_TRANSLATION_H
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/integer.h"
+#include "formats/mxnet/symbol.h"
+#include "formats/onnx/compose.h"
+
+typedef struct hr_mx_translation {
+    hr_emitter *e;
+    hr_mx_symbol *symbol;
+    hr_mx_node *node;
+    const char *variant; /* the rule's */
+} hr_mx_translation;
+
+enum hr_mx_trait {
+    HR_MX_NO_INPUT = 1 << 0,
+    /* Inputs after the first are labels, which inference does not read. */
+    HR_MX_LOSS = 1 << 1,
+    /* Variables among the inputs after the first must have stored arrays. */
+    HR_MX_WEIGHTED = 1 << 2,
+    /* What output 0 shares with input 0, so that a later consumer tells it of a graph's input. */
+    HR_MX_KEEPS_RANK = 1 << 3,
+    HR_MX_KEEPS_TYPE = 1 << 4,
+    HR_MX_KEEPS_BOTH = HR_MX_KEEPS_RANK | HR_MX_KEEPS_TYPE,
+    /* Input 0 has two axes more than the attribute "kernel", or has four. */
+    HR_MX_WINDOW = 1 << 5,
+    HR_MX_PICTURE = 1 << 6
+};
+
+typedef struct hr_mx_rule {
+    const char *names; /* apart by spaces */
+    /* `x` is input 0. Returns output 0, unless it has called hr_mx_outputs. */
+    hr_value *(*translate)(hr_mx_translation *t, hr_value *x);
+    const char *variant; /* for functions that several rules share; mostly an operator of the IR */
+    unsigned traits;
+} hr_mx_rule;
+
+/* Each ends in {0}. */
+extern const hr_mx_rule hr_mx_elementwise_rules[], hr_mx_window_rules[], hr_mx_layer_rules[],
+    hr_mx_shape_rules[], hr_mx_index_rules[], hr_mx_reduction_rules[], hr_mx_image_rules[],
+    hr_mx_detection_rules[], hr_mx_recurrent_rules[];
+
+#define hr_mx_fail(t, code, ...)                                                                   \
+    hr_emit_failure((t)->e, (t)->e->status == HR_OK ? hr_fail(code, __VA_ARGS__) : HR_OK)
+
+hr_value *hr_mx_input(hr_mx_translation *t, int index);
+/* All the inputs, which the caller may replace; NULL after a failure. */
+hr_value **hr_mx_inputs(hr_mx_translation *t);
+/* An input that, if it is stored, must fit `shape`, where negative sizes are free. */
+hr_value *hr_mx_weight(hr_mx_translation *t, int index, const hr_shape *shape);
+/* Room for the outputs, to be filled; NULL after a failure. */
+hr_value **hr_mx_outputs(hr_mx_translation *t, int64_t count);
+
+/* Stands for None among integers. */
+#define HR_MX_NONE INT64_MIN
+
+typedef struct hr_mx_ints {
+    int count;
+    int64_t at[HR_MX_LONGEST_TUPLE];
+} hr_mx_ints;
+
+/* A missing attribute is an empty tuple. */
+hr_mx_tuple hr_mx_reals(hr_mx_translation *t, const char *key);
+hr_mx_ints hr_mx_int_list(hr_mx_translation *t, const char *key);
+/* Exactly `count` integers, all `fallback` where the tuple is empty. */
+hr_mx_ints hr_mx_sizes(hr_mx_translation *t, const char *key, int count, int64_t fallback);
+double hr_mx_real(hr_mx_translation *t, const char *key, double fallback);
+int64_t hr_mx_int(hr_mx_translation *t, const char *key, int64_t fallback);
+int64_t hr_mx_required(hr_mx_translation *t, const char *key);
+hr_dtype hr_mx_dtype(hr_mx_translation *t, const char *key, hr_dtype fallback);
+/* The position of the attribute's value among `choices`, apart by spaces. The first is the default.
+ */
+int hr_mx_choice(hr_mx_translation *t, const char *key, const char *choices);
+/* The position of `word` among `words`, or -1. */
+int hr_mx_find_word(const char *words, const char *word);
+
+/* op(x, number) */
+hr_value *hr_mx_with(hr_emitter *e, const char *op, hr_value *x, double number);
+hr_value *hr_mx_clip(hr_emitter *e, hr_value *x, double low, double high);
+/* An f32 vector. */
+hr_value *hr_mx_floats(hr_emitter *e, const double *values, int count);
+/* A vector, shaped so that it broadcasts along `axis` of `x`. */
+hr_value *hr_mx_along(hr_emitter *e, hr_value *vector, hr_value *x, int64_t axis);
+hr_value *hr_mx_flatten(hr_emitter *e, hr_value *x);
+/* The classic operators have no scalars: they give a vector of one element. */
+hr_value *hr_mx_at_least_vector(hr_mx_translation *t, hr_value *x);
+/* Whether the node is one of the operators that follow NumPy's rules. */
+bool hr_mx_is_numpy(const hr_mx_translation *t);
+
+#endif

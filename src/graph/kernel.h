@@ -17,6 +17,10 @@ enum { HR_STEP_NODES = 32, HR_STEP_EXTRA_INPUTS = 64 };
 typedef struct hr_step_port {
     hr_value *value;
     hr_format format;
+    /* Of an input, set by `lay_out`: the kernel follows the tensor's strides, so it may be given a
+     * slice of a larger one. The innermost stride is still 1. Of an output, set by the planner: all
+     * its readers said so. */
+    bool takes_gaps;
 } hr_step_port;
 
 typedef struct hr_step {

@@ -26,6 +26,7 @@ static void lay_out_view(hr_step *step) {
     int rank = source->value->tensor.shape.rank, in_order[HR_MAX_RANK], out_order[HR_MAX_RANK];
     if (source->format.block) source->format = hr_format_of_layout(HR_CHANNELS_LAST, rank);
     for (int i = 0; i < rank; i++) in_order[i] = hr_format_axis(source->format, i);
+    source->takes_gaps = true;
     node->op->view_order(node, in_order, out_order);
     for (int i = 0; i < step->output_count; i++)
         step->outputs[i].format =
@@ -50,19 +51,40 @@ static void lay_out(hr_step *step) {
         step->inputs[i].format = HR_ROW_MAJOR_FORMAT;
 }
 
+/* Whether a view is `dense` with gaps between its rows, which are long enough to be worth it. */
+static bool only_adds_gaps(const hr_tensor *view, const hr_tensor *dense) {
+    enum { SHORTEST_ROW = 8 };
+    bool has_rows = false;
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        if (view->shape.dims[axis] == 1) continue;
+        if (view->strides[axis] < dense->strides[axis] ||
+            (dense->strides[axis] == 1 && view->strides[axis] != 1))
+            return false;
+        has_rows |= view->strides[axis] == 1 && view->shape.dims[axis] >= SHORTEST_ROW;
+    }
+    return has_rows;
+}
+
 static hr_status reshape(hr_binding *binding) {
     const hr_call *call = &binding->calls[0];
     binding->scratch_bytes = call->scratch_bytes;
     if (!call->node->op->view || call->is_dynamic) return HR_OK;
-    int64_t *offsets = hr_pool_alloc(binding->pool, call->out_count, sizeof *offsets);
-    if (!offsets) return HR_NO_MEMORY;
+    hr_tensor view;
     for (int i = 0; i < call->out_count; i++) {
         if (hr_shape_count(&call->out[i]->shape) == 0) continue;
-        hr_tensor view;
-        offsets[i] = hr_call_view(call, i, &view);
-        if (!hr_tensor_same_layout(&view, call->out[i])) return HR_OK;
+        hr_call_view(call, i, &view);
+        if (!hr_tensor_same_layout(&view, call->out[i]) &&
+            !(binding->step->outputs[i].takes_gaps && only_adds_gaps(&view, call->out[i])))
+            return HR_OK;
     }
-    binding->view_offsets = offsets;
+    if (!(binding->view_offsets = hr_pool_alloc(binding->pool, call->out_count, sizeof(int64_t))))
+        return HR_NO_MEMORY;
+    for (int i = 0; i < call->out_count; i++) {
+        if (hr_shape_count(&call->out[i]->shape) == 0) continue;
+        binding->view_offsets[i] = hr_call_view(call, i, &view);
+        if (!hr_tensor_same_layout(&view, call->out[i]))
+            memcpy(call->out[i]->strides, view.strides, sizeof view.strides);
+    }
     return HR_OK;
 }
 

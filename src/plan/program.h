@@ -28,6 +28,7 @@ typedef struct hr_slot {
     hr_value *value;
     hr_format format;
     hr_slot_kind kind;
+    bool must_be_dense;  /* some reader takes no gaps */
     bool is_key;         /* imported, and its content decides shapes */
     hr_tensor *constant; /* the data of a constant, unless that is only packed */
 } hr_slot;

@@ -76,6 +76,7 @@ static hr_status export_to(const scheduler *s, holding *held, int entry) {
     HR_TRY(hr_reserve(&segment->exports, &segment->export_capacity, segment->export_count + 1,
                       sizeof(hr_link)));
     segment->exports[segment->export_count++] = (hr_link){held->slot, entry};
+    segment->slots[held->slot].must_be_dense = true;
     if (held->entry == NO_ENTRY) held->entry = entry;
     return HR_OK;
 }
@@ -117,6 +118,7 @@ static hr_status add_reorder(const scheduler *s, hr_value *value, const holding 
     if (task->runs_at_bind) known[to->slot].kind = HR_SLOT_BOUND;
     task->step.kernel =
         hr_choose_reorder(task->runs_at_bind ? 0 : s->options->providers, &task->step);
+    known[from->slot].must_be_dense |= task->step.kernel->provider != HR_PROVIDER_PLAIN;
     append_task(s, task);
     return HR_OK;
 }
@@ -220,6 +222,7 @@ static hr_status connect_ports(scheduler *s, hr_task *task) {
         hr_slot *slot = &segment_of(s)->slots[held->slot];
         HR_TRY(load_constant(slot, !is_only_moved(step, slot->value)));
         slot->is_key |= task->runs_at_bind && reads_data;
+        slot->must_be_dense |= !step->inputs[i].takes_gaps;
         task->port_slots[i] = held->slot;
     }
     return HR_OK;
@@ -325,6 +328,13 @@ static hr_status place_task(scheduler *s, hr_task *task) {
     return export_results(s, task);
 }
 
+static void allow_gaps(const hr_segment *segment) {
+    for (const hr_task *task = segment->first; task; task = task->next)
+        for (int i = 0; !task->runs_at_bind && i < task->step.output_count; i++)
+            task->step.outputs[i].takes_gaps =
+                !segment->slots[task->port_slots[task->step.input_count + i]].must_be_dense;
+}
+
 static hr_status schedule(scheduler *s, hr_task *tasks) {
     hr_program *program = s->program;
     const hr_graph *graph = program->graph;
@@ -348,6 +358,7 @@ static hr_status schedule(scheduler *s, hr_task *tasks) {
         HR_TRY(end_dynamic_segment(s));
         HR_TRY(export_output(s, i));
     }
+    for (size_t i = 0; i < program->segment_count; i++) allow_gaps(&program->segments[i]);
     return HR_OK;
 }
 

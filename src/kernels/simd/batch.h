@@ -30,12 +30,14 @@ static inline float *hr_stack_matrix(const hr_stack *stack, const hr_tensor *ten
 /* For `lay_out`: leaves a port's format if its matrices' rows are contiguous. */
 static inline void hr_want_contiguous_rows(hr_step_port *port) {
     int last = port->value->tensor.shape.rank - 1;
+    port->takes_gaps = true;
     if (port->format.block || hr_format_axis(port->format, last) != last)
         port->format = HR_ROW_MAJOR_FORMAT;
 }
 
 /* For `lay_out`: an operand that is packed on each run can have any strides. */
 static inline void hr_want_unblocked(hr_step_port *port) {
+    port->takes_gaps = true;
     if (port->format.block) port->format = HR_ROW_MAJOR_FORMAT;
 }
 

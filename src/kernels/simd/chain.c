@@ -130,6 +130,7 @@ static void lay_out(hr_step *step) {
     hr_lay_out_elementwise(step);
     for (int i = 0; i < step->input_count; i++) {
         const hr_shape *shape = &step->inputs[i].value->tensor.shape;
+        step->inputs[i].takes_gaps = true;
         hr_format wanted = hr_format_for_operand(
             step->outputs[0].format, step->outputs[0].value->tensor.shape.rank, shape->rank);
         if (!hr_format_equivalent(wanted, step->inputs[i].format, shape))

@@ -25,6 +25,7 @@ static void lay_out(hr_step *step) {
     int permuted = 0;
     for (int i = step->input_count - 1; i >= 0; i--) {
         hr_step_port *port = &step->inputs[i];
+        port->takes_gaps = true;
         if (port->format.block) port->format = hr_channels_last(port->value);
         if (!port->format.is_permuted) continue;
         step->outputs[0].format = port->format;

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import importlib
 import multiprocessing
+import os
 import re
 import signal
 import statistics
@@ -88,7 +89,23 @@ def open_paddle(paddle: Any, setup: Setup) -> Run:
     return run
 
 
+def open_mxnet(mxnet: Any, setup: Setup) -> Run:
+    """`path` is a symbol file or its folder. Binding applies the fusions of the oneDNN backend."""
+    path = Path(setup.path)
+    (symbol,) = path.glob("*-symbol.json") if path.is_dir() else [path]
+    prefix = symbol.name.removesuffix("-symbol.json")
+    weights = mxnet.nd.load(str(max(symbol.parent.glob(f"{prefix}-[0-9]*.params"))))
+    shapes = {name: value.shape for name, value in setup.feeds.items()}
+    executor = mxnet.sym.load(str(symbol)).simple_bind(mxnet.cpu(), "null", **shapes)
+    arrays = executor.arg_dict | executor.aux_dict
+    for key, weight in weights.items():
+        if (name := key.rpartition(":")[2]) in arrays:
+            arrays[name][:] = weight
+    return lambda feeds: [y.asnumpy() for y in executor.forward(is_train=False, **feeds)]
+
+
 OPENERS = {
+    "mxnet": open_mxnet,
     "paddle": open_paddle,
     "headrace": open_headrace,
     "onnxruntime": open_onnxruntime,
@@ -101,6 +118,8 @@ class Subject:
 
     def open(self, setup: Setup) -> float:
         """Seconds from opening the file to the first result, without the import."""
+        if setup.runtime == "mxnet":  # It reads these when imported. This engine needs no handover.
+            os.environ.update(OMP_NUM_THREADS=str(setup.threads), MXNET_ENGINE_TYPE="NaiveEngine")
         library = importlib.import_module(setup.runtime)
         start = time.perf_counter()
         self.run, self.feeds = OPENERS[setup.runtime](library, setup), setup.feeds
@@ -165,6 +184,9 @@ class Worker:
 def serve(connection: Connection) -> None:
     # Importing OpenVINO's converter would send usage statistics; without this module it does not.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    if not hasattr(importlib.import_module("numpy"), "_core"):  # Where NumPy 2's pickles look.
+        for part in ("", ".multiarray", ".numeric"):
+            sys.modules[f"numpy._core{part}"] = importlib.import_module(f"numpy.core{part}")
     subject = Subject()
     while True:
         try:

@@ -27,9 +27,11 @@ enum hr_mx_trait {
     HR_MX_KEEPS_RANK = 1 << 3,
     HR_MX_KEEPS_TYPE = 1 << 4,
     HR_MX_KEEPS_BOTH = HR_MX_KEEPS_RANK | HR_MX_KEEPS_TYPE,
+    HR_MX_KEEPS_CHANNELS = 1 << 5,
+    HR_MX_KEEPS_ALL = HR_MX_KEEPS_BOTH | HR_MX_KEEPS_CHANNELS,
     /* Input 0 has two axes more than the attribute "kernel", or has four. */
-    HR_MX_WINDOW = 1 << 5,
-    HR_MX_PICTURE = 1 << 6
+    HR_MX_WINDOW = 1 << 6,
+    HR_MX_PICTURE = 1 << 7
 };
 
 typedef struct hr_mx_rule {

@@ -22,33 +22,51 @@ static hr_shape annotated_shape(const hr_mx_node *variable) {
     return shape;
 }
 
-static hr_dtype annotated_dtype(const hr_mx_node *variable) {
-    hr_mx_tuple code;
-    bool is_given = hr_mx_parse_tuple(hr_mx_attr(variable, "__dtype__"), &code) &&
-                    code.count == 1 && fabs(code.at[0]) <= INT8_MAX;
-    return is_given ? hr_mx_dtype_of_code((int64_t)code.at[0]) : HR_NO_DTYPE;
+/* The one number of an attribute, if that is from 0 to 2^16. */
+static int64_t small_number(const hr_mx_node *node, const char *key, int64_t fallback) {
+    hr_mx_tuple tuple;
+    bool is_small = hr_mx_parse_tuple(hr_mx_attr(node, key), &tuple) && tuple.count == 1 &&
+                    tuple.at[0] >= 0 && tuple.at[0] <= UINT16_MAX;
+    return is_small ? (int64_t)tuple.at[0] : fallback;
 }
 
-/* Follows input 0 of one consumer after another, until one of them needs a certain rank. The first
- * weights on the way give the type. Sizes stay free. */
+static hr_dtype annotated_dtype(const hr_mx_node *variable) {
+    return hr_mx_dtype_of_code(small_number(variable, "__dtype__", -1));
+}
+
+static int rank_required_by(const hr_mx_node *node) {
+    hr_mx_tuple kernel;
+    if (node->rule->traits & HR_MX_PICTURE) return 4;
+    bool slides = node->rule->traits & HR_MX_WINDOW && !small_number(node, "global_pool", 0) &&
+                  hr_mx_parse_tuple(hr_mx_attr(node, "kernel"), &kernel);
+    return slides && kernel.count >= 1 && kernel.count <= 3 ? kernel.count + 2 : HR_UNKNOWN;
+}
+
+/* 0 unless the node is a convolution with the channels first. */
+static int64_t channels_required_by(const hr_mx_node *node, const hr_tensor *weight) {
+    const char *layout = hr_mx_attr(node, "layout");
+    if (strcmp(node->rule->variant, "Conv") != 0 || weight->shape.rank < 2 ||
+        (layout && strncmp(layout, "NC", 2) != 0))
+        return 0;
+    return weight->shape.dims[1] * small_number(node, "num_group", 1);
+}
+
+/* Follows input 0 of one consumer after another, for as long as that tells of `value`. A
+ * convolution gives the rank, the type and a hint of the channels. */
 static void follow_consumers(const hr_mx_model *model, const hr_mx_node *value, hr_port *port) {
-    unsigned kept = HR_MX_KEEPS_BOTH;
+    unsigned kept = HR_MX_KEEPS_ALL;
     for (int i = 0; i < model->symbol.node_count && kept; i++) {
         const hr_mx_node *node = model->symbol.nodes[i];
         if (!node->is_needed || !node->input_count || node->inputs[0].node != value) continue;
         unsigned traits = node->rule->traits;
-        const hr_tensor *weight =
-            node->input_count > 1 ? stored_array(model, node->inputs[1].node) : NULL;
-        if (kept & HR_MX_KEEPS_TYPE && traits & HR_MX_WINDOW && weight && !port->dtype)
-            port->dtype = weight->dtype;
-        if (kept & HR_MX_KEEPS_RANK && port->shape.rank < 0) {
-            hr_mx_tuple kernel, is_global;
-            if (traits & HR_MX_PICTURE) port->shape.rank = 4;
-            if (traits & HR_MX_WINDOW && hr_mx_parse_tuple(hr_mx_attr(node, "kernel"), &kernel) &&
-                hr_mx_parse_tuple(hr_mx_attr(node, "global_pool"), &is_global) &&
-                is_global.at[0] == 0 && kernel.count >= 1 && kernel.count <= 3)
-                port->shape.rank = kernel.count + 2;
-        }
+        bool has_filters =
+            traits & HR_MX_WINDOW && traits & HR_MX_WEIGHTED && node->input_count > 1;
+        const hr_tensor *weight = has_filters ? stored_array(model, node->inputs[1].node) : NULL;
+        if (kept & HR_MX_KEEPS_TYPE && weight && !port->dtype) port->dtype = weight->dtype;
+        if (kept & HR_MX_KEEPS_CHANNELS && weight)
+            port->dim_hints[1] = channels_required_by(node, weight);
+        if (kept & HR_MX_KEEPS_RANK && port->shape.rank < 0)
+            port->shape.rank = rank_required_by(node);
         kept &= traits;
         value = node;
     }
@@ -63,7 +81,7 @@ static hr_status add_input(const hr_mx_model *model, const hr_mx_node *variable,
     follow_consumers(model, variable, &port);
     for (int i = 0; i < port.shape.rank; i++) {
         port.shape.dims[i] = HR_UNKNOWN;
-        port.dim_hints[i] = i < hints.rank ? hr_max(hints.dims[i], 0) : 0;
+        if (i < hints.rank && hints.dims[i] > 0) port.dim_hints[i] = hints.dims[i];
     }
     return hr_graph_add_input(graph, &port, out_value);
 }

@@ -196,7 +196,7 @@ static hr_value *choose(hr_mx_translation *t, hr_value *condition) {
     return where(e, hr_emit_cast(e, condition, HR_BOOL), a, hr_mx_input(t, 2));
 }
 
-enum { SAME = HR_MX_KEEPS_BOTH };
+enum { SAME = HR_MX_KEEPS_ALL };
 
 const hr_mx_rule hr_mx_elementwise_rules[] = {
     {"_copy identity BlockGrad stop_gradient MakeLoss make_loss _np_copy _npi_copy cast_storage "
@@ -204,7 +204,7 @@ const hr_mx_rule hr_mx_elementwise_rules[] = {
      identity, NULL, SAME | HR_MX_LOSS},
     {"LinearRegressionOutput MAERegressionOutput SVMOutput", identity, NULL, HR_MX_LOSS},
     {"LogisticRegressionOutput", unary, "Sigmoid", HR_MX_LOSS},
-    {"Cast cast amp_cast _npx_cast", cast, NULL, HR_MX_KEEPS_RANK},
+    {"Cast cast amp_cast _npx_cast", cast, NULL, HR_MX_KEEPS_RANK | HR_MX_KEEPS_CHANNELS},
     {"relu _npx_relu", unary, "Relu", SAME},
     {"sigmoid _npx_sigmoid", unary, "Sigmoid", SAME},
     {"softsign", unary, "Softsign", SAME},

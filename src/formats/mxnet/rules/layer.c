@@ -179,7 +179,7 @@ static hr_value *batch_dot(hr_mx_translation *t, hr_value *a) {
     return times(e, y, hr_mx_real(t, "alpha", 1));
 }
 
-enum { NORM = HR_MX_WEIGHTED | HR_MX_KEEPS_BOTH };
+enum { NORM = HR_MX_WEIGHTED | HR_MX_KEEPS_ALL };
 
 const hr_mx_rule hr_mx_layer_rules[] = {
     {"FullyConnected _npx_fully_connected", fully_connected, NULL, HR_MX_WEIGHTED},

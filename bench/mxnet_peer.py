@@ -2,7 +2,7 @@
 
 from peer import main
 
-SHAPES: dict[str, tuple[int, ...]] = {
+SHAPES = {
     "cifar-resnet20/cifar_resnet20_v1-symbol.json": (1, 3, 32, 32),
     "cifar-resnet20/cifar_resnet20_v2-symbol.json": (1, 3, 32, 32),
     "lffd-head": (1, 3, 480, 640),

@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from statistics import geometric_mean
@@ -44,7 +45,7 @@ def parse_model(text: str) -> tuple[Path, tuple[int, ...]]:
     return Path(path), tuple(map(int, shape.split("x")))
 
 
-def main(peer: str, shapes: dict[str, tuple[int, ...]]) -> None:
+def main(peer: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """`shapes` has the input of each default model, by its path in the peer's folder of models."""
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument

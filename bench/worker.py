@@ -8,8 +8,10 @@ runtime, which also makes its peak memory its own.
 from __future__ import annotations
 
 import importlib
+import io
 import multiprocessing
 import os
+import pickle
 import re
 import signal
 import statistics
@@ -181,16 +183,22 @@ class Worker:
         self._connection.close()
 
 
+class Unpickler(pickle.Unpickler):
+    """Reads the arrays of NumPy 2 under NumPy 1, which MXNet needs."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if not hasattr(importlib.import_module("numpy"), "_core"):
+            module = module.replace("numpy._core", "numpy.core")
+        return super().find_class(module, name)
+
+
 def serve(connection: Connection) -> None:
     # Importing OpenVINO's converter would send usage statistics; without this module it does not.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    if not hasattr(importlib.import_module("numpy"), "_core"):  # Where NumPy 2's pickles look.
-        for part in ("", ".multiarray", ".numeric"):
-            sys.modules[f"numpy._core{part}"] = importlib.import_module(f"numpy.core{part}")
     subject = Subject()
     while True:
         try:
-            method, arguments = connection.recv()
+            method, arguments = Unpickler(io.BytesIO(connection.recv_bytes())).load()
         except EOFError:
             return
         try:

@@ -26,7 +26,7 @@ static bool is_rnn(const hr_mx_node *node) {
 /* As MXNet lists it. NULL where memory ran out. */
 static const char *output_name(hr_pool *pool, const hr_mx_node *node, int index) {
     if (!node->op) return node->name;
-    if (node->output_count == 1 || is_rnn(node))
+    if ((node->output_count == 1 || is_rnn(node)) && index < HR_COUNT_OF(rnn_suffixes))
         return hr_pool_format(pool, "%s%s", node->name, rnn_suffixes[index]);
     return hr_pool_format(pool, "%s_output%d", node->name, index);
 }
@@ -100,8 +100,12 @@ static hr_status translate_node(hr_mx_symbol *symbol, hr_mx_node *node, hr_emitt
     e->name = node->name;
     hr_value *x = node->rule->traits & HR_MX_NO_INPUT ? NULL : hr_mx_input(&t, 0);
     hr_value *y = e->status == HR_OK ? node->rule->translate(&t, x) : NULL;
-    if (!node->outputs && hr_mx_outputs(&t, 1)) node->outputs[0] = y;
     if (e->status != HR_OK) return fail_in_node(node, e->status);
+    if (y) {
+        node->outputs = hr_pool_copy(&symbol->pool, &y, 1, sizeof(hr_value *));
+        node->output_count = 1;
+    }
+    if (!node->outputs) return HR_NO_MEMORY;
     for (int i = 0; i < node->output_count; i++) {
         if (node->outputs[i]->id < first_new_value) continue;
         const char *name = output_name(&symbol->pool, node, i);

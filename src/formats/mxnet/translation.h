@@ -36,7 +36,7 @@ enum hr_mx_trait {
 
 typedef struct hr_mx_rule {
     const char *names; /* apart by spaces */
-    /* `x` is input 0. Returns output 0, unless it has called hr_mx_outputs. */
+    /* `x` is input 0. Returns the one output, or NULL after filling hr_mx_outputs. */
     hr_value *(*translate)(hr_mx_translation *t, hr_value *x);
     const char *variant; /* for functions that several rules share; mostly an operator of the IR */
     unsigned traits;

@@ -55,15 +55,17 @@ static hr_value *order(hr_mx_translation *t, hr_value *x, int64_t count, bool as
     hr_emitter *e = t->e;
     int64_t axis = hr_mx_int(t, "axis", -1);
     if (hr_mx_is_none(t->node, "axis")) x = reshape(e, x, HR_INTS(e, -1));
-    hr_value *sorted[2], **both;
+    hr_value *sorted[2];
     hr_emit_many(
         e, "TopK", HR_IN(x, count > 0 ? HR_INTS(e, count) : dim_of(e, x, axis)),
         HR_ATTRS(hr_int("axis", axis), hr_int("largest", !hr_mx_int(t, "is_ascend", ascends))),
         sorted, 2);
     if (wanted == VALUES) return sorted[0];
     sorted[1] = hr_emit_cast(e, sorted[1], hr_mx_dtype(t, "dtype", HR_F32));
-    if (wanted == BOTH && (both = hr_mx_outputs(t, 2))) memcpy(both, sorted, sizeof sorted);
-    return sorted[1];
+    if (wanted == INDICES) return sorted[1];
+    hr_value **both = hr_mx_outputs(t, 2);
+    if (both) memcpy(both, sorted, sizeof sorted);
+    return NULL;
 }
 
 static hr_value *top_k(hr_mx_translation *t, hr_value *x) {

@@ -60,7 +60,10 @@ enum hr_op_flag {
      * HR_OP_ELEMENTWISE. */
     HR_OP_KEEPS_ROWS = 1 << 8,
     /* The kernel reads the LoD of input 0, which must be an input of the graph. */
-    HR_OP_READS_LOD = 1 << 9
+    HR_OP_READS_LOD = 1 << 9,
+    /* The kernel follows the strides of input 0 and of the output, which has its rank, so the
+     * layout passes through. */
+    HR_OP_KEEPS_LAYOUT = 1 << 10
 };
 
 enum { HR_VARIADIC = 1 << 24 };

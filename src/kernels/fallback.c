@@ -74,6 +74,21 @@ static hr_status reshape(hr_binding *binding) {
     return HR_OK;
 }
 
+hr_status hr_fallback_recompute(const hr_binding *binding, float nudge) {
+    const state *s = binding->state;
+    for (int n = 0; n < binding->step->node_count; n++) {
+        hr_call *call = &s->calls[n];
+        bool is_nudged =
+            nudge != 0 && n > 0 && hr_node_is(call->node, "Round") && call->in[0]->dtype == HR_F32;
+        for (int64_t i = 0, count = is_nudged ? hr_shape_count(&call->in[0]->shape) : 0; i < count;
+             i++)
+            ((float *)call->in[0]->data)[i] += nudge;
+        call->scratch = (char *)binding->scratch + s->operand_bytes;
+        HR_TRY(hr_call_run(call));
+    }
+    return HR_OK;
+}
+
 hr_status hr_fallback_compute(const hr_binding *binding) {
     const state *s = binding->state;
     for (int i = 0; i < s->operand_count; i++) {
@@ -81,11 +96,7 @@ hr_status hr_fallback_compute(const hr_binding *binding) {
         if (each->is_in_scratch) each->tensor.data = (char *)binding->scratch + each->offset;
         if (each->source) hr_tensor_copy(&each->tensor, each->source);
     }
-    for (int n = 0; n < binding->step->node_count; n++) {
-        s->calls[n].scratch = (char *)binding->scratch + s->operand_bytes;
-        HR_TRY(hr_call_run(&s->calls[n]));
-    }
-    return HR_OK;
+    return hr_fallback_recompute(binding, 0);
 }
 
 const hr_tensor *hr_fallback_result(const hr_binding *binding, int index) {

@@ -9,6 +9,8 @@ extern const hr_kernel hr_fallback_kernel;
 
 /* Runs the nodes, leaving the step's outputs untouched and the results in the scratch memory. */
 hr_status hr_fallback_compute(const hr_binding *binding);
+/* Runs them again on the inputs that it saw, with `nudge` added to the f32 input of each Round. */
+hr_status hr_fallback_recompute(const hr_binding *binding, float nudge);
 /* Output `index` of that, row-major. */
 const hr_tensor *hr_fallback_result(const hr_binding *binding, int index);
 

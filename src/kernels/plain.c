@@ -20,17 +20,17 @@ void hr_lay_out_elementwise(hr_step *step) {
     }
 }
 
-static void lay_out_view(hr_step *step) {
+static void lay_out_strided(hr_step *step) {
     const hr_node *node = step->nodes[0];
     hr_step_port *source = &step->inputs[0];
     int rank = source->value->tensor.shape.rank, in_order[HR_MAX_RANK], out_order[HR_MAX_RANK];
     if (source->format.block) source->format = hr_format_of_layout(HR_CHANNELS_LAST, rank);
     for (int i = 0; i < rank; i++) in_order[i] = hr_format_axis(source->format, i);
     source->takes_gaps = true;
-    node->op->view_order(node, in_order, out_order);
+    if (node->op->view_order) node->op->view_order(node, in_order, out_order);
     for (int i = 0; i < step->output_count; i++)
-        step->outputs[i].format =
-            hr_format_of_order(out_order, node->outputs[i]->tensor.shape.rank);
+        step->outputs[i].format = hr_format_of_order(node->op->view_order ? out_order : in_order,
+                                                     node->outputs[i]->tensor.shape.rank);
 }
 
 static void lay_out(hr_step *step) {
@@ -45,9 +45,10 @@ static void lay_out(hr_step *step) {
         step->in_place = UINT32_MAX;
         return;
     }
-    bool is_strided_view = is_static && node->op->view_order;
-    if (is_strided_view) lay_out_view(step);
-    for (int i = is_strided_view ? 1 : 0; i < step->input_count; i++)
+    bool takes_strides =
+        is_static && (node->op->view_order || (node->op->flags & HR_OP_KEEPS_LAYOUT));
+    if (takes_strides) lay_out_strided(step);
+    for (int i = takes_strides ? 1 : 0; i < step->input_count; i++)
         step->inputs[i].format = HR_ROW_MAJOR_FORMAT;
 }
 

@@ -73,6 +73,14 @@ hr_status hr_read_axes(const hr_tensor *operand, int rank, uint32_t *out_axes) {
     return HR_OK;
 }
 
+uint32_t hr_reduced_axes(const hr_node *node) {
+    const hr_value *axes = hr_node_input(node, 1);
+    int rank = node->inputs[0]->tensor.shape.rank;
+    uint32_t mask = 0;
+    if (!axes || !axes->tensor.data || rank < 0) return 0;
+    return hr_read_axes(&axes->tensor, rank, &mask) == HR_OK ? mask : 0;
+}
+
 hr_status hr_attr_choice(const hr_node *node, const char *name, const char *const *choices,
                          int *out_choice) {
     const char *value = hr_attr_text(node, name, choices[0]);

@@ -36,6 +36,9 @@ hr_status hr_read_ints(const hr_tensor *operand, int64_t values[HR_MAX_RANK], in
 /* Reads distinct axes, negative ones too, from an operand that has data: bit i is axis i. */
 hr_status hr_read_axes(const hr_tensor *operand, int rank, uint32_t *out_axes);
 
+/* The axes of a Reduce node, as bits; 0 unless they are listed in a constant. */
+uint32_t hr_reduced_axes(const hr_node *node);
+
 /* The index of a string attribute's value among `choices`, which end in NULL. The first is the
  * default. */
 hr_status hr_attr_choice(const hr_node *node, const char *name, const char *const *choices,

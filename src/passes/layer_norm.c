@@ -1,5 +1,6 @@
 /* Finds (x - mean) / sqrt(variance + epsilon) over the last axes, with any scale and bias after. */
 #include "ops/activation.h"
+#include "ops/rules.h"
 #include "passes/rewrite.h"
 
 typedef struct normalisation {

@@ -40,9 +40,6 @@ static inline hr_node *hr_made_by(const hr_value *value, const char *op) {
     return value && !value->is_constant && hr_node_is(value->producer, op) ? value->producer : NULL;
 }
 
-/* The axes that a reduction with constant axes reduces, as bits; 0 where that cannot be told. */
-uint32_t hr_reduced_axes(const hr_node *node);
-
 /* Moves nodes whose inputs have an unknown type or rank into the bodies of Call nodes, which are
  * compiled when that is known. */
 void hr_defer_untyped(hr_emitter *e);

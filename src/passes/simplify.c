@@ -98,13 +98,36 @@ static hr_value *find_swap_of_last_axes(hr_emitter *e, const hr_node *node) {
                    HR_ATTRS(hr_ints("perm", permutation, rank)));
 }
 
+/* PyTorch writes a group norm as an instance norm of the groups, between two reshapes. */
+static hr_value *find_group_norm(hr_emitter *e, const hr_node *node) {
+    const hr_node *norm = hr_made_by(node->inputs[0], "InstanceNormalization"),
+                  *split = norm ? hr_made_by(norm->inputs[0], "Reshape") : NULL;
+    if (!split || !keeps_tensor(node, split->inputs[0])) return NULL;
+    const hr_shape *x = shape_of(split->inputs[0]), *grouped = shape_of(norm->inputs[0]);
+    if (x->rank < 3 || x->dims[0] != grouped->dims[0] || x->dims[1] <= 0 || grouped->dims[1] <= 0 ||
+        x->dims[1] % grouped->dims[1])
+        return NULL;
+    hr_value *terms[2];
+    for (int i = 0; i < 2; i++) {
+        hr_value *column = hr_emit_binary(e, "Reshape", norm->inputs[1 + i], HR_INTS(e, -1, 1));
+        terms[i] = hr_emit_binary(
+            e, "Reshape",
+            hr_emit_binary(e, "Expand", column, HR_INTS(e, 1, x->dims[1] / grouped->dims[1])),
+            HR_INTS(e, -1));
+    }
+    return hr_emit(e, "GroupNormalization", HR_IN(split->inputs[0], terms[0], terms[1]),
+                   HR_ATTRS(hr_int("num_groups", grouped->dims[1]),
+                            hr_float("epsilon", hr_attr_float(norm, "epsilon", 1e-5))));
+}
+
 /* Reshapes that end in the shape with which they began. */
 static hr_value *simplify_reshape(hr_emitter *e, const hr_node *node) {
     enum { LONGEST_CHAIN = 4 };
     const hr_node *link = node;
     for (int i = 0; i < LONGEST_CHAIN && only_reshapes(link); i++, link = link->inputs[0]->producer)
         if (keeps_tensor(node, link->inputs[0])) return link->inputs[0];
-    return find_swap_of_last_axes(e, node);
+    hr_value *swapped = find_swap_of_last_axes(e, node);
+    return swapped ? swapped : find_group_norm(e, node);
 }
 
 /* What `value` is a multiple of, if nothing else reads it; the factor is multiplied into `scale`.
@@ -132,14 +155,6 @@ static hr_value *move_scales_past_product(hr_emitter *e, const hr_node *node) {
     if (left == node->inputs[0] && right == node->inputs[1]) return NULL;
     return hr_emit_binary(e, "Mul", hr_emit_binary(e, "MatMul", left, right),
                           hr_emit_scalar(e, HR_F32, scale));
-}
-
-uint32_t hr_reduced_axes(const hr_node *node) {
-    const hr_value *axes = hr_node_input(node, 1);
-    int rank = shape_of(node->inputs[0])->rank;
-    uint32_t mask = 0;
-    if (!axes || !axes->tensor.data || rank < 0) return 0;
-    return hr_read_axes(&axes->tensor, rank, &mask) == HR_OK ? mask : 0;
 }
 
 /* A mean over the whole of a picture is pooling, which keeps the picture's layout. */

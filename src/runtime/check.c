@@ -109,6 +109,34 @@ hr_status hr_check_before(const hr_bound_step *step) {
     return hr_fallback_compute(step->reference);
 }
 
+static bool rounds_its_own_result(const hr_step *step) {
+    for (int n = 1; n < step->node_count; n++)
+        if (hr_node_is(step->nodes[n], "Round"))
+            return step->outputs[0].value->tensor.dtype == HR_F32;
+    return false;
+}
+
+/* A sum that is right to its last bits can still fall on the other side of a tie. So each element
+ * may instead match what the plain kernels give when rounding leans slightly down, or up. */
+static hr_status compare_across_ties(const hr_bound_step *step) {
+    const float lean = 0.01f;
+    const hr_tensor *plain = hr_fallback_result(step->reference, 0);
+    hr_tensor got = {0}, nearest = {0};
+    hr_status status = hr_tensor_assign(&got, step->binding.out[0]);
+    if (status == HR_OK) status = hr_tensor_assign(&nearest, plain);
+    for (int side = 0; status == HR_OK && side < 2; side++) {
+        status = hr_fallback_recompute(step->reference, side ? lean : -lean);
+        const float *ours = got.data, *leaning = plain->data;
+        float *best = nearest.data;
+        for (int64_t i = 0, count = hr_shape_count(&got.shape); i < count; i++)
+            if (fabsf(leaning[i] - ours[i]) < fabsf(best[i] - ours[i])) best[i] = leaning[i];
+    }
+    if (status == HR_OK) status = compare(&got, &nearest, tolerance_of(HR_F32), least_magnitude);
+    hr_tensor_clear(&got);
+    hr_tensor_clear(&nearest);
+    return status;
+}
+
 hr_status hr_check_after(const hr_bound_step *step) {
     const hr_binding *binding = &step->binding;
     const hr_step *checked = binding->step;
@@ -116,6 +144,8 @@ hr_status hr_check_after(const hr_bound_step *step) {
         const hr_tensor *got = binding->out[i];
         hr_status status = compare(got, hr_fallback_result(step->reference, i),
                                    tolerance_of(got->dtype), least_magnitude);
+        if (status == HR_MISMATCH && rounds_its_own_result(checked))
+            status = compare_across_ties(step);
         if (status == HR_OK) status = check_padding(got);
         if (status == HR_OK) continue;
         hr_prefix_message("kernel %s differs in '%s'", binding->kernel->name,

@@ -145,3 +145,13 @@ def test_a_quantiser_and_its_inverse_stay_in_floats(rng, zero):
     pooled = ("MaxPool", ("QuantizeLinear", "x", *grid), {"kernel_shape": [2, 2]})
     found = operators_after_passes(("DequantizeLinear", pooled, *grid), normal(rng, 1, 8, 5, 5))
     assert found == ["Div", "Round", "Clip", "Mul", "MaxPool"]
+
+
+def test_pytorchs_group_norm_is_recognised(rng):
+    grouped = ("Reshape", "x", np.int64([0, 4, -1]))
+    normalised = ("InstanceNormalization", grouped, normal(rng, 4), normal(rng, 4))
+    term = ("Reshape", normalised, ("Shape", "x"))
+    found = operators_after_passes(
+        term, normal(rng, 2, 12, 5, 3), (np.float32, ["n", 12, "h", "w"])
+    )
+    assert found == ["GroupNormalization"]

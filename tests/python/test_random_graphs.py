@@ -19,7 +19,7 @@ class RandomGraph:
         self.values = {"a": self.sizes, "b": self.sizes}
         makers = [self.unary, self.binary, self.binary, self.conv, self.conv, self.batch_norm]
         makers += [self.pool, self.transpose, self.concat, self.slice, self.reshape, self.matmul]
-        makers += [self.softmax, self.resize, self.swish, self.gate]
+        makers += [self.softmax, self.resize, self.swish, self.gate, self.pad, self.mean]
         for _ in range(self.rng.integers(4, 25)):
             name = self.pick(list(self.values)[-4:])
             self.pick(makers)(name, self.values[name])
@@ -118,6 +118,18 @@ class RandomGraph:
         columns = self.pick([5, 16, sizes[2]])
         w = self.weights(sizes[2], columns, scale=1 / np.sqrt(sizes[2]))
         self.add("MatMul", [x, w], (*sizes[:2], columns))
+
+    def pad(self, x, sizes):
+        pads = self.rng.integers(0, 2, (2, 3))
+        amounts = self.constant(np.pad(pads, [(0, 0), (1, 0)]).ravel())
+        result = (np.array(sizes) + pads.sum(0)).tolist()
+        self.add("Pad", [x, amounts], result, mode=self.pick(["constant", "edge"]))
+
+    def mean(self, x, sizes):
+        axis = int(self.rng.integers(3))
+        reduced = [1 if i == axis else size for i, size in enumerate(sizes)]
+        mean = self.add("ReduceMean", [x, self.constant(np.int64([axis + 1]))], reduced)
+        self.add("Mul", [self.like(sizes), mean], sizes)
 
     def softmax(self, x, sizes):
         self.add("Softmax", [x], sizes, axis=int(self.rng.integers(1, 4)))

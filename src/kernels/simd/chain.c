@@ -24,7 +24,8 @@ typedef struct operation {
 
 typedef struct params {
     operation ops[MOST_OPS];
-    int block_count;
+    int op_count, block_count;
+    int results[MOST_OPS]; /* by node: the source that its output is */
 } params;
 
 typedef struct state {
@@ -37,35 +38,63 @@ typedef struct state {
 
 static int find_source(const hr_step *step, const hr_value *value) {
     for (int i = 0; i < step->node_count; i++)
-        if (step->nodes[i]->outputs[0] == value) return MOST_INPUTS + i;
+        if (step->nodes[i]->outputs[0] == value) return ((const params *)step->params)->results[i];
     for (int i = 0; i < step->input_count; i++)
         if (step->inputs[i].value == value) return i;
     return NOWHERE;
 }
 
-/* Restates a node as operation `index`, adding the ports that it needs. */
-static bool translate(hr_step *step, const hr_node *node, int index) {
-    if (!(node->op->flags & HR_OP_ELEMENTWISE) || node->outputs[0]->tensor.dtype != HR_F32)
-        return false;
-    hr_value *first =
-        node->inputs[node->input_count == 2 && node->inputs[0]->is_constant && node->inputs[1] ? 1
-                                                                                               : 0];
-    hr_post_op op;
-    if (!hr_post_op_of(node, first, &op) ||
-        (op.kind == HR_POST_ACTIVATION && !hr_simd_has_activation(op.activation.kind)))
-        return false;
-    hr_value *values[2] = {op.is_reversed ? op.operand : first,
-                           op.is_reversed ? first : op.operand};
-    int new_ports = 0;
-    for (int i = 0; i < 2; i++) new_ports += values[i] && find_source(step, values[i]) == NOWHERE;
-    if (step->input_count + new_ports > MOST_INPUTS) return false;
-    operation *added = &((params *)step->params)->ops[index];
-    *added = (operation){op.kind, op.activation, {NOWHERE, NOWHERE}};
-    for (int i = 0; i < 2 && values[i]; i++) {
-        added->sources[i] = find_source(step, values[i]);
-        if (added->sources[i] == NOWHERE) added->sources[i] = hr_step_add_input(step, values[i]);
+static int source_of(hr_step *step, hr_value *value) {
+    int source = value ? find_source(step, value) : NOWHERE;
+    return value && source == NOWHERE ? hr_step_add_input(step, value) : source;
+}
+
+static int add_operation(params *p, operation op) {
+    p->ops[p->op_count] = op;
+    return MOST_INPUTS + p->op_count++;
+}
+
+static bool has_room(const hr_step *step, const hr_node *node, int ops) {
+    int ports = step->input_count;
+    for (int i = 0; i < node->input_count; i++)
+        ports += node->inputs[i] && find_source(step, node->inputs[i]) == NOWHERE;
+    return ports <= MOST_INPUTS && ((const params *)step->params)->op_count + ops <= MOST_OPS;
+}
+
+static int translate_sum(hr_step *step, const hr_node *node) {
+    const double *scales;
+    bool is_scaled = hr_attr_floats(node, "scales", &scales) > 0;
+    if (node->input_count < 2 || !has_room(step, node, node->input_count * (is_scaled ? 2 : 1)))
+        return NOWHERE;
+    int total = NOWHERE;
+    for (int i = 0; i < node->input_count; i++) {
+        int term = source_of(step, node->inputs[i]);
+        if (is_scaled && scales[i] != 1)
+            term = add_operation(step->params, (operation){HR_POST_ACTIVATION,
+                                                           {HR_ACT_LINEAR, (float)scales[i], -0.0f},
+                                                           {term, NOWHERE}});
+        total = i ? add_operation(step->params, (operation){HR_POST_ADD, .sources = {total, term}})
+                  : term;
     }
-    return true;
+    return total;
+}
+
+/* Restates a node as operations, adding the ports that they need. Returns the source of its result,
+ * or NOWHERE with nothing added. */
+static int translate(hr_step *step, const hr_node *node) {
+    if (!(node->op->flags & HR_OP_ELEMENTWISE) || node->outputs[0]->tensor.dtype != HR_F32)
+        return NOWHERE;
+    if (hr_node_is(node, "Sum")) return translate_sum(step, node);
+    bool starts_with_constant =
+        node->input_count == 2 && node->inputs[0]->is_constant && node->inputs[1];
+    hr_value *first = node->inputs[starts_with_constant ? 1 : 0];
+    hr_post_op op;
+    if (!hr_post_op_of(node, first, &op) || !has_room(step, node, 1)) return NOWHERE;
+    if (op.kind == HR_POST_ACTIVATION && !hr_simd_has_activation(op.activation.kind))
+        return NOWHERE;
+    int left = source_of(step, op.is_reversed ? op.operand : first),
+        right = source_of(step, op.is_reversed ? first : op.operand);
+    return add_operation(step->params, (operation){op.kind, op.activation, {left, right}});
 }
 
 /* Whether the node reads a result of the group, and is no larger, so that nothing is repeated. */
@@ -88,8 +117,8 @@ static bool is_closed(const hr_step *step) {
 }
 
 /* A result takes the first temporary block whose content has been read for the last time. */
-static void assign_blocks(params *p, int count) {
-    int busy_until[MOST_OPS] = {0};
+static void assign_blocks(params *p) {
+    int busy_until[MOST_OPS] = {0}, count = p->op_count;
     for (int i = 0; i + 1 < count; i++) {
         int block = 0;
         while (busy_until[block] > i) block++;
@@ -103,25 +132,27 @@ static void assign_blocks(params *p, int count) {
 }
 
 static bool accepts(hr_step *step) {
+    params *p = step->params;
     hr_node *node = step->nodes[0];
-    if (!translate(step, node, 0)) return false;
+    if ((p->results[0] = translate(step, node)) == NOWHERE) return false;
     if (step->preferred_layout != HR_CHANNELS_LAST)
         return hr_step_decline(step, "a blocked layout is preferred");
-    int closed_nodes = 1, closed_inputs = step->input_count;
-    for (int skipped = 0;
-         (node = node->next) && skipped < LOOK_AHEAD && step->node_count < MOST_OPS; skipped++) {
-        if (!hr_step_may_join(step, node) || !continues(step, node) ||
-            !translate(step, node, step->node_count))
-            continue;
+    int closed_nodes = 1, closed_inputs = step->input_count, closed_ops = p->op_count;
+    for (int skipped = 0; (node = node->next) && skipped < LOOK_AHEAD && p->op_count < MOST_OPS;
+         skipped++) {
+        if (!hr_step_may_join(step, node) || !continues(step, node)) continue;
+        if ((p->results[step->node_count] = translate(step, node)) == NOWHERE) continue;
         hr_step_add_node(step, node);
         skipped = 0;
         if (!is_closed(step)) continue;
         closed_nodes = step->node_count;
         closed_inputs = step->input_count;
+        closed_ops = p->op_count;
     }
     step->node_count = closed_nodes;
     step->input_count = closed_inputs;
-    assign_blocks(step->params, closed_nodes);
+    p->op_count = closed_ops;
+    assign_blocks(p);
     return true;
 }
 
@@ -150,7 +181,7 @@ static hr_status reshape(hr_binding *binding) {
     hr_walk_init(&s->walk, binding->out[0]);
     for (int i = 0; i < binding->step->input_count; i++) hr_walk_add(&s->walk, binding->in[i]);
     hr_walk_simplify(&s->walk);
-    int64_t block = binding->step->node_count == 1 ? 8 * BLOCK : BLOCK;
+    int64_t block = ((const params *)binding->step->params)->op_count == 1 ? 8 * BLOCK : BLOCK;
     s->length = hr_walk_length(&s->walk);
     s->band = s->walk.rank > 1 ? s->walk.dims[s->walk.rank - 2] : 1;
     s->block_length = hr_min(s->length, block);
@@ -164,13 +195,13 @@ static hr_status reshape(hr_binding *binding) {
 static void run_block(const state *s, hr_rows *sources, hr_rows result, float *blocks, int64_t rows,
                       int64_t columns) {
     static float one = 1;
-    const hr_step *step = s->binding->step;
-    for (int i = 0; i < step->node_count; i++) {
-        const operation *op = &((const params *)step->params)->ops[i];
-        hr_rows y = i + 1 == step->node_count
+    const params *p = s->binding->step->params;
+    for (int i = 0; i < p->op_count; i++) {
+        const operation *op = &p->ops[i];
+        hr_rows y = i + 1 == p->op_count
                         ? result
-                        : (hr_rows){blocks + (int64_t)op->block * BLOCK, columns, 1},
-                x = sources[op->sources[0]];
+                        : (hr_rows){blocks + (int64_t)op->block * BLOCK, columns, 1};
+        hr_rows x = sources[op->sources[0]];
         if (op->kind != HR_POST_ACTIVATION) {
             s->simd->combine(op->kind, y, x, sources[op->sources[1]], rows, columns);
         } else {

@@ -4,7 +4,7 @@
 #include "base/parallel.h"
 #include "kernels/simd/depthwise.h"
 
-enum { FEWEST_CHANNELS = 4, CHANNEL_GROUP = 64 };
+enum { FEWEST_CHANNELS = 4 };
 
 typedef struct state {
     const hr_simd *simd;
@@ -74,38 +74,20 @@ static void pool_rows(void *argument, int64_t begin, int64_t end, int thread) {
     }
 }
 
-/* A task is a group of channels of one picture. */
-static void average_pictures(void *argument, int64_t begin, int64_t end, int thread) {
-    const state *s = argument;
-    int64_t pixels = s->pooling.window.axes[1].in * s->pooling.window.axes[2].in,
-            groups = hr_ceil_div(s->channels, CHANNEL_GROUP);
-    for (int64_t task = begin, count; task < end; task += count) {
-        int64_t picture = task / groups, first = task % groups * CHANNEL_GROUP;
-        count = hr_min(end - task, groups - task % groups);
-        s->simd->sum_rows(
-            (float *)s->binding->out[0]->data + picture * s->channels + first,
-            (const float *)s->binding->in[0]->data + picture * pixels * s->channels + first, pixels,
-            s->channels, hr_min(count * CHANNEL_GROUP, s->channels - first), 1.0f / (float)pixels);
-    }
-}
-
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
     const hr_window_axis *axes = s->pooling.window.axes;
     int64_t batch = binding->in[0]->shape.dims[0], window = axes[1].kernel * axes[2].kernel;
-    if (hr_node_is(binding->step->nodes[0], "GlobalAveragePool"))
-        hr_parallel_for(batch * hr_ceil_div(s->channels, CHANNEL_GROUP), window * CHANNEL_GROUP / 2,
-                        average_pictures, s);
-    else
-        hr_parallel_for(batch * axes[1].out, axes[2].out * s->channels * (window / 4 + 1),
-                        pool_rows, s);
+
+    hr_parallel_for(batch * axes[1].out, axes[2].out * s->channels * (window / 4 + 1), pool_rows,
+                    s);
     return HR_OK;
 }
 
 const hr_kernel hr_simd_pool_kernel = {
     "simd_pool",
     HR_PROVIDER_SIMD,
-    (const char *const[]){"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", NULL},
+    (const char *const[]){"MaxPool", "AveragePool", "GlobalMaxPool", NULL},
     0,
     sizeof(state),
     accepts,

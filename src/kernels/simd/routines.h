@@ -90,9 +90,11 @@ typedef struct hr_simd {
     /* `bias` may be NULL. */
     void (*layer_norm)(float *y, const float *x, const float *scale, const float *bias,
                        float epsilon, int64_t rows, int64_t length);
-    /* y = scale times the sum of the rows. */
-    void (*sum_rows)(float *y, const float *x, int64_t rows, int64_t pitch, int64_t columns,
+    /* y = scale times the sum of the rows or, given a row of `centres`, of their squared distances
+     * from that. */
+    void (*sum_rows)(float *y, hr_rows x, const float *centres, int64_t rows, int64_t columns,
                      float scale);
+    float (*sum)(const float *x, int64_t length);
     /* y = the sum of weights[i] times sources[i]. */
     void (*blend)(float *y, const float *const *sources, const float *weights, int count,
                   int64_t length);

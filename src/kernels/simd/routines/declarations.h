@@ -16,8 +16,9 @@ void HR_ROUTINE(combine)(hr_post_kind kind, hr_rows y, hr_rows a, hr_rows b, int
 void HR_ROUTINE(softmax)(float *y, const float *x, int64_t rows, int64_t length);
 void HR_ROUTINE(layer_norm)(float *y, const float *x, const float *scale, const float *bias,
                             float epsilon, int64_t rows, int64_t length);
-void HR_ROUTINE(sum_rows)(float *y, const float *x, int64_t rows, int64_t pitch, int64_t columns,
+void HR_ROUTINE(sum_rows)(float *y, hr_rows x, const float *centres, int64_t rows, int64_t columns,
                           float scale);
+float HR_ROUTINE(sum)(const float *x, int64_t length);
 void HR_ROUTINE(blend)(float *y, const float *const *sources, const float *weights, int count,
                        int64_t length);
 void HR_ROUTINE(lstm_cell)(const float *gates, float *cell, float *hidden, int64_t size);

@@ -86,32 +86,51 @@ void HR_ROUTINE(layer_norm)(float *y, const float *x, const float *scale, const 
     }
 }
 
-HR_INLINE void add_columns(int vectors, int64_t last, float *y, const float *x, int64_t rows,
-                           int64_t pitch, float scale) {
+float HR_ROUTINE(sum)(const float *x, int64_t length) {
+    enum { RUN = 4096 }; /* keeps the rounding of a long sum small */
+    double total = 0;
+    for (int64_t i = 0; i < length; i += RUN)
+        total += sum_about(x + i, hr_min(RUN, length - i), 0, false);
+    return (float)total;
+}
+
+HR_INLINE void add_columns(int vectors, int64_t last, float *y, hr_rows x, const float *centres,
+                           int64_t rows, int64_t c, float scale) {
     vec sums[4] = {0};
     for (int64_t r = 0; r < rows; r++) {
         HR_UNROLL
-        for (int v = 0; v < vectors; v++) sums[v] += load_some(x + r * pitch + v * LANES, last);
+        for (int v = 0; v < vectors; v++) {
+            vec term = load_some(x.data + r * x.pitch + c + v * LANES, last);
+            if (centres) term -= load_some(centres + c + v * LANES, last);
+            sums[v] += centres ? term * term : term;
+        }
     }
     HR_UNROLL
     for (int v = 0; v < vectors; v++)
-        store_some(y + v * LANES, load_some(y + v * LANES, last) + sums[v] * scale, last);
+        store_some(y + c + v * LANES, load_some(y + c + v * LANES, last) + sums[v] * scale, last);
+}
+
+HR_INLINE void add_band(float *y, hr_rows x, const float *centres, int64_t rows, int64_t columns,
+                        float scale) {
+    int64_t c = 0;
+    for (; c + 4 * LANES <= columns; c += 4 * LANES)
+        add_columns(4, LANES, y, x, centres, rows, c, scale);
+    for (; c + 2 * LANES <= columns; c += 2 * LANES)
+        add_columns(2, LANES, y, x, centres, rows, c, scale);
+    for (; c < columns; c += LANES) add_columns(1, columns - c, y, x, centres, rows, c, scale);
 }
 
 /* By bands of rows, which stay in cache and keep the rounding of a long sum small. */
-void HR_ROUTINE(sum_rows)(float *y, const float *x, int64_t rows, int64_t pitch, int64_t columns,
+void HR_ROUTINE(sum_rows)(float *y, hr_rows x, const float *centres, int64_t rows, int64_t columns,
                           float scale) {
     enum { BAND = 64 };
     memset(y, 0, (size_t)columns * sizeof *y);
     for (int64_t first = 0; first < rows; first += BAND) {
-        const float *band = x + first * pitch;
-        int64_t count = hr_min(BAND, rows - first), c = 0;
-        for (; c + 4 * LANES <= columns; c += 4 * LANES)
-            add_columns(4, LANES, y + c, band + c, count, pitch, scale);
-        for (; c + 2 * LANES <= columns; c += 2 * LANES)
-            add_columns(2, LANES, y + c, band + c, count, pitch, scale);
-        for (; c < columns; c += LANES)
-            add_columns(1, columns - c, y + c, band + c, count, pitch, scale);
+        hr_rows band = {x.data + first * x.pitch, x.pitch};
+        if (centres)
+            add_band(y, band, centres, hr_min(BAND, rows - first), columns, scale);
+        else
+            add_band(y, band, NULL, hr_min(BAND, rows - first), columns, scale);
     }
 }
 

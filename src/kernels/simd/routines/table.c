@@ -16,6 +16,7 @@ const hr_simd HR_ROUTINE(routines) = {
     .softmax = HR_ROUTINE(softmax),
     .layer_norm = HR_ROUTINE(layer_norm),
     .sum_rows = HR_ROUTINE(sum_rows),
+    .sum = HR_ROUTINE(sum),
     .blend = HR_ROUTINE(blend),
     .lstm_cell = HR_ROUTINE(lstm_cell),
     .gru_cell = HR_ROUTINE(gru_cell),

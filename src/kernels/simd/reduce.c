@@ -1,0 +1,107 @@
+/* Sums and means over axes that are next to each other in memory, global average pooling among
+ * them. */
+#include "base/integer.h"
+#include "base/parallel.h"
+#include "kernels/simd/simd.h"
+#include "ops/rules.h"
+
+enum { COLUMN_GROUP = 64 };
+
+typedef struct params {
+    uint32_t axes;
+} params;
+
+/* The input is [outer][length][inner] in memory. */
+typedef struct state {
+    const hr_simd *simd;
+    const hr_binding *binding;
+    int64_t outer, length, inner;
+    float scale;
+} state;
+
+static bool are_adjacent(uint32_t axes, hr_format format, int rank) {
+    uint32_t positions = 0;
+    for (int position = 0; position < rank; position++)
+        positions |= (axes >> hr_format_axis(format, position) & 1) << position;
+    return ((positions + (positions & -positions)) & positions) == 0;
+}
+
+static bool accepts(hr_step *step) {
+    const hr_node *node = step->nodes[0];
+    params *p = step->params;
+    int rank = node->inputs[0]->tensor.shape.rank;
+    if (!hr_simd_takes_pictures(step)) return false;
+    p->axes =
+        hr_node_is(node, "GlobalAveragePool") ? ((1u << rank) - 1) & ~3u : hr_reduced_axes(node);
+    if (!p->axes || !are_adjacent(p->axes, HR_ROW_MAJOR_FORMAT, rank))
+        return hr_step_decline(step, "the axes are not one constant run");
+    hr_step_add_input(step, node->inputs[0]);
+    return true;
+}
+
+static void lay_out(hr_step *step) {
+    uint32_t axes = ((const params *)step->params)->axes;
+    hr_format *format = &step->inputs[0].format;
+    int rank = step->inputs[0].value->tensor.shape.rank,
+        out_rank = step->outputs[0].value->tensor.shape.rank;
+    if (format->block || !are_adjacent(axes, *format, rank)) *format = HR_ROW_MAJOR_FORMAT;
+    int order[HR_MAX_RANK], count = 0;
+    for (int position = 0; position < rank; position++) {
+        int axis = hr_format_axis(*format, position);
+        if (out_rank == rank)
+            order[count++] = axis;
+        else if (!(axes >> axis & 1))
+            order[count++] = axis - __builtin_popcount(axes & ((1u << axis) - 1));
+    }
+    step->outputs[0].format = hr_format_of_order(order, out_rank);
+}
+
+static hr_status reshape(hr_binding *binding) {
+    state *s = binding->state;
+    const hr_step *step = binding->step;
+    const hr_shape *x = &binding->in[0]->shape;
+    *s = (state){hr_simd_routines(), binding, 1, 1, 1};
+    int64_t *unreduced = &s->outer;
+    for (int position = 0; position < x->rank; position++) {
+        int axis = hr_format_axis(step->inputs[0].format, position);
+        bool is_reduced = ((const params *)step->params)->axes >> axis & 1;
+        if (is_reduced) unreduced = &s->inner;
+        *(is_reduced ? &s->length : unreduced) *= x->dims[axis];
+    }
+    s->scale = hr_node_is(step->nodes[0], "ReduceSum") ? 1 : 1 / (float)s->length;
+    return HR_OK;
+}
+
+/* A task is a group of the columns of one outer index. */
+static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    float *x = s->binding->in[0]->data, *y = s->binding->out[0]->data;
+    int64_t groups = hr_ceil_div(s->inner, COLUMN_GROUP);
+    for (int64_t task = begin; s->inner == 1 && task < end; task++)
+        y[task] = s->simd->sum(x + task * s->length, s->length) * s->scale;
+    for (int64_t task = begin, count; s->inner > 1 && task < end; task += count) {
+        int64_t outer = task / groups, first = task % groups * COLUMN_GROUP;
+        count = hr_min(end - task, groups - task % groups);
+        s->simd->sum_rows(y + outer * s->inner + first,
+                          (hr_rows){x + outer * s->length * s->inner + first, s->inner, 1}, NULL,
+                          s->length, hr_min(count * COLUMN_GROUP, s->inner - first), s->scale);
+    }
+}
+
+static hr_status run(const hr_binding *binding) {
+    state *s = binding->state;
+    hr_parallel_for(s->outer * hr_ceil_div(s->inner, COLUMN_GROUP),
+                    s->length * hr_min(s->inner, COLUMN_GROUP) / 2 + 4, run_tasks, s);
+    return HR_OK;
+}
+
+const hr_kernel hr_simd_reduce_kernel = {
+    "simd_reduce",
+    HR_PROVIDER_SIMD,
+    (const char *const[]){"GlobalAveragePool", "ReduceSum", "ReduceMean", NULL},
+    sizeof(params),
+    sizeof(state),
+    accepts,
+    lay_out,
+    reshape,
+    run};

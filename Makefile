@@ -20,7 +20,7 @@ OWN_VENV = $(if $(filter $(DEPS)/%,$(PYTHON)),$(DEPS)/venv/ready)
 OWN_TORCH = $(if $(filter $(DEPS)/%,$(TORCH_PYTHON)),$(DEPS)/torch/ready)
 C_FILES = $(shell find include src cmake cli python tests examples bench -name '*.[ch]' -o -name '*.inc')
 
-.PHONY: all setup python demo test test-c test-python lint lint-c lint-python \
+.PHONY: all setup python demo test test-c test-python test-older-onnx lint lint-c lint-python \
         lint-format format docs models sweep bench bench-eager clean distclean help
 # The tasks share one build folder, and CMake runs its own jobs.
 .NOTPARALLEL:
@@ -40,7 +40,7 @@ python: setup $(OWN_VENV) ## build the Python package into build/python
 demo: all ## classify pictures with a small trained model
 	examples/demo/run.sh $(BUILD)/bin/headrace
 
-test: test-c test-python ## run the C and the Python tests
+test: test-c test-python test-older-onnx ## run the C and the Python tests
 
 test-c: setup
 	@scripts/packages.sh libcmocka-dev
@@ -50,6 +50,10 @@ test-c: setup
 
 test-python: python
 	$(PYTHON) -m pytest -q $(PYTEST_FLAGS)
+
+# Newer onnx packages lack the suite's pytorch-converted and pytorch-operator sets.
+test-older-onnx: python $(DEPS)/onnx-1.21/ready
+	PYTHONPATH=$(DEPS)/onnx-1.21 $(PYTHON) -m pytest -q tests/python/test_onnx_backend.py
 
 lint: lint-format lint-python lint-c ## check formatting, types, static analysis and the direction of includes
 
@@ -107,6 +111,10 @@ $(DEPS)/venv/ready: scripts/requirements.txt
 	@scripts/packages.sh python3-dev python3-venv
 	python3 -m venv $(@D)
 	$(@D)/bin/python -m pip install -q --disable-pip-version-check -r $<
+	touch $@
+
+$(DEPS)/onnx-1.21/ready: $(OWN_VENV)
+	$(PYTHON) -m pip install -q --disable-pip-version-check --no-deps --upgrade --target $(@D) 'onnx==1.21.*'
 	touch $@
 
 $(DEPS)/torch/ready:

@@ -111,10 +111,13 @@ void hr_epilogue_lay_out(hr_step *step, const hr_epilogue *epilogue) {
     }
 }
 
-hr_status hr_epilogue_check(const hr_binding *binding, const hr_epilogue *epilogue) {
-    const hr_shape *own =
-        &binding->calls[binding->step->node_count - 1 - epilogue->count].out[0]->shape;
-    if (hr_shape_equal(own, &binding->out[0]->shape)) return HR_OK;
+hr_status hr_epilogue_check_shapes(const hr_shape *before, const hr_shape *after) {
+    if (hr_shape_equal(before, after)) return HR_OK;
     return hr_fail(HR_UNSUPPORTED, "a fused operand broadcasts the result from %s to %s",
-                   hr_shape_show(own).text, hr_shape_show(&binding->out[0]->shape).text);
+                   hr_shape_show(before).text, hr_shape_show(after).text);
+}
+
+hr_status hr_epilogue_check(const hr_binding *binding, const hr_epilogue *epilogue) {
+    const hr_call *own = &binding->calls[binding->step->node_count - 1 - epilogue->count];
+    return hr_epilogue_check_shapes(&own->out[0]->shape, &binding->out[0]->shape);
 }

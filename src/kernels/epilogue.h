@@ -60,6 +60,9 @@ void hr_epilogue_lay_out(hr_step *step, const hr_epilogue *epilogue);
 /* For `reshape`: fails with HR_UNSUPPORTED if an operand turns out to enlarge the result. */
 hr_status hr_epilogue_check(const hr_binding *binding, const hr_epilogue *epilogue);
 
+/* The same, given the result's shape before and after the epilogue. */
+hr_status hr_epilogue_check_shapes(const hr_shape *before, const hr_shape *after);
+
 /* With bound shapes this tells whether an operand that seemed full is a broadcast after all. */
 hr_span hr_span_of(const hr_shape *operand, const hr_shape *result, int channel_axis);
 

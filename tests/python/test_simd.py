@@ -279,3 +279,30 @@ def test_group_norm(rng, groups):
 def test_a_sum_of_many_is_one_pass(rng, count):
     feeds = {f"x{i}": normal(rng, 3, 1 if i == 1 else 700) for i in range(count)}
     judge([node("Sum", [*feeds, "x0"], ["y"])], feeds, {}, "simd_elementwise")
+
+
+@pytest.mark.parametrize("stages", ["ed", "dp", "edp"])
+@pytest.mark.parametrize(("size", "way"), [((9, 7), "whole"), ((141, 100), "by lines")])
+@pytest.mark.parametrize(
+    ("side", "stride", "dilation"), [(3, 1, 1), (5, 2, 1), (3, 1, 2), (2, 3, 1)]
+)
+def test_separable_convolutions_are_one_step(rng, stages, size, way, side, stride, dilation):
+    """Expand, depthwise and project, with a residual where the shapes allow one."""
+    wide, narrow = 44, 12
+    window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "group": wide}
+    window["pads"] = [side // 2 * dilation] * 4
+    layers = {
+        "e": (normal(rng, wide, narrow, 1, 1) / 3, {}, "Relu"),
+        "d": (normal(rng, wide, 1, side, side) / side, window, "HardSwish"),
+        "p": (normal(rng, narrow, wide, 1, 1) / 6, {}, "Identity"),
+    }
+    nodes, constants, last = [], {}, "x"
+    for stage in stages:
+        w, attributes, activation = layers[stage]
+        constants |= {f"w{stage}": w, f"b{stage}": normal(rng, len(w))}
+        nodes.append(node("Conv", [last, f"w{stage}", f"b{stage}"], [stage], **attributes))
+        nodes.append(node(activation, [stage], [last := f"after_{stage}"]))
+    has_residual = stages == "edp" and stride == 1
+    nodes.append(node("Add", [last, "x"], ["y"]) if has_residual else node("Neg", [last], ["y"]))
+    feeds = {"x": normal(rng, 2, narrow if "e" in stages else wide, *size)}
+    assert judge(nodes, feeds, constants, "simd_separable")["implementation"] == way

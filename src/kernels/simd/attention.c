@@ -81,10 +81,9 @@ static hr_status reshape(hr_binding *binding) {
     const hr_tensor *scores = binding->calls[0].out[0], *out = binding->out[0];
     int rank = out->shape.rank;
     s->heads = hr_shape_product(&out->shape, 0, rank - 2);
-    if (!hr_shape_equal(&scores->shape, &binding->calls[p->scores.epilogue.count].out[0]->shape) ||
-        s->heads != hr_shape_product(&scores->shape, 0, rank - 2))
+    if (s->heads != hr_shape_product(&scores->shape, 0, rank - 2))
         return hr_fail(HR_UNSUPPORTED, "the mask or the values broadcast the scores");
-    HR_TRY(hr_finish_prepare(binding, &p->scores, scores, &s->finish));
+    HR_TRY(hr_finish_prepare(binding, &p->scores, &s->finish));
     hr_stack_init(&s->queries, out, binding->in[QUERIES]);
     hr_stack_init(&s->keys, out, binding->in[KEYS]);
     hr_stack_init(&s->values, out, binding->in[p->values_port]);

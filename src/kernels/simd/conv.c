@@ -12,8 +12,14 @@ bool hr_conv_claim(hr_step *step, bool takes_residual) {
     return true;
 }
 
-hr_status hr_conv_window(const hr_binding *binding, hr_window *out_window) {
-    const hr_call *call = &binding->calls[0];
+bool hr_conv_has_only(const hr_node *node, const char *attribute, int64_t value) {
+    const int64_t *values;
+    for (int i = 0, count = hr_attr_ints(node, attribute, &values); i < count; i++)
+        if (values[i] != value) return false;
+    return true;
+}
+
+hr_status hr_conv_window(const hr_call *call, hr_window *out_window) {
     return hr_window_of(call->node, &call->in[0]->shape, call->in[1]->shape.dims + 2, out_window);
 }
 
@@ -67,11 +73,13 @@ static hr_status plan_segments(const hr_binding *binding, hr_direct_conv *conv) 
     return HR_OK;
 }
 
-hr_status hr_direct_conv_prepare(hr_binding *binding, hr_direct_conv *conv) {
-    const hr_node *node = binding->step->nodes[0];
+hr_status hr_direct_conv_prepare(hr_binding *binding, const hr_finish_plan *plan,
+                                 const hr_tensor *x, hr_direct_conv *conv) {
+    const hr_call *call = &binding->calls[plan->node];
+    const hr_node *node = call->node;
     const hr_shape *weights = &node->inputs[1]->tensor.shape;
-    HR_TRY(hr_finish_prepare_output(binding, &conv->finish));
-    HR_TRY(hr_conv_window(binding, &conv->window));
+    HR_TRY(hr_finish_prepare(binding, plan, &conv->finish));
+    HR_TRY(hr_conv_window(call, &conv->window));
     int64_t before[HR_MAX_SPATIAL], after[HR_MAX_SPATIAL];
     conv->is_pointwise = true;
     for (int i = 0; i < HR_MAX_SPATIAL; i++) {
@@ -83,12 +91,12 @@ hr_status hr_direct_conv_prepare(hr_binding *binding, hr_direct_conv *conv) {
                           0);
         conv->is_pointwise &= axis->stride == 1 && axis->kernel == 1;
     }
-    HR_TRY(hr_padded_plan(binding->in[0], before, after, &conv->padded));
+    HR_TRY(hr_padded_plan(x, before, after, &conv->padded));
     conv->groups = hr_attr_int(node, "group", 1);
     conv->group_channels = weights->dims[1];
     HR_TRY(plan_segments(binding, conv));
     conv->blocking = hr_plan_blocks(
-        conv->finish.simd, hr_shape_count(&binding->out[0]->shape) / weights->dims[0],
+        conv->finish.simd, hr_shape_count(&call->out[0]->shape) / weights->dims[0],
         weights->dims[0] / conv->groups, hr_shape_product(weights, 1, weights->rank), conv->groups);
     binding->scratch_bytes = conv->padded.bytes;
     binding->implementation = "direct";
@@ -121,7 +129,7 @@ static void find_windows(const hr_direct_conv *conv, int64_t pixel, int64_t coun
 static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     const hr_direct_conv *conv = argument;
     const hr_finish *finish = &conv->finish;
-    float *y = finish->binding->out[0]->data;
+
     int64_t offsets[HR_MOST_BLOCK_ROWS], offsets_row = -1;
     hr_product product = conv->product;
     for (int64_t task = begin; task < end; task++) {
@@ -135,7 +143,7 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
         if (!conv->is_pointwise && offsets_row != block.row)
             find_windows(conv, offsets_row = block.row, block.rows, offsets);
         product.row_offsets = conv->is_pointwise ? NULL : offsets;
-        product.c = y + block.row * product.c_pitch + column;
+        product.c = conv->y + block.row * product.c_pitch + column;
         product.store = hr_finish_store(finish, block.row, column);
         hr_multiply(finish->simd, &product);
         hr_finish_block(finish, (hr_rows){product.c, product.c_pitch, 1}, block.row, block.rows,
@@ -143,10 +151,28 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     }
 }
 
-void hr_direct_conv_run(const hr_binding *binding, hr_direct_conv *conv) {
-    conv->x = hr_padded_fill(&conv->padded, binding->in[0], binding->scratch);
+void hr_direct_conv_run(hr_direct_conv *conv, const hr_tensor *x, float *y) {
+    conv->x = hr_padded_fill(&conv->padded, x, conv->finish.binding->scratch);
+    conv->y = y;
     hr_parallel_balanced(hr_task_count(&conv->blocking) * conv->groups, conv->blocking.task_cost,
                          run_tasks, conv);
+}
+
+void hr_pointwise_pixels(const hr_direct_conv *conv, const float *x, float *y, int64_t pixel,
+                         int64_t count) {
+    hr_product product = conv->product;
+    product.b = conv->weights;
+    product.columns = conv->finish.columns;
+    for (int64_t done = 0; done < count; done += product.rows) {
+        product.rows = count - done < 3 * conv->blocking.block_rows / 2 ? count - done
+                                                                        : conv->blocking.block_rows;
+        product.a = x + done * product.a_pitch;
+        product.c = y + done * product.c_pitch;
+        product.store = hr_finish_store(&conv->finish, pixel + done, 0);
+        hr_multiply(conv->finish.simd, &product);
+        hr_finish_block(&conv->finish, (hr_rows){product.c, product.c_pitch, 1}, pixel + done,
+                        product.rows, 0, product.columns);
+    }
 }
 
 static bool accepts(hr_step *step) {
@@ -163,11 +189,11 @@ static void lay_out(hr_step *step) {
 }
 
 static hr_status reshape(hr_binding *binding) {
-    return hr_direct_conv_prepare(binding, binding->state);
+    return hr_direct_conv_prepare(binding, binding->step->params, binding->in[0], binding->state);
 }
 
 static hr_status run(const hr_binding *binding) {
-    hr_direct_conv_run(binding, binding->state);
+    hr_direct_conv_run(binding->state, binding->in[0], binding->out[0]->data);
     return HR_OK;
 }
 

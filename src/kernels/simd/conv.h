@@ -9,7 +9,10 @@
 /* The end of `accepts`, for Conv and ConvTranspose. */
 bool hr_conv_claim(hr_step *step, bool takes_residual);
 
-hr_status hr_conv_window(const hr_binding *binding, hr_window *out_window);
+/* Whether each element of a list attribute is `value`; true of one that is not set. */
+bool hr_conv_has_only(const hr_node *node, const char *attribute, int64_t value);
+
+hr_status hr_conv_window(const hr_call *call, hr_window *out_window);
 
 /* A channels-last copy of the input with zeros round it, in the scratch memory. */
 typedef struct hr_padded {
@@ -34,10 +37,18 @@ typedef struct hr_direct_conv {
     int64_t groups, group_channels;
     bool is_pointwise; /* the rows of the product are the pixels of the input */
     const float *weights, *x;
+    float *y;
 } hr_direct_conv;
 
-hr_status hr_direct_conv_prepare(hr_binding *binding, hr_direct_conv *conv);
-void hr_direct_conv_run(const hr_binding *binding, hr_direct_conv *conv);
+/* For the node that `plan` finishes. `x` has the layout of its input. It asks for the scratch that
+ * it needs. */
+hr_status hr_direct_conv_prepare(hr_binding *binding, const hr_finish_plan *plan,
+                                 const hr_tensor *x, hr_direct_conv *conv);
+void hr_direct_conv_run(hr_direct_conv *conv, const hr_tensor *x, float *y);
+/* Of a pointwise one, on the calling thread: `count` pixels, the first of which is `pixel` of all.
+ */
+void hr_pointwise_pixels(const hr_direct_conv *conv, const float *x, float *y, int64_t pixel,
+                         int64_t count);
 
 /* Packs output channels [first, first + count) of [out][in][taps] weights, with taps outermost in
  * the depth. */

@@ -107,7 +107,7 @@ static hr_status reshape(hr_binding *binding) {
     const hr_node *node = binding->step->nodes[0];
     const hr_shape *w = &node->inputs[1]->tensor.shape;
     const hr_window_axis *axes = s->window.axes;
-    HR_TRY(hr_finish_prepare_output(binding, &s->finish));
+    HR_TRY(hr_finish_prepare(binding, binding->step->params, &s->finish));
     HR_TRY(hr_window_of_transposed(node, &binding->in[0]->shape, w->dims + 2, &s->window));
     if (axes[1].stride > MOST_PHASES || axes[2].stride > MOST_PHASES)
         return hr_fail(HR_UNSUPPORTED, "the stride is too large");

@@ -3,12 +3,6 @@
 #include "base/parallel.h"
 #include "tensor/copy.h"
 
-typedef struct state {
-    hr_finish finish;
-    hr_window window;
-    const float *weights; /* [tap][channel] */
-} state;
-
 hr_window_row hr_window_row_of(const hr_window *window, int64_t channels) {
     const hr_window_axis *across = &window->axes[2];
     return (hr_window_row){.row_step = window->axes[1].dilation * across->in * channels,
@@ -30,12 +24,10 @@ static int64_t taps_inside(const hr_window_axis *axis, int64_t output, int64_t *
     return end;
 }
 
-static bool accepts(hr_step *step) {
-    const hr_node *node = step->nodes[0];
-    const hr_shape *w = &node->inputs[1]->tensor.shape;
-    int64_t groups = hr_attr_int(node, "group", 1);
-    return groups > 1 && w->rank <= 4 && w->dims[0] == groups && w->dims[1] == 1 &&
-           hr_conv_claim(step, false);
+bool hr_is_depthwise(const hr_node *conv) {
+    const hr_shape *w = &conv->inputs[1]->tensor.shape;
+    int64_t groups = hr_attr_int(conv, "group", 1);
+    return groups > 1 && w->rank <= 4 && w->dims[0] == groups && w->dims[1] == 1;
 }
 
 static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
@@ -50,49 +42,73 @@ static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources
     return HR_OK;
 }
 
-static hr_status reshape(hr_binding *binding) {
-    state *s = binding->state;
-    const hr_value *weights = binding->step->nodes[0]->inputs[1];
-    HR_TRY(hr_finish_prepare_output(binding, &s->finish));
-    HR_TRY(hr_conv_window(binding, &s->window));
+hr_status hr_depthwise_prepare(hr_binding *binding, const hr_finish_plan *plan,
+                               hr_depthwise *conv) {
+    const hr_call *call = &binding->calls[plan->node];
+    const hr_value *weights = call->node->inputs[1];
+    HR_TRY(hr_finish_prepare(binding, plan, &conv->finish));
+    HR_TRY(hr_conv_window(call, &conv->window));
     hr_packing packing = {
         "simd depthwise", {weights}, .bytes = hr_tensor_bytes(&weights->tensor), true, pack};
-    return hr_binding_pack(binding, &packing, (const void **)&s->weights);
+    return hr_binding_pack(binding, &packing, (const void **)&conv->weights);
 }
 
-static void run_rows(void *argument, int64_t begin, int64_t end, int thread) {
-    const state *s = argument;
-    const hr_binding *binding = s->finish.binding;
-    const hr_window_axis *down = &s->window.axes[1];
-    int64_t channels = s->finish.columns;
-    hr_window_row row = hr_window_row_of(&s->window, channels);
-    row.store = hr_finish_store(&s->finish, 0, 0);
-    for (int64_t line = begin; line < end; line++) {
-        int64_t y = line % down->out, first;
-        int64_t end_tap = taps_inside(down, y, &first);
-        row.tap_rows = end_tap - first;
-        int64_t top =
-            row.tap_rows ? y * down->stride - down->pad_begin + first * down->dilation : 0;
-        row.x = (const float *)binding->in[0]->data +
-                (line / down->out * down->in + top) * row.in_width * channels;
-        row.y = (float *)binding->out[0]->data + line * row.out_width * channels;
-        row.weights = s->weights + first * row.kernel * channels;
-        s->finish.simd->depthwise(&row);
-        hr_finish_block(&s->finish, (hr_rows){row.y, channels, 1}, line * row.out_width,
-                        row.out_width, 0, channels);
-    }
+void hr_depthwise_line(const hr_depthwise *conv, const float *rows, int64_t ring_rows, int64_t line,
+                       float *y) {
+    const hr_window_axis *down = &conv->window.axes[1];
+    int64_t channels = conv->finish.columns, out = line % down->out, first,
+            end = taps_inside(down, out, &first);
+    int64_t top = end > first ? out * down->stride - down->pad_begin + first * down->dilation : 0;
+    hr_window_row row = hr_window_row_of(&conv->window, channels);
+    row.tap_rows = end - first;
+    row.x = rows + top % ring_rows * row.in_width * channels;
+    row.ring_size = ring_rows * row.in_width * channels;
+    row.ring_end = rows + row.ring_size;
+    row.y = y;
+    row.weights = conv->weights + first * row.kernel * channels;
+    row.store = hr_finish_store(&conv->finish, 0, 0);
+    conv->finish.simd->depthwise(&row);
+    hr_finish_block(&conv->finish, (hr_rows){y, channels, 1}, line * row.out_width, row.out_width,
+                    0, channels);
+}
+
+static void run_lines(void *argument, int64_t begin, int64_t end, int thread) {
+    const hr_depthwise *conv = argument;
+    const hr_window_axis *down = &conv->window.axes[1], *across = &conv->window.axes[2];
+    int64_t channels = conv->finish.columns;
+    for (int64_t line = begin; line < end; line++)
+        hr_depthwise_line(conv, conv->x + line / down->out * down->in * across->in * channels,
+                          down->in, line, conv->y + line * across->out * channels);
+}
+
+void hr_depthwise_run(hr_depthwise *conv, const float *x, float *y) {
+    const hr_window_axis *axes = conv->window.axes;
+    conv->x = x;
+    conv->y = y;
+    hr_parallel_for(conv->finish.binding->out[0]->shape.dims[0] * axes[1].out,
+                    axes[2].out * conv->finish.columns * (axes[1].kernel * axes[2].kernel / 4 + 1),
+                    run_lines, conv);
+}
+
+static bool accepts(hr_step *step) {
+    return hr_is_depthwise(step->nodes[0]) && hr_conv_claim(step, false);
+}
+
+static hr_status reshape(hr_binding *binding) {
+    return hr_depthwise_prepare(binding, binding->step->params, binding->state);
 }
 
 static hr_status run(const hr_binding *binding) {
-    state *s = binding->state;
-    const hr_window_axis *axes = s->window.axes;
-    hr_parallel_for(binding->out[0]->shape.dims[0] * axes[1].out,
-                    axes[2].out * s->finish.columns * (axes[1].kernel * axes[2].kernel / 4 + 1),
-                    run_rows, s);
+    hr_depthwise_run(binding->state, binding->in[0]->data, binding->out[0]->data);
     return HR_OK;
 }
 
-const hr_kernel hr_simd_depthwise_kernel = {
-    "simd_depthwise",         HR_PROVIDER_SIMD, (const char *const[]){"Conv", NULL},
-    sizeof(hr_finish_plan),   sizeof(state),    accepts,
-    hr_lay_out_channels_last, reshape,          run};
+const hr_kernel hr_simd_depthwise_kernel = {"simd_depthwise",
+                                            HR_PROVIDER_SIMD,
+                                            (const char *const[]){"Conv", NULL},
+                                            sizeof(hr_finish_plan),
+                                            sizeof(hr_depthwise),
+                                            accepts,
+                                            hr_lay_out_channels_last,
+                                            reshape,
+                                            run};

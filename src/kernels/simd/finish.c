@@ -10,6 +10,7 @@ static bool is_supported(const hr_epilogue *epilogue, const hr_post_op *next) {
 
 void hr_finish_claim(hr_step *step, hr_value *bias, int channel_axis, bool takes_residual,
                      hr_finish_plan *out_plan) {
+    out_plan->node = step->node_count - 1;
     out_plan->bias_port = bias ? hr_step_add_input(step, bias) : HR_NO_PORT;
     out_plan->takes_residual = takes_residual;
     hr_epilogue_claim(step, channel_axis, is_supported, &out_plan->epilogue);
@@ -76,8 +77,11 @@ int64_t hr_broadcast_map_offset(const hr_broadcast_map *map, int64_t row) {
 }
 
 hr_status hr_finish_prepare(const hr_binding *binding, const hr_finish_plan *plan,
-                            const hr_tensor *result, hr_finish *out_finish) {
+                            hr_finish *out_finish) {
     const hr_epilogue *epilogue = &plan->epilogue;
+    const hr_tensor *result = binding->calls[plan->node].out[0];
+    HR_TRY(hr_epilogue_check_shapes(&result->shape,
+                                    &binding->calls[plan->node + epilogue->count].out[0]->shape));
     int next = bias_ops(plan);
     hr_finish f = {hr_simd_routines(),
                    binding,
@@ -106,12 +110,6 @@ hr_status hr_finish_prepare(const hr_binding *binding, const hr_finish_plan *pla
     }
     *out_finish = f;
     return HR_OK;
-}
-
-hr_status hr_finish_prepare_output(const hr_binding *binding, hr_finish *out_finish) {
-    const hr_finish_plan *plan = binding->step->params;
-    HR_TRY(hr_epilogue_check(binding, &plan->epilogue));
-    return hr_finish_prepare(binding, plan, binding->out[0], out_finish);
 }
 
 static float *port_data(const hr_finish *finish, int port) {

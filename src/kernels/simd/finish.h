@@ -10,6 +10,7 @@ enum { HR_NO_PORT = -1 };
 /* A step's params, or the start of them. */
 typedef struct hr_finish_plan {
     hr_epilogue epilogue;
+    int node; /* of the step, whose result it finishes */
     int bias_port;
     bool takes_residual; /* in registers; the result may then overwrite it */
 } hr_finish_plan;
@@ -40,11 +41,9 @@ void hr_finish_lay_out(hr_step *step, const hr_finish_plan *plan, hr_format form
 /* The `lay_out` of a step whose first input and output are channels-last. */
 void hr_lay_out_channels_last(hr_step *step);
 
-/* For `reshape`: `result` has the shape and strides of what the epilogue is applied to. */
+/* For `reshape`. */
 hr_status hr_finish_prepare(const hr_binding *binding, const hr_finish_plan *plan,
-                            const hr_tensor *result, hr_finish *out_finish);
-/* The same, where that is output 0 and the plan starts the step's params. */
-hr_status hr_finish_prepare_output(const hr_binding *binding, hr_finish *out_finish);
+                            hr_finish *out_finish);
 
 /* For the block of the result that starts at this row and column. */
 hr_store hr_finish_store(const hr_finish *finish, int64_t row, int64_t column);

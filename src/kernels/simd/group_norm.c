@@ -30,7 +30,7 @@ static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     const hr_node *node = binding->step->nodes[0];
     const hr_shape *x = &binding->in[0]->shape;
-    HR_TRY(hr_finish_prepare_output(binding, &s->finish));
+    HR_TRY(hr_finish_prepare(binding, binding->step->params, &s->finish));
     s->batch = x->dims[0];
     s->pixels = hr_shape_product(x, 2, x->rank);
     s->group_size = x->dims[1] / hr_attr_int(node, "num_groups", x->dims[1]);

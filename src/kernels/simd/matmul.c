@@ -69,7 +69,7 @@ static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     const params *p = binding->step->params;
     const hr_tensor *out = binding->out[0];
-    HR_TRY(hr_finish_prepare_output(binding, &s->finish));
+    HR_TRY(hr_finish_prepare(binding, binding->step->params, &s->finish));
     hr_stack_init(&s->left, out, binding->in[0]);
     int64_t columns = s->finish.columns, depth = s->left.columns,
             all_rows = hr_shape_count(&out->shape) / columns;

@@ -49,7 +49,7 @@ static hr_status reshape(hr_binding *binding) {
     HR_TRY(hr_resize_of(&binding->calls[0], &resize));
     if (resize.crops || !resize.axes[0].is_identity || !resize.axes[1].is_identity)
         return hr_fail(HR_UNSUPPORTED, "it resizes only whole heights and widths");
-    HR_TRY(hr_finish_prepare_output(binding, &s->finish));
+    HR_TRY(hr_finish_prepare(binding, binding->step->params, &s->finish));
     HR_TRY(fill_table(binding, &resize, 2, &s->down));
     HR_TRY(fill_table(binding, &resize, 3, &s->across));
     s->line_bytes =

@@ -41,6 +41,8 @@ typedef struct hr_product {
 typedef struct hr_window_row {
     const float *x;             /* column 0 of the first input row that a tap reads */
     int64_t tap_rows, row_step; /* how many rows of taps are inside the input, and their distance */
+    const float *ring_end;      /* a row at or past this is ring_size earlier; NULL for no ring */
+    int64_t ring_size;
     int64_t in_width, out_width, kernel, stride, dilation, pad;
     int64_t channels, pitch; /* to handle, and between pixels on both sides */
     float *y;

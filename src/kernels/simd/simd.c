@@ -1,11 +1,17 @@
 #include "kernels/simd/simd.h"
 
 const hr_kernel *const hr_simd_unique_kernels[] = {
-    &hr_simd_winograd_kernel,   &hr_simd_attention_kernel,
-    &hr_simd_recurrent_kernel,  &hr_simd_chain_kernel,
-    &hr_simd_resize_kernel,     &hr_simd_reshape_kernel,
-    &hr_simd_concat_kernel,     &hr_simd_reduce_kernel,
-    &hr_simd_group_norm_kernel, NULL,
+    &hr_simd_winograd_kernel,
+    &hr_simd_separable_kernel,
+    &hr_simd_attention_kernel,
+    &hr_simd_recurrent_kernel,
+    &hr_simd_chain_kernel,
+    &hr_simd_resize_kernel,
+    &hr_simd_reshape_kernel,
+    &hr_simd_concat_kernel,
+    &hr_simd_reduce_kernel,
+    &hr_simd_group_norm_kernel,
+    NULL,
 };
 
 const hr_kernel *const hr_simd_common_kernels[] = {

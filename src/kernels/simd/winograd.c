@@ -32,19 +32,12 @@ typedef struct block {
     float *inputs, *products;
 } block;
 
-static bool all_equal(const hr_node *node, const char *attribute, int64_t value) {
-    const int64_t *values;
-    for (int i = 0, count = hr_attr_ints(node, attribute, &values); i < count; i++)
-        if (values[i] != value) return false;
-    return true;
-}
-
 static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
     const hr_shape *w = &node->inputs[1]->tensor.shape;
     if (w->rank != 4 || w->dims[2] != 3 || w->dims[3] != 3 || hr_attr_int(node, "group", 1) != 1)
         return false;
-    if (!all_equal(node, "strides", 1) || !all_equal(node, "dilations", 1))
+    if (!hr_conv_has_only(node, "strides", 1) || !hr_conv_has_only(node, "dilations", 1))
         return hr_step_decline(step, "it takes no stride or dilation");
     if (w->dims[0] < FEWEST_CHANNELS || w->dims[1] < FEWEST_CHANNELS)
         return hr_step_decline(step, "there are too few channels");
@@ -130,8 +123,8 @@ static void plan_blocks(state *s, int64_t batch) {
 
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
-    HR_TRY(hr_finish_prepare_output(binding, &s->direct.finish));
-    HR_TRY(hr_conv_window(binding, &s->direct.window));
+    HR_TRY(hr_finish_prepare(binding, binding->step->params, &s->direct.finish));
+    HR_TRY(hr_conv_window(binding->calls, &s->direct.window));
     int64_t batch = binding->in[0]->shape.dims[0];
     s->in_channels = binding->in[0]->shape.dims[1];
     s->out_channels = binding->out[0]->shape.dims[1];
@@ -141,7 +134,8 @@ static hr_status reshape(hr_binding *binding) {
             estimate(s, batch, s->transform ? s->transform->size : 1))
             s->transform = candidate;
     }
-    if (!s->transform) return hr_direct_conv_prepare(binding, &s->direct);
+    if (!s->transform)
+        return hr_direct_conv_prepare(binding, binding->step->params, binding->in[0], &s->direct);
     plan_blocks(s, batch);
     binding->scratch_bytes = s->block_bytes * (size_t)(s->is_shared ? 1 : hr_thread_count());
     binding->implementation = s->transform->size == 2 ? "F(2x2,3x3)" : "F(4x4,3x3)";
@@ -247,7 +241,7 @@ static hr_status run(const hr_binding *binding) {
         hr_parallel_balanced(hr_ceil_div(s->tiles, s->block_tiles), s->block_tiles * tile_cost(s),
                              run_blocks, s);
     else
-        hr_direct_conv_run(binding, &s->direct);
+        hr_direct_conv_run(&s->direct, binding->in[0], binding->out[0]->data);
     return HR_OK;
 }
 

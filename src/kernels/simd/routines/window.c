@@ -4,12 +4,17 @@
 
 enum { RUN = 8 }; /* outputs that share their loads */
 
+HR_INLINE const float *tap_row(const hr_window_row *row, int64_t index) {
+    int64_t offset = index * row->row_step;
+    return row->x +
+           (row->ring_end && offset >= row->ring_end - row->x ? offset - row->ring_size : offset);
+}
+
 /* Bit j of `inside` says that column j of those that the run reads is in the input. Each is loaded
  * once per row of taps, and goes to every output that reads it. */
 HR_INLINE void convolve_run(int kernel, int stride, uint32_t inside, int64_t outputs,
                             const hr_window_row *row, int64_t out) {
-    const int64_t pitch = row->pitch, channels = row->channels, tap_rows = row->tap_rows,
-                  row_step = row->row_step;
+    const int64_t pitch = row->pitch, channels = row->channels, tap_rows = row->tap_rows;
     const int64_t first = (out * stride - row->pad) * pitch;
     const hr_store finish = row->store;
     for (int64_t next = 0; next < channels; next += LANES) {
@@ -22,7 +27,7 @@ HR_INLINE void convolve_run(int kernel, int stride, uint32_t inside, int64_t out
             vec taps[7];
             HR_UNROLL
             for (int t = 0; t < kernel; t++, weights += pitch) taps[t] = load(weights);
-            const float *x = row->x + r * row_step + c;
+            const float *x = tap_row(row, r) + c;
             int64_t at = first;
             HR_UNROLL
             for (int j = 0; j < (RUN - 1) * stride + kernel; j++, at += pitch) {
@@ -71,7 +76,7 @@ HR_INLINE void reduce_pixel(reduction kind, int vectors, int64_t last, const hr_
                          : splat(kind == LARGEST ? -INFINITY : 0);
     for (int64_t r = 0; r < row->tap_rows; r++) {
         for (int64_t t = first_tap; t < end_tap; t++) {
-            const float *x = row->x + r * row->row_step + (start + t * row->dilation) * pitch + c;
+            const float *x = tap_row(row, r) + (start + t * row->dilation) * pitch + c;
             HR_UNROLL
             for (int v = 0; v < vectors; v++) {
                 vec value = load_some(x + v * LANES, last);

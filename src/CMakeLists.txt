@@ -17,6 +17,8 @@ function(hr_add_routines isa lanes)
   target_compile_definitions(hr_routines_${isa} PRIVATE HR_ISA=${isa} HR_LANES=${lanes})
   # The loops are unrolled by hand, and -O3 would only copy them further.
   target_compile_options(hr_routines_${isa} PRIVATE -O2 -ffp-contract=fast -Wno-psabi ${ARGN})
+  # GCC otherwise moves multiply-adds away from their loads, and runs out of registers.
+  target_compile_options(hr_routines_${isa} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-tree-ter>)
 endfunction()
 
 hr_add_routines(baseline 4)

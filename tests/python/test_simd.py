@@ -306,3 +306,9 @@ def test_separable_convolutions_are_one_step(rng, stages, size, way, side, strid
     nodes.append(node("Add", [last, "x"], ["y"]) if has_residual else node("Neg", [last], ["y"]))
     feeds = {"x": normal(rng, 2, narrow if "e" in stages else wide, *size)}
     assert judge(nodes, feeds, constants, "simd_separable")["implementation"] == way
+
+
+@pytest.mark.parametrize("dilations", [(12, 12), (1, 30), (30, 1)])
+def test_taps_that_see_only_padding(rng, dilations):
+    x, w = normal(rng, 2, 40, 20, 19), normal(rng, 50, 40, 3, 3)
+    judge_conv(rng, "Conv", x, w, "simd_conv", dilations=dilations, pads=dilations * 2)

@@ -34,6 +34,9 @@ typedef struct state {
     hr_walk walk;
     /* A task is several whole rows along the walk's last axis but one, or part of one row. */
     int64_t length, band, block_rows, block_length, blocks_down, blocks_across;
+    /* A lone sum of contiguous terms reads them all at once, which keeps more of memory busy. */
+    int term_count, term_ports[MOST_INPUTS];
+    float term_scales[MOST_INPUTS];
 } state;
 
 static int find_source(const hr_step *step, const hr_value *value) {
@@ -174,6 +177,21 @@ static size_t thread_bytes(const hr_binding *binding) {
     return (size_t)((const params *)binding->step->params)->block_count * BLOCK * sizeof(float);
 }
 
+static void find_terms(state *s, const hr_step *step) {
+    const hr_node *sum = step->nodes[0];
+    if (step->node_count > 1 || !hr_node_is(sum, "Sum") || sum->input_count > MOST_INPUTS ||
+        s->walk.rank > 1)
+        return;
+    const double *scales;
+    int scale_count = hr_attr_floats(sum, "scales", &scales);
+    for (int i = 0; i < sum->input_count; i++) {
+        s->term_ports[i] = find_source(step, sum->inputs[i]);
+        s->term_scales[i] = scale_count ? (float)scales[i] : 1;
+        if (hr_walk_step(&s->walk, 1 + s->term_ports[i]) != 1) return;
+    }
+    s->term_count = sum->input_count;
+}
+
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     s->simd = hr_simd_routines();
@@ -182,6 +200,7 @@ static hr_status reshape(hr_binding *binding) {
     for (int i = 0; i < binding->step->input_count; i++) hr_walk_add(&s->walk, binding->in[i]);
     hr_walk_simplify(&s->walk);
     int64_t block = ((const params *)binding->step->params)->op_count == 1 ? 8 * BLOCK : BLOCK;
+    find_terms(s, binding->step);
     s->length = hr_walk_length(&s->walk);
     s->band = s->walk.rank > 1 ? s->walk.dims[s->walk.rank - 2] : 1;
     s->block_length = hr_min(s->length, block);
@@ -236,8 +255,21 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     }
 }
 
+static void add_terms(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    const float *terms[MOST_INPUTS];
+    for (int i = 0; i < s->term_count; i++)
+        terms[i] = (const float *)s->binding->in[s->term_ports[i]]->data + begin;
+    s->simd->blend((float *)s->binding->out[0]->data + begin, terms, s->term_scales, s->term_count,
+                   end - begin);
+}
+
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
+    if (s->term_count) {
+        hr_parallel_for(s->length, s->term_count - 1, add_terms, s);
+        return HR_OK;
+    }
     hr_parallel_for(hr_walk_rows(&s->walk) / s->band * s->blocks_down * s->blocks_across,
                     s->block_rows * s->block_length * binding->step->node_count, run_tasks, s);
     return HR_OK;

@@ -90,6 +90,7 @@ hr_status hr_direct_conv_prepare(hr_binding *binding, const hr_finish_plan *plan
                               before[i] - axis->in,
                           0);
         conv->is_pointwise &= axis->stride == 1 && axis->kernel == 1;
+        conv->skips_taps |= axis->dilation > 1 && 4 * axis->pad_begin > axis->in;
     }
     HR_TRY(hr_padded_plan(x, before, after, &conv->padded));
     conv->groups = hr_attr_int(node, "group", 1);
@@ -126,6 +127,40 @@ static void find_windows(const hr_direct_conv *conv, int64_t pixel, int64_t coun
     }
 }
 
+/* Whether a tap of any of the outputs [first, last] along an axis reads the input. */
+static bool reaches_input(const hr_window_axis *axis, int64_t tap, int64_t first, int64_t last) {
+    int64_t shift = tap * axis->dilation - axis->pad_begin;
+    return last * axis->stride + shift >= 0 && first * axis->stride + shift < axis->in;
+}
+
+/* One segment at a time, leaving out those that read only zeros in this block. */
+static void multiply_skipping_taps(const hr_direct_conv *conv, hr_block block,
+                                   const hr_product *product) {
+    const hr_window_axis *down = &conv->window.axes[1], *across = &conv->window.axes[2];
+    int64_t first_line = block.row / across->out,
+            last_line = (block.row + block.rows - 1) / across->out;
+    bool is_one_plane = first_line / down->out == last_line / down->out;
+    int64_t top = is_one_plane ? first_line % down->out : 0,
+            bottom = is_one_plane ? last_line % down->out : down->out - 1;
+    int64_t per_row = product->segment_count / conv->window.axes[0].kernel / down->kernel;
+    hr_product part = *product;
+    part.store.clamps = false;
+    part.segment_count = 1;
+    part.next_b = NULL;
+    for (int64_t i = 0; i < product->segment_count; i++) {
+        if (!reaches_input(down, i / per_row % down->kernel, top, bottom)) continue;
+        if (per_row > 1 && !reaches_input(across, i % per_row, 0, across->out - 1)) continue;
+        part.segment_offsets = product->segment_offsets + i;
+        part.b = product->b + i * product->depth * hr_panel_width(conv->finish.simd);
+        hr_multiply(conv->finish.simd, &part);
+        part.store = (hr_store){.residual = part.c};
+    }
+    part.segment_count = 0; /* only stores */
+    part.store = (hr_store){part.store.bias, part.store.residual, product->store.clamps,
+                            product->store.low, product->store.high};
+    hr_multiply(conv->finish.simd, &part);
+}
+
 static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     const hr_direct_conv *conv = argument;
     const hr_finish *finish = &conv->finish;
@@ -145,7 +180,10 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
         product.row_offsets = conv->is_pointwise ? NULL : offsets;
         product.c = conv->y + block.row * product.c_pitch + column;
         product.store = hr_finish_store(finish, block.row, column);
-        hr_multiply(finish->simd, &product);
+        if (conv->skips_taps)
+            multiply_skipping_taps(conv, block, &product);
+        else
+            hr_multiply(finish->simd, &product);
         hr_finish_block(finish, (hr_rows){product.c, product.c_pitch, 1}, block.row, block.rows,
                         column, block.columns);
     }

@@ -35,6 +35,7 @@ typedef struct hr_direct_conv {
     hr_blocking blocking;
     hr_product product;
     int64_t groups, group_channels;
+    bool skips_taps;   /* a wide dilation leaves many in the padding */
     bool is_pointwise; /* the rows of the product are the pixels of the input */
     const float *weights, *x;
     float *y;

@@ -17,7 +17,7 @@ HR_INLINE vec activated(hr_activation_kind kind, vec x, float alpha, float beta)
     case HR_ACT_HARD_SWISH:
         return x * clamp(x * alpha + beta, 0, 1);
     case HR_ACT_SWISH:
-        return x / (1.0f + exponential(x * -alpha));
+        return gated(x, x * (alpha * -1.44269504f));
     case HR_ACT_TANH:
         return hyperbolic_tangent(x);
     case HR_ACT_GELU_ERF:

@@ -23,6 +23,17 @@ HR_INLINE vec sigmoid(vec x) {
     return 1.0f / (1.0f + exponential(-x));
 }
 
+/* x / (1 + 2^t), to 5e-7. 2^r is taken as a ratio (e + r) / (e - r), which shares the one division.
+ */
+HR_INLINE vec gated(vec x, vec t) {
+    const float rounder = 0x1.8p23f + 127; /* leaves the exponent of 2^n in the low bits */
+    t = clamp(t, -100, 128);
+    vec shifted = t + rounder, r = t - (shifted - rounder),
+        even = r * r * 0.115236043f + 2.88540813f;
+    vec below = even - r;
+    return x * (below / ((even + r) * (vec)((uvec)shifted << 23) + below));
+}
+
 /* Near 0, the series keep the relative precision that a difference from 1 would lose. */
 HR_INLINE vec hyperbolic_tangent(vec x) {
     vec size = absolute(x), square = x * x;
@@ -58,7 +69,7 @@ HR_INLINE vec gelu_by_erf(vec x) {
 
 /* (1 + tanh u) / 2 is the sigmoid of 2u. */
 HR_INLINE vec gelu_by_tanh(vec x) {
-    return x / (1.0f + exponential(x * (-1.59576912f - 0.0713548163f * x * x)));
+    return gated(x, x * (-2.30220820f - 0.102943240f * x * x));
 }
 
 /* tanh(log(1 + e)) = n / (n + 2), where n = e (e + 2). */

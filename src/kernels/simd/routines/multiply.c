@@ -44,27 +44,33 @@ HR_INLINE void multiply_tile(int rows, int vectors, int64_t last, const hr_produ
             others[r][v] = splat(0);
         }
     }
-    HR_UNROLL
-    for (int r = 0; r < rows; r++) {
-        starts[r] = p->a + (p->row_offsets ? p->row_offsets[row + r] : (row + r) * p->a_pitch);
-        __builtin_prefetch((p->store.residual ? p->store.residual : p->c) + corner + r * c_pitch);
+    if (p->row_offsets) {
+        HR_UNROLL
+        for (int r = 0; r < rows; r++) starts[r] = p->a + p->row_offsets[row + r];
+    } else {
+        HR_UNROLL
+        for (int r = 0; r < rows; r++)
+            starts[r] = r ? starts[r - 1] + p->a_pitch : p->a + row * p->a_pitch;
     }
+    const float *wanted = (p->store.residual ? p->store.residual : p->c) + corner;
+    HR_UNROLL
+    for (int r = 0; r < rows; r++) __builtin_prefetch(wanted + r * c_pitch);
 
     uintptr_t ahead = s->ahead;
     const uintptr_t ahead_step = s->ahead_step;
-    for (int64_t segment = 0; segment < p->segment_count; segment++) {
-        const float *a[HR_TILE_ROWS];
-        HR_UNROLL
-        for (int r = 0; r < rows; r++) a[r] = starts[r] + p->segment_offsets[segment];
-        int64_t k = 0;
-        for (; k + UNROLLED <= depth; k += UNROLLED, b += UNROLLED * PANEL, ahead += ahead_step) {
+    for (const int64_t *segment = p->segment_offsets, *last_segment = segment + p->segment_count;
+         segment < last_segment; segment++) {
+        int64_t k = *segment;
+        const int64_t end = k + depth;
+        for (const int64_t unrolled_end = end - depth % UNROLLED; k != unrolled_end;
+             k += UNROLLED, b += UNROLLED * PANEL, ahead += ahead_step) {
             __builtin_prefetch((const void *)ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
             HR_UNROLL
             for (int i = 0; i < UNROLLED; i++)
-                accumulate(rows, vectors, alternates && i % 2 ? others : sums, a, k + i,
+                accumulate(rows, vectors, alternates && i % 2 ? others : sums, starts, k + i,
                            b + i * PANEL);
         }
-        for (; k < depth; k++, b += PANEL) accumulate(rows, vectors, sums, a, k, b);
+        for (; k != end; k++, b += PANEL) accumulate(rows, vectors, sums, starts, k, b);
     }
     s->ahead = ahead;
 

@@ -29,6 +29,8 @@ HR_INLINE void convolve_run(int kernel, int stride, uint32_t inside, int64_t out
             for (int t = 0; t < kernel; t++, weights += pitch) taps[t] = load(weights);
             const float *x = tap_row(row, r) + c;
             int64_t at = first;
+            /* Hides that the mask is the same for every row, or each bit would get a stack slot. */
+            if (!__builtin_constant_p(inside)) __asm__ volatile("" : "+r"(inside));
             HR_UNROLL
             for (int j = 0; j < (RUN - 1) * stride + kernel; j++, at += pitch) {
                 if (!(inside >> j & 1)) continue;

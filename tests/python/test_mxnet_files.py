@@ -147,6 +147,16 @@ def test_a_weight_of_another_shape_is_named(tmp_path):
         headrace.load(CASES / "layouts", weights=tmp_path / "w")
 
 
+def test_an_output_of_unknown_rank_is_not_converted(folder, tmp_path):
+    def squeeze_all(symbol, nodes):
+        nodes["pool1"] |= {"op": "squeeze", "attrs": {}}
+
+    edit_symbol(folder, squeeze_all)
+    with pytest.raises(headrace.Error, match="rank of output 'pool1_output'"):
+        headrace.load(folder, output=["pool1_output"]).save(tmp_path / "out.onnx")
+    assert not (tmp_path / "out.onnx").exists()
+
+
 def test_all_unsupported_operators_are_listed(folder):
     def replace(symbol, nodes):
         nodes["pool1"]["op"], nodes["bn2"]["op"] = "Custom", "_contrib_Proposal"

@@ -132,10 +132,23 @@ static hr_status write_external(const exporter *x, const char *path) {
     return hr_output_close(&file, status);
 }
 
+static hr_status check_output_ranks(const hr_graph *graph) {
+    for (int i = 0; i < graph->output_count; i++) {
+        const hr_port *port = graph->outputs[i];
+        if (port->kind == HR_DENSE && port->shape.rank < 0 &&
+            !hr_tensor_is_typed(&port->value->tensor))
+            return hr_fail(HR_UNSUPPORTED,
+                           "ONNX needs the rank of output '%s', which depends on the inputs",
+                           port->name);
+    }
+    return HR_OK;
+}
+
 static hr_status export_model(exporter *x, hr_graph *lowered, const char *path) {
     /* An ONNX file that leaves a rank open means it. */
     bool completes_inputs = !x->import->format || strcmp(x->import->format, "onnx") != 0;
     HR_TRY(hr_onnx_lower(x->import->graph, completes_inputs, lowered, &x->opset));
+    if (completes_inputs) HR_TRY(check_output_ranks(lowered));
     hr_onnx_encode_graph(&x->encoder, lowered, property(x->import, "graph_name", "main"));
     HR_TRY(x->encoder.out.status);
     const char *data_path = NULL;

@@ -28,7 +28,7 @@ HR_INLINE void accumulate(int rows, int vectors, vec sums[][2], const float *con
 HR_INLINE void multiply_tile(int rows, int vectors, int64_t last, const hr_product *p, sweep *s,
                              int64_t row) {
     /* Few sums cannot hide the latency of a multiply-add, so those alternate with a second set. */
-    const bool alternates = rows * vectors <= 4;
+    const bool alternates = rows * vectors <= 6;
     const int alternating_sums = alternates ? rows * vectors : 0;
     vec sums[HR_TILE_ROWS][2], others[HR_TILE_ROWS][2];
     const float *starts[HR_TILE_ROWS], *b = s->b;

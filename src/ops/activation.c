@@ -26,6 +26,8 @@ static const struct {
     {"Erf", {HR_ACT_ERF}},
     {"Abs", {HR_ACT_ABS}},
     {"Round", {HR_ACT_ROUND}},
+    {"Sin", {HR_ACT_SIN}},
+    {"Cos", {HR_ACT_COS}},
     {"Neg", {HR_ACT_LINEAR, -1, -0.0f}},
 };
 

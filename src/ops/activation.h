@@ -27,6 +27,8 @@ typedef enum hr_activation_kind {
     HR_ACT_ABS,
     HR_ACT_LINEAR, /* alpha x + beta */
     HR_ACT_ROUND,
+    HR_ACT_SIN,
+    HR_ACT_COS,
     HR_ACT_COUNT
 } hr_activation_kind;
 

@@ -194,20 +194,23 @@ def test_resize(rng, mode, scales):
     judge_with_epilogue(rng, first, feeds, constants, "simd_resize")
 
 
-@pytest.mark.parametrize(
-    "op",
-    ["Exp", "Sigmoid", "Tanh", "Erf", "Gelu", "Mish", "Elu", "HardSwish", "Round", "Relu", "Abs"],
-)
+FUNCTIONS = ["Exp", "Log", "Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Round", "Abs"]
+ACTIVATIONS = ["Relu", "Gelu", "Mish", "Elu", "HardSwish", "Softplus"]
+
+
+@pytest.mark.parametrize("op", FUNCTIONS + ACTIVATIONS)
 def test_activations_keep_their_digits_and_nan(op):
     """Judged element by element, against the plain kernel in f64."""
-    sizes = np.concatenate([np.geomspace(1e-20, 80, 2000), np.arange(0, 9, 0.5), [1e30]])
+    sizes = np.concatenate(
+        [np.geomspace(1e-20, 80, 2000), np.arange(0, 9, 0.5), [999, 8000, 1e4, 1e30]]
+    )
     x = np.concatenate([sizes, -sizes, [np.nan]]).astype(np.float32)
 
     def run(values, kernels):
         source = make_model([node(op, ["x"], ["y"])], {"x": values}, ["y"])
         return headrace.load(source, kernels=kernels).run({"x": values})["y"]
 
-    slack = 5e-7 if op in ("Gelu", "HardSwish") else 1e-33
+    slack = {"Gelu": 5e-7, "HardSwish": 5e-7, "Sin": 1e-10, "Cos": 1e-10}.get(op, 1e-33)
     np.testing.assert_allclose(run(x, "simd"), run(x.astype(np.float64), "plain"), 3e-6, slack)
 
 

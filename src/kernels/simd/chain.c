@@ -93,8 +93,7 @@ static int translate(hr_step *step, const hr_node *node) {
     hr_value *first = node->inputs[starts_with_constant ? 1 : 0];
     hr_post_op op;
     if (!hr_post_op_of(node, first, &op) || !has_room(step, node, 1)) return NOWHERE;
-    if (op.kind == HR_POST_ACTIVATION && !hr_simd_has_activation(op.activation.kind))
-        return NOWHERE;
+
     int left = source_of(step, op.is_reversed ? op.operand : first),
         right = source_of(step, op.is_reversed ? first : op.operand);
     return add_operation(step->params, (operation){op.kind, op.activation, {left, right}});

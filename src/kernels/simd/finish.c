@@ -4,16 +4,12 @@
 
 #include "base/integer.h"
 
-static bool is_supported(const hr_epilogue *epilogue, const hr_post_op *next) {
-    return next->kind != HR_POST_ACTIVATION || hr_simd_has_activation(next->activation.kind);
-}
-
 void hr_finish_claim(hr_step *step, hr_value *bias, int channel_axis, bool takes_residual,
                      hr_finish_plan *out_plan) {
     out_plan->node = step->node_count - 1;
     out_plan->bias_port = bias ? hr_step_add_input(step, bias) : HR_NO_PORT;
     out_plan->takes_residual = takes_residual;
-    hr_epilogue_claim(step, channel_axis, is_supported, &out_plan->epilogue);
+    hr_epilogue_claim(step, channel_axis, NULL, &out_plan->epilogue);
 }
 
 static bool adds(const hr_epilogue *epilogue, int index, hr_span span) {

@@ -115,8 +115,4 @@ static inline int64_t hr_panel_width(const hr_simd *simd) {
     return 2 * (int64_t)simd->lanes;
 }
 
-static inline bool hr_simd_has_activation(hr_activation_kind kind) {
-    return kind != HR_ACT_LOG && kind != HR_ACT_SOFTPLUS;
-}
-
 #endif

@@ -81,6 +81,10 @@ static void TYPED(apply_slope_at_input)(const hr_strip *strip, hr_activation_kin
         EACH(dx, dy[i] * (T)((x[i] > 0) - (x[i] < 0)));
     case HR_ACT_LINEAR:
         EACH(dx, dy[i] * alpha);
+    case HR_ACT_SIN:
+        EACH(dx, dy[i] * cos(x[i]));
+    case HR_ACT_COS:
+        EACH(dx, -dy[i] * sin(x[i]));
     case HR_ACT_ROUND:
         EACH(dx, 0);
     case HR_ACT_COUNT:

@@ -40,6 +40,14 @@ HR_INLINE vec activated(hr_activation_kind kind, vec x, float alpha, float beta)
         return error_function(x);
     case HR_ACT_ABS:
         return absolute(x);
+    case HR_ACT_LOG:
+        return logarithm(x);
+    case HR_ACT_SOFTPLUS:
+        return softplus(x);
+    case HR_ACT_SIN:
+        return sine_or_cosine(x, false);
+    case HR_ACT_COS:
+        return sine_or_cosine(x, true);
     case HR_ACT_ROUND:
         return round_to_even(x);
     default:
@@ -95,6 +103,10 @@ void HR_ROUTINE(activate)(hr_activation activation, hr_rows y, hr_rows x, int64_
         ACTIVATION_CASE(HR_ACT_ERF);
         ACTIVATION_CASE(HR_ACT_ABS);
         ACTIVATION_CASE(HR_ACT_ROUND);
+        ACTIVATION_CASE(HR_ACT_LOG);
+        ACTIVATION_CASE(HR_ACT_SOFTPLUS);
+        ACTIVATION_CASE(HR_ACT_SIN);
+        ACTIVATION_CASE(HR_ACT_COS);
     default:
         activate_rows(HR_ACT_LINEAR, activation, y, x, rows, columns);
     }

@@ -78,6 +78,46 @@ HR_INLINE vec mish(vec x) {
     return x * (n / (n + 2.0f));
 }
 
+/* log(1 + u) for u from -0.3 to 1, as twice the series of atanh(u / (2 + u)). */
+HR_INLINE vec logarithm_near_one(vec u) {
+    vec s = u / (u + 2.0f), t = s * s;
+    return s *
+           (2.0f + t * (2.0f / 3 +
+                        t * (2.0f / 5 +
+                             t * (2.0f / 7 + t * (2.0f / 9 + t * (2.0f / 11 + t * (2.0f / 13)))))));
+}
+
+/* x = 2^n m, with m between the square roots of 1/2 and 2. */
+HR_INLINE vec logarithm(vec x) {
+    const uint32_t root_of_half = 0x3f3504f3;
+    uvec above = (uvec)x - root_of_half;
+    vec n = __builtin_convertvector((ivec)above >> 23, vec),
+        m = (vec)((above & 0x7fffffu) + root_of_half);
+    vec special = choose(x == 0.0f, splat(-INFINITY), choose(x < 0.0f, splat(NAN), x));
+    return choose((x > 0.0f) & (x < INFINITY), n * 0.693147181f + logarithm_near_one(m - 1.0f),
+                  special);
+}
+
+HR_INLINE vec softplus(vec x) {
+    return at_least(x, splat(0)) + logarithm_near_one(exponential(-absolute(x)));
+}
+
+/* x = n pi + r, where n is a whole number for the sine, and half a one less for the cosine. */
+HR_INLINE vec sine_or_cosine(vec x, bool is_cosine) {
+    if (any_lane(absolute(x) > 8192.0f)) { /* three parts of pi are then too few */
+        for (int i = 0; i < LANES; i++) x[i] = is_cosine ? cosf(x[i]) : sinf(x[i]);
+        return x;
+    }
+    const float half = is_cosine ? 0.5f : 0;
+    vec shifted = x * 0.318309886f + half + 0x1.8p23f, n = shifted - 0x1.8p23f - half;
+    vec r = x - n * 3.140625f - n * 9.67502593994140625e-4f - n * 1.50995799e-7f, t = r * r;
+    vec sine =
+        r + r * t *
+                (-1.0f / 6 + t * (1.0f / 120 + t * (-1.0f / 5040 +
+                                                    t * (1.0f / 362880 + t * (-1.0f / 39916800)))));
+    return (vec)((uvec)sine ^ (uvec)shifted << 31);
+}
+
 /* To the nearest integer, ties to even. */
 HR_INLINE vec round_to_even(vec x) {
     vec size = absolute(x);

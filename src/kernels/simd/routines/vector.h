@@ -26,8 +26,13 @@
 #define HR_ROUTINE(name) HR_NAME_FOR(name, HR_ISA)
 
 /* For a function whose loops are to be unrolled for each set of constant arguments. */
+#if defined(__SANITIZE_ADDRESS__) /* instrumenting every copy takes minutes */
+#define HR_INLINE static inline
+#define HR_UNROLL
+#else
 #define HR_INLINE static inline __attribute__((always_inline))
 #define HR_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 enum { LANES = HR_LANES };
 
@@ -138,6 +143,14 @@ HR_INLINE vec absolute(vec x) {
 }
 HR_INLINE vec with_sign_of(vec magnitude, vec x) {
     return (vec)((ivec)magnitude | ((ivec)x & INT32_MIN));
+}
+
+HR_INLINE bool any_lane(ivec mask) {
+    uint64_t words[LANES / 2], any = 0;
+    memcpy(words, &mask, sizeof words);
+    HR_UNROLL
+    for (int i = 0; i < LANES / 2; i++) any |= words[i];
+    return any != 0;
 }
 
 HR_INLINE float sum_of_lanes(vec x) {

@@ -46,6 +46,7 @@ static void rewrite_backwards(hr_emitter *e, hr_rewrite *rewrite) {
 static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     rewrite_forwards(e, hr_simplify);
     if (settings->prefers_elementwise) rewrite_forwards(e, hr_round_in_floats);
+    rewrite_forwards(e, hr_multiply_in_floats);
     hr_merge_duplicates(e);
     rewrite_backwards(e, hr_recognise_activation);
     rewrite_backwards(e, hr_recognise_layer_norm);

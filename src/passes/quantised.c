@@ -1,5 +1,4 @@
-/* A quantiser that is followed by its own inverse only rounds. Saying so in floats lets it fuse
- * into the step before, and keeps the layout. */
+/* Quantised arithmetic whose result ends in floats anyway, restated for the fast f32 kernels. */
 #include "passes/rewrite.h"
 
 typedef struct grid {
@@ -67,4 +66,31 @@ hr_value *hr_round_in_floats(hr_emitter *e, const hr_node *node) {
             hr_emit(e, moved->op->name, (hr_values){values, moved->input_count}, moved->attrs);
     }
     return values[0];
+}
+
+static hr_value *emit_centred(hr_emitter *e, hr_value *integers, hr_value *zero) {
+    hr_value *floats = hr_emit_cast(e, integers, HR_F32);
+    return zero ? hr_emit_binary(e, "Sub", floats, hr_emit_cast(e, zero, HR_F32)) : floats;
+}
+
+hr_value *hr_multiply_in_floats(hr_emitter *e, const hr_node *node) {
+    if (!hr_node_is(node, "Cast") || node->outputs[0]->tensor.dtype != HR_F32 ||
+        !hr_value_sole_user(node->inputs[0]))
+        return NULL;
+    const hr_node *conv = hr_made_by(node->inputs[0], "ConvInteger"),
+                  *product = conv ? conv : hr_made_by(node->inputs[0], "MatMulInteger");
+    if (!product) return NULL;
+    hr_value *operands[2];
+    for (int i = 0; i < 2; i++) {
+        const hr_value *zero = hr_node_input(product, 2 + i);
+        if (!zero) continue;
+        bool is_one = zero->tensor.shape.rank <= 1 && hr_shape_count(&zero->tensor.shape) == 1;
+        bool is_per_column = !conv && i == 1 && zero->tensor.shape.rank == 1 &&
+                             product->inputs[1]->tensor.shape.rank >= 2;
+        if (!is_one && !is_per_column) return NULL;
+    }
+    e->name = product->name;
+    for (int i = 0; i < 2; i++)
+        operands[i] = emit_centred(e, product->inputs[i], hr_node_input(product, 2 + i));
+    return hr_emit(e, conv ? "Conv" : "MatMul", (hr_values){operands, 2}, product->attrs);
 }

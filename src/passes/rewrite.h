@@ -24,8 +24,10 @@ typedef hr_value *hr_rewrite(hr_emitter *e, const hr_node *node);
 
 /* Drops what changes nothing, and joins reshapes, transposes and paddings with their neighbours. */
 hr_rewrite hr_simplify;
-/* Restates QuantizeLinear and a DequantizeLinear after it as arithmetic. */
+/* A quantiser followed by its inverse only rounds, which fuses and keeps the layout. */
 hr_rewrite hr_round_in_floats;
+/* MatMulInteger or ConvInteger, whose result is only cast to f32, becomes the f32 operator. */
+hr_rewrite hr_multiply_in_floats;
 /* Finds GELU, swish and their relatives, however they are spelled out. */
 hr_rewrite hr_recognise_activation;
 hr_rewrite hr_recognise_layer_norm;

@@ -155,3 +155,17 @@ def test_pytorchs_group_norm_is_recognised(rng):
         term, normal(rng, 2, 12, 5, 3), (np.float32, ["n", 12, "h", "w"])
     )
     assert found == ["GroupNormalization"]
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "zero"),
+    [
+        ("MatMul", (9, 5), np.uint8([0, 7, 128, 200, 255])),
+        ("Conv", (4, 3, 3, 3), np.array(9, np.uint8)),
+    ],
+)
+def test_an_integer_product_that_ends_in_floats_is_made_in_floats(rng, op, shape, zero):
+    weights = rng.integers(0, 256, shape, np.uint8)
+    term = ("Cast", (f"{op}Integer", "x", weights, np.array(120, np.uint8), zero), {"to": 1})
+    found = operators_after_passes(term, rng.integers(0, 256, (2, 3, 6, 9), np.uint8))
+    assert found == ["Cast", "Sub", op]

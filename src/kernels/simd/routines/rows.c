@@ -134,13 +134,36 @@ void HR_ROUTINE(sum_rows)(float *y, hr_rows x, const float *centres, int64_t row
     }
 }
 
-void HR_ROUTINE(blend)(float *y, const float *const *sources, const float *weights, int count,
-                       int64_t length) {
+/* The first `held` sources and weights stay in registers. */
+HR_INLINE void blend_holding(int held, float *y, const float *const *sources, const float *weights,
+                             int count, int64_t length) {
+    const float *from[4];
+    vec factors[4];
+    HR_UNROLL
+    for (int k = 0; k < held; k++) {
+        from[k] = sources[k];
+        factors[k] = splat(weights[k]);
+    }
     for (int64_t i = 0; i < length; i += LANES) {
-        vec sum = load_some(sources[0] + i, length - i) * weights[0];
-        for (int k = 1; k < count; k++) sum += load_some(sources[k] + i, length - i) * weights[k];
+        vec sum = load_some(from[0] + i, length - i) * factors[0];
+        HR_UNROLL
+        for (int k = 1; k < held; k++) sum += load_some(from[k] + i, length - i) * factors[k];
+        for (int k = held; k < count; k++)
+            sum += load_some(sources[k] + i, length - i) * weights[k];
         store_some(y + i, sum, length - i);
     }
+}
+
+void HR_ROUTINE(blend)(float *y, const float *const *sources, const float *weights, int count,
+                       int64_t length) {
+    if (count == 2)
+        blend_holding(2, y, sources, weights, 2, length);
+    else if (count == 3)
+        blend_holding(3, y, sources, weights, 3, length);
+    else if (count == 4)
+        blend_holding(4, y, sources, weights, 4, length);
+    else
+        blend_holding(1, y, sources, weights, count, length);
 }
 
 void HR_ROUTINE(lstm_cell)(const float *gates, float *cell, float *hidden, int64_t size) {

@@ -98,6 +98,9 @@ static bool is_finite_per_channel(const hr_value *operand, const hr_shape *resul
 
 static hr_value *fold_arithmetic(hr_emitter *e, const hr_node *node) {
     bool is_product = hr_node_is(node, "Mul");
+    /* Weights that are integers give exact sums, and what rounds those would see the difference. */
+    for (const hr_use *use = node->outputs[0]->uses; is_product && use; use = use->next)
+        if (hr_node_is(use->node, "Round") || hr_node_is(use->node, "QuantizeLinear")) return NULL;
     for (int side = 0; (is_product || hr_node_is(node, "Add")) && side < 2; side++) {
         const hr_node *producer = foldable_producer(node->inputs[side]);
         const hr_shape *result = &node->inputs[side]->tensor.shape;

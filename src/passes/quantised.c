@@ -28,15 +28,17 @@ static hr_value *emit_rounding(hr_emitter *e, const hr_node *quantiser, grid fro
     hr_dtype dtype = quantiser->outputs[0]->tensor.dtype;
     double levels = hr_dtype_size(dtype) == 1 ? 256 : 65536,
            lowest = hr_dtype_is_signed_integer(dtype) ? -levels / 2 : 0;
-    hr_value *steps = hr_emit_unary(
-        e, "Round",
-        hr_emit_binary(e, "Div", quantiser->inputs[0], hr_emit_scalar(e, HR_F32, from.scale)));
+    hr_value *steps = quantiser->inputs[0];
+    if (from.scale != 1)
+        steps = hr_emit_binary(e, "Div", steps, hr_emit_scalar(e, HR_F32, from.scale));
+    steps = hr_emit_unary(e, "Round", steps);
     hr_value *low = hr_emit_scalar(e, HR_F32, lowest - from.zero),
              *high = hr_emit_scalar(e, HR_F32, lowest + levels - 1 - from.zero);
     steps = hr_emit(e, "Clip", HR_IN(steps, low, high), HR_NO_ATTRS);
     if (from.zero != to.zero)
         steps = hr_emit_binary(e, "Add", steps, hr_emit_scalar(e, HR_F32, from.zero - to.zero));
-    return hr_emit_binary(e, "Mul", steps, hr_emit_scalar(e, HR_F32, to.scale));
+    return to.scale == 1 ? steps
+                         : hr_emit_binary(e, "Mul", steps, hr_emit_scalar(e, HR_F32, to.scale));
 }
 
 hr_value *hr_round_in_floats(hr_emitter *e, const hr_node *node) {

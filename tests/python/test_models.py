@@ -109,8 +109,6 @@ def test_each_int8_layer_agrees_to_one_step():
 
 
 def test_the_int8_model_agrees_within_its_quantisation_steps():
-    # Later layers spread each value that rounds the other way, until single outputs are ten steps
-    # off. So the whole model is judged by its mean, and each layer by its worst value.
     path, (feeds,) = path_of("yunet_int8"), SAMPLES["yunet_int8"]()
     graph = onnx.load(path).graph
     constants = constants_of(graph)
@@ -122,7 +120,7 @@ def test_the_int8_model_agrees_within_its_quantisation_steps():
         while last.op_type != "DequantizeLinear":
             last = producers[last.input[0]]
         steps.append(np.abs(outputs[name] - expected).ravel() / constants[last.input[1]])
-    assert np.concatenate(steps).mean() < 1
+    assert np.concatenate(steps).max() < 1.5
     assert max((outputs[f"cls_{n}"] * outputs[f"obj_{n}"]).max() for n in (8, 16, 32)) > 0.85**2
 
 

@@ -26,21 +26,34 @@ static hr_value *move_channels(onnx_call *call, hr_value *x, bool to_front) {
     return transpose(call->e, x, orders[rank - 3][to_front]);
 }
 
-/* An i32 bias has the scale of the products. */
-static hr_value *dequantize_bias(hr_emitter *e, hr_value *bias, hr_value *a_scale,
-                                 hr_value *b_scale) {
-    if (!bias) return NULL;
-    return hr_emit(e, "DequantizeLinear", HR_IN(bias, multiply(e, a_scale, b_scale)),
-                   HR_ATTRS(hr_int("axis", -1)));
+static hr_value *unit_scale(hr_emitter *e, hr_value *zero) {
+    return hr_emit_binary(e, "Expand", hr_emit_scalar(e, HR_F32, 1),
+                          hr_emit_unary(e, "Shape", zero));
 }
 
+/* The integers less their zero point, as floats. */
+static hr_value *centre(hr_emitter *e, hr_value *const *parts, int64_t axis) {
+    return dequantize(e, (hr_value *[]){parts[0], unit_scale(e, parts[2]), parts[2]}, axis);
+}
+
+/* Sums of integers are exact in f32 up to 2^24, so scaling only afterwards rounds as an integer
+ * kernel does. Scaling first would tip a few ties, and later layers would spread those. */
 static void conv(onnx_call *call) {
     hr_emitter *e = call->e;
-    hr_value **in = call->in, *x = move_channels(call, dequantize(e, in, 1), true),
-             *weights = dequantize(e, in + 3, 0);
-    hr_value *y = hr_onnx_forward_one(
-        call, "Conv", HR_IN(x, weights, dequantize_bias(e, in[8], in[1], in[4])), HR_NO_ATTRS);
-    give_quantized(call, move_channels(call, y, false), in + 6, in[0]);
+    hr_value **in = call->in, *x = move_channels(call, centre(e, in, 1), true);
+    hr_value *bias = in[8] ? hr_emit_cast(e, in[8], HR_F32) : NULL;
+    hr_value *sums =
+        hr_onnx_forward_one(call, "Conv", HR_IN(x, centre(e, in + 3, 0), bias), HR_NO_ATTRS);
+    hr_value *factors = divide(e, multiply(e, widen(e, in[1]), widen(e, in[4])), widen(e, in[6]));
+    hr_value *spatial_rank =
+        subtract(e, hr_emit_unary(e, "Shape", hr_emit_unary(e, "Shape", in[3])), HR_INTS(e, 2));
+    hr_value *per_channel = concat(
+        e, 0, HR_IN(HR_INTS(e, -1), hr_emit_binary(e, "Expand", HR_INTS(e, 1), spatial_rank)));
+    hr_value *y = multiply(e, sums, hr_emit_binary(e, "Reshape", factors, per_channel));
+
+    call->out[0] =
+        hr_emit(e, "QuantizeLinear",
+                HR_IN(move_channels(call, y, false), unit_scale(e, in[7]), in[7]), HR_NO_ATTRS);
 }
 
 static void binary(onnx_call *call) {

@@ -121,10 +121,6 @@ void hr_graph_set_output(hr_graph *graph, int index, hr_value *value) {
     move_use(&graph->outputs[index]->use, value);
 }
 
-void hr_graph_clear_outputs(hr_graph *graph) {
-    while (graph->output_count) unlink_use(&graph->outputs[--graph->output_count]->use);
-}
-
 uint64_t hr_new_constant_id(void) {
     static atomic_uint_least64_t last_id;
     return atomic_fetch_add(&last_id, 1) + 1;

@@ -93,7 +93,6 @@ hr_port hr_port_named(const char *name);
 hr_status hr_graph_add_input(hr_graph *graph, const hr_port *declared, hr_value **out_value);
 hr_status hr_graph_add_output(hr_graph *graph, const hr_port *declared, hr_value *value);
 void hr_graph_set_output(hr_graph *graph, int index, hr_value *value);
-void hr_graph_clear_outputs(hr_graph *graph);
 
 /* One that no other constant has. */
 uint64_t hr_new_constant_id(void);

@@ -37,17 +37,6 @@ void hr_step_add_node(hr_step *step, hr_node *node) {
     step->nodes[step->node_count++] = node;
 }
 
-const hr_tensor *hr_binding_tensor(const hr_binding *binding, const hr_value *value) {
-    for (int n = 0; n < binding->step->node_count; n++) {
-        const hr_call *call = &binding->calls[n];
-        for (int i = 0; i < call->in_count; i++)
-            if (call->node->inputs[i] == value) return call->in[i];
-        for (int i = 0; i < call->out_count; i++)
-            if (call->node->outputs[i] == value) return call->out[i];
-    }
-    return NULL;
-}
-
 static hr_status hold(hr_binding *binding, const void *key, size_t key_size, hr_cache_maker *make,
                       void *argument) {
     hr_held *held = hr_pool_alloc(binding->pool, 1, sizeof *held);

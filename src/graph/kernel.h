@@ -101,9 +101,6 @@ static inline hr_value *hr_step_result(const hr_step *step) {
     return step->nodes[step->node_count - 1]->outputs[0];
 }
 
-/* The bound type and shape of a value that a node of the step reads or writes. */
-const hr_tensor *hr_binding_tensor(const hr_binding *binding, const hr_value *value);
-
 /* Finds or makes something that the model's contexts share, such as a primitive, and holds it for
  * as long as the binding lasts. The key describes it in full, and starts with a tag for its kind.
  */

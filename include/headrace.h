@@ -8,9 +8,9 @@
  * from the object it was asked of. Objects keep alive whatever they depend on, so handles can be
  * released in any order.
  *
- * Threads. A model may be shared between threads. A context, an operator, a saved state and a
- * builder each belong to one caller at a time. A tensor may be read by many threads, or written by
- * one.
+ * Threads. A model may be shared between threads. A context, an operator, a saved state, a builder,
+ * a trainer and a quantizer each belong to one caller at a time. A tensor may be read by many
+ * threads, or written by one.
  */
 #ifndef HEADRACE_H
 #define HEADRACE_H
@@ -45,7 +45,8 @@ typedef enum hr_status {
     HR_NO_MEMORY = 5,
     HR_MISMATCH = 6, /* check mode found a difference */
     HR_CANCELLED = 7,
-    HR_INTERNAL = 8 /* a fault in headrace or oneDNN */
+    HR_INTERNAL = 8,  /* a fault in headrace or oneDNN */
+    HR_NOT_FINITE = 9 /* a loss or a gradient is NaN or infinite */
 } hr_status;
 
 /* The message of this thread's latest failure, valid until its next call into the library. It may
@@ -208,7 +209,8 @@ HR_API hr_status hr_tensor_to_dlpack(const hr_tensor *tensor, struct DLManagedTe
 typedef struct hr_bundle hr_bundle;
 
 HR_API hr_status hr_bundle_create(hr_bundle **out_bundle);
-/* Reads .npy, .npz or an ONNX tensor (.pb), told apart by content. A nameless tensor is "". */
+/* Reads .npy, .npz, safetensors, IDX (gzipped too) or an ONNX tensor (.pb), told apart by content.
+ * A nameless tensor is "". */
 HR_API hr_status hr_bundle_load(const char *path, hr_bundle **out_bundle);
 /* Writes .npz. On failure a file that was at `path` stays whole. */
 HR_API hr_status hr_bundle_save(const hr_bundle *bundle, const char *path);
@@ -241,10 +243,16 @@ HR_API void hr_options_release(hr_options *options);
  *   check        on or off (default): run the plain kernel beside every fast step, and the graph
  *                as imported at the end; a run fails with HR_MISMATCH at the first difference
  *   profile      on or off (default): time each step, for hr_context_describe
+ *   precision    f32 (default), or bf16 for convolutions and products where the CPU has it; where
+ *                it has not, they stay in f32 and the model gets a notice
  *   cache_bytes  the budget for plans, primitives and packed weights that are not in use
- *   output +     a value, inner ones included, to return in place of the model's own outputs
+ *   run_bytes    the most working memory that one run may take; 0 (default) for the machine's
+ * memory output +     a value, inner ones included, to return in place of the model's own outputs
  *   weights      the weight file of a Paddle or MXNet model, where several could match
- */
+ *
+ * Those of training and quantising are listed at hr_trainer_create and hr_quantizer_create. A call
+ * ignores the options that are not its business. In a pattern, * stands for any text and ? for any
+ * character. */
 HR_API hr_status hr_options_set(hr_options *options, const char *name, const char *value);
 
 /* ---- Models ---------------------------------------------------------------------------------- */
@@ -260,6 +268,10 @@ HR_API hr_status hr_model_open_memory(const void *data, size_t size, const hr_op
 
 /* Writes the model as standard ONNX. On failure a file that was at `path` stays whole. */
 HR_API hr_status hr_model_save(const hr_model *model, const char *path);
+
+/* Frees the packed weights and primitives that no context holds. They are made again when needed.
+ */
+HR_API void hr_model_trim(hr_model *model);
 
 HR_API void hr_model_release(hr_model *model);
 
@@ -316,6 +328,10 @@ HR_API hr_status hr_context_run(hr_context *context, hr_tensor *const *inputs, s
 /* Makes the run in progress end with HR_CANCELLED before its next step. Any thread or a signal
  * handler may call it. The context stays usable. */
 HR_API void hr_context_cancel(hr_context *context);
+
+/* Gives the context's plans and working memory back to the system. The next run makes them again.
+ */
+HR_API void hr_context_trim(hr_context *context);
 
 /* A JSON object that describes the latest run: "threads", "arena_bytes", "reorders" and "steps".
  * A step has "kernel", "provider" (plain, onednn or simd), "implementation", "nodes" (each with
@@ -423,6 +439,132 @@ HR_API hr_status hr_builder_add_output(hr_builder *builder, const char *name, hr
 /* A model of the inputs and outputs so far, in the order in which they were added. */
 HR_API hr_status hr_builder_build(const hr_builder *builder, const hr_options *options,
                                   hr_model **out_model);
+
+/* ---- Training -------------------------------------------------------------------------------- */
+
+/* A copy of a model's parameters, with a loss, an optimiser and all their state. */
+typedef struct hr_trainer hr_trainer;
+
+/* The model is left as it is. An operator without a gradient rule is named here. Options:
+ *
+ *   loss             cross_entropy (default), binary_cross_entropy, mse, or output for a scalar
+ * that the graph computes. A final softmax or sigmoid is not applied twice. loss_output      the
+ * output that the loss reads; by default the first label_smoothing  0 (default) to 1 ignore_label
+ * a label that counts for nothing; -100 by default optimizer        adam (default), adamw or sgd lr
+ * the learning rate; 0.001 by default momentum         of sgd; 0.9 by default beta1, beta2, epsilon
+ * of adam and adamw; 0.9, 0.999 and 1e-8 by default weight_decay     0 by default, and 0.01 for
+ * adamw schedule         constant (default), step or cosine warmup_steps     updates over which the
+ * rate first rises from zero; 0 by default total_steps      the update at which cosine reaches zero
+ *   decay_steps, decay   step multiplies the rate by decay (0.1) every decay_steps updates
+ *   clip_norm        the largest norm of all gradients together; 0 (default) for any
+ *   accumulate       how many batches make one update; 1 by default
+ *   freeze +         a pattern of parameters to leave as they are
+ *   unfreeze +       a pattern of exceptions to freeze
+ *   reinit +         a pattern of parameters to draw anew
+ *   classes          replace the classifier with a new one of this many classes
+ *   batch_norm       train (default) for the batch's statistics, or frozen for the running ones
+ *   dropout          on (default) or off
+ *   keep_tied +      a pattern of parameters that stay one, though several nodes read them
+ *   seed             of new parameters and of dropout; 0 by default
+ *   replica          a number that gives each of several processes its own dropout; 0 by default
+ */
+HR_API hr_status hr_trainer_create(const hr_model *model, const hr_options *options,
+                                   hr_trainer **out_trainer);
+HR_API void hr_trainer_release(hr_trainer *trainer);
+
+/* What a batch consists of: the model's inputs, then the labels unless the loss is an output. Those
+ * of cross_entropy are i64 class numbers; the others are f32, shaped like the output. */
+HR_API size_t hr_trainer_input_count(const hr_trainer *trainer);
+/* NULL past the end. */
+HR_API const hr_port *hr_trainer_input(const hr_trainer *trainer, size_t index);
+
+/* Runs a batch forward and backward and, unless it is still accumulating, updates the parameters.
+ * After a failure, such as a label out of range or HR_NOT_FINITE, all state is as it was before. */
+HR_API hr_status hr_trainer_step(hr_trainer *trainer, hr_tensor *const *inputs, size_t input_count);
+
+/* Runs a batch forward as the saved model would, for its metrics alone. */
+HR_API hr_status hr_trainer_evaluate(hr_trainer *trainer, hr_tensor *const *inputs,
+                                     size_t input_count);
+
+/* As hr_context_cancel. */
+HR_API void hr_trainer_cancel(hr_trainer *trainer);
+
+typedef enum hr_metric {
+    HR_METRIC_LOSS = 0,          /* the latest batch's mean */
+    HR_METRIC_LABELS = 1,        /* how many terms that mean has; 1 for a loss that is an output */
+    HR_METRIC_CORRECT = 2,       /* how many of those were predicted; NaN for mse and output */
+    HR_METRIC_UPDATES = 3,       /* made so far */
+    HR_METRIC_LEARNING_RATE = 4, /* of the latest update */
+    HR_METRIC_GRADIENT_NORM = 5  /* of the latest update, before clipping */
+} hr_metric;
+
+/* NaN for a metric that this version does not have. */
+HR_API double hr_trainer_metric(const hr_trainer *trainer, hr_metric metric);
+
+/* Copies of the parameters under their names, frozen ones and running statistics included. */
+HR_API hr_status hr_trainer_parameters(const hr_trainer *trainer, hr_bundle **out_bundle);
+/* Copies of the latest step's gradients, before clipping. An embedding's are sparse rows. */
+HR_API hr_status hr_trainer_gradients(const hr_trainer *trainer, hr_bundle **out_bundle);
+
+/* Replaces each of `values` with its sum over all processes, and returns whether it could. */
+typedef bool hr_gradient_hook(void *user, float *values, size_t count);
+
+/* Makes the trainer one of several that share each batch: before an update it calls `hook`, equally
+ * often and with equal counts in every process, on gradients, running statistics and label counts.
+ * All then make the same update, or all fail. A NULL hook ends that. */
+HR_API hr_status hr_trainer_set_gradient_hook(hr_trainer *trainer, hr_gradient_hook *hook,
+                                              void *user);
+
+/* Writes all state as safetensors, along with `note`: UTF-8 text of the caller's, such as its
+ * position in the data, or NULL. On failure a file that was at `path` stays whole. */
+HR_API hr_status hr_trainer_save_checkpoint(const hr_trainer *trainer, const char *path,
+                                            const char *note);
+/* Into a trainer of the same parameters and optimiser, which a failure leaves as it was. Unless
+ * `out_note` is NULL it receives the note, or ""; release it with hr_text_release. */
+HR_API hr_status hr_trainer_load_checkpoint(hr_trainer *trainer, const char *path, char **out_note);
+
+/* A model with a copy of the present parameters, to run or to save. */
+HR_API hr_status hr_trainer_build(const hr_trainer *trainer, const hr_options *options,
+                                  hr_model **out_model);
+
+/* A JSON object: "loss", "optimizer", "classes" (or null), "notices", "parameters" (each with
+ * "name", "shape" and "trained") and "plan", the latest step in the form of hr_context_describe or
+ * null. Release it with hr_text_release. */
+HR_API hr_status hr_trainer_describe(const hr_trainer *trainer, char **out_json);
+
+/* ---- Quantising ------------------------------------------------------------------------------ */
+
+/* Turns a model's convolutions and products into 8-bit ones, in standard ONNX operators. */
+typedef struct hr_quantizer hr_quantizer;
+
+/* The model is left as it is. Options:
+ *
+ *   mode          static: activations get fixed ranges from the samples; dynamic: they are measured
+ *                 at each run; auto (default): static if there are samples
+ *   weight_bits   8, or 7 (default), which cannot saturate in any runtime on CPUs without VNNI
+ *   per_channel   on (default) or off: whether each output channel has a scale of its own
+ *   keep_f32 +    a pattern of nodes to leave in f32
+ *   error_budget  leave the worst layers in f32 until no output's relative error is above this
+ */
+HR_API hr_status hr_quantizer_create(hr_model *model, const hr_options *options,
+                                     hr_quantizer **out_quantizer);
+HR_API void hr_quantizer_release(hr_quantizer *quantizer);
+
+/* Runs one batch of typical inputs, in the model's order, to learn the ranges of its values. The
+ * first few are copied, to measure errors on. */
+HR_API hr_status hr_quantizer_add_sample(hr_quantizer *quantizer, hr_tensor *const *inputs,
+                                         size_t input_count);
+
+/* The quantised model, to run or to save. */
+HR_API hr_status hr_quantizer_build(hr_quantizer *quantizer, const hr_options *options,
+                                    hr_model **out_model);
+
+/* A JSON object about the latest build: "mode", "samples", "int8_share" (of the multiply-adds),
+ * "notices", "outputs" (each with "name", "error" and "cosine") and "layers" (worst first, each
+ * with "name", "op", "quantized", "error" and, if it is not quantised, "reason"). An error is the
+ * root mean square of the difference from f32 over that of the f32 values, or null where it could
+ * not be measured. Release it with hr_text_release. */
+HR_API hr_status hr_quantizer_describe(const hr_quantizer *quantizer, char **out_json);
 
 #ifdef __cplusplus
 }

@@ -11,7 +11,7 @@ list(FILTER sources EXCLUDE REGEX "/kernels/simd/routines/")
 
 # Compiles the SIMD routines for one instruction set, as the object library hr_routines_<isa>.
 function(hr_add_routines isa lanes)
-  file(GLOB routines CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/kernels/simd/routines/*.c)
+  file(GLOB_RECURSE routines CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/kernels/simd/routines/*.c)
   add_library(hr_routines_${isa} OBJECT ${routines})
   target_include_directories(hr_routines_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(hr_routines_${isa} PRIVATE HR_ISA=${isa} HR_LANES=${lanes})

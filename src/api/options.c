@@ -1,13 +1,11 @@
 #include "plan/options.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdlib.h>
-
 #include "api/arguments.h"
-#include "base/integer.h"
+#include "base/parse.h"
 #include "kernels/list.h"
 #include "ops/list.h"
+#include "quant/settings.h"
+#include "train/settings.h"
 
 enum { MOST_THREADS = 1024 };
 
@@ -22,26 +20,9 @@ void hr_options_release(hr_options *options) {
     hr_free(options);
 }
 
-static hr_status parse_number(const char *text, int64_t highest, int64_t *out_number) {
-    char *end;
-    errno = 0;
-    int64_t number = strtoll(text, &end, 10);
-    if (errno || end == text || *end || number < 0 || number > highest)
-        return hr_fail(HR_INVALID, "expected a whole number from 0 to %" PRId64, highest);
-    *out_number = number;
-    return HR_OK;
-}
-
-static hr_status parse_switch(const char *text, bool *out_is_on) {
-    if (strcmp(text, "on") != 0 && strcmp(text, "off") != 0)
-        return hr_fail(HR_INVALID, "expected on or off");
-    *out_is_on = strcmp(text, "on") == 0;
-    return HR_OK;
-}
-
 static hr_status set_threads(hr_options *options, const char *text) {
     int64_t threads;
-    HR_TRY(parse_number(text, MOST_THREADS, &threads));
+    HR_TRY(hr_parse_integer(text, 0, MOST_THREADS, &threads));
     options->threads = (int)threads;
     return HR_OK;
 }
@@ -76,6 +57,24 @@ static hr_status set_weights(hr_options *options, const char *text) {
     return options->weights ? HR_OK : HR_NO_MEMORY;
 }
 
+static hr_status set_precision(hr_options *options, const char *text) {
+    int index = 0;
+    HR_TRY(hr_parse_choice(text, (const char *const[]){"f32", "bf16", NULL}, &index));
+    options->prefers_bf16 = index == 1;
+    return HR_OK;
+}
+
+static hr_status set_for_task(hr_options *options, const char *name, const char *text) {
+    hr_status status = hr_check_train_option(name, text);
+    if (status == HR_UNSUPPORTED) status = hr_check_quant_option(name, text);
+    if (status == HR_UNSUPPORTED) return hr_fail(HR_INVALID, "there is no such option");
+    HR_TRY(status);
+    HR_TRY(hr_options_add_name(options, &options->of_tasks, name));
+    status = hr_options_add_name(options, &options->of_tasks, text);
+    if (status != HR_OK) options->of_tasks.count--;
+    return status;
+}
+
 static hr_status set(hr_options *options, const char *name, const char *text) {
     if (strcmp(name, "threads") == 0) return set_threads(options, text);
     if (strcmp(name, "layout") == 0) return set_layout(options, text);
@@ -83,15 +82,18 @@ static hr_status set(hr_options *options, const char *name, const char *text) {
     if (strcmp(name, "plain_op") == 0) return set_plain_op(options, text);
     if (strcmp(name, "plain_node") == 0)
         return hr_options_add_name(options, &options->plain_nodes, text);
-    if (strcmp(name, "fusion") == 0) return parse_switch(text, &options->fusion);
-    if (strcmp(name, "passes") == 0) return parse_switch(text, &options->passes);
-    if (strcmp(name, "check") == 0) return parse_switch(text, &options->check);
-    if (strcmp(name, "profile") == 0) return parse_switch(text, &options->profile);
+    if (strcmp(name, "fusion") == 0) return hr_parse_switch(text, &options->fusion);
+    if (strcmp(name, "passes") == 0) return hr_parse_switch(text, &options->passes);
+    if (strcmp(name, "check") == 0) return hr_parse_switch(text, &options->check);
+    if (strcmp(name, "profile") == 0) return hr_parse_switch(text, &options->profile);
     if (strcmp(name, "cache_bytes") == 0)
-        return parse_number(text, INT64_MAX, &options->cache_bytes);
+        return hr_parse_integer(text, 0, INT64_MAX, &options->cache_bytes);
     if (strcmp(name, "output") == 0) return hr_options_add_name(options, &options->outputs, text);
     if (strcmp(name, "weights") == 0) return set_weights(options, text);
-    return hr_fail(HR_INVALID, "there is no such option");
+    if (strcmp(name, "precision") == 0) return set_precision(options, text);
+    if (strcmp(name, "run_bytes") == 0)
+        return hr_parse_integer(text, 0, INT64_MAX, &options->run_bytes);
+    return set_for_task(options, name, text);
 }
 
 hr_status hr_options_set(hr_options *options, const char *name, const char *value) {

@@ -16,7 +16,12 @@ int hr_list_kernels(unsigned providers, const hr_kernel *kernels[HR_MOST_KERNELS
      * these operators with NEON. With AVX-512 it keeps those that it does the same way. */
     bool yields_to_onednn = HR_ONEDNN && (providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN)) &&
                             hr_cpu_isa() == HR_ISA_AVX512;
-    int count = has_simd ? append(kernels, 0, hr_simd_unique_kernels) : 0;
+    int count = 0;
+    if (has_simd) {
+        count = append(kernels, count, hr_simd_integer_kernels);
+        count = append(kernels, count, hr_simd_training_kernels);
+        count = append(kernels, count, hr_simd_unique_kernels);
+    }
     if (has_simd && !yields_to_onednn) count = append(kernels, count, hr_simd_common_kernels);
 #if HR_ONEDNN
     if (providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN))

@@ -27,13 +27,15 @@ hr_status hr_options_init(hr_options *options, const hr_options *source) {
         return HR_OK;
     }
     *options = *source;
-    options->plain_ops = options->plain_nodes = options->outputs = (hr_names){0};
+    options->plain_ops = options->plain_nodes = options->outputs = options->of_tasks =
+        (hr_names){0};
     options->texts = (hr_pool){0};
     if (source->weights && !(options->weights = hr_pool_text(&options->texts, source->weights,
                                                              strlen(source->weights))))
         return HR_NO_MEMORY;
     HR_TRY(add_names(options, &options->plain_ops, &source->plain_ops));
     HR_TRY(add_names(options, &options->plain_nodes, &source->plain_nodes));
+    HR_TRY(add_names(options, &options->of_tasks, &source->of_tasks));
     return add_names(options, &options->outputs, &source->outputs);
 }
 
@@ -41,6 +43,7 @@ void hr_options_clear(hr_options *options) {
     hr_free(options->plain_ops.items);
     hr_free(options->plain_nodes.items);
     hr_free(options->outputs.items);
+    hr_free(options->of_tasks.items);
     hr_pool_free(&options->texts);
 }
 

@@ -14,9 +14,11 @@ struct hr_options {
     hr_layout layout;
     unsigned providers; /* HR_PROVIDER_BIT of each fast one that may run */
     hr_names plain_ops, plain_nodes, outputs;
-    bool fusion, passes, check, profile;
+    bool fusion, passes, check, profile, prefers_bf16;
+    int64_t run_bytes;   /* 0 for the machine's memory */
     int64_t cache_bytes; /* -1 for the default */
     const char *weights;
+    hr_names of_tasks; /* for training and quantising to read: a name, its value, a name... */
 
     /* Not public. */
     bool keeps_layouts;            /* outputs stay in their kernel's layout, as in eager calls */

@@ -76,6 +76,9 @@ typedef struct hr_rows {
     int64_t pitch, step;
 } hr_rows;
 
+typedef struct hr_integer_routines hr_integer_routines;   /* integer/routines.h */
+typedef struct hr_training_routines hr_training_routines; /* training/routines.h */
+
 typedef struct hr_simd {
     const char *name;
     int lanes;
@@ -104,6 +107,8 @@ typedef struct hr_simd {
     void (*lstm_cell)(const float *gates, float *cell, float *hidden, int64_t size);
     /* With linear_before_reset: the sums from the input, and those from the state. */
     void (*gru_cell)(const float *from_input, const float *from_state, float *hidden, int64_t size);
+    const hr_integer_routines *integer;
+    const hr_training_routines *training;
 } hr_simd;
 
 /* The table for this CPU. */

@@ -7,6 +7,9 @@
 /* In order of preference, ending in NULL: algorithms that oneDNN lacks, and those that it has. */
 extern const hr_kernel *const hr_simd_unique_kernels[];
 extern const hr_kernel *const hr_simd_common_kernels[];
+/* Those of integer/ and training/, which come before both. */
+extern const hr_kernel *const hr_simd_integer_kernels[];
+extern const hr_kernel *const hr_simd_training_kernels[];
 
 extern const hr_kernel hr_simd_attention_kernel, hr_simd_chain_kernel, hr_simd_concat_kernel,
     hr_simd_conv_kernel, hr_simd_deconv_kernel, hr_simd_depthwise_kernel, hr_simd_group_norm_kernel,

@@ -24,5 +24,7 @@ void HR_ROUTINE(blend)(float *y, const float *const *sources, const float *weigh
 void HR_ROUTINE(lstm_cell)(const float *gates, float *cell, float *hidden, int64_t size);
 void HR_ROUTINE(gru_cell)(const float *from_input, const float *from_state, float *hidden,
                           int64_t size);
+extern const hr_integer_routines HR_ROUTINE(integer);
+extern const hr_training_routines HR_ROUTINE(training);
 
 #endif

@@ -20,4 +20,6 @@ const hr_simd HR_ROUTINE(routines) = {
     .blend = HR_ROUTINE(blend),
     .lstm_cell = HR_ROUTINE(lstm_cell),
     .gru_cell = HR_ROUTINE(gru_cell),
+    .integer = &HR_ROUTINE(integer),
+    .training = &HR_ROUTINE(training),
 };

@@ -121,5 +121,5 @@ $(DEPS)/torch/ready:
 	scripts/torch.sh $(@D)
 	touch $@
 
-# Comparisons with other frameworks, each beside its tests.
--include $(wildcard tests/*/*.mk)
+# Tasks that lie beside their tests or benchmarks.
+-include $(wildcard tests/*/*.mk bench/*/*.mk)

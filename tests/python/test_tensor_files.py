@@ -1,5 +1,6 @@
 """Tensor files, written by NumPy and onnx, through the tool and back."""
 
+import gzip
 import io
 import struct
 import zipfile
@@ -12,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tool_support import Tool, port
 
 DTYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
+IDX_CODES = {"u1": 8, "i1": 9, "i2": 11, "i4": 12, "f4": 13, "f8": 14}
 
 
 @pytest.fixture
@@ -35,6 +37,17 @@ def zip_bytes(members, compression=zipfile.ZIP_STORED):
         for name, content in members.items():
             archive.writestr(name, content)
     return file.getvalue()
+
+
+def idx_bytes(values):
+    header = struct.pack(
+        f">HBB{values.ndim}I", 0, IDX_CODES[values.dtype.str[1:]], values.ndim, *values.shape
+    )
+    return header + values.astype(values.dtype.newbyteorder(">")).tobytes()
+
+
+def gzip_in_two_members(content):
+    return gzip.compress(content[:6]) + gzip.compress(content[6:])
 
 
 def assert_read_as(cli, content, expected):
@@ -102,6 +115,14 @@ def test_npz_variants(cli, rng, monkeypatch, compression, is_zip64):
     assert_read_as(cli, content, values)
 
 
+@pytest.mark.parametrize("code", IDX_CODES)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, gzip_in_two_members])
+def test_idx(cli, rng, code, pack):
+    for shape in [(7,), (2, 300, 3), (0, 2)]:
+        values = (rng.random(shape) * 1000 - 500).astype("i4").astype(code)
+        assert_read_as(cli, pack(idx_bytes(values)), values)
+
+
 def test_onnx_tensors(cli):
     values = np.arange(6).reshape(3, 2)
     assert_read_as(cli, numpy_helper.from_array(values, "x").SerializeToString(), values)
@@ -137,9 +158,10 @@ def with_claimed_size(content, size):
 GOOD = npy_bytes(np.full(100, 1.5, "f4"))
 DEFLATED = zip_bytes({"x.npy": GOOD}, zipfile.ZIP_DEFLATED)
 HEADER = "{'descr': '<f4', 'fortran_order': False, 'shape': %s}"
+IDX = idx_bytes(np.full(100, 1.5, "f4"))
 BAD_FILES = {
     "is empty": b"",
-    "expected .npy, .npz or an ONNX tensor": b"1,2,3\n4,5,6\n",
+    "expected .npy, .npz, safetensors, IDX or an ONNX tensor": b"1,2,3\n4,5,6\n",
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
     "needs 400 bytes, and 399 are there": GOOD[:-1],
     "header is truncated": GOOD[:40],
@@ -159,6 +181,16 @@ BAD_FILES = {
     "cannot hold": with_claimed_size(DEFLATED, 2**31),
     "compressed data cannot be read": with_claimed_size(DEFLATED, 200),
     "holds no tensor": zip_bytes({}),
+    "HTML page": b"\n<!DOCTYPE html><html>",
+    "IDX header is truncated": IDX[:6],
+    "needs 400 bytes, and 401 are there": IDX + b"\0",
+    "IDX header: ": b"\0\0\x08\x0d" + bytes(52),
+    "compressed ones are there": gzip.compress(b"\0\0\x08\x01\xff\xff\xff\xff"),
+    "shorter than its header": gzip.compress(IDX[:-1]),
+    "longer than its header": gzip.compress(IDX + b"\0"),
+    "it is truncated": gzip.compress(IDX)[:-3],
+    "incorrect data check": gzip.compress(IDX)[:-8] + bytes(8),
+    "gzip archive that holds no IDX": gzip.compress(GOOD),
 }
 
 

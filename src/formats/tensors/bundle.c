@@ -5,11 +5,12 @@
 #include "base/integer.h"
 #include "formats/impostor.h"
 #include "formats/onnx/tensor.h"
+#include "formats/tensors/idx.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/zip.h"
 #include "tensor/layout.h"
 
-#define EXPECTED_FORMATS ".npy, .npz or an ONNX tensor (.pb)"
+#define EXPECTED_FORMATS ".npy, .npz, safetensors, IDX or an ONNX tensor (.pb)"
 
 static const char member_suffix[] = ".npy";
 
@@ -33,10 +34,12 @@ hr_status hr_bundle_append(hr_bundle *bundle, const char *name, size_t length, h
     return HR_OK;
 }
 
-static hr_status read_npy(hr_bundle *bundle, const hr_buffer *file, const char *name,
-                          size_t length) {
+typedef hr_status array_reader(const hr_buffer *file, hr_tensor **out_tensor);
+
+static hr_status read_array(hr_bundle *bundle, array_reader *read, const hr_buffer *file,
+                            const char *name, size_t length) {
     hr_tensor *tensor;
-    HR_TRY(hr_npy_read(file, &tensor));
+    HR_TRY(read(file, &tensor));
     hr_status status = hr_bundle_append(bundle, name, length, tensor);
     hr_tensor_release(tensor);
     return status;
@@ -50,7 +53,7 @@ static hr_status read_member(hr_bundle *bundle, hr_buffer *file, const hr_zip_me
         length -= suffix_length;
     hr_buffer *content;
     HR_TRY(hr_zip_extract(file, member, &content));
-    hr_status status = read_npy(bundle, content, member->name, length);
+    hr_status status = read_array(bundle, hr_npy_read, content, member->name, length);
     hr_buffer_release(content);
     return status;
 }
@@ -81,8 +84,9 @@ static hr_status read_onnx_tensor(hr_bundle *bundle, hr_buffer *file) {
 }
 
 hr_status hr_bundle_read(hr_bundle *bundle, hr_buffer *file) {
-    if (hr_npy_matches(file)) return read_npy(bundle, file, "", 0);
+    if (hr_npy_matches(file)) return read_array(bundle, hr_npy_read, file, "", 0);
     if (hr_zip_matches(file)) return read_npz(bundle, file);
+    if (hr_idx_matches(file)) return read_array(bundle, hr_idx_read, file, "", 0);
     hr_status status = read_onnx_tensor(bundle, file);
     const char *impostor = status == HR_OK ? NULL : hr_name_impostor(file);
     if (impostor)

@@ -22,8 +22,7 @@ void hr_bundle_clear(hr_bundle *bundle);
 /* Takes a reference to the tensor. A name may be used once. */
 hr_status hr_bundle_append(hr_bundle *bundle, const char *name, size_t length, hr_tensor *tensor);
 
-/* Appends the tensors of a .npy, .npz or ONNX tensor file. The message of a failure names no file.
- */
+/* Appends the tensors of any file that hr_bundle_load reads. A failure's message names no file. */
 hr_status hr_bundle_read(hr_bundle *bundle, hr_buffer *file);
 /* The tensors are dense, in any layout. NumPy has no bf16, which is written as f32. */
 hr_status hr_bundle_write_npz(const hr_bundle *bundle, const char *path);

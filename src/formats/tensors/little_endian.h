@@ -15,4 +15,15 @@ static inline void hr_store_little(uint8_t *bytes, size_t width, uint64_t value)
     for (size_t i = 0; i < width; i++) bytes[i] = (uint8_t)(value >> (8 * i));
 }
 
+/* Reverses the bytes of each element of `width` bytes, among `size` bytes. */
+static inline void hr_swap_bytes(uint8_t *data, size_t size, size_t width) {
+    for (size_t start = 0; width > 1 && start < size; start += width) {
+        for (size_t low = start, high = start + width - 1; low < high; low++, high--) {
+            uint8_t byte = data[low];
+            data[low] = data[high];
+            data[high] = byte;
+        }
+    }
+}
+
 #endif

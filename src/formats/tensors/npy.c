@@ -139,16 +139,6 @@ static hr_status parse_header(const hr_buffer *file, array_facts *facts, size_t 
     return parse_dictionary((scanner){text, text + length}, facts);
 }
 
-static void swap_bytes(uint8_t *data, size_t size, size_t width) {
-    for (uint8_t *element = data; element < data + size; element += width) {
-        for (size_t i = 0; i < width / 2; i++) {
-            uint8_t low = element[i];
-            element[i] = element[width - 1 - i];
-            element[width - 1 - i] = low;
-        }
-    }
-}
-
 static void make_column_major(hr_tensor *tensor) {
     int64_t stride = 1;
     for (int i = 0; i < tensor->shape.rank; i++) {
@@ -183,7 +173,7 @@ hr_status hr_npy_read(const hr_buffer *file, hr_tensor **out_tensor) {
         return status;
     }
     uint8_t *data = tensor->data;
-    if (facts.is_big_endian) swap_bytes(data, size, hr_dtype_size(facts.dtype));
+    if (facts.is_big_endian) hr_swap_bytes(data, size, hr_dtype_size(facts.dtype));
     if (facts.dtype == HR_BOOL)
         for (size_t i = 0; i < size; i++) data[i] = data[i] != 0;
     *out_tensor = tensor;

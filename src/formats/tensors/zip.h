@@ -6,9 +6,6 @@
 #include "base/memory.h"
 #include "base/output_file.h"
 
-/* The most that the deflated members of one archive may expand to. */
-#define HR_MAX_INFLATED_BYTES ((uint64_t)16 << 30)
-
 enum {
     HR_ZIP_LOCAL_HEADER = 0x04034b50,
     HR_ZIP_DIRECTORY_ENTRY = 0x02014b50,

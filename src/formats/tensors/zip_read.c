@@ -1,20 +1,12 @@
-#define ZLIB_CONST
 #include "formats/tensors/zip.h"
 
 #include <inttypes.h>
 #include <string.h>
-#include <zlib.h>
 
+#include "formats/tensors/inflate.h"
 #include "formats/tensors/little_endian.h"
 
-enum {
-    END_SIZE = 22,
-    LOCATOR_SIZE = 20,
-    STORED = 0,
-    DEFLATED = 8,
-    ENCRYPTED_FLAG = 1,
-    MAX_DEFLATE_RATIO = 1032 /* the best that the format can do */
-};
+enum { END_SIZE = 22, LOCATOR_SIZE = 20, STORED = 0, DEFLATED = 8, ENCRYPTED_FLAG = 1 };
 
 /* Reading past the end gives zeros and is remembered, so that a record is checked once. */
 typedef struct cursor {
@@ -115,26 +107,20 @@ static hr_status read_entry(cursor *at, hr_pool *names, hr_zip_member *member) {
 /* Members that share bytes, or claim more than they can hold, would let a small file take any
  * amount of memory. */
 static hr_status check_sizes(const hr_buffer *file, const hr_zip *zip) {
-    uint64_t unclaimed = file->size, allowance = HR_MAX_INFLATED_BYTES;
+    uint64_t unclaimed = file->size, inflated = 0;
     for (size_t i = 0; i < zip->count; i++) {
         const hr_zip_member *member = &zip->members[i];
         bool is_possible = member->is_deflated
-                               ? member->size / MAX_DEFLATE_RATIO <= member->stored_size
+                               ? member->size / HR_MAX_DEFLATE_RATIO <= member->stored_size
                                : member->size == member->stored_size;
         if (member->stored_size > unclaimed || !is_possible)
             return hr_fail(HR_BAD_FILE,
                            "member '%s' claims %" PRIu64 " bytes, which the archive cannot hold",
                            member->name, member->size);
         unclaimed -= member->stored_size;
-        if (!member->is_deflated) continue;
-        if (member->size > allowance)
-            return hr_fail(HR_UNSUPPORTED,
-                           "the archive expands past the limit of %" PRIu64
-                           " GiB; save it uncompressed",
-                           HR_MAX_INFLATED_BYTES >> 30);
-        allowance -= member->size;
+        if (member->is_deflated) inflated += member->size;
     }
-    return HR_OK;
+    return hr_check_inflated_size(inflated);
 }
 
 void hr_zip_clear(hr_zip *zip) {
@@ -161,34 +147,11 @@ hr_status hr_zip_list(const hr_buffer *file, hr_zip *out_zip) {
     return check_sizes(file, out_zip);
 }
 
-static void *allocate_for_zlib(void *unused, unsigned count, unsigned size) {
-    return hr_alloc(count, size);
-}
-
-static void free_for_zlib(void *unused, void *memory) {
-    hr_free(memory);
-}
-
-/* zlib counts in 32 bits. */
-static unsigned chunk_of(uint64_t left) {
-    return left < UINT32_MAX ? (unsigned)left : UINT32_MAX;
-}
-
 static hr_status inflate_member(const uint8_t *stored, const hr_zip_member *member, void *content) {
-    z_stream stream = {.next_in = stored,
-                       .next_out = content,
-                       .zalloc = allocate_for_zlib,
-                       .zfree = free_for_zlib};
-    int result = inflateInit2(&stream, -MAX_WBITS);
-    while (result == Z_OK) {
-        stream.avail_in = chunk_of(member->stored_size - stream.total_in);
-        stream.avail_out = chunk_of(member->size - stream.total_out);
-        result = inflate(&stream, Z_NO_FLUSH);
-    }
-    bool is_whole = result == Z_STREAM_END && stream.total_out == member->size;
-    inflateEnd(&stream);
-    if (result == Z_MEM_ERROR) return HR_NO_MEMORY;
-    return is_whole ? HR_OK : corrupt("compressed data");
+    hr_inflater inflater;
+    hr_status status = hr_inflater_open(&inflater, stored, member->stored_size, false);
+    if (status == HR_OK) status = hr_inflater_read(&inflater, content, member->size);
+    return hr_inflater_close(&inflater, status);
 }
 
 static void release_archive(void *file) {

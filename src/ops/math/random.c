@@ -11,6 +11,7 @@
 #include "base/parallel.h"
 #include "ops/emit.h"
 #include "ops/math/cast.h"
+#include "ops/math/random.h"
 #include "ops/rules.h"
 
 enum { BATCH = 256 };
@@ -21,24 +22,12 @@ typedef struct draws {
     double ratio; /* of Dropout */
 } draws;
 
-static inline uint64_t random_bits(uint64_t key, int64_t index) {
-    uint64_t bits = key + ((uint64_t)index + 1) * 0x9e3779b97f4a7c15u;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9u;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebu;
-    return bits ^ bits >> 31;
-}
-
-/* In [0, 1). */
-static inline double random_fraction(uint64_t key, int64_t index) {
-    return (double)(int64_t)(random_bits(key, index) >> 11) * 0x1p-53;
-}
-
 static uint64_t key_for(const hr_node *node) {
     const hr_attr *seed = hr_attrs_find(node->attrs, "seed");
     if (seed) {
         uint64_t bits;
         memcpy(&bits, &seed->integer, sizeof bits); /* of the float, if it is one */
-        return random_bits(bits, 0);
+        return hr_random_bits(bits, 0);
     }
     static atomic_int_least64_t calls;
     struct timespec now = {0};
@@ -81,7 +70,7 @@ static void fill_uniform(void *argument, int64_t begin, int64_t end, int thread)
         int64_t count = hr_min(BATCH, end - begin);
         for (int64_t i = 0; i < count; i++)
             values[i] =
-                low + unit * (double)(int64_t)(random_bits(job->key, begin + i) >> (64 - bits));
+                low + unit * (double)(int64_t)(hr_random_bits(job->key, begin + i) >> (64 - bits));
         store_batch(out, begin, values, count);
     }
 }
@@ -96,8 +85,8 @@ static void fill_normal(void *argument, int64_t begin, int64_t end, int thread) 
     for (int64_t first = 2 * begin; first < last; first += BATCH) {
         int64_t count = hr_min(BATCH, last - first);
         for (int64_t i = 0; i < count; i += 2) {
-            double radius = scale * sqrt(-2 * log(1 - random_fraction(job->key, first + i)));
-            double angle = 2 * M_PI * random_fraction(job->key, first + i + 1);
+            double radius = scale * sqrt(-2 * log(1 - hr_random_fraction(job->key, first + i)));
+            double angle = 2 * M_PI * hr_random_fraction(job->key, first + i + 1);
             values[i] = mean + radius * cos(angle);
             values[i + 1] = mean + radius * sin(angle);
         }
@@ -170,7 +159,7 @@ static void sample_rows(void *argument, int64_t begin, int64_t end, int thread) 
             hr_tensor_set_float(
                 out, i,
                 (double)first_above(totals, classes,
-                                    random_fraction(job->key, i) * totals[classes - 1]));
+                                    hr_random_fraction(job->key, i) * totals[classes - 1]));
     }
 }
 
@@ -203,7 +192,7 @@ static void drop_elements(void *argument, int64_t begin, int64_t end, int thread
         int64_t count = hr_min(BATCH, end - begin);
         uint8_t own[BATCH], *kept = mask ? (uint8_t *)mask->data + begin : own;
         for (int64_t i = 0; i < count; i++)
-            kept[i] = random_fraction(job->key, begin + i) >= job->ratio;
+            kept[i] = hr_random_fraction(job->key, begin + i) >= job->ratio;
         if (x->dtype == HR_F32) {
             const float *from = (const float *)x->data + begin;
             float *to = (float *)y->data + begin;

@@ -1,7 +1,11 @@
 /* Normalisations with a scale and a bias per channel: batch, instance and group.
  *
  * BatchNormalizationGrad(dy, x, scale, mean, variance) -> dx, dscale, dbias takes the attributes of
- * the forward node. In training mode it works out the batch's statistics again. */
+ * the forward node. In training mode it works out the batch's statistics again.
+ *
+ * BatchMoments(x) -> mean, variance gives those statistics by themselves, and passes no gradient.
+ * The attribute batch_moments says that a normalisation's mean and variance are these: its
+ * gradient is then that of training mode. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -17,6 +21,10 @@ static double epsilon_of(const hr_node *node) {
 
 static bool is_training(const hr_node *node) {
     return hr_attr_int(node, "training_mode", 0);
+}
+
+static bool has_batch_moments(const hr_node *node) {
+    return hr_attr_int(node, "batch_moments", 0);
 }
 
 /* Input `x` is followed by vectors with an element per channel. Output 0 is like x. */
@@ -93,10 +101,11 @@ static void backpropagate_channels(void *argument, int64_t begin, int64_t end, i
     const hr_call *call = argument;
     const hr_tensor *dy = call->in[0], *x = call->in[1];
     double epsilon = epsilon_of(call->node);
-    bool trains = is_training(call->node) && hr_shape_count(&x->shape) > 0;
+    bool measures = is_training(call->node) && hr_shape_count(&x->shape) > 0,
+         trains = measures || has_batch_moments(call->node);
     for (int64_t c = begin; c < end; c++) {
         hr_runs runs = hr_runs_of_channel(&x->shape, c);
-        hr_moments used = trains ? hr_runs_moments(x, &runs) : stored_moments(call, c);
+        hr_moments used = measures ? hr_runs_moments(x, &runs) : stored_moments(call, c);
         hr_norm_slope slope = {hr_tensor_float(call->in[2], c), used.mean,
                                1 / sqrt(used.variance + epsilon), hr_runs_sum(dy, &runs),
                                hr_runs_covariation(dy, x, used.mean, &runs)};
@@ -141,8 +150,40 @@ static void batch_gradient(hr_backward *b) {
                  HR_IN(b->out_grads[0], in[0], in[1], in[3], in[4]), b->node->attrs, grads, 3);
     for (int i = 0; i < 3; i++)
         if (b->is_wanted[i]) b->in_grads[i] = grads[i];
-    if (!is_training(b->node) && (b->is_wanted[3] || b->is_wanted[4]))
+    if (!is_training(b->node) && !has_batch_moments(b->node) &&
+        (b->is_wanted[3] || b->is_wanted[4]))
         emit_statistics_gradients(b, grads[1], grads[2]);
+}
+
+static hr_status infer_moments(hr_call *call) {
+    HR_TRY(hr_expect_type(call, 0, HR_FLOATS));
+    HR_TRY(hr_expect_rank(call, 0, 1, HR_MAX_RANK));
+    const hr_tensor *x = call->in[0];
+    for (int i = 0; i < 2; i++)
+        hr_set_output(call, i, x->dtype,
+                      &(hr_shape){1, {x->shape.rank > 1 ? x->shape.dims[1] : 1}});
+    return HR_OK;
+}
+
+static void measure_channels(void *argument, int64_t begin, int64_t end, int thread) {
+    const hr_call *call = argument;
+    for (int64_t c = begin; c < end; c++) {
+        hr_runs runs = hr_runs_of_channel(&call->in[0]->shape, c);
+        hr_moments moments = hr_runs_moments(call->in[0], &runs);
+        set_channel(call, 0, c, moments.mean);
+        set_channel(call, 1, c, moments.variance);
+    }
+}
+
+static hr_status run_moments(const hr_call *call) {
+    int64_t channels = call->out[0]->shape.dims[0];
+    hr_parallel_for(channels, hr_shape_count(&call->in[0]->shape) / channels, measure_channels,
+                    (void *)call);
+    return HR_OK;
+}
+
+static void moments_gradient(hr_backward *b) {
+    b->in_grads[0] = NULL;
 }
 
 /* ---- Instance and group ---- */
@@ -219,13 +260,15 @@ static void group_gradient(hr_backward *b) {
     if (b->is_wanted[2]) b->in_grads[2] = emit_channel_sums(e, dy);
 }
 
-#define BATCH_ATTRIBUTES "epsilon:f momentum:f training_mode:i"
+#define BATCH_ATTRIBUTES "epsilon:f momentum:f training_mode:i batch_moments:i"
 
 const hr_op hr_channel_norm_ops[] = {
     {"BatchNormalization", BATCH_ATTRIBUTES, 5, 5, 3, HR_OP_KEEPS_ROWS, .infer = infer_batch,
      .run = run_batch, .gradient = batch_gradient, .flops = flops},
     {"BatchNormalizationGrad", BATCH_ATTRIBUTES, 5, 5, 3, HR_OP_NOT_ONNX, .infer = infer_batch_grad,
      .run = run_batch_grad, .flops = flops},
+    {"BatchMoments", "", 1, 1, 2, HR_OP_NOT_ONNX, .infer = infer_moments, .run = run_moments,
+     .gradient = moments_gradient, .flops = flops},
     {"InstanceNormalization", "epsilon:f", 3, 3, 1, HR_OP_KEEPS_ROWS, .infer = infer_group,
      .run = run_group, .gradient = group_gradient, .flops = flops},
     {"GroupNormalization", "epsilon:f num_groups:i! stash_type:i", 3, 3, 1, HR_OP_KEEPS_ROWS,

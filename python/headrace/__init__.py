@@ -12,6 +12,7 @@ from ._core import version as __version__
 from ._eager import Operator, Saved
 from ._library import counters, library_info, operators
 from ._model import Model, load
+from ._quantize import quantize
 from ._session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -24,6 +25,7 @@ from ._session import (
     get_device,
     set_default_logger_severity,
 )
+from ._trainer import Metrics, Trainer
 from ._values import Error, LoDTensor, Port, Status
 
 __all__ = [
@@ -32,6 +34,7 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "LoDTensor",
+    "Metrics",
     "Model",
     "ModelMetadata",
     "NodeArg",
@@ -42,6 +45,7 @@ __all__ = [
     "SessionOptions",
     "Status",
     "Tensor",
+    "Trainer",
     "__version__",
     "counters",
     "get_available_providers",
@@ -49,6 +53,7 @@ __all__ = [
     "library_info",
     "load",
     "operators",
+    "quantize",
     "set_default_logger_severity",
 ]
 

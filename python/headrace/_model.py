@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import tempfile
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -25,7 +26,7 @@ class Model(_core.Model):
 
     __module__ = "headrace"
 
-    _source: str | bytes
+    _source: str | bytes | None = None  # None where a trainer or a quantiser made it
     _options: dict[str, object]
 
     @cached_property
@@ -65,9 +66,13 @@ class Model(_core.Model):
         return self._reopen(check=True).run(inputs)
 
     def _reopen(self, **changes: object) -> Model:
-        if not hasattr(self, "_source"):
-            raise Error(f"this model has no file to open again with {changes}")
-        return _open(self._source, self._options | changes)
+        options = self._options | changes
+        if self._source is not None:
+            return _open(self._source, options)
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "model.onnx")
+            self.save(path)
+            return _open(path, options)
 
     def __repr__(self) -> str:
         inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))
@@ -89,9 +94,8 @@ def load(source: Source, threads: int = 0, **options: object) -> Model:
     """Opens an ONNX, PaddlePaddle or MXNet model by path, or an ONNX model from its bytes.
 
     `threads=0` uses every core that the process may. The other options are those of the C
-    library, with True and False for on and off, and a list for one that may be given many times:
-    layout, kernels, plain_op, plain_node, fusion, passes, check, profile, cache_bytes, output and
-    weights.
+    library's hr_options_set, with True and False for on and off, and a list for one that may be
+    given many times.
     """
     options["threads"] = threads
     if isinstance(source, str | os.PathLike):
@@ -101,3 +105,16 @@ def load(source: Source, threads: int = 0, **options: object) -> Model:
     if hasattr(source, "SerializeToString"):
         return _open(source.SerializeToString(), options)
     raise Error(f"found a {type(source).__name__}; expected a path or the bytes of an ONNX model")
+
+
+def starting_point(
+    source: Model | Source, options: dict[str, Any]
+) -> tuple[Model, dict[str, object]]:
+    """The model to train or quantise, and the options for that: its own, and then `options`."""
+    of_opening = {"output", "weights"}
+    if not isinstance(source, Model):
+        source = load(source, **options)
+    elif misplaced := sorted(of_opening & options.keys()):
+        raise Error(f"the options {misplaced} need a model's file; found an open model")
+    merged = source._options | options
+    return source, {name: value for name, value in merged.items() if name not in of_opening}

@@ -36,6 +36,7 @@ class Status(enum.IntEnum):
     MISMATCH = 6
     CANCELLED = 7
     INTERNAL = 8
+    NOT_FINITE = 9
 
 
 class Error(RuntimeError):
@@ -73,7 +74,7 @@ class LoDTensor:
     __module__ = "headrace"
 
     def __init__(self, array: ArrayLike, lod: Iterable[Iterable[int]] = ()) -> None:
-        self.array = _as_array(array, None)
+        self.array = as_array(array, None)
         self.lod: list[list[int]] = [_offsets(level).tolist() for level in lod]
 
     @property
@@ -126,7 +127,7 @@ def _from_numbers(value: Any, element_type: str | None) -> Array:
     return array
 
 
-def _as_array(value: Any, element_type: str | None) -> Array:
+def as_array(value: Any, element_type: str | None) -> Array:
     try:
         if isinstance(value, np.ndarray | np.generic):
             return np.asarray(value)
@@ -146,19 +147,19 @@ def normalize(
 ) -> tuple[Array | tuple[object, ...], list[Array]]:
     """An array, or a tuple of a sequence's items; and the levels of LoD as i64 vectors."""
     if isinstance(value, LoDTensor):
-        return _as_array(value.array, None), [_offsets(level) for level in value.lod]
+        return as_array(value.array, None), [_offsets(level) for level in value.lod]
     if isinstance(value, list | tuple) and (
         is_sequence or (element_type is None and _is_array_list(value))
     ):
-        return tuple(v if _has_own_type(v) else _as_array(v, element_type) for v in value), []
-    return _as_array(value, element_type), []
+        return tuple(v if _has_own_type(v) else as_array(v, element_type) for v in value), []
+    return as_array(value, element_type), []
 
 
 def is_read_only(value: object) -> bool:
     """Whether the memory that a tensor would share with `value` must not be written."""
     if value is None or isinstance(value, list | tuple):
         return False
-    return not _as_array(value, None).flags.writeable
+    return not as_array(value, None).flags.writeable
 
 
 def complete_feeds(feeds: Any, fields: Sequence[PortFields]) -> dict[str, object]:

@@ -1,15 +1,18 @@
-/* Lets Ctrl-C end a run. Python's own handler only sets a flag, which nothing reads while the
+/* Lets Ctrl-C end a long call. Python's own handler only sets a flag, which nothing reads while the
  * library has the main thread. */
 #ifndef HR_PYTHON_INTERRUPT_H
 #define HR_PYTHON_INTERRUPT_H
 
 #include "support.h"
 
-/* Makes SIGINT cancel `context` as well, until hrpy_interrupt_unwatch. False, and nothing to undo,
- * on any thread but the main one, or where the signal has no handler. */
-bool hrpy_interrupt_watch(hr_context *context);
+typedef struct {
+    hr_status (*run)(void *state); /* may start again after it was cancelled */
+    void (*cancel)(void *state);   /* called from a signal handler */
+    void *state;
+} hrpy_work;
 
-/* Whether the signal came. */
-bool hrpy_interrupt_unwatch(void);
+/* Does the work without the GIL. Watching for Ctrl-C takes system calls, which a stream of short
+ * calls is spared: `was_quick` carries that from one to the next. */
+int hrpy_work_run(const hrpy_work *work, bool *was_quick);
 
 #endif

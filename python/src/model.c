@@ -1,77 +1,37 @@
 #include "model.h"
 
 #include "convert.h"
-#include "pool.h"
-#include "tensor.h"
-
-typedef struct {
-    PyObject ob_base;
-    hr_model *model;
-    PyObject *input_names, *output_names; /* tuples of str */
-    hrpy_slot *pool;
-} model_object;
 
 /* ---- Opening and describing ------------------------------------------------------------------ */
 
-typedef const hr_port *port_getter(const hr_model *model, size_t index);
-
-static PyObject *map_ports(const hr_model *model, size_t count, port_getter *get,
-                           PyObject *(*describe)(const hr_port *port)) {
-    PyObject *tuple = PyTuple_New((Py_ssize_t)count);
-    for (size_t i = 0; tuple && i < count; i++) {
-        PyObject *item = describe(get(model, i));
-        if (item)
-            PyTuple_SET_ITEM(tuple, i, item);
-        else
-            Py_CLEAR(tuple);
-    }
-    return tuple;
+static const hr_port *input_at(const void *model, size_t index) {
+    return hr_model_input(model, index);
 }
 
-static PyObject *port_name(const hr_port *port) {
-    PyObject *name = hrpy_name(hr_port_name(port));
-    if (name) PyUnicode_InternInPlace(&name);
-    return name;
-}
-
-static PyObject *port_shape(const hr_port *port) {
-    const int rank = hr_port_rank(port);
-    if (rank < 0) Py_RETURN_NONE;
-    PyObject *shape = PyTuple_New(rank);
-    for (int axis = 0; shape && axis < rank; axis++) {
-        const int64_t size = hr_port_dim(port, axis);
-        PyObject *dim =
-            size >= 0 ? PyLong_FromLongLong(size) : hrpy_name(hr_port_dim_name(port, axis));
-        if (dim)
-            PyTuple_SET_ITEM(shape, axis, dim);
-        else
-            Py_CLEAR(shape);
-    }
-    return shape;
-}
-
-/* The fields of headrace.Port, in order. */
-static PyObject *port_fields(const hr_port *port) {
-    const hr_dtype dtype = hr_port_dtype(port);
-    return Py_BuildValue("NzNsNi", port_name(port),
-                         dtype == HR_NO_DTYPE ? NULL : hr_dtype_name(dtype), port_shape(port),
-                         hrpy_kind_name(hr_port_kind(port)),
-                         PyBool_FromLong(hr_port_is_optional(port)), hr_port_lod_levels(port));
+static const hr_port *output_at(const void *model, size_t index) {
+    return hr_model_output(model, index);
 }
 
 PyObject *hrpy_model_new(PyTypeObject *type, hr_model *model) {
-    model_object *self = (model_object *)type->tp_alloc(type, 0);
+    hrpy_model *self = (hrpy_model *)type->tp_alloc(type, 0);
     if (!self) {
         hr_model_release(model);
         return NULL;
     }
     self->model = model;
-    self->input_names = map_ports(model, hr_model_input_count(model), hr_model_input, port_name);
-    if (self->input_names)
-        self->output_names =
-            map_ports(model, hr_model_output_count(model), hr_model_output, port_name);
-    if (!self->output_names) Py_CLEAR(self);
+    if (hrpy_ports_init(&self->inputs, input_at, model) < 0 ||
+        hrpy_ports_init(&self->outputs, output_at, model) < 0)
+        Py_CLEAR(self);
     return (PyObject *)self;
+}
+
+int hrpy_parse_model_type(PyObject *type, void *out_type) {
+    if (!PyType_Check(type) || !PyType_IsSubtype((PyTypeObject *)type, &hrpy_model_type)) {
+        PyErr_SetString(PyExc_TypeError, "expected a class of models");
+        return 0;
+    }
+    *(PyObject **)out_type = type;
+    return 1;
 }
 
 /* Opens the file at `path`, or else the bytes at `data`. */
@@ -106,28 +66,25 @@ static PyObject *model_open_memory(PyObject *type, PyObject *args) {
 }
 
 static void model_dealloc(PyObject *object) {
-    model_object *self = (model_object *)object;
+    hrpy_model *self = (hrpy_model *)object;
     hrpy_pool_free(self->pool);
     hr_model_release(self->model);
-    Py_XDECREF(self->input_names);
-    Py_XDECREF(self->output_names);
+    hrpy_ports_clear(&self->inputs);
+    hrpy_ports_clear(&self->outputs);
     Py_TYPE(object)->tp_free(object);
 }
 
-static PyObject *model_ports(model_object *self, PyObject *unused) {
-    const hr_model *model = self->model;
-    return Py_BuildValue(
-        "NN", map_ports(model, hr_model_input_count(model), hr_model_input, port_fields),
-        map_ports(model, hr_model_output_count(model), hr_model_output, port_fields));
+static PyObject *model_ports(hrpy_model *self, PyObject *unused) {
+    return Py_BuildValue("NN", hrpy_ports_fields(&self->inputs), hrpy_ports_fields(&self->outputs));
 }
 
-static PyObject *model_describe(model_object *self, PyObject *unused) {
+static PyObject *model_describe(hrpy_model *self, PyObject *unused) {
     char *json = NULL;
     const hr_status status = hr_model_describe(self->model, &json);
     return hrpy_take_text(status, json);
 }
 
-static PyObject *model_save(model_object *self, PyObject *path_object) {
+static PyObject *model_save(hrpy_model *self, PyObject *path_object) {
     PyObject *path;
     if (!PyUnicode_FSConverter(path_object, &path)) return NULL;
     PyThreadState *thread = PyEval_SaveThread();
@@ -140,69 +97,17 @@ static PyObject *model_save(model_object *self, PyObject *path_object) {
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
-/* A new dict with exactly the model's inputs, from whatever else the caller may pass. */
-static PyObject *complete_feeds(model_object *self, PyObject *feeds) {
-    PyObject *complete = hrpy_helper("complete_feeds");
-    PyObject *ports = complete ? map_ports(self->model, hr_model_input_count(self->model),
-                                           hr_model_input, port_fields)
-                               : NULL;
-    PyObject *result = ports ? PyObject_CallFunctionObjArgs(complete, feeds, ports, NULL) : NULL;
-    Py_XDECREF(ports);
-    Py_XDECREF(complete);
-    return result;
-}
-
-static bool is_complete(const model_object *self, PyObject *feeds) {
-    const Py_ssize_t count = PyTuple_GET_SIZE(self->input_names);
-    if (!PyDict_CheckExact(feeds) || PyDict_GET_SIZE(feeds) != count) return false;
-    for (Py_ssize_t i = 0; i < count; i++)
-        if (!PyDict_GetItem(feeds, PyTuple_GET_ITEM(self->input_names, i))) return false;
-    return true;
-}
-
-/* Puts the input's name in front of a headrace.Error from its conversion. */
-static void name_failed_input(PyObject *name) {
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyErr_NormalizeException(&type, &error, &traceback);
-    PyObject *rename = hrpy_helper("name_input");
-    Py_XDECREF(rename ? PyObject_CallFunctionObjArgs(rename, error, name, NULL) : NULL);
-    Py_XDECREF(rename);
-    PyErr_Restore(type, error, traceback);
-}
-
-static int convert_inputs(model_object *self, PyObject *feeds, hr_tensor **inputs) {
-    if (is_complete(self, feeds))
-        Py_INCREF(feeds);
-    else
-        feeds = complete_feeds(self, feeds);
-    if (!feeds) return -1;
-    int result = 0;
-    for (Py_ssize_t i = 0; result == 0 && i < PyTuple_GET_SIZE(self->input_names); i++) {
-        PyObject *name = PyTuple_GET_ITEM(self->input_names, i);
-        PyObject *value = PyObject_GetItem(feeds, name);
-        inputs[i] = value ? hrpy_to_tensor(value, hr_model_input(self->model, (size_t)i)) : NULL;
-        Py_XDECREF(value);
-        if (inputs[i]) continue;
-        name_failed_input(name);
-        result = -1;
-    }
-    Py_DECREF(feeds);
-    return result;
-}
-
 /* What a call returns, made from the slot's context and outputs after the last run. */
-typedef PyObject *result_maker(const model_object *self, const hr_context *context,
+typedef PyObject *result_maker(const hrpy_model *self, const hr_context *context,
                                hr_tensor **outputs);
 
-static PyObject *run(model_object *self, PyObject *feeds, long repeats, result_maker *make_result) {
+static PyObject *run(hrpy_model *self, PyObject *feeds, long repeats, result_maker *make_result) {
     hrpy_slot *slot = hrpy_pool_take(&self->pool, self->model);
     if (!slot) return NULL;
-    const size_t input_count = (size_t)PyTuple_GET_SIZE(self->input_names);
-    const size_t output_count = (size_t)PyTuple_GET_SIZE(self->output_names);
+    const size_t input_count = self->inputs.count, output_count = self->outputs.count;
     hr_tensor **outputs = slot->tensors + input_count;
     PyObject *result = NULL;
-    if (convert_inputs(self, feeds, slot->tensors) == 0) {
+    if (hrpy_ports_convert(&self->inputs, feeds, slot->tensors) == 0) {
         while (repeats > 0 && hrpy_slot_run(slot, input_count, output_count) == 0) repeats--;
         if (!PyErr_Occurred()) result = make_result(self, slot->context, outputs);
     }
@@ -214,42 +119,52 @@ static PyObject *run(model_object *self, PyObject *feeds, long repeats, result_m
     return result;
 }
 
-static PyObject *outputs_by_name(const model_object *self, const hr_context *context,
+static PyObject *outputs_by_name(const hrpy_model *self, const hr_context *context,
                                  hr_tensor **outputs) {
     PyObject *dict = PyDict_New();
-    for (Py_ssize_t i = 0; dict && i < PyTuple_GET_SIZE(self->output_names); i++) {
+    for (size_t i = 0; dict && i < self->outputs.count; i++) {
         PyObject *value = hrpy_from_tensor(outputs[i]);
-        if (!value || PyDict_SetItem(dict, PyTuple_GET_ITEM(self->output_names, i), value) < 0)
+        if (!value || PyDict_SetItem(dict, PyTuple_GET_ITEM(self->outputs.names, i), value) < 0)
             Py_CLEAR(dict);
         Py_XDECREF(value);
     }
     return dict;
 }
 
-static PyObject *plan_as_json(const model_object *self, const hr_context *context,
+static PyObject *plan_as_json(const hrpy_model *self, const hr_context *context,
                               hr_tensor **outputs) {
     char *json = NULL;
     const hr_status status = hr_context_describe(context, &json);
     return hrpy_take_text(status, json);
 }
 
-static PyObject *model_run(model_object *self, PyObject *args, PyObject *keywords) {
+static PyObject *model_run(hrpy_model *self, PyObject *args, PyObject *keywords) {
     static char *names[] = {"inputs", NULL};
     PyObject *feeds = Py_None;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O:run", names, &feeds)) return NULL;
     return run(self, feeds, 1, outputs_by_name);
 }
 
-static PyObject *model_trace(model_object *self, PyObject *args) {
+static PyObject *model_trace(hrpy_model *self, PyObject *args) {
     PyObject *feeds;
     long repeats;
     if (!PyArg_ParseTuple(args, "Ol", &feeds, &repeats)) return NULL;
     return run(self, feeds, repeats, plan_as_json);
 }
 
-static PyObject *model_cancel(model_object *self, PyObject *unused) {
+static PyObject *model_cancel(hrpy_model *self, PyObject *unused) {
     for (hrpy_slot *slot = self->pool; slot; slot = slot->next)
         if (slot->busy) hr_context_cancel(slot->context);
+    Py_RETURN_NONE;
+}
+
+static PyObject *model_trim(hrpy_model *self, PyObject *unused) {
+    for (hrpy_slot *slot = self->pool; slot; slot = slot->next)
+        if (!slot->busy) hr_context_trim(slot->context);
+    /* This waits for the model's lock, whose holder may be waiting for the GIL. */
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_model_trim(self->model);
+    PyEval_RestoreThread(thread);
     Py_RETURN_NONE;
 }
 
@@ -261,6 +176,8 @@ static PyMethodDef model_methods[] = {
      "save($self, path, /)\n--\n\nWrites the model as standard ONNX."},
     {"cancel", HRPY_METHOD(model_cancel), METH_NOARGS,
      "Makes the runs in progress on other threads raise Error."},
+    {"trim", HRPY_METHOD(model_trim), METH_NOARGS,
+     "Frees the plans, working memory and packed weights that no run is using."},
     {"_open", model_open, METH_VARARGS | METH_CLASS},
     {"_open_memory", model_open_memory, METH_VARARGS | METH_CLASS},
     {"_ports", HRPY_METHOD(model_ports), METH_NOARGS},
@@ -271,7 +188,7 @@ static PyMethodDef model_methods[] = {
 
 PyTypeObject hrpy_model_type = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "headrace._core.Model",
-    .tp_basicsize = sizeof(model_object),
+    .tp_basicsize = sizeof(hrpy_model),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_dealloc = model_dealloc,
     .tp_methods = model_methods,

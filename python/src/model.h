@@ -2,11 +2,22 @@
 #ifndef HR_PYTHON_MODEL_H
 #define HR_PYTHON_MODEL_H
 
-#include "support.h"
+#include "pool.h"
+#include "ports.h"
+
+typedef struct {
+    PyObject ob_base;
+    hr_model *model;
+    hrpy_ports inputs, outputs;
+    hrpy_slot *pool;
+} hrpy_model;
 
 extern PyTypeObject hrpy_model_type;
 
 /* An instance of `type`, a subtype of the above. Takes over `model`, on failure too. */
 PyObject *hrpy_model_new(PyTypeObject *type, hr_model *model);
+
+/* An "O&" converter that accepts such a type, into a PyTypeObject *. */
+int hrpy_parse_model_type(PyObject *type, void *out_type);
 
 #endif

@@ -4,7 +4,9 @@
 
 #include "eager.h"
 #include "model.h"
+#include "quantizer.h"
 #include "tensor.h"
+#include "trainer.h"
 
 static PyObject *describe_with(hr_status (*describe)(char **out_json)) {
     char *json = NULL;
@@ -43,7 +45,9 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (!module) return NULL;
     if (PyModule_AddStringConstant(module, "version", hr_version()) < 0 ||
         PyModule_AddFunctions(module, hrpy_eager_functions) < 0 ||
+        PyModule_AddFunctions(module, hrpy_quantizer_functions) < 0 ||
         PyModule_AddType(module, &hrpy_tensor_type) < 0 ||
+        PyModule_AddType(module, &hrpy_trainer_type) < 0 ||
         PyModule_AddType(module, &hrpy_model_type) < 0)
         Py_CLEAR(module);
     return module;

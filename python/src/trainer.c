@@ -1,0 +1,239 @@
+#include "trainer.h"
+
+#include "interrupt.h"
+#include "model.h"
+#include "tensor.h"
+
+typedef struct {
+    PyObject ob_base;
+    hr_trainer *trainer;
+    hrpy_ports inputs;
+    PyObject *hook; /* borrowed while a batch runs */
+    bool has_hook, is_busy, was_quick;
+} trainer_object;
+
+/* The library allows one caller at a time. Whoever succeeds here clears `is_busy` afterwards. */
+static int claim(trainer_object *self) {
+    if (self->is_busy) {
+        hrpy_fail(HR_INVALID, "the trainer is busy with another call; it takes one at a time");
+        return -1;
+    }
+    self->is_busy = true;
+    return 0;
+}
+
+/* Claims the trainer and lets go of the GIL, until `leave`. */
+static PyThreadState *enter(trainer_object *self) {
+    return claim(self) == 0 ? PyEval_SaveThread() : NULL;
+}
+
+static int leave(trainer_object *self, PyThreadState *thread, hr_status status) {
+    PyEval_RestoreThread(thread);
+    self->is_busy = false;
+    return hrpy_check(status);
+}
+
+static const hr_port *input_at(const void *trainer, size_t index) {
+    return hr_trainer_input(trainer, index);
+}
+
+static PyObject *trainer_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    hrpy_model *model;
+    PyObject *pairs;
+    if (!PyArg_ParseTuple(args, "O!O", &hrpy_model_type, &model, &pairs)) return NULL;
+    hr_options *options = hrpy_options(pairs);
+    trainer_object *self = options ? (trainer_object *)type->tp_alloc(type, 0) : NULL;
+    if (self) {
+        PyThreadState *thread = enter(self);
+        if (leave(self, thread, hr_trainer_create(model->model, options, &self->trainer)) < 0 ||
+            hrpy_ports_init(&self->inputs, input_at, self->trainer) < 0)
+            Py_CLEAR(self);
+    }
+    hr_options_release(options);
+    return (PyObject *)self;
+}
+
+static void trainer_dealloc(PyObject *object) {
+    trainer_object *self = (trainer_object *)object;
+    hrpy_ports_clear(&self->inputs);
+    hr_trainer_release(self->trainer);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static PyObject *trainer_inputs(trainer_object *self, PyObject *unused) {
+    return hrpy_ports_fields(&self->inputs);
+}
+
+/* ---- Batches --------------------------------------------------------------------------------- */
+
+/* The hook gets a copy, so that it may keep the array. What it raises stays set on this thread. */
+static bool call_hook(void *user, float *values, size_t count) {
+    const trainer_object *self = user;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const npy_intp length = (npy_intp)count;
+    PyObject *array = PyErr_Occurred() ? NULL : PyArray_SimpleNew(1, &length, NPY_FLOAT32);
+    bool is_summed = false;
+    if (array) {
+        PyArrayObject *copy = (PyArrayObject *)array;
+        memcpy(PyArray_DATA(copy), values, count * sizeof(float));
+        PyObject *result = PyObject_CallOneArg(self->hook, array);
+        is_summed = result && (size_t)PyArray_NBYTES(copy) == count * sizeof(float);
+        if (is_summed) memcpy(values, PyArray_DATA(copy), count * sizeof(float));
+        Py_XDECREF(result);
+        Py_DECREF(array);
+    }
+    PyGILState_Release(state);
+    return is_summed;
+}
+
+static int use_hook(trainer_object *self, PyObject *hook) {
+    const bool wanted = hook != Py_None;
+    self->hook = hook;
+    if (wanted != self->has_hook && hrpy_check(hr_trainer_set_gradient_hook(
+                                        self->trainer, wanted ? call_hook : NULL, self)) < 0)
+        return -1;
+    self->has_hook = wanted;
+    return 0;
+}
+
+typedef struct {
+    hr_trainer *trainer;
+    hr_tensor **inputs;
+    size_t count;
+    int learns;
+} batch_run;
+
+static hr_status run_batch(void *state) {
+    const batch_run *run = state;
+    return (run->learns ? hr_trainer_step : hr_trainer_evaluate)(run->trainer, run->inputs,
+                                                                 run->count);
+}
+
+static void cancel_batch(void *state) {
+    hr_trainer_cancel(((batch_run *)state)->trainer);
+}
+
+/* The fields of headrace.Metrics, in order. */
+static PyObject *metrics(const hr_trainer *trainer) {
+    return Py_BuildValue("dddddd", hr_trainer_metric(trainer, HR_METRIC_LOSS),
+                         hr_trainer_metric(trainer, HR_METRIC_LABELS),
+                         hr_trainer_metric(trainer, HR_METRIC_CORRECT),
+                         hr_trainer_metric(trainer, HR_METRIC_UPDATES),
+                         hr_trainer_metric(trainer, HR_METRIC_LEARNING_RATE),
+                         hr_trainer_metric(trainer, HR_METRIC_GRADIENT_NORM));
+}
+
+static PyObject *trainer_run(trainer_object *self, PyObject *args) {
+    batch_run run = {self->trainer, .count = self->inputs.count};
+    PyObject *feeds, *hook, *result = NULL;
+    if (!PyArg_ParseTuple(args, "OpO", &feeds, &run.learns, &hook) || claim(self) < 0) return NULL;
+    run.inputs = use_hook(self, hook) == 0 ? hrpy_batch_create(&self->inputs, feeds) : NULL;
+    if (run.inputs) {
+        if (hrpy_work_run(&(hrpy_work){run_batch, cancel_batch, &run}, &self->was_quick) == 0)
+            result = metrics(self->trainer);
+        hrpy_batch_free(&self->inputs, run.inputs);
+    }
+    self->is_busy = false;
+    return result;
+}
+
+static PyObject *trainer_cancel(trainer_object *self, PyObject *unused) {
+    if (self->is_busy) hr_trainer_cancel(self->trainer);
+    Py_RETURN_NONE;
+}
+
+/* ---- State ----------------------------------------------------------------------------------- */
+
+static PyObject *tensors_by_name(trainer_object *self, hr_status (*copy)(const hr_trainer *trainer,
+                                                                         hr_bundle **out_bundle)) {
+    hr_bundle *bundle = NULL;
+    PyThreadState *thread = enter(self);
+    if (!thread || leave(self, thread, copy(self->trainer, &bundle)) < 0) return NULL;
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < hr_bundle_count(bundle); i++) {
+        PyObject *name = hrpy_name(hr_bundle_name(bundle, i));
+        PyObject *tensor =
+            name ? hrpy_tensor_new(hr_tensor_retain(hr_bundle_tensor(bundle, i))) : NULL;
+        if (!tensor || PyDict_SetItem(dict, name, tensor) < 0) Py_CLEAR(dict);
+        Py_XDECREF(tensor);
+        Py_XDECREF(name);
+    }
+    hr_bundle_release(bundle);
+    return dict;
+}
+
+static PyObject *trainer_parameters(trainer_object *self, PyObject *unused) {
+    return tensors_by_name(self, hr_trainer_parameters);
+}
+
+static PyObject *trainer_gradients(trainer_object *self, PyObject *unused) {
+    return tensors_by_name(self, hr_trainer_gradients);
+}
+
+static PyObject *trainer_save_checkpoint(trainer_object *self, PyObject *args) {
+    PyObject *path;
+    const char *note;
+    if (!PyArg_ParseTuple(args, "O&s", PyUnicode_FSConverter, &path, &note)) return NULL;
+    PyThreadState *thread = enter(self);
+    const bool is_saved =
+        thread &&
+        leave(self, thread,
+              hr_trainer_save_checkpoint(self->trainer, PyBytes_AS_STRING(path), note)) == 0;
+    Py_DECREF(path);
+    return is_saved ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *trainer_load_checkpoint(trainer_object *self, PyObject *path_object) {
+    PyObject *path;
+    if (!PyUnicode_FSConverter(path_object, &path)) return NULL;
+    char *note = NULL;
+    PyThreadState *thread = enter(self);
+    const bool is_loaded =
+        thread &&
+        leave(self, thread,
+              hr_trainer_load_checkpoint(self->trainer, PyBytes_AS_STRING(path), &note)) == 0;
+    Py_DECREF(path);
+    return is_loaded ? hrpy_take_text(HR_OK, note) : NULL;
+}
+
+static PyObject *trainer_build(trainer_object *self, PyObject *args) {
+    PyObject *pairs;
+    PyTypeObject *type;
+    if (!PyArg_ParseTuple(args, "OO&", &pairs, hrpy_parse_model_type, &type)) return NULL;
+    hr_options *options = hrpy_options(pairs);
+    hr_model *model = NULL;
+    PyThreadState *thread = options ? enter(self) : NULL;
+    const bool is_built =
+        thread && leave(self, thread, hr_trainer_build(self->trainer, options, &model)) == 0;
+    hr_options_release(options);
+    return is_built ? hrpy_model_new(type, model) : NULL;
+}
+
+static PyObject *trainer_describe(trainer_object *self, PyObject *unused) {
+    char *json = NULL;
+    PyThreadState *thread = enter(self);
+    if (!thread || leave(self, thread, hr_trainer_describe(self->trainer, &json)) < 0) return NULL;
+    return hrpy_take_text(HR_OK, json);
+}
+
+static PyMethodDef trainer_methods[] = {
+    {"inputs", HRPY_METHOD(trainer_inputs), METH_NOARGS},
+    {"run", HRPY_METHOD(trainer_run), METH_VARARGS},
+    {"cancel", HRPY_METHOD(trainer_cancel), METH_NOARGS},
+    {"parameters", HRPY_METHOD(trainer_parameters), METH_NOARGS},
+    {"gradients", HRPY_METHOD(trainer_gradients), METH_NOARGS},
+    {"save_checkpoint", HRPY_METHOD(trainer_save_checkpoint), METH_VARARGS},
+    {"load_checkpoint", HRPY_METHOD(trainer_load_checkpoint), METH_O},
+    {"build", HRPY_METHOD(trainer_build), METH_VARARGS},
+    {"describe", HRPY_METHOD(trainer_describe), METH_NOARGS},
+    {0},
+};
+
+PyTypeObject hrpy_trainer_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "headrace._core.Trainer",
+    .tp_basicsize = sizeof(trainer_object),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = trainer_new,
+    .tp_dealloc = trainer_dealloc,
+    .tp_methods = trainer_methods,
+};

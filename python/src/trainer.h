@@ -1,0 +1,9 @@
+/* headrace._core.Trainer: the calls behind headrace.Trainer. */
+#ifndef HR_PYTHON_TRAINER_H
+#define HR_PYTHON_TRAINER_H
+
+#include "support.h"
+
+extern PyTypeObject hrpy_trainer_type;
+
+#endif

@@ -64,6 +64,13 @@ static hr_status set_precision(hr_options *options, const char *text) {
     return HR_OK;
 }
 
+static hr_status set_wait(hr_options *options, const char *text) {
+    int index = 0;
+    HR_TRY(hr_parse_choice(text, (const char *const[]){"spin", "sleep", NULL}, &index));
+    options->workers_sleep = index == 1;
+    return HR_OK;
+}
+
 static hr_status set_for_task(hr_options *options, const char *name, const char *text) {
     hr_status status = hr_check_train_option(name, text);
     if (status == HR_UNSUPPORTED) status = hr_check_quant_option(name, text);
@@ -77,6 +84,7 @@ static hr_status set_for_task(hr_options *options, const char *name, const char 
 
 static hr_status set(hr_options *options, const char *name, const char *text) {
     if (strcmp(name, "threads") == 0) return set_threads(options, text);
+    if (strcmp(name, "wait") == 0) return set_wait(options, text);
     if (strcmp(name, "layout") == 0) return set_layout(options, text);
     if (strcmp(name, "kernels") == 0) return set_kernels(options, text);
     if (strcmp(name, "plain_op") == 0) return set_plain_op(options, text);

@@ -23,7 +23,7 @@ struct hr_cache {
     entry **buckets;
     size_t bucket_count, count;
     entry *oldest, *newest;
-    size_t idle_bytes, idle_budget;
+    size_t idle_bytes, idle_budget, lasting_bytes_held;
 };
 
 enum { FIRST_BUCKET_COUNT = 16 };
@@ -75,16 +75,64 @@ static void leave_idle_list(hr_cache *cache, entry *idle) {
     cache->idle_bytes -= cost_of(idle);
 }
 
+static void evict(hr_cache *cache, entry *victim) {
+    entry **link = bucket_of(cache, victim->hash);
+    leave_idle_list(cache, victim);
+    while (*link != victim) link = &(*link)->next_in_bucket;
+    *link = victim->next_in_bucket;
+    cache->count--;
+    victim->item.destroy(victim->item.payload);
+    hr_free(victim);
+}
+
 static void evict_down_to(hr_cache *cache, size_t budget) {
-    while (cache->oldest && cache->idle_bytes > budget) {
-        entry *victim = cache->oldest, **link = bucket_of(cache, victim->hash);
-        leave_idle_list(cache, victim);
-        while (*link != victim) link = &(*link)->next_in_bucket;
-        *link = victim->next_in_bucket;
-        cache->count--;
-        victim->item.destroy(victim->item.payload);
-        hr_free(victim);
+    while (cache->oldest && cache->idle_bytes > budget) evict(cache, cache->oldest);
+}
+
+void hr_cache_trim(hr_cache *cache, size_t idle_bytes) {
+    lock(cache);
+    evict_down_to(cache, idle_bytes);
+    unlock(cache);
+}
+
+void hr_cache_trim_passing(hr_cache *cache) {
+    lock(cache);
+    for (entry *idle = cache->oldest, *newer; idle; idle = newer) {
+        newer = idle->newer;
+        if (!idle->item.is_lasting) evict(cache, idle);
     }
+    unlock(cache);
+}
+
+bool hr_cache_evict_oldest(hr_cache *cache) {
+    lock(cache);
+    bool has_idle = cache->oldest != NULL;
+    if (has_idle) evict(cache, cache->oldest);
+    unlock(cache);
+    return has_idle;
+}
+
+size_t hr_cache_budget(const hr_cache *cache) {
+    return cache->idle_budget;
+}
+
+static size_t read_locked(hr_cache *cache, const size_t *field) {
+    lock(cache);
+    size_t value = *field;
+    unlock(cache);
+    return value;
+}
+
+size_t hr_cache_idle_bytes(hr_cache *cache) {
+    return read_locked(cache, &cache->idle_bytes);
+}
+
+size_t hr_cache_lasting_bytes_held(hr_cache *cache) {
+    return read_locked(cache, &cache->lasting_bytes_held);
+}
+
+static size_t lasting_bytes(const entry *held) {
+    return held->item.is_lasting ? held->item.bytes : 0;
 }
 
 void hr_cache_destroy(hr_cache *cache) {
@@ -128,7 +176,10 @@ static hr_status acquire_locked(hr_cache *cache, const void *key, size_t key_siz
     uint64_t hash = hr_hash(0, key, key_size);
     for (entry *found = *bucket_of(cache, hash); found; found = found->next_in_bucket) {
         if (found->hash != hash || !hr_cache_item_has_key(&found->item, key, key_size)) continue;
-        if (found->holders++ == 0) leave_idle_list(cache, found);
+        if (found->holders++ == 0) {
+            leave_idle_list(cache, found);
+            cache->lasting_bytes_held += lasting_bytes(found);
+        }
         *out_item = &found->item;
         return HR_OK;
     }
@@ -144,6 +195,7 @@ static hr_status acquire_locked(hr_cache *cache, const void *key, size_t key_siz
     }
     link_into_bucket(cache, added);
     cache->count++;
+    cache->lasting_bytes_held += lasting_bytes(added);
     *out_item = &added->item;
     return HR_OK;
 }
@@ -167,6 +219,7 @@ void hr_cache_release(const hr_cache_item *item) {
         *(cache->newest ? &cache->newest->newer : &cache->oldest) = held;
         cache->newest = held;
         cache->idle_bytes += cost_of(held);
+        cache->lasting_bytes_held -= lasting_bytes(held);
         evict_down_to(cache, cache->idle_budget);
     }
     unlock(cache);

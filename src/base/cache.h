@@ -11,6 +11,8 @@ typedef struct hr_cache_item {
     void *payload;
     size_t bytes; /* what keeping it costs */
     void (*destroy)(void *payload);
+    bool is_lasting;       /* it serves many shapes, as packed weights do */
+    size_t borrowed_bytes; /* of the lasting items of another cache that it holds */
 } hr_cache_item;
 
 typedef hr_status hr_cache_maker(void *argument, hr_cache_item *out_item);
@@ -26,6 +28,17 @@ hr_status hr_cache_acquire(hr_cache *cache, const void *key, size_t key_size, hr
                            void *argument, const hr_cache_item **out_item);
 /* Accepts NULL. */
 void hr_cache_release(const hr_cache_item *item);
+
+/* Evicts until the items that nobody holds cost no more than `idle_bytes`. */
+void hr_cache_trim(hr_cache *cache, size_t idle_bytes);
+/* Evicts all that nobody holds and that is not lasting. */
+void hr_cache_trim_passing(hr_cache *cache);
+/* Returns whether there was an item that nobody held. */
+bool hr_cache_evict_oldest(hr_cache *cache);
+
+size_t hr_cache_budget(const hr_cache *cache);
+size_t hr_cache_idle_bytes(hr_cache *cache);
+size_t hr_cache_lasting_bytes_held(hr_cache *cache);
 
 /* Whether `item` was stored under this key: a check that needs no hashing and no lock. */
 bool hr_cache_item_has_key(const hr_cache_item *item, const void *key, size_t key_size);

@@ -1,16 +1,14 @@
 #include "base/cpu.h"
 
-#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/integer.h"
+#include "base/machine.h"
 
 static hr_isa native_isa, effective_isa;
 static pthread_once_t isa_once = PTHREAD_ONCE_INIT;
@@ -46,52 +44,11 @@ bool hr_cpu_isa_is_capped(void) {
     return hr_cpu_isa() != native_isa;
 }
 
-/* Reads up to two numbers from a file. Those that are missing, or "max", come back as 0. */
-static void read_numbers(const char *folder, const char *name, int64_t *first, int64_t *second) {
-    char path[2 * PATH_MAX], line[64] = "", *rest;
-    snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
-    if (file) {
-        if (!fgets(line, sizeof line, file)) line[0] = '\0';
-        fclose(file);
-    }
-    *first = strtoll(line, &rest, 10);
-    if (second) *second = strtoll(rest, NULL, 10);
-}
-
-/* Lowers `count` to the tightest quota of a cgroup and its ancestors. Consumes `folder`. */
-static int64_t apply_quotas(char *folder, bool is_v2, int64_t count) {
-    for (;;) {
-        int64_t quota, period;
-        if (is_v2) {
-            read_numbers(folder, "cpu.max", &quota, &period);
-        } else {
-            read_numbers(folder, "cpu.cfs_quota_us", &quota, NULL);
-            read_numbers(folder, "cpu.cfs_period_us", &period, NULL);
-        }
-        if (quota > 0 && period > 0) count = hr_min(count, hr_ceil_div(quota, period));
-        char *slash = strrchr(folder, '/');
-        if (!slash) return count;
-        *slash = '\0';
-    }
-}
-
 int hr_cpu_count(void) {
-    cpu_set_t mask;
-    int64_t count = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask)
-                                                                  : sysconf(_SC_NPROCESSORS_ONLN);
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    char line[PATH_MAX], folder[PATH_MAX + 8];
-    while (groups && fgets(line, sizeof line, groups)) { /* "id:controllers:/path" */
-        line[strcspn(line, "\n")] = '\0';
-        const char *path = strstr(line, ":/");
-        bool is_v2 = strncmp(line, "0::", 3) == 0;
-        if (!path || !(is_v2 || strstr(line, ":cpu,") || strstr(line, "cpu:"))) continue;
-        snprintf(folder, sizeof folder, "%s%s", is_v2 ? "" : "/cpu", path + 1);
-        count = apply_quotas(folder, is_v2, count);
-    }
-    if (groups) fclose(groups);
-    return (int)hr_max(count, 1);
+    cpu_set_t mask[8]; /* the call fails unless there is room for every CPU of the machine */
+    int64_t count = sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask)
+                                                                 : sysconf(_SC_NPROCESSORS_ONLN);
+    return (int)hr_max(hr_min(count, hr_cgroup_cpus("")), 1);
 }
 
 double hr_seconds(void) {

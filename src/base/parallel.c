@@ -3,6 +3,13 @@
 #include <omp.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/cpu.h"
+#include "base/memory.h"
+#include "base/team.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -11,6 +18,17 @@
 /* Below this cost a second core gains less than waking it and moving the data loses. */
 enum { SMALLEST_SHARED_COST = 32768, MOST_QUEUES = 64 };
 
+/* libgomp's workers spin for some 10 ms after a region. A longer gap between calls is a pause. */
+static const double openmp_spin_seconds = 0.01, pause_seconds = 0.02;
+
+/* What a calling thread remembers of its calls that gave OpenMP's team to oneDNN. */
+static _Thread_local struct {
+    double last_end;           /* 0 before the first */
+    int team_size;             /* that libgomp is known to have started */
+    int64_t burst, last_burst; /* calls since the latest pause, and between the two before */
+} lending;
+
+static bool is_passive; /* by OMP_WAIT_POLICY */
 static _Thread_local hr_thread_scope *current;
 static _Thread_local uint64_t workers_float_state;
 static _Thread_local int fork_blocks;
@@ -50,11 +68,16 @@ static uint64_t flush_denormals(void) {
     return before;
 }
 
+static void dismiss_openmp_workers(void) {
+    omp_pause_resource_all(omp_pause_soft);
+    lending.team_size = 0;
+}
+
 /* A child inherits libgomp's record of its workers but not the workers, and would wait for them
  * for ever. Dismissing them first lets both sides start new ones. */
 static void before_fork(void) {
     pthread_rwlock_wrlock(&fork_lock);
-    if (!omp_in_parallel()) omp_pause_resource_all(omp_pause_soft);
+    if (!omp_in_parallel()) dismiss_openmp_workers();
 }
 
 static void after_fork_in_parent(void) {
@@ -64,9 +87,12 @@ static void after_fork_in_parent(void) {
 /* The lock remembers the parent's thread id, so the child cannot unlock it. */
 static void after_fork_in_child(void) {
     pthread_rwlock_init(&fork_lock, NULL);
+    hr_team_forget_workers();
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void start(void) {
+    const char *policy = getenv("OMP_WAIT_POLICY");
+    is_passive = policy && strcasecmp(policy, "passive") == 0;
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
@@ -79,18 +105,35 @@ void hr_fork_unblock(void) {
 }
 
 void hr_threads_enter(hr_thread_scope *scope, int threads) {
-    if (threads > 1 && omp_in_parallel()) threads = 1;
+    if (threads > 1 && (omp_in_parallel() || (current && current->is_sharing))) threads = 1;
     if (threads > 1 && threads > omp_get_thread_limit()) threads = omp_get_thread_limit();
     *scope = (hr_thread_scope){
         .outer = current, .threads = threads, .callers_float_state = flush_denormals()};
     current = scope;
+    if (threads == 1) return;
+    if (lending.last_end > 0) scope->gap = hr_seconds() - lending.last_end;
+    /* Two teams must not spin at once, and ours would inherit the one core of a bound thread. */
+    scope->uses_openmp = (lending.team_size && scope->gap < openmp_spin_seconds) ||
+                         omp_get_proc_bind() != omp_proc_bind_false;
+}
+
+/* libgomp cannot be told to stop spinning, so its workers are dismissed when a pause is to be
+ * expected: after as many calls as came between the last two. */
+static void end_lending(const hr_thread_scope *scope) {
+#pragma omp parallel num_threads(scope->threads)
+    set_float_state(workers_float_state);
+    if (scope->gap > pause_seconds) {
+        lending.last_burst = lending.burst;
+        lending.burst = 0;
+    }
+    if (++lending.burst == lending.last_burst && !scope->sleeps && !is_passive)
+        dismiss_openmp_workers();
+    lending.last_end = hr_seconds();
 }
 
 void hr_threads_leave(hr_thread_scope *scope) {
-    if (scope->workers_flush_denormals) {
-#pragma omp parallel num_threads(scope->threads)
-        set_float_state(workers_float_state);
-    }
+    if (scope->has_lent) end_lending(scope);
+    if (scope->threads > 1 && !scope->outer) hr_team_rest(false);
     if (scope->callers_omp_threads) omp_set_num_threads(scope->callers_omp_threads);
     set_float_state(scope->callers_float_state);
     current = scope->outer;
@@ -101,21 +144,74 @@ int hr_thread_count(void) {
 }
 
 int hr_threads_for(int64_t cost) {
-    return cost < SMALLEST_SHARED_COST || omp_in_parallel() ? 1 : hr_thread_count();
+    return cost < SMALLEST_SHARED_COST || !current || current->is_sharing ? 1 : current->threads;
 }
 
-void hr_threads_lend(int threads) {
-    if (!current) return;
+/* libgomp ends the process if it cannot start a thread. */
+static hr_status check_room_for_stacks(int threads) {
+    size_t stack = 0;
+    pthread_attr_t defaults;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(&defaults, &stack);
+    pthread_attr_destroy(&defaults);
+    return hr_check_headroom((size_t)threads * stack, "to start threads");
+}
+
+static void *hold_parked_team(void *unused) {
+#pragma omp parallel num_threads(omp_get_num_procs() + 1)
+    flush_denormals(); /* an empty region would be optimised away */
+    for (;;) pause();
+    return NULL;
+}
+
+/* libgomp hardly spins once its threads outnumber the cores, which a team that sleeps for ever
+ * brings about. No other way to change its policy exists once it is loaded. */
+static void park_a_team(void) {
+    pthread_t holder;
+    if (check_room_for_stacks(omp_get_num_procs() + 2) == HR_OK &&
+        pthread_create(&holder, NULL, hold_parked_team, NULL) == 0)
+        pthread_detach(holder);
+}
+
+static hr_status start_lending(hr_thread_scope *scope) {
+    static pthread_once_t parked = PTHREAD_ONCE_INIT;
+    if (scope->sleeps && !is_passive) pthread_once(&parked, park_a_team);
+    if (scope->threads > lending.team_size) HR_TRY(check_room_for_stacks(scope->threads));
+    lending.team_size = scope->threads;
+    hr_team_rest(true);
+    scope->has_lent = scope->uses_openmp = true;
+#pragma omp parallel num_threads(scope->threads)
+    workers_float_state = flush_denormals();
+    return HR_OK;
+}
+
+hr_status hr_threads_lend(int threads) {
+    if (!current) return HR_OK;
     int present = omp_get_max_threads();
     if (present != threads) {
         if (!current->callers_omp_threads) current->callers_omp_threads = present;
         omp_set_num_threads(threads);
     }
-    if (threads > 1 && !current->workers_flush_denormals) {
-        current->workers_flush_denormals = true;
-#pragma omp parallel num_threads(threads)
-        workers_float_state = flush_denormals();
+    return threads > 1 && !current->has_lent ? start_lending(current) : HR_OK;
+}
+
+/* Runs a part for each thread of the scope. Both teams make the same parts, hence the same bits. */
+static void share(hr_part_function *function, void *argument) {
+    hr_thread_scope *scope = current;
+    int parts = scope->threads;
+    scope->is_sharing = true;
+    if (scope->uses_openmp) {
+#pragma omp parallel num_threads(parts)
+        {
+            uint64_t state = flush_denormals();
+            for (int part = omp_get_thread_num(); part < parts; part += omp_get_num_threads())
+                function(argument, part, parts);
+            set_float_state(state);
+        }
+    } else {
+        hr_team_run(parts, !scope->sleeps && !is_passive, function, argument);
     }
+    scope->is_sharing = false;
 }
 
 static int team_for(int64_t count, int64_t cost_per_item) {
@@ -128,22 +224,27 @@ static int64_t share_start(int64_t count, int part, int parts) {
     return count / parts * part + count % parts * part / parts;
 }
 
+typedef struct loop {
+    int64_t count;
+    hr_range_function *function;
+    void *argument;
+    struct queue *queues; /* of a balanced loop */
+    int queue_count;
+} loop;
+
+static void run_range(void *argument, int part, int parts) {
+    const loop *l = argument;
+    int64_t begin = share_start(l->count, part, parts),
+            end = share_start(l->count, part + 1, parts);
+    if (begin < end) l->function(l->argument, begin, end, part);
+}
+
 void hr_parallel_for(int64_t count, int64_t cost_per_item, hr_range_function *function,
                      void *argument) {
-    int threads = team_for(count, cost_per_item);
-    if (threads == 1) {
-        if (count > 0) function(argument, 0, count, 0);
-        return;
-    }
-#pragma omp parallel num_threads(threads)
-    {
-        int thread = omp_get_thread_num(), team = omp_get_num_threads();
-        int64_t begin = share_start(count, thread, team),
-                end = share_start(count, thread + 1, team);
-        uint64_t state = flush_denormals();
-        if (begin < end) function(argument, begin, end, thread);
-        set_float_state(state);
-    }
+    if (team_for(count, cost_per_item) > 1)
+        share(run_range, &(loop){count, function, argument});
+    else if (count > 0)
+        function(argument, 0, count, 0);
 }
 
 /* The items [first, end) that nobody has taken, as first + (end << 32). */
@@ -163,6 +264,15 @@ static int64_t take(queue *items, bool from_front) {
     }
 }
 
+static void run_items(void *argument, int part, int parts) {
+    const loop l = *(const loop *)argument;
+    for (int i = 0; i < l.queue_count; i++) {
+        queue *items = &l.queues[(part + i) % l.queue_count];
+        for (int64_t item; (item = take(items, i == 0)) >= 0;)
+            l.function(l.argument, item, item + 1, part);
+    }
+}
+
 void hr_parallel_balanced(int64_t count, int64_t cost_per_item, hr_range_function *function,
                           void *argument) {
     int threads = team_for(count, cost_per_item);
@@ -175,15 +285,5 @@ void hr_parallel_balanced(int64_t count, int64_t cost_per_item, hr_range_functio
     for (int i = 0; i < queue_count; i++)
         atomic_init(&queues[i].range, (uint64_t)share_start(count, i, queue_count) +
                                           ((uint64_t)share_start(count, i + 1, queue_count) << 32));
-#pragma omp parallel num_threads(threads)
-    {
-        int thread = omp_get_thread_num();
-        uint64_t state = flush_denormals();
-        for (int i = 0; i < queue_count; i++) {
-            queue *items = &queues[(thread + i) % queue_count];
-            for (int64_t item; (item = take(items, i == 0)) >= 0;)
-                function(argument, item, item + 1, thread);
-        }
-        set_float_state(state);
-    }
+    share(run_items, &(loop){count, function, argument, queues, queue_count});
 }

@@ -1,4 +1,5 @@
-/* All use of OpenMP: the team, its floating-point state, nesting and fork. */
+/* Parallel loops, and all use of OpenMP: floating-point state, nesting and fork. Loops run on a
+ * team of our own, or on OpenMP's in calls where oneDNN uses that too. */
 #ifndef HR_BASE_PARALLEL_H
 #define HR_BASE_PARALLEL_H
 
@@ -11,7 +12,10 @@ typedef struct hr_thread_scope {
     int threads;
     int callers_omp_threads; /* 0 while OpenMP's setting is untouched */
     uint64_t callers_float_state;
-    bool workers_flush_denormals;
+    bool sleeps;     /* the option wait=sleep; set it after entering */
+    bool is_sharing; /* a loop is in progress */
+    bool uses_openmp, has_lent;
+    double gap; /* seconds since the end of the last call that lent */
 } hr_thread_scope;
 
 /* Sets the team size (1 inside the caller's own parallel region) and flushes denormals. */
@@ -27,7 +31,7 @@ int hr_threads_for(int64_t cost);
 
 /* Readies OpenMP for a library that opens its own regions, with a size from hr_threads_for. Call
  * it before creating or running a oneDNN primitive. */
-void hr_threads_lend(int threads);
+hr_status hr_threads_lend(int threads);
 
 /* Handles items [begin, end). `thread` is below hr_thread_count(). */
 typedef void hr_range_function(void *argument, int64_t begin, int64_t end, int thread);

@@ -4,11 +4,6 @@
 #include "base/map.h"
 #include "graph/constant.h"
 
-struct hr_held {
-    const hr_cache_item *item;
-    hr_held *next;
-};
-
 bool hr_step_decline(hr_step *step, const char *reason) {
     step->refusal = reason;
     return false;
@@ -50,7 +45,7 @@ static hr_status hold(hr_binding *binding, const void *key, size_t key_size, hr_
 hr_status hr_binding_share(hr_binding *binding, const void *key, size_t key_size,
                            hr_cache_maker *make, void *argument, void **out_payload) {
     HR_TRY(hold(binding, key, key_size, make, argument));
-    binding->held_bytes += binding->held->item->bytes;
+
     *out_payload = binding->held->item->payload;
     return HR_OK;
 }
@@ -76,7 +71,7 @@ static hr_status make_packed(void *argument, hr_cache_item *out_item) {
         return status;
     }
     hr_counter_add(HR_COUNTER_WEIGHTS_PACKED, 1);
-    *out_item = (hr_cache_item){packed, packing->bytes, hr_free};
+    *out_item = (hr_cache_item){packed, packing->bytes, hr_free, .is_lasting = true};
     return HR_OK;
 }
 

@@ -41,7 +41,10 @@ typedef struct hr_step {
     const char *refusal;
 } hr_step;
 
-typedef struct hr_held hr_held;
+typedef struct hr_held {
+    const hr_cache_item *item;
+    struct hr_held *next;
+} hr_held;
 
 typedef struct hr_binding {
     const hr_step *step;
@@ -62,7 +65,7 @@ typedef struct hr_binding {
     hr_pool *pool;   /* memory that lasts as long as the binding */
     hr_cache *store; /* the model's packed weights and primitives */
     hr_held *held;
-    size_t held_bytes; /* of the primitives among them */
+    size_t held_bytes; /* an estimate of what the kernel's state keeps outside the pool */
 } hr_binding;
 
 struct hr_kernel {

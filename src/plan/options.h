@@ -14,7 +14,7 @@ struct hr_options {
     hr_layout layout;
     unsigned providers; /* HR_PROVIDER_BIT of each fast one that may run */
     hr_names plain_ops, plain_nodes, outputs;
-    bool fusion, passes, check, profile, prefers_bf16;
+    bool fusion, passes, check, profile, prefers_bf16, workers_sleep;
     int64_t run_bytes;   /* 0 for the machine's memory */
     int64_t cache_bytes; /* -1 for the default */
     const char *weights;

@@ -5,6 +5,7 @@
 static hr_status prepare(hr_context *context) {
     hr_model *model = context->model;
     HR_TRY(hr_executor_init(&context->executor, model->store, model->plan_budget));
+    context->executor.adapts_budget = model->options.cache_bytes < 0;
     int count = model->graph->output_count;
     if (!(context->outputs = hr_alloc(2 * (size_t)count, sizeof(hr_tensor *)))) return HR_NO_MEMORY;
     context->expected = context->outputs + count;
@@ -39,6 +40,16 @@ void hr_context_release(hr_context *context) {
     hr_free(context->outputs);
     hr_model_release(context->model);
     hr_free(context);
+}
+
+void hr_context_trim(hr_context *context) {
+    if (!context) return;
+    hr_runner_trim(context->runner);
+    hr_runner_trim(context->plain_runner);
+    hr_executor_trim(&context->executor);
+    for (int i = 0; context->plain_runner && i < context->model->graph->output_count; i++)
+        hr_tensor_clear(context->expected[i]);
+    hr_return_free_memory();
 }
 
 void hr_context_cancel(hr_context *context) {
@@ -87,7 +98,10 @@ hr_status hr_context_run_checked(hr_context *context, hr_tensor *const *inputs,
         hr_thread_scope scope;
         atomic_store_explicit(&context->executor.is_cancelled, false, memory_order_relaxed);
         hr_threads_enter(&scope, context->model->threads);
+        scope.sleeps = context->model->options.workers_sleep;
+        size_t outer_ceiling = hr_memory_set_ceiling(context->model->allocation_ceiling);
         status = run(context, (const hr_tensor *const *)inputs);
+        hr_memory_set_ceiling(outer_ceiling);
         hr_threads_leave(&scope);
     }
     for (int i = 0; i < graph->output_count; i++) {

@@ -7,25 +7,47 @@
 
 typedef struct hr_runner hr_runner;
 
-enum { HR_DEEPEST_BODY = 128 };
+enum { HR_DEEPEST_BODY = 128, HR_RECENT_SHAPES = 64 };
+
+typedef struct hr_arena {
+    void *memory;
+    size_t size;
+} hr_arena;
 
 typedef struct hr_executor {
     hr_cache *plans;
-    hr_cache *store; /* borrowed: packed weights and primitives */
-    struct {
-        void *memory;
-        size_t size;
-    } * arenas; /* one per depth of body */
+    hr_cache *store;  /* borrowed: packed weights and primitives */
+    hr_arena *arenas; /* one per depth of body */
     size_t arena_count;
     int64_t *key; /* room in which a plan's key is built */
     size_t key_capacity;
     uint64_t run_count;
     atomic_bool is_cancelled;
+    size_t bytes_taken, machine_bytes; /* by the run in progress, and the default limit of that */
+    size_t packed_in_use;              /* bytes, by the latest plan of each segment */
+
+    bool adapts_budget; /* whether few plans are kept while shapes seldom come again */
+    int restlessness;   /* runs at a new shape, less those at a recent one */
+    uint64_t recent_shapes[HR_RECENT_SHAPES], new_shape_count, last_noted_run;
 } hr_executor;
 
 hr_status hr_executor_init(hr_executor *executor, hr_cache *store, size_t plan_budget);
+/* Frees the plans and the arenas, after its runners have been trimmed. */
+void hr_executor_trim(hr_executor *executor);
 /* After its runners have been destroyed, and before its store is. */
 void hr_executor_clear(hr_executor *executor);
+
+/* Replaces an arena with one of more than `bytes`. */
+hr_status hr_executor_grow_arena(hr_executor *executor, int depth, size_t bytes);
+
+/* Replaces *plan, which may be NULL, with that of the executor's key, and evicts what the budgets
+ * then have no room for. */
+hr_status hr_executor_change_plan(hr_executor *executor, size_t key_size, hr_cache_maker *make,
+                                  void *argument, const hr_cache_item **plan);
+/* Hands such a plan back. Accepts NULL. */
+void hr_executor_let_go(hr_executor *executor, const hr_cache_item *plan);
+/* Adds to the item of a new plan what that holds of the store. */
+hr_status hr_executor_weigh_plan(hr_cache_item *item);
 
 /* A runner's state for one program of its unit. */
 typedef struct hr_variant {
@@ -51,12 +73,18 @@ struct hr_runner {
 
 /* The executor and the unit must outlive the runner. */
 hr_status hr_runner_create(hr_executor *executor, hr_unit *unit, hr_runner **out_runner);
+/* Both accept NULL. A trimmed runner is as it was before its first run. */
+void hr_runner_trim(hr_runner *runner);
 void hr_runner_destroy(hr_runner *runner);
 
 /* Runs within a thread scope. Inputs may have any strides. Outputs are resized, and may overlap the
  * inputs; one over the caller's memory keeps its layout. */
 hr_status hr_runner_run(hr_runner *runner, const hr_tensor *const *inputs,
                         hr_tensor *const *outputs);
+
+/* For the body of a branch or a loop, whose outputs own their memory and overlap no input. */
+hr_status hr_runner_run_body(hr_runner *runner, const hr_tensor *const *inputs,
+                             hr_tensor *const *outputs);
 
 /* Copies a result into an output, by the same rules. */
 hr_status hr_hand_over(hr_tensor *output, const hr_tensor *result);

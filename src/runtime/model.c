@@ -33,6 +33,10 @@ static hr_status create_store(hr_model *model) {
     int64_t budget = model->options.cache_bytes, elements = 0, weight_bytes = 0;
     hr_graph_count_weights(model->graph, &elements, &weight_bytes);
     if (budget < 0) budget = 2 * (int64_t)PLAN_BUDGET + 4 * weight_bytes;
+    /* This stops a tensor whose size only its kernel knows, and leaves room to pack any weight. */
+    if (model->options.run_bytes)
+        model->allocation_ceiling =
+            (size_t)model->options.run_bytes + 8 * (size_t)weight_bytes + PLAN_BUDGET / 4;
     model->plan_budget = (size_t)hr_min(budget / 2, PLAN_BUDGET);
     return hr_cache_create((size_t)budget - model->plan_budget, true, &model->store);
 }
@@ -50,6 +54,7 @@ static hr_status prepare(hr_model *model, const hr_options *options) {
     HR_TRY(hr_options_init(&model->plain_options, NULL));
     model->plain_options.providers = 0;
     model->plain_options.passes = false;
+    model->plain_options.run_bytes = model->options.run_bytes;
     return hr_unit_create(model->graph, &model->plain_options, &model->plain_unit);
 }
 
@@ -64,6 +69,12 @@ hr_status hr_model_create(hr_graph *graph, const hr_options *options, hr_model *
     else
         hr_model_release(model);
     return status;
+}
+
+void hr_model_trim(hr_model *model) {
+    if (!model) return;
+    hr_cache_trim(model->store, 0);
+    hr_return_free_memory();
 }
 
 void hr_model_release(hr_model *model) {

@@ -10,6 +10,7 @@ struct hr_model {
     hr_options options;
     int threads;
     size_t plan_budget;
+    size_t allocation_ceiling; /* during a run; 0 for none */
     hr_cache *store;
     hr_unit *unit;
     /* In check mode: the graph without passes, on plain kernels. */

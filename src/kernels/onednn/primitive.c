@@ -4,7 +4,7 @@
 #include "base/integer.h"
 #include "base/parallel.h"
 
-enum { LEAST_KILOBYTES = 32 };
+enum { LEAST_KILOBYTES = 32, HEADROOM = 48 << 20 };
 
 const_dnnl_memory_desc_t hr_dnnl_argument(const hr_dnnl_request *request, int argument) {
     for (int i = 0; i < request->problem->operand_count; i++)
@@ -24,9 +24,11 @@ const_dnnl_memory_desc_t hr_dnnl_wanted(const hr_dnnl_primitive *primitive, int 
 
 /* The scratchpad is ours, as only that is safe on any thread; and f32 means f32. */
 static hr_status start_request(hr_dnnl_request *request, int threads) {
+    /* oneDNN's code generator can crash when an allocation fails. */
+    HR_TRY(hr_check_headroom(HEADROOM, "to create a oneDNN primitive"));
     request->engine = hr_dnnl_engine();
     if (!request->engine) return hr_fail(HR_UNSUPPORTED, "oneDNN has no engine for this CPU");
-    hr_threads_lend(threads);
+    HR_TRY(hr_threads_lend(threads));
     dnnl_status_t status = dnnl_primitive_attr_create(&request->attributes);
     if (!status)
         status =

@@ -4,6 +4,8 @@
 #include "base/parallel.h"
 #include "tensor/copy.h"
 
+enum { MEMORY_OBJECT_BYTES = 1024 };
+
 typedef struct attachment {
     hr_dnnl_place place;
     void *data; /* what the memory object points to now */
@@ -48,6 +50,7 @@ hr_status hr_dnnl_append(hr_binding *binding, const hr_dnnl_primitive *primitive
     if (!launch->arguments || !launch->attachments) return HR_NO_MEMORY;
     *(sequence->last ? &sequence->last->next : &sequence->first) = launch;
     sequence->last = launch;
+    binding->held_bytes += (size_t)(count + 1) * MEMORY_OBJECT_BYTES;
 
     for (int i = 0; i < count; i++) HR_TRY(add_argument(launch, &slots[i]));
     const_dnnl_memory_desc_t scratchpad = hr_dnnl_wanted(primitive, DNNL_ARG_SCRATCHPAD);
@@ -80,7 +83,7 @@ static dnnl_status_t execute(const hr_binding *binding, dnnl_stream_t stream,
         if (status) return status;
         attached->data = data;
     }
-    hr_threads_lend(launch->primitive->threads);
+    if (hr_threads_lend(launch->primitive->threads) != HR_OK) return dnnl_out_of_memory;
     return dnnl_primitive_execute(launch->primitive->handle, stream, launch->count,
                                   launch->arguments);
 }

@@ -3,6 +3,7 @@
 BUILD ?= build
 ONEDNN ?= ON
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 DEPS := $(CURDIR)/.deps
 # Either may name an interpreter of your own, which then must have the packages already.
@@ -14,14 +15,18 @@ export HEADRACE_BUILD := $(abspath $(BUILD))
 
 CONFIGURE = cmake -B $(BUILD) --log-level=WARNING -DHR_ONEDNN=$(ONEDNN) $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
+CTEST = cd $(BUILD) && ctest -j $(JOBS) --output-on-failure --no-tests=error
 WITH_PYTHON = -DHR_PYTHON=ON -DPython_EXECUTABLE=$(shell command -v $(PYTHON))
 RUN_PYTHON = PYTHONPATH=$(HEADRACE_BUILD)/python $(PYTHON)
 OWN_VENV = $(if $(filter $(DEPS)/%,$(PYTHON)),$(DEPS)/venv/ready)
 OWN_TORCH = $(if $(filter $(DEPS)/%,$(TORCH_PYTHON)),$(DEPS)/torch/ready)
+VERSION = $(shell sed -n 's/^.define HR_VERSION_[A-Z]* //p' include/headrace.h | paste -sd.)
+DIST_NAME = headrace-$(VERSION)-linux-$(shell uname -m)
 C_FILES = $(shell find include src cmake cli python tests examples bench -name '*.[ch]' -o -name '*.inc')
 
-.PHONY: all setup python demo test test-c test-python test-older-onnx lint lint-c lint-python \
-        lint-format format docs models sweep bench bench-eager clean distclean help
+.PHONY: all setup python demo install uninstall dist wheel test test-c test-python test-older-onnx \
+        test-aarch64 test-matrix test-fresh lint lint-c lint-python lint-format format docs models \
+        sweep bench bench-eager clean distclean help
 # The tasks share one build folder, and CMake runs its own jobs.
 .NOTPARALLEL:
 
@@ -31,7 +36,6 @@ all: setup ## build the library and build/bin/headrace
 
 setup:
 	@scripts/setup.sh $(ONEDNN)
-	@scripts/packages.sh libjpeg-dev libpng-dev
 
 python: setup $(OWN_VENV) ## build the Python package into build/python
 	$(CONFIGURE) $(WITH_PYTHON)
@@ -40,13 +44,31 @@ python: setup $(OWN_VENV) ## build the Python package into build/python
 demo: all ## classify pictures with a small trained model
 	examples/demo/run.sh $(BUILD)/bin/headrace
 
+install: all ## install the library, its header and the tool under PREFIX
+	cmake --install $(BUILD) --prefix '$(PREFIX)'
+
+uninstall: ## remove the files of the latest make install
+	sed 's|^|$(DESTDIR)|' $(BUILD)/install_manifest.txt | xargs -d '\n' rm -f
+
+dist: override BUILD := $(BUILD)-dist
+dist: setup ## pack a relocatable installation, with oneDNN inside, into dist/
+	$(CONFIGURE) -DHR_BUNDLE=ON
+	$(COMPILE)
+	rm -rf $(BUILD)/$(DIST_NAME)
+	DESTDIR= cmake --install $(BUILD) --prefix $(abspath $(BUILD))/$(DIST_NAME) >/dev/null
+	mkdir -p dist
+	tar -czf dist/$(DIST_NAME).tar.gz --owner=0 --group=0 -C $(BUILD) $(DIST_NAME)
+
+wheel: setup $(OWN_VENV) ## build the Python package, with the tool and oneDNN inside, into dist/
+	CMAKE_ARGS='-DHR_ONEDNN=$(ONEDNN) $(CMAKE_FLAGS)' $(PYTHON) -m pip wheel -q --no-deps -w dist .
+
 test: test-c test-python test-older-onnx ## run the C and the Python tests
 
 test-c: setup
 	@scripts/packages.sh libcmocka-dev
 	$(CONFIGURE) -DHR_TESTS=ON
 	$(COMPILE)
-	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure --no-tests=error
+	$(CTEST)
 
 test-python: python
 	$(PYTHON) -m pytest -q $(PYTEST_FLAGS)
@@ -54,6 +76,19 @@ test-python: python
 # Newer onnx packages lack the suite's pytorch-converted and pytorch-operator sets.
 test-older-onnx: python $(DEPS)/onnx-1.21/ready
 	PYTHONPATH=$(DEPS)/onnx-1.21 $(PYTHON) -m pytest -q tests/python/test_onnx_backend.py
+
+test-aarch64: override BUILD := $(BUILD)-aarch64
+test-aarch64: $(DEPS)/aarch64/ready ## cross-compile, and run the C tests under qemu; ARGS go to ctest
+	@scripts/setup.sh OFF
+	$(CONFIGURE) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DHR_ONEDNN=OFF -DHR_TOOL=OFF -DHR_TESTS=ON
+	$(COMPILE)
+	$(CTEST) $(ARGS)
+
+test-matrix: ## run the tests with gcc and clang, on oneDNN 3.2 and on the newest
+	scripts/matrix.sh
+
+test-fresh: ## as root: run demo and test in a new Debian root with only gcc, make, git and Python
+	scripts/fresh_root.sh $(DEPS)/fresh
 
 lint: lint-format lint-python lint-c ## check formatting, types, static analysis and the direction of includes
 
@@ -99,7 +134,7 @@ models: $(OWN_TORCH) ## export the models of the sweep, or only those in NAMES
 	$(TORCH_PYTHON) bench/export.py $(NAMES)
 
 clean: ## remove what was built
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(BUILD)-dist $(BUILD)-aarch64 dist
 
 distclean: clean ## remove the downloads too
 	rm -rf $(DEPS)
@@ -115,6 +150,10 @@ $(DEPS)/venv/ready: scripts/requirements.txt
 
 $(DEPS)/onnx-1.21/ready: $(OWN_VENV)
 	$(PYTHON) -m pip install -q --disable-pip-version-check --no-deps --upgrade --target $(@D) 'onnx==1.21.*'
+	touch $@
+
+$(DEPS)/aarch64/ready:
+	scripts/aarch64.sh $(@D)
 	touch $@
 
 $(DEPS)/torch/ready:

@@ -1,4 +1,4 @@
-# Defines the target hr_onednn, and what to install beside libheadrace in a wheel.
+# Defines the target hr_onednn, and what of oneDNN is installed beside libheadrace.
 #
 # A oneDNN from outside the system's folders is copied into the build under a name that nothing else
 # uses. Its neighbours stay behind, because a process must have only one libgomp and one libstdc++:
@@ -49,15 +49,13 @@ function(hr_add_cxxabi_shim versions)
   target_link_options(headrace_cxxabi PRIVATE LINKER:--version-script=${script_file})
   target_link_libraries(headrace_cxxabi PRIVATE -l:libstdc++.so.6)
   add_dependencies(hr_onednn headrace_cxxabi)
-  if(SKBUILD)
-    install(TARGETS headrace_cxxabi DESTINATION headrace/lib)
-  endif()
+  install(TARGETS headrace_cxxabi DESTINATION ${HR_PRIVATE_LIBDIR})
 endfunction()
 
 add_library(hr_onednn INTERFACE)
 set(onednn_library ${HR_ONEDNN_LIBRARY})
 get_filename_component(onednn_folder ${HR_ONEDNN_LIBRARY} DIRECTORY)
-if(SKBUILD OR NOT onednn_folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+if(HR_BUNDLE OR NOT onednn_folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
   execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${HR_ONEDNN_LIBRARY} OUTPUT_VARIABLE headers)
   string(REGEX MATCHALL "(GLIBCXX|CXXABI)_[0-9.]+" cxx_versions "${headers}")
   set(change "")
@@ -67,9 +65,10 @@ if(SKBUILD OR NOT onednn_folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
   endif()
   set(onednn_library ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libheadrace_dnnl.so.3)
   hr_copy_privately(${HR_ONEDNN_LIBRARY} ${onednn_library} ${change})
-  if(SKBUILD)
-    install(PROGRAMS ${onednn_library} DESTINATION headrace/lib)
-  endif()
+  install(PROGRAMS ${onednn_library} DESTINATION ${HR_PRIVATE_LIBDIR})
+  get_filename_component(share ${HR_ONEDNN_INCLUDE_DIR}/../share ABSOLUTE)
+  hr_install_licence(onednn ${share}/doc/dnnl/[LT]* ${share}/doc/onednn/[LT]*
+                     ${share}/doc/libdnnl[0-9]*/copyright ${share}/licenses/onednn/*)
 endif()
 target_include_directories(hr_onednn SYSTEM INTERFACE ${HR_ONEDNN_INCLUDE_DIR})
 target_link_libraries(hr_onednn INTERFACE ${onednn_library})

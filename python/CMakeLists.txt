@@ -4,7 +4,7 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.c)
 Python_add_library(headrace_python MODULE WITH_SOABI ${sources})
 target_link_libraries(headrace_python PRIVATE headrace Python::NumPy)
 
-# The build folder holds an importable package: the extension, and links to the Python files.
+# The build folder holds an importable package: the extension, and links to the rest.
 set(package ${PROJECT_BINARY_DIR}/python/headrace)
 set_target_properties(headrace_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
                                                  INSTALL_RPATH $ORIGIN/lib)
@@ -13,12 +13,12 @@ file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/headrac
 foreach(module ${modules})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/headrace/${module} ${package}/${module} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 
 if(SKBUILD)
   # A wheel cannot hold the links that a versioned library comes with.
   set_property(TARGET headrace PROPERTY VERSION)
   set_property(TARGET headrace PROPERTY SOVERSION)
-  set_property(TARGET headrace PROPERTY INSTALL_RPATH $ORIGIN)
-  install(TARGETS headrace_python DESTINATION headrace)
-  install(TARGETS headrace DESTINATION headrace/lib)
+  # The package's folder is the prefix of an ordinary installation.
+  install(TARGETS headrace_python DESTINATION .)
 endif()

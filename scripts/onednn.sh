@@ -1,9 +1,10 @@
 #!/bin/sh
 # Makes sure that there is a oneDNN 3.1 or newer where cmake/OneDNN.cmake looks, and says which.
 # In order: HR_ONEDNN_ROOT, an earlier download, the system's, conda-forge's, Intel's wheels.
+# With conda-forge or wheels as its argument, it only fetches that one, into .deps/onednn-$1.
 set -eu
 cd "$(dirname "$0")/.."
-prefix=$PWD/.deps/onednn
+prefix=$PWD/.deps/onednn${1:+-$1}
 
 # Succeeds, with a report, if the folder $1 holds a recent enough version. $2 says where it is from.
 take() {
@@ -38,9 +39,17 @@ from_wheels() {
 }
 
 downloaded() {
-    [ -f "$prefix/origin" ] && take "$prefix" "$(cat "$prefix/origin"), in .deps/onednn"
+    [ -f "$prefix/origin" ] && take "$prefix" "$(cat "$prefix/origin"), in ${prefix#"$PWD"/}"
 }
 
+case ${1:-} in
+conda-forge) downloaded || from_conda_forge && exit ;;
+wheels) downloaded || from_wheels && exit ;;
+esac
+if [ $# -gt 0 ]; then
+    echo "setup: could not fetch oneDNN from $1" >&2
+    exit 1
+fi
 if [ -n "${HR_ONEDNN_ROOT:-}" ]; then
     take "$HR_ONEDNN_ROOT" "$HR_ONEDNN_ROOT" && exit
     echo "setup: HR_ONEDNN_ROOT is $HR_ONEDNN_ROOT, which holds no oneDNN 3.1 or newer" >&2

@@ -41,6 +41,9 @@ if(HR_ONEDNN)
 endif()
 
 add_library(headrace SHARED)
+add_library(headrace::headrace ALIAS headrace)
 target_link_libraries(headrace PRIVATE headrace_objects)
-target_include_directories(headrace PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(headrace PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(headrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -43,8 +43,6 @@ if(SKBUILD)
   execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/setup.sh ${HR_ONEDNN})
 endif()
 if(HR_BUNDLE)
-  # MPI must be the one of the machine that runs it.
-  set(CMAKE_DISABLE_FIND_PACKAGE_MPI ON)
   set(CMAKE_INSTALL_LIBDIR lib)
 endif()
 include(GNUInstallDirs)

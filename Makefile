@@ -121,7 +121,7 @@ sweep: python ## compare with ONNX Runtime on 40 exported models; ARGS=--help li
 	$(RUN_PYTHON) bench/sweep.py $(ARGS)
 
 bench: python ## time against ONNX Runtime and OpenVINO; ARGS=--help lists options
-	@$(if $(OWN_VENV),$(PYTHON) -m pip install -q --disable-pip-version-check openvino)
+	@$(if $(OWN_VENV),$(PYTHON) -m pip install -q --disable-pip-version-check openvino matplotlib)
 	$(RUN_PYTHON) bench/compare.py $(ARGS)
 
 bench-eager: setup ## time eager calls: their overhead, layouts and each operator family

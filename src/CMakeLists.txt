@@ -46,4 +46,6 @@ target_link_libraries(headrace PRIVATE headrace_objects)
 target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_options(headrace PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+# Its worker threads and thread-exit destructors outlive a dlclose.
+target_link_options(headrace PRIVATE LINKER:-z,nodelete)
 set_target_properties(headrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -8,6 +8,7 @@
 #include "inputs/inputs.h"
 #include "table.h"
 #include "text.h"
+#include "trace.h"
 
 enum { DEFAULT_SECONDS = 2, MIN_RUNS = 5, MAX_RUNS = 100000, MAX_WARMUP_RUNS = 20 };
 static const double warmup_seconds = 0.2;
@@ -18,6 +19,7 @@ static const flag_group measurement_flags = {
                        {"seconds", "S", "or run for this long (default: 2), 5 to 100000 times",
                         check_positive_number},
                        {"profile", NULL, "show the time, share and GFLOP/s of each step"},
+                       {"trace", "FILE", "profile, and write the mean run as Chrome trace JSON"},
                        {"json", NULL, "write the report as JSON"},
                        {0},
                    }};
@@ -174,7 +176,8 @@ static void print_profile(const json_t *steps) {
 }
 
 static void execute(const arguments *args) {
-    bool has_profile = flag_value(args, "profile") != NULL;
+    const char *trace = flag_value(args, "trace");
+    bool has_profile = trace || flag_value(args, "profile");
     double start = now();
     model_session session = open_session(args, has_profile ? "profile" : NULL);
     double load = now() - start;
@@ -200,6 +203,7 @@ static void execute(const arguments *args) {
         print_measurements(report);
         if (has_profile) print_profile(steps);
     }
+    if (trace) write_trace(trace, steps);
     json_decref(warm_plan);
     json_decref(plan);
     json_decref(report);

@@ -4,6 +4,7 @@
 #include "commands/commands.h"
 #include "description.h"
 #include "inputs/inputs.h"
+#include "plan_graph.h"
 #include "table.h"
 #include "text.h"
 
@@ -12,6 +13,7 @@ enum { MAX_FACT_BYTES = 200 };
 static const flag_group report_flags = {
     "Report", (const flag_spec[]){
                   {"plan", NULL, "run once, and show each step's kernel, layouts and fusion"},
+                  {"dot", NULL, "write the plan for Graphviz, with layouts and reorders marked"},
                   {"json", NULL, "write the report as JSON"},
                   {0},
               }};
@@ -121,15 +123,19 @@ static void print_plan(const json_t *plan) {
 }
 
 static void execute(const arguments *args) {
+    bool is_graph = flag_value(args, "dot") != NULL;
+    if (is_graph && flag_value(args, "json")) fail_usage("give either --dot or --json");
     model_session session = open_session(args, NULL);
     json_t *report = describe_model(session.model);
-    bool has_plan = flag_value(args, "plan") != NULL;
+    bool has_plan = is_graph || flag_value(args, "plan");
     if (has_plan || flag_value(args, "shape") || flag_value(args, "input")) {
         gather_inputs(&session, args, MAKE_UP_MISSING_INPUTS);
         run_session(&session);
     }
     if (has_plan) json_object_set_new(report, "plan", describe_run(session.context));
-    if (flag_value(args, "json")) {
+    if (is_graph) {
+        print_plan_graph(session.model, json_object_get(report, "plan"));
+    } else if (flag_value(args, "json")) {
         json_object_set_new(report, "inputs",
                             describe_ports(session.model, hr_model_input, session.inputs));
         json_object_set_new(report, "outputs",
@@ -152,7 +158,8 @@ const command_spec info_command = {
         "With --plan, --shape or -i the model runs once; inputs not given are made up.\n\n"
         "Examples:\n"
         "  headrace info model.onnx\n"
-        "  headrace info detector.onnx --plan --shape x=1x3x640x640\n",
+        "  headrace info detector.onnx --plan --shape x=1x3x640x640\n"
+        "  headrace info model.onnx --dot | dot -Tsvg >plan.svg\n",
     .groups = {&report_flags, &input_flags, &picture_flags, &model_flags, &engine_flags},
     .execute = execute,
 };

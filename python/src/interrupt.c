@@ -2,10 +2,7 @@
 
 #include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 #include <unistd.h>
-
-static const double quick_seconds = 1e-3;
 
 static struct sigaction displaced;
 static const hrpy_work *_Atomic watched;
@@ -21,10 +18,16 @@ static void on_interrupt(int number) {
     atomic_fetch_sub(&handlers_running, 1);
 }
 
+static bool is_main_thread(void) {
+    static _Thread_local enum { UNKNOWN, MAIN, OTHER } kind;
+    if (kind == UNKNOWN) kind = gettid() == getpid() ? MAIN : OTHER;
+    return kind == MAIN;
+}
+
 /* False, with nothing to undo, on any thread but the main one, inside other watched work, or where
  * the signal has no handler. */
 static bool watch(const hrpy_work *work) {
-    if (gettid() != getpid() || atomic_load(&watched) || sigaction(SIGINT, NULL, &displaced) != 0)
+    if (!is_main_thread() || atomic_load(&watched) || sigaction(SIGINT, NULL, &displaced) != 0)
         return false;
     if ((displaced.sa_flags & SA_SIGINFO) || displaced.sa_handler == SIG_DFL ||
         displaced.sa_handler == SIG_IGN)
@@ -46,19 +49,11 @@ static bool unwatch(void) {
     return atomic_load(&has_come);
 }
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-int hrpy_work_run(const hrpy_work *work, bool *was_quick) {
+int hrpy_work_run(const hrpy_work *work) {
     for (;;) {
-        const bool is_watched = !*was_quick && watch(work);
+        const bool is_watched = watch(work);
         PyThreadState *thread = PyEval_SaveThread();
-        const double start = now();
         const hr_status status = work->run(work->state);
-        *was_quick = now() - start < quick_seconds;
         const bool was_interrupted = is_watched && unwatch();
         PyEval_RestoreThread(thread);
         /* What a callback raised says more than the status that it caused. */

@@ -11,8 +11,7 @@ typedef struct {
     void *state;
 } hrpy_work;
 
-/* Does the work without the GIL. Watching for Ctrl-C takes system calls, which a stream of short
- * calls is spared: `was_quick` carries that from one to the next. */
-int hrpy_work_run(const hrpy_work *work, bool *was_quick);
+/* Does the work without the GIL. */
+int hrpy_work_run(const hrpy_work *work);
 
 #endif

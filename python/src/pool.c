@@ -41,7 +41,7 @@ static void cancel_context(void *state) {
 
 int hrpy_slot_run(hrpy_slot *slot, size_t input_count, size_t output_count) {
     slot_run run = {slot, input_count, output_count};
-    return hrpy_work_run(&(hrpy_work){run_context, cancel_context, &run}, &slot->was_quick);
+    return hrpy_work_run(&(hrpy_work){run_context, cancel_context, &run});
 }
 
 void hrpy_pool_free(hrpy_slot *pool) {

@@ -9,7 +9,7 @@ typedef struct {
     hr_trainer *trainer;
     hrpy_ports inputs;
     PyObject *hook; /* borrowed while a batch runs */
-    bool has_hook, is_busy, was_quick;
+    bool has_hook, is_busy;
 } trainer_object;
 
 /* The library allows one caller at a time. Whoever succeeds here clears `is_busy` afterwards. */
@@ -129,7 +129,7 @@ static PyObject *trainer_run(trainer_object *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "OpO", &feeds, &run.learns, &hook) || claim(self) < 0) return NULL;
     run.inputs = use_hook(self, hook) == 0 ? hrpy_batch_create(&self->inputs, feeds) : NULL;
     if (run.inputs) {
-        if (hrpy_work_run(&(hrpy_work){run_batch, cancel_batch, &run}, &self->was_quick) == 0)
+        if (hrpy_work_run(&(hrpy_work){run_batch, cancel_batch, &run}) == 0)
             result = metrics(self->trainer);
         hrpy_batch_free(&self->inputs, run.inputs);
     }

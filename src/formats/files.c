@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "formats/limits.h"
+
 bool hr_path_is_file(const char *path) {
     struct stat facts;
     return stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
@@ -76,23 +78,36 @@ static size_t byte_order_mark_size(const hr_buffer *file) {
     return file->size >= 3 && memcmp(file->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }
 
-bool hr_json_has_key(const hr_buffer *file, const char *key) {
+/* How often `key` stands in quotes, counting no further than `most`. */
+static size_t count_key(const hr_buffer *file, const char *key, size_t most) {
     const char *text = file->data;
-    size_t at = byte_order_mark_size(file), length = strlen(key);
+    size_t at = byte_order_mark_size(file), length = strlen(key), count = 0;
     while (at < file->size && text[at] && strchr(" \t\r\n", text[at])) at++;
-    if (at == file->size || text[at] != '{') return false;
+    if (at == file->size || text[at] != '{') return 0;
     const char *end = text + file->size - 1;
-    for (const char *hit = text + at + 1; hit < end && (hit = memmem(hit, end - hit, key, length));
-         hit++)
-        if (hit[-1] == '"' && hit[length] == '"') return true;
-    return false;
+    for (const char *hit = text + at + 1;
+         count < most && hit < end && (hit = memmem(hit, end - hit, key, length)); hit++)
+        count += hit[-1] == '"' && hit[length] == '"';
+    return count;
 }
 
-hr_status hr_json_parse(const hr_buffer *file, json_t **out_root) {
+bool hr_json_has_key(const hr_buffer *file, const char *key) {
+    return count_key(file, key, 1) == 1;
+}
+
+hr_status hr_json_parse(const hr_buffer *file, const char *node_key, json_t **out_root) {
+    if (file->size > HR_LARGEST_JSON)
+        return hr_fail(HR_UNSUPPORTED, "the JSON has %zu bytes; the limit is %d MiB", file->size,
+                       HR_LARGEST_JSON >> 20);
+    HR_TRY(hr_check_node_count(count_key(file, node_key, HR_MOST_NODES + 1)));
     size_t start = byte_order_mark_size(file);
     json_error_t error;
+    errno = 0;
     *out_root = json_loadb((const char *)file->data + start, file->size - start, 0, &error);
     if (*out_root) return HR_OK;
+    /* Jansson gives no reason, or a wrong one, when an allocation fails. */
+    if (errno == ENOMEM || !error.text[0])
+        return hr_fail(HR_NO_MEMORY, "out of memory while parsing %zu bytes of JSON", file->size);
     return hr_fail(HR_BAD_FILE, "bad JSON at line %d, column %d: %s", error.line, error.column,
                    error.text);
 }

@@ -31,7 +31,8 @@ hr_status hr_folder_find(hr_pool *pool, const char *folder, hr_file_test *test,
 
 /* Whether the file starts like a JSON object and holds `key` in quotes. It is not parsed. */
 bool hr_json_has_key(const hr_buffer *file, const char *key);
-/* Skips a byte-order mark. The caller releases the tree. */
-hr_status hr_json_parse(const hr_buffer *file, json_t **out_root);
+/* Skips a byte-order mark. Each node of the model has `node_key`, by which too many are refused
+ * before they are parsed. The caller releases the tree. */
+hr_status hr_json_parse(const hr_buffer *file, const char *node_key, json_t **out_root);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "base/integer.h"
 #include "formats/impostor.h"
+#include "formats/limits.h"
 #include "formats/tensors/little_endian.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/zip.h"
@@ -12,8 +13,6 @@
 #define ARRAY_V1 0xF993FAC8u
 #define ARRAY_V2 0xF993FAC9u
 #define ARRAY_V3 0xF993FACAu
-/* A few bytes can describe a sparse array of any size. */
-#define MOST_SPARSE_ELEMENTS ((int64_t)1 << 31)
 
 enum { LIST_MAGIC = 0x112, PREFIX_LENGTH = 4, ZIP_FIRST_NAME = 30, SMALLEST_ARRAY = 4 };
 enum { DENSE, ROW_SPARSE, CSR };
@@ -104,10 +103,9 @@ static hr_status fill_compressed(hr_tensor *dense, const hr_tensor *values, cons
 
 /* `starts` is NULL for a row-sparse array. */
 static hr_status densify(hr_tensor *dense, const hr_shape *shape, const hr_tensor *values,
-                         const hr_tensor *starts, const hr_tensor *indices) {
-    if (shape->rank < 1 || hr_shape_count(shape) > MOST_SPARSE_ELEMENTS)
-        return hr_fail(HR_UNSUPPORTED, "a sparse array of shape %s; expected at most 2^31 elements",
-                       hr_shape_show(shape).text);
+                         const hr_tensor *starts, const hr_tensor *indices, uint64_t *densified) {
+    if (shape->rank < 1) return hr_fail(HR_BAD_FILE, "a sparse array has no dimensions");
+    HR_TRY(hr_count_densified(densified, hr_shape_count(shape) * hr_dtype_size(values->dtype)));
     HR_TRY(hr_tensor_resize(dense, values->dtype, shape));
     if (hr_tensor_bytes(dense)) memset(dense->data, 0, hr_tensor_bytes(dense));
     return starts ? fill_compressed(dense, values, starts, indices)
@@ -119,6 +117,7 @@ static hr_status densify(hr_tensor *dense, const hr_shape *shape, const hr_tenso
 typedef struct reader {
     hr_buffer *file;
     size_t at;
+    uint64_t densified;
 } reader;
 
 static hr_status take(reader *r, uint64_t size, void **out_bytes) {
@@ -173,7 +172,8 @@ static hr_status take_sparse(reader *r, bool is_csr, const hr_shape *shape, hr_t
     }
     HR_TRY(take_data(r, values));
     for (int i = 0; i <= is_csr; i++) HR_TRY(take_data(r, &indices[i]));
-    return densify(dense, shape, values, is_csr ? &indices[0] : NULL, &indices[is_csr]);
+    return densify(dense, shape, values, is_csr ? &indices[0] : NULL, &indices[is_csr],
+                   &r->densified);
 }
 
 /* Leaves `array` without a type where the record stands for none. */
@@ -264,7 +264,7 @@ static const hr_tensor *companion(hr_bundle *members, const char *name, size_t l
     return key ? hr_map_get_text(&members->by_name, key) : NULL;
 }
 
-static hr_status join_sparse(hr_bundle *members, hr_bundle_entry values) {
+static hr_status join_sparse(hr_bundle *members, hr_bundle_entry values, uint64_t *densified) {
     size_t length = strlen(values.name) - strlen("/data");
     const hr_tensor *sizes = companion(members, values.name, length, "shape"),
                     *indices = companion(members, values.name, length, "indices");
@@ -275,8 +275,9 @@ static hr_status join_sparse(hr_bundle *members, hr_bundle_entry values) {
     hr_tensor *dense;
     HR_TRY(hr_shape_init(&shape, rank, dims));
     HR_TRY(hr_tensor_new(&dense));
-    hr_status status = densify(dense, &shape, values.tensor,
-                               companion(members, values.name, length, "indptr"), indices);
+    hr_status status =
+        densify(dense, &shape, values.tensor, companion(members, values.name, length, "indptr"),
+                indices, densified);
     if (status == HR_OK) status = hr_bundle_append(members, values.name, length, dense);
     hr_tensor_release(dense);
     return status;
@@ -289,14 +290,15 @@ static hr_status read_zip(hr_buffer *file, hr_bundle *arrays) {
         if ((status = read_member(file, &zip.members[i], arrays)) != HR_OK)
             hr_prefix_message("member '%s'", zip.members[i].name);
     hr_zip_clear(&zip);
+    uint64_t densified = 0;
     for (size_t i = 0, count = arrays->count; i < count && status == HR_OK; i++)
         if (ends_in(arrays->entries[i].name, "/data") &&
-            (status = join_sparse(arrays, arrays->entries[i])) != HR_OK)
+            (status = join_sparse(arrays, arrays->entries[i], &densified)) != HR_OK)
             hr_prefix_message("member '%s'", arrays->entries[i].name);
     return status;
 }
 
-static hr_status read_any(hr_buffer *file, hr_bundle *arrays) {
+hr_status hr_mx_read_arrays(hr_buffer *file, hr_bundle *arrays) {
     if (is_list(file)) return read_list(file, arrays);
     if (hr_zip_matches(file)) return read_zip(file, arrays);
     const char *impostor = hr_name_impostor(file);
@@ -307,7 +309,7 @@ static hr_status read_any(hr_buffer *file, hr_bundle *arrays) {
 hr_status hr_mx_read_params(const char *path, hr_bundle *arrays) {
     hr_buffer *file;
     HR_TRY(hr_buffer_map(path, &file));
-    hr_status status = read_any(file, arrays);
+    hr_status status = hr_mx_read_arrays(file, arrays);
     hr_buffer_release(file);
     return status == HR_OK ? HR_OK : hr_fail_in(status, "%s", path);
 }

@@ -9,6 +9,8 @@ bool hr_mx_is_params(const hr_buffer *file);
 
 /* Appends the arrays, without those prefixes. Sparse ones become dense; dense ones stay in the
  * mapped file unless that is a zip. */
+hr_status hr_mx_read_arrays(hr_buffer *file, hr_bundle *arrays);
+/* The same, with the path in the message of a failure. */
 hr_status hr_mx_read_params(const char *path, hr_bundle *arrays);
 
 /* HR_NO_DTYPE for a code or a name ("float32") that is none of MXNet's. */

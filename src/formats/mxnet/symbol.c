@@ -6,8 +6,7 @@
 
 #include "base/integer.h"
 #include "formats/files.h"
-
-enum { MOST_NODES = 1 << 24 };
+#include "formats/limits.h"
 
 static const char *const attribute_keys[] = {"attrs", "attr", "param"};
 
@@ -74,7 +73,7 @@ bool hr_mx_parse_tuple(const char *text, hr_mx_tuple *out_tuple) {
 static hr_status read_entries(hr_pool *pool, const json_t *list, hr_mx_node *listed, size_t count,
                               hr_mx_entry **out_entries, int *out_count) {
     size_t size = json_array_size(list);
-    if (!json_is_array(list) || size > MOST_NODES)
+    if (!json_is_array(list) || size > HR_MOST_NODES)
         return hr_fail(HR_BAD_FILE, "expected a list of [node, output] pairs");
     if (!(*out_entries = hr_pool_alloc(pool, size + 2, sizeof(hr_mx_entry)))) return HR_NO_MEMORY;
     for (size_t i = 0; i < size; i++) {
@@ -82,7 +81,7 @@ static hr_status read_entries(hr_pool *pool, const json_t *list, hr_mx_node *lis
                      *index = json_array_get(json_array_get(list, i), 1);
         if (!json_is_integer(node) || !json_is_integer(index) ||
             (uint64_t)json_integer_value(node) >= count ||
-            (uint64_t)json_integer_value(index) > MOST_NODES)
+            (uint64_t)json_integer_value(index) > HR_MOST_NODES)
             return hr_fail(HR_BAD_FILE, "entry %zu is no [node, output] with a node below %zu", i,
                            count);
         (*out_entries)[i] =
@@ -137,11 +136,11 @@ static hr_status read_node(hr_mx_symbol *symbol, const json_t *source, hr_mx_nod
 }
 
 hr_status hr_mx_read_symbol(const hr_buffer *file, hr_mx_symbol *symbol) {
-    HR_TRY(hr_json_parse(file, &symbol->root));
+    HR_TRY(hr_json_parse(file, "op", &symbol->root));
     const json_t *nodes = json_object_get(symbol->root, "nodes");
     size_t count = json_array_size(nodes);
-    if (!count || count > MOST_NODES)
-        return hr_fail(HR_BAD_FILE, "'nodes' lists %zu nodes; expected 1 to %d", count, MOST_NODES);
+    if (!count) return hr_fail(HR_BAD_FILE, "'nodes' lists no node");
+    HR_TRY(hr_check_node_count(count));
     symbol->version = json_integer_value(json_array_get(
         json_object_get(json_object_get(symbol->root, "attrs"), "mxnet_version"), 1));
     hr_mx_node *listed = hr_pool_alloc(&symbol->pool, count, sizeof *listed);

@@ -72,6 +72,7 @@ static hr_status mark_needed(const hr_mx_symbol *symbol, json_t *counts, json_t 
         if (!node->is_needed || !node->op) continue;
         node->rule = find_rule(node->op);
         HR_TRY(hr_count_operator(node->rule ? counts : unsupported, node->op));
+        if (node->input_count) node->inputs[0].node->first_consumer = node;
         bool is_loss = node->rule && node->rule->traits & HR_MX_LOSS;
         for (int k = 0; k < node->input_count && !(is_loss && k); k++)
             node->inputs[k].node->is_needed = true;
@@ -115,13 +116,7 @@ static hr_status translate_node(hr_mx_symbol *symbol, hr_mx_node *node, hr_emitt
     return e->status;
 }
 
-static bool has_output(const hr_graph *graph, const char *name) {
-    for (int i = 0; i < graph->output_count; i++)
-        if (strcmp(graph->outputs[i]->name, name) == 0) return true;
-    return false;
-}
-
-static hr_status add_head(hr_mx_model *model, int position, hr_graph *graph) {
+static hr_status add_head(hr_mx_model *model, int position, hr_map *names, hr_graph *graph) {
     hr_pool *pool = &model->symbol.pool;
     hr_mx_entry head = model->symbol.heads[position];
     if (head.index >= head.node->output_count)
@@ -130,8 +125,10 @@ static hr_status add_head(hr_mx_model *model, int position, hr_graph *graph) {
     const char *name = model->output_names ? model->output_names[position]
                                            : output_name(pool, head.node, head.index);
     /* Gluon gives one name to every use of a block. */
-    while (name && has_output(graph, name)) name = hr_pool_format(pool, "%s_%d", name, position);
+    while (name && hr_map_get_text(names, name))
+        name = hr_pool_format(pool, "%s_%d", name, position);
     if (!name) return HR_NO_MEMORY;
+    HR_TRY(hr_map_put_text(names, name, head.node));
     hr_value *value = head.node->outputs[head.index];
     hr_port port = hr_port_named(name);
     port.dtype = value->tensor.dtype;
@@ -147,6 +144,10 @@ hr_status hr_mx_translate(hr_mx_model *model, hr_graph *graph) {
     HR_TRY(hr_mx_add_variables(model, graph));
     for (int i = 0; i < symbol->node_count; i++)
         if (symbol->nodes[i]->rule) HR_TRY(translate_node(symbol, symbol->nodes[i], &e));
-    for (int i = 0; i < symbol->head_count; i++) HR_TRY(add_head(model, i, graph));
-    return HR_OK;
+    hr_map names = {0};
+    hr_status status = HR_OK;
+    for (int i = 0; i < symbol->head_count && status == HR_OK; i++)
+        status = add_head(model, i, &names, graph);
+    hr_map_free(&names);
+    return status;
 }

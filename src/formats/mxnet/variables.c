@@ -55,9 +55,8 @@ static int64_t channels_required_by(const hr_mx_node *node, const hr_tensor *wei
  * convolution gives the rank, the type and a hint of the channels. */
 static void follow_consumers(const hr_mx_model *model, const hr_mx_node *value, hr_port *port) {
     unsigned kept = HR_MX_KEEPS_ALL;
-    for (int i = 0; i < model->symbol.node_count && kept; i++) {
-        const hr_mx_node *node = model->symbol.nodes[i];
-        if (!node->is_needed || !node->input_count || node->inputs[0].node != value) continue;
+    for (const hr_mx_node *node = value->first_consumer; node && kept;
+         node = node->first_consumer) {
         unsigned traits = node->rule->traits;
         bool has_filters =
             traits & HR_MX_WINDOW && traits & HR_MX_WEIGHTED && node->input_count > 1;
@@ -68,7 +67,6 @@ static void follow_consumers(const hr_mx_model *model, const hr_mx_node *value, 
         if (kept & HR_MX_KEEPS_RANK && port->shape.rank < 0)
             port->shape.rank = rank_required_by(node);
         kept &= traits;
-        value = node;
     }
 }
 

@@ -18,9 +18,9 @@ static hr_status parse_graph(parser *p, hr_bytes message, onnx_graph *graph);
 static hr_status room_for(parser *p, hr_bytes message, uint32_t field, size_t size,
                           void *array_pointer, int *out_count) {
     HR_TRY(hr_pb_count(message, field, out_count));
-    if (*out_count > ONNX_MOST_NODES)
+    if (*out_count > HR_MOST_NODES)
         return hr_fail(HR_UNSUPPORTED, "a list has %d entries; at most %d are supported",
-                       *out_count, ONNX_MOST_NODES);
+                       *out_count, HR_MOST_NODES);
     void *array = hr_pool_alloc(p->pool, *out_count, size);
     memcpy(array_pointer, (const void *)&array, sizeof array);
     return array ? HR_OK : HR_NO_MEMORY;
@@ -142,10 +142,11 @@ static hr_status parse_node(parser *p, hr_bytes message, onnx_node *node) {
 }
 
 static hr_status parse_nodes(parser *p, hr_bytes message, uint32_t field, onnx_graph *graph) {
+    HR_TRY(hr_pb_count(message, field, &graph->node_count));
+    HR_TRY(hr_check_node_count(p->model->node_count += graph->node_count));
     HR_TRY(
         room_for(p, message, field, sizeof(onnx_node), (void *)&graph->nodes, &graph->node_count));
-    if ((p->model->node_count += graph->node_count) > ONNX_MOST_NODES)
-        return hr_fail(HR_UNSUPPORTED, "the model has more than %d nodes", ONNX_MOST_NODES);
+
     hr_pb fields = hr_pb_open(message);
     for (onnx_node *node = graph->nodes; hr_pb_seek(&fields, field); node++)
         HR_TRY(parse_node(p, hr_pb_bytes(&fields), node));

@@ -5,12 +5,13 @@
 
 #include "base/map.h"
 #include "formats/import.h"
+#include "formats/limits.h"
 #include "formats/protobuf.h"
 
 enum {
     ONNX_NEWEST_OPSET = 29,
-    ONNX_MOST_NODES = 1000000, /* in the file, and again with functions expanded */
-    ONNX_DEEPEST_NESTING = 64  /* of bodies and function calls */
+
+    ONNX_DEEPEST_NESTING = 64 /* of bodies and function calls */
 };
 
 typedef struct onnx_graph onnx_graph;
@@ -67,6 +68,7 @@ typedef struct onnx_function {
     onnx_attr *defaults;
     int default_count;
     bool is_surveyed;
+    uint64_t expanded_count; /* of its nodes, once surveyed */
 } onnx_function;
 
 typedef struct onnx_model {

@@ -12,9 +12,10 @@ bool hr_onnx_probe(const hr_buffer *file) {
     return hr_pb_seek(&fields, MODEL_GRAPH) && fields.wire == HR_PB_BYTES;
 }
 
-/* Counts the operators that the model needs and headrace lacks. */
+/* Counts the operators that the model needs and headrace lacks, and adds to `count` its
+ * nodes with functions expanded. */
 static hr_status survey_graph(json_t *lacking, hr_pool *pool, onnx_graph *graph, onnx_opsets opsets,
-                              int depth) {
+                              int depth, uint64_t *count) {
     if (depth > ONNX_DEEPEST_NESTING) return HR_OK; /* refused when it is emitted */
     HR_TRY(hr_onnx_order(graph, pool));
     for (int i = 0; i < graph->order_count; i++) {
@@ -24,18 +25,21 @@ static hr_status survey_graph(json_t *lacking, hr_pool *pool, onnx_graph *graph,
             HR_TRY(hr_count_operator(lacking, node->kind));
         if (function && !function->is_surveyed) {
             function->is_surveyed = true;
-            HR_TRY(survey_graph(lacking, pool, &function->graph, function->opsets, depth + 1));
+            HR_TRY(survey_graph(lacking, pool, &function->graph, function->opsets, depth + 1,
+                                &function->expanded_count));
         }
+        HR_TRY(hr_check_node_count(*count += 1 + (function ? function->expanded_count : 0)));
         for (int k = 0; k < node->attr_count; k++)
             if (node->attrs[k].graph)
-                HR_TRY(survey_graph(lacking, pool, node->attrs[k].graph, opsets, depth + 1));
+                HR_TRY(survey_graph(lacking, pool, node->attrs[k].graph, opsets, depth + 1, count));
     }
     return HR_OK;
 }
 
 static hr_status check_operators(onnx_model *model) {
     json_t *lacking = json_object();
-    hr_status status = survey_graph(lacking, &model->pool, &model->graph, model->opsets, 0);
+    hr_status status =
+        survey_graph(lacking, &model->pool, &model->graph, model->opsets, 0, &(uint64_t){0});
     if (status == HR_OK) status = hr_refuse_operators(lacking);
     json_decref(lacking);
     return status;

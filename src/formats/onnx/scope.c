@@ -38,10 +38,8 @@ hr_value *hr_onnx_emit_tensor(const onnx_scope *scope, const onnx_named *tensor)
 
 static hr_status emit_node(onnx_scope *scope, const onnx_node *node, hr_pool *pool) {
     hr_emitter *e = &scope->frame->e;
-    if (++scope->reader->emitted_count > ONNX_MOST_NODES)
-        return hr_fail(HR_UNSUPPORTED,
-                       "with its functions expanded, the model has more than %d nodes",
-                       ONNX_MOST_NODES);
+    /* The survey cannot count the bodies that are handed to functions. */
+    HR_TRY(hr_check_node_count(++scope->reader->emitted_count));
     hr_value **inputs =
         hr_pool_alloc(pool, node->input_count + node->output_count, sizeof(hr_value *));
     e->name = scope->call_name ? hr_pool_format(pool, "%.200s/%s", scope->call_name, node->name)

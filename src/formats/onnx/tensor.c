@@ -3,11 +3,9 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "formats/limits.h"
 #include "formats/onnx/external.h"
 #include "formats/onnx/fields.h"
-
-/* A sparse tensor can claim any size in a few bytes. */
-#define LARGEST_DENSIFIED ((size_t)1 << 32)
 
 hr_status hr_onnx_dtype(int64_t data_type, hr_dtype *out_dtype) {
     static const char *const lacking[] = {[0] = "undefined",
@@ -135,17 +133,15 @@ static int64_t place_of(const hr_tensor *indices, int64_t entry, const hr_shape 
     return place;
 }
 
-static hr_status densify(const hr_tensor *values, const hr_tensor *indices, const hr_shape *shape,
-                         hr_tensor *dense) {
+static hr_status densify(hr_onnx_storage *storage, const hr_tensor *values,
+                         const hr_tensor *indices, const hr_shape *shape, hr_tensor *dense) {
     int64_t count = hr_shape_count(&values->shape);
     size_t size = hr_dtype_size(values->dtype);
     hr_shape expected = {indices->shape.rank == 1 ? 1 : 2, {count, shape->rank}};
     if (!size ||
         (count && (indices->dtype != HR_I64 || !hr_shape_equal(&indices->shape, &expected))))
         return hr_fail(HR_BAD_FILE, "its indices do not match its %lld values", (long long)count);
-    if ((size_t)hr_shape_count(shape) * size > LARGEST_DENSIFIED)
-        return hr_fail(HR_UNSUPPORTED, "a sparse tensor of shape %s is too large",
-                       hr_shape_show(shape).text);
+    HR_TRY(hr_count_densified(&storage->densified, (size_t)hr_shape_count(shape) * size));
     HR_TRY(hr_tensor_resize(dense, values->dtype, shape));
     memset(dense->data, 0, hr_tensor_bytes(dense));
     for (int64_t i = 0; i < count; i++) {
@@ -171,7 +167,8 @@ hr_status hr_onnx_read_sparse_tensor(hr_onnx_storage *storage, hr_bytes message,
         hr_tensor_clear(part);
         hr_pb_keep(&fields, hr_onnx_read_tensor(storage, hr_pb_bytes(&fields), part));
     }
-    if (fields.status == HR_OK) fields.status = densify(&values, &indices, &shape, out_tensor);
+    if (fields.status == HR_OK)
+        fields.status = densify(storage, &values, &indices, &shape, out_tensor);
     hr_tensor_clear(&values);
     hr_tensor_clear(&indices);
     return fields.status;

@@ -13,6 +13,7 @@ typedef struct hr_onnx_storage {
     hr_map by_location;
     hr_buffer **external;
     size_t external_count, external_capacity;
+    uint64_t densified; /* bytes made from sparse tensors */
 } hr_onnx_storage;
 
 void hr_onnx_storage_clear(hr_onnx_storage *storage);

@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "formats/files.h"
+#include "formats/limits.h"
 #include "formats/paddle/program.h"
 
 enum { PARAMETER_NAME = 3, PARAMETER_PERSISTABLE = 0 };
@@ -250,6 +251,7 @@ static hr_status read_root(const json_t *root, hr_pd_program *program) {
             HR_BAD_FILE,
             "this JSON is no Paddle program; expected the magic \"pir\" and a block of operators");
     program->version = integer_of(json_object_get(header, "version"));
+    HR_TRY(hr_check_node_count(json_array_size(ops)));
     program->ops = hr_pool_alloc(&program->pool, json_array_size(ops), sizeof(hr_pd_op));
     if (!program->ops) return HR_NO_MEMORY;
     for (size_t i = 0; i < json_array_size(ops); i++) {
@@ -262,7 +264,7 @@ static hr_status read_root(const json_t *root, hr_pd_program *program) {
 
 hr_status hr_pd_read_pir(const hr_buffer *file, hr_pd_program *program) {
     json_t *root;
-    HR_TRY(hr_json_parse(file, &root));
+    HR_TRY(hr_json_parse(file, "O", &root));
     hr_status status = read_root(root, program);
     json_decref(root);
     return status;

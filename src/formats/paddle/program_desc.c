@@ -1,4 +1,5 @@
 /* The protobuf programs of Fluid and Paddle 2: `__model__` and .pdmodel. */
+#include "formats/limits.h"
 #include "formats/paddle/program.h"
 
 /* Field numbers of framework.proto. */
@@ -217,6 +218,7 @@ static hr_status add_op(hr_pd_program *program, hr_bytes message) {
 static hr_status read_block(hr_pd_program *program, hr_bytes message) {
     int op_count;
     HR_TRY(hr_pb_count(message, BLOCK_OPS, &op_count));
+    HR_TRY(hr_check_node_count(op_count));
     program->ops = hr_pool_alloc(&program->pool, op_count, sizeof(hr_pd_op));
     if (!program->ops) return HR_NO_MEMORY;
     hr_pb vars = hr_pb_open(message), ops = vars;

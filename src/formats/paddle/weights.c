@@ -64,7 +64,7 @@ static hr_status read_record(hr_buffer *file, hr_bytes *rest, hr_pd_var *var) {
     return HR_OK;
 }
 
-static hr_status read_records(hr_buffer *file, hr_pd_vars vars) {
+hr_status hr_pd_read_weights(hr_buffer *file, hr_pd_vars vars) {
     const char *impostor = hr_pd_is_weights(file) ? NULL : hr_name_impostor(file);
     if (impostor)
         return hr_fail(HR_BAD_FILE, "weight '%s' is missing: the file is %s", vars.items[0]->name,
@@ -94,7 +94,7 @@ static hr_status load_file(const char *path, hr_pd_vars vars) {
     hr_buffer *file;
     hr_status status = hr_buffer_map(path, &file);
     if (status != HR_OK) return hr_fail_in(status, "weight '%s'", vars.items[0]->name);
-    status = read_records(file, vars);
+    status = hr_pd_read_weights(file, vars);
     hr_buffer_release(file);
     return status == HR_OK ? HR_OK : hr_fail_in(status, "%s", path);
 }

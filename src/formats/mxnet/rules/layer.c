@@ -1,4 +1,5 @@
 /* Dense layers, activations, normalisations and the heads that training left behind. */
+#include "formats/dropout.h"
 #include "formats/mxnet/translation.h"
 
 static hr_value *fully_connected(hr_mx_translation *t, hr_value *x) {
@@ -153,7 +154,8 @@ static hr_value *dropout(hr_mx_translation *t, hr_value *x) {
     if (hr_mx_choice(t, "mode", "training always") && hr_mx_real(t, "p", 0.5) > 0)
         return hr_mx_fail(t, HR_UNSUPPORTED,
                           "mode is always, which is random in inference too; expected training");
-    return x;
+    bool drops_elements = !hr_mx_int_list(t, "axes").count;
+    return hr_emit_idle_dropout(t->e, x, drops_elements ? hr_mx_real(t, "p", 0.5) : 0);
 }
 
 /* Contracts the last axis of one with the first of the other; a transposed operand gives its other

@@ -1,4 +1,5 @@
 /* The spellings of older opsets, in terms of the newest. */
+#include "formats/dropout.h"
 #include "formats/onnx/compose.h"
 #include "formats/onnx/translate.h"
 
@@ -132,7 +133,10 @@ static void dropout(onnx_call *call) {
         return;
     }
     hr_emitter *e = call->e;
-    hr_value *x = call->out[0] = call->in[0];
+    hr_value *x = call->in[0];
+    double ratio = call->in[1] ? 0 : hr_attr_float(&call->own, "ratio", 0.5);
+    hr_value_scalar(call->in[1], &ratio);
+    call->out[0] = hr_emit_idle_dropout(e, x, ratio);
     if (call->out_count < 2) return;
     hr_value *kept = call->scope->opsets.standard < 10 ? hr_emit_scalar_like(e, x, 1)
                                                        : hr_emit_scalar(e, HR_BOOL, 1);

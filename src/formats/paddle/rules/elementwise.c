@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "formats/dropout.h"
 #include "formats/paddle/translation.h"
 
 static hr_value *identity(hr_pd_translation *t, hr_value *x) {
@@ -175,6 +176,9 @@ static hr_value *increment(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *dropout(hr_pd_translation *t, hr_value *x) {
+    double ratio = 0;
+    hr_value_scalar(hr_pd_scalar(t, "dropout_prob|p", HR_F32, 0.5), &ratio);
+    x = hr_emit_idle_dropout(t->e, x, ratio);
     if (hr_pd_text_is(t, "dropout_implementation|mode", "upscale_in_train")) return x;
     return hr_pd_affine(t, x, 1 - hr_pd_real(t, "dropout_prob|p", 0.5), 0);
 }

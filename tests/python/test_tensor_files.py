@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import struct
 import zipfile
 
@@ -121,6 +122,14 @@ def test_idx(cli, rng, code, pack):
     for shape in [(7,), (2, 300, 3), (0, 2)]:
         values = (rng.random(shape) * 1000 - 500).astype("i4").astype(code)
         assert_read_as(cli, pack(idx_bytes(values)), values)
+
+
+@pytest.mark.parametrize("header_size", [200, 0x8B1F, 0x80000])
+def test_safetensors_whose_length_looks_like_another_signature(cli, rng, header_size):
+    values = rng.random((2, 3), np.float32)
+    header = json.dumps({"x": {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}})
+    content = struct.pack("<Q", header_size) + header.ljust(header_size).encode()
+    assert_read_as(cli, content + values.tobytes(), values)
 
 
 def test_onnx_tensors(cli):

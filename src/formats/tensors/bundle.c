@@ -7,6 +7,7 @@
 #include "formats/onnx/tensor.h"
 #include "formats/tensors/idx.h"
 #include "formats/tensors/npy.h"
+#include "formats/tensors/safetensors.h"
 #include "formats/tensors/zip.h"
 #include "tensor/layout.h"
 
@@ -85,6 +86,8 @@ static hr_status read_onnx_tensor(hr_bundle *bundle, hr_buffer *file) {
 
 hr_status hr_bundle_read(hr_bundle *bundle, hr_buffer *file) {
     if (hr_npy_matches(file)) return read_array(bundle, hr_npy_read, file, "", 0);
+    /* It starts with a length, which may look like the signature of gzip or IDX. */
+    if (hr_safetensors_matches(file)) return hr_safetensors_read(bundle, file, NULL);
     if (hr_zip_matches(file)) return read_npz(bundle, file);
     if (hr_idx_matches(file)) return read_array(bundle, hr_idx_read, file, "", 0);
     hr_status status = read_onnx_tensor(bundle, file);

@@ -165,7 +165,7 @@ static double tolerance_within(const hr_graph *graph) {
             (!hr_node_input(node, 2) ||
              (hr_value_scalar(node->inputs[2], &is_training) && is_training == 0));
         if ((node->op->flags & HR_OP_RANDOM) && !is_idle_dropout) return INFINITY;
-        if (hr_node_is(node, "QuantizeLinear")) tolerance = fmax(tolerance, quantised_tolerance);
+        if (hr_node_is(node, "QuantizeLinear") || hr_node_is(node, "DynamicQuantizeLinear")) tolerance = fmax(tolerance, quantised_tolerance);
         tolerance =
             fmax(tolerance, whole_model_factor * tolerance_of(node->outputs[0]->tensor.dtype));
         for (int i = 0; i < node->attrs.count; i++)

@@ -1,10 +1,11 @@
-/* QuantizeLinear and DequantizeLinear: per tensor, per axis and blocked. */
+/* QuantizeLinear and DequantizeLinear: per tensor, per axis and blocked. DynamicQuantizeLinear. */
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/integer.h"
 #include "base/parallel.h"
 #include "ops/math/cast.h"
+#include "ops/quant/grid.h"
 #include "ops/rules.h"
 
 enum { X, SCALE, ZERO_POINT };
@@ -211,7 +212,31 @@ static hr_status run_dequantize(const hr_call *call) {
     return convert_all(call, fast && is_single ? fast : dequantize_any, HR_F64);
 }
 
+static hr_status infer_dynamic(hr_call *call) {
+    hr_set_output(call, 0, HR_U8, &call->in[X]->shape);
+    hr_set_output(call, SCALE, HR_F32, &(hr_shape){0});
+    hr_set_output(call, ZERO_POINT, HR_U8, &(hr_shape){0});
+    return hr_expect_type(call, X, HR_TYPE(HR_F32));
+}
+
+static hr_status run_dynamic(const hr_call *call) {
+    const float *x = call->in[X]->data;
+    uint8_t *y = call->out[0]->data;
+    int64_t count = hr_shape_count(&call->in[X]->shape);
+    float low = 0, high = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (x[i] < low || isnan(x[i])) low = x[i];
+        if (x[i] > high) high = x[i];
+    }
+    hr_uniform_grid grid = hr_dynamic_grid(low, high);
+    for (int64_t i = 0; i < count; i++)
+        y[i] = (uint8_t)to_step(x[i] / (float)grid.scale, (int32_t)grid.zero, 0, UINT8_MAX);
+    hr_give_dynamic_grid(grid, call->out, call->out_count);
+    return HR_OK;
+}
+
 const hr_op hr_linear_quantization_ops[] = {
+    {"DynamicQuantizeLinear", "", 1, 1, 3, HR_OP_KEEPS_ROWS, .infer = infer_dynamic, .run = run_dynamic},
     {"QuantizeLinear", "axis:i block_size:i output_dtype:i precision:i saturate:i", 2, 3,
      .flags = HR_OP_KEEPS_ROWS, .infer = infer_quantize, .run = run_quantize},
     {"DequantizeLinear", "axis:i block_size:i output_dtype:i", 2, 3, .flags = HR_OP_KEEPS_ROWS,

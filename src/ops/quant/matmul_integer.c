@@ -156,4 +156,4 @@ static hr_status run_matmul_integer(const hr_call *call) {
 }
 
 const hr_op hr_matmul_integer_ops[] = {
-    {"MatMulInteger", "", 2, 4, .infer = infer_matmul_integer, .run = run_matmul_integer}, {0}};
+    {"MatMulInteger", "", 2, 4, .flags = HR_OP_KEEPS_ROWS, .infer = infer_matmul_integer, .run = run_matmul_integer}, {0}};

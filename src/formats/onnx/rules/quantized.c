@@ -112,26 +112,10 @@ static void gemm(onnx_call *call) {
     if (in[7]) give_quantized(call, call->out[0], in + 7, in[0]);
 }
 
-/* Gives the u8 values, their scale and their zero point. */
-static void quantize_dynamically(hr_emitter *e, hr_value *x, hr_value **parts) {
-    hr_value *zero = hr_emit_scalar(e, HR_F32, 0), *levels = hr_emit_scalar(e, HR_F32, 255);
-    hr_value *low = hr_emit_binary(e, "Min", reduce(e, "ReduceMin", x, NULL, false), zero);
-    hr_value *high = hr_emit_binary(e, "Max", reduce(e, "ReduceMax", x, NULL, false), zero);
-    hr_value *span =
-        where(e, hr_emit_binary(e, "Equal", low, high), levels, subtract(e, high, low));
-    parts[1] = divide(e, span, levels);
-    parts[2] = hr_emit_binary(e, "QuantizeLinear", hr_emit_unary(e, "Neg", low), parts[1]);
-    parts[0] = hr_emit(e, "QuantizeLinear", HR_IN(x, parts[1], parts[2]), HR_NO_ATTRS);
-}
-
-static void dynamic_quantize(onnx_call *call) {
-    quantize_dynamically(call->e, call->in[0], call->out);
-}
-
 static void dynamic_matmul(onnx_call *call) {
     enum { A, B, B_SCALE, B_ZERO, BIAS };
     hr_value **in = call->in, *a[3];
-    quantize_dynamically(call->e, in[A], a);
+    hr_emit_many(call->e, "DynamicQuantizeLinear", HR_IN(in[A]), HR_NO_ATTRS, a, 3);
     call->out[0] = add_any(
         call->e,
         scaled_integer_product(call->e, HR_IN(a[0], in[B], a[2], in[B_ZERO]), a[1], in[B_SCALE]),
@@ -151,7 +135,6 @@ static void as_standard(onnx_call *call) {
 }
 
 const onnx_rule hr_onnx_quantized_rules[] = {
-    {"DynamicQuantizeLinear", "x", "", dynamic_quantize},
     {"QLinearConv", "xxxxxxxx?", "...", conv},
     {"QLinearMatMul", "xxxxxxxx", "", binary, .inner = "MatMul"},
     {0}};

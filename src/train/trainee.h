@@ -1,0 +1,95 @@
+/* A trainee: a model's graph as inference runs it, with its parameters taken out as inputs. The
+ * training graph, the evaluation graph and the trained model are all made from it. */
+#ifndef HR_TRAIN_TRAINEE_H
+#define HR_TRAIN_TRAINEE_H
+
+#include <jansson.h>
+
+#include "ops/emit.h"
+#include "train/settings.h"
+
+/* What the node that reads a constant does with it. */
+typedef enum hr_role {
+    HR_ROLE_NONE = '-',
+    HR_ROLE_WEIGHTS = 'w',
+    HR_ROLE_BIAS = 'b',
+    HR_ROLE_GAIN = 'g', /* of a normalisation */
+    HR_ROLE_MEAN = 'm',
+    HR_ROLE_VARIANCE = 'v',
+    HR_ROLE_SLOPE = 's',
+    HR_ROLE_TABLE = 't',
+    /* These two are as often fixed numbers as parameters. */
+    HR_ROLE_TERM = '+',
+    HR_ROLE_FACTOR = '*'
+} hr_role;
+
+static inline bool hr_role_is_statistic(hr_role role) {
+    return role == HR_ROLE_MEAN || role == HR_ROLE_VARIANCE;
+}
+
+typedef struct hr_parameter {
+    const char *name;
+    hr_role role;
+    int64_t fan_in;    /* of weights */
+    hr_tensor *tensor; /* f32 and row-major; read-only unless it changes */
+    bool is_new;       /* part of a new classifier */
+    bool changes;      /* by its gradient or, if it is a statistic, by those of the batches */
+    size_t offset;     /* of one that changes, in each array of the store */
+} hr_parameter;
+
+static inline bool hr_parameter_is_trained(const hr_parameter *parameter) {
+    return parameter->changes && !hr_role_is_statistic(parameter->role);
+}
+
+/* Starts as {0}. */
+typedef struct hr_trainee {
+    hr_graph *graph; /* takes the model's inputs, and then the parameters */
+    int input_count; /* the model's */
+    int loss_output;
+    hr_parameter *parameters;
+    size_t parameter_count, parameter_capacity;
+    json_t *notices;
+    hr_pool names;
+} hr_trainee;
+
+/* Leaves the trainee to be cleared, even after a failure. */
+hr_status hr_trainee_init(hr_trainee *trainee, const hr_graph *model, const hr_train_settings *settings);
+void hr_trainee_clear(hr_trainee *trainee);
+
+void hr_trainee_notice(hr_trainee *trainee, const char *format, ...) HR_PRINTF(2);
+
+/* The parameter that a value of the trainee's graph is, or is a cast of; otherwise NULL. */
+hr_parameter *hr_trainee_parameter(const hr_trainee *trainee, const hr_value *value);
+
+/* Fills the emitter's graph with a copy of `graph`, in which the inputs from `input_count` on are
+ * constants: the present values of the parameters. */
+void hr_emit_with_constants(hr_emitter *e, const hr_graph *graph, int input_count, const hr_parameter *parameters);
+
+/* ---- The stages of hr_trainee_init ---- */
+
+hr_value *hr_emit_input(hr_emitter *e, const hr_port *port);
+/* Adds an output that is declared like `port`, but for the sizes that `value` contradicts. */
+void hr_emit_output_like(hr_emitter *e, const hr_port *port, hr_value *value);
+
+/* A vector of sizes with one replaced, spelled so that the others stay known. */
+hr_value *hr_emit_with_size(hr_emitter *e, hr_value *sizes, int axis, hr_value *size);
+
+/* A copy in which every input has a type and a rank and, if the graph allows it, a batch size that
+ * was fixed is free. The caller releases it. */
+hr_status hr_open_batch(hr_trainee *trainee, const hr_graph *model, hr_graph **out_graph);
+
+/* A product or a convolution. Accepts NULL. */
+bool hr_is_layer(const hr_node *node);
+/* Whether a stored constant, read in this role, is something that was learnt. */
+bool hr_looks_learnt(const hr_value *constant, const char *name, hr_role role);
+/* `follows_parameter` says whether another operand of the node depends on a parameter. */
+hr_role hr_role_of_input(const hr_node *node, int index, bool follows_parameter);
+int64_t hr_fan_in(const hr_node *node, int index);
+
+/* Makes the trainee's graph and parameters. */
+hr_status hr_lift_parameters(hr_trainee *trainee, const hr_graph *model, const hr_train_settings *settings);
+
+/* Resizes the last layer before the loss, and marks its parameters as new. */
+hr_status hr_replace_classifier(hr_trainee *trainee, int64_t classes);
+
+#endif

@@ -131,11 +131,14 @@ static void print_input(json_t *makers, size_t number, const hr_port *port) {
     json_decref(name);
 }
 
-static void print_output(const json_t *makers, size_t number, const hr_port *port) {
+/* `source` names its value, which a pass may have taken from an earlier node. */
+static void print_output(const json_t *makers, size_t number, const hr_port *port,
+                         const json_t *source) {
     char *id = format_text("output%zu", number);
     print_port(id, hr_port_name(port));
-    json_t *value =
-        json_pack("{so ss}", "name", json_text(hr_port_name(port)), "layout", "row_major");
+    json_t *value = json_pack("{so ss}", "name",
+                              json_text(source ? json_string_value(source) : hr_port_name(port)),
+                              "layout", "row_major");
     const json_t *maker = find_maker(makers, value), *made = json_object_get(maker, "value");
     print_edge(maker, id, made ? made : value);
     json_decref(value);
@@ -153,7 +156,8 @@ void print_plan_graph(const hr_model *model, const json_t *plan) {
     for (size_t i = 0; i < json_array_size(steps); i++)
         print_step(makers, i, json_array_get(steps, i));
     for (size_t i = 0; i < hr_model_output_count(model); i++)
-        print_output(makers, i, hr_model_output(model, i));
+        print_output(makers, i, hr_model_output(model, i),
+                     json_array_get(json_object_get(plan, "outputs"), i));
     json_decref(makers);
     puts("}");
 }

@@ -95,47 +95,12 @@ for name in ["arcsin", "arccos", "arctanh"]:
     case(getattr(sym, name), uniform(*MATRIX, low=-0.9, high=0.9))
 for name in ["round", "rint", "trunc", "fix", "logical_not"]:
     case(getattr(sym, name), HALVES)
-for name in [
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "mod",
-    "maximum",
-    "minimum",
-    "hypot",
-    "equal",
-    "not_equal",
-    "greater",
-    "greater_equal",
-    "lesser",
-    "lesser_equal",
-    "logical_and",
-    "logical_or",
-    "logical_xor",
-]:
+# These have a broadcasting form and a scalar one.
+BINARY = ["mul", "div", "mod", "maximum", "minimum", "hypot"]
+BINARY += ["equal", "not_equal", "greater", "greater_equal", "lesser", "lesser_equal"]
+for name in ["add", "sub", *BINARY, "logical_and", "logical_or", "logical_xor"]:
     case(getattr(sym, f"broadcast_{name}"), HALVES, floats([[0.5, 1.5, 2, -1]]))
-for name in [
-    "plus",
-    "minus",
-    "rminus",
-    "mul",
-    "div",
-    "rdiv",
-    "mod",
-    "rmod",
-    "maximum",
-    "minimum",
-    "hypot",
-    "equal",
-    "not_equal",
-    "greater",
-    "greater_equal",
-    "lesser",
-    "lesser_equal",
-    "rpower",
-    "logical_and",
-]:
+for name in ["plus", "minus", "rminus", "rdiv", "rmod", "rpower", *BINARY, "logical_and"]:
     case(getattr(internal, f"_{name}_scalar"), HALVES + (name == "rdiv") * 3, scalar=1.5)
 for name in ["add", "sub", "mul", "div"]:
     case(getattr(sym, f"elemwise_{name}"), MATRIX, MATRIX)

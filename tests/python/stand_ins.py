@@ -1,0 +1,88 @@
+"""Tiny models and data under the file names that the manual's examples use."""
+
+import shutil
+
+import numpy as np
+from PIL import Image
+
+from support import MODELS, ROOT, make_model, node
+
+# The examples that name one of these skip where the real models are missing.
+REAL_MODELS = {
+    "ch_PP-OCRv3_det": "paddle/ppocr_v3_det",
+    "model-symbol.json": "mxnet/mnist-mlp/mlp-symbol.json",
+    "model-0000.params": "mxnet/mnist-mlp/mlp-0000.params",
+    "ultraface.onnx": "onnx/ultraface/model.onnx",
+    "silero_vad.onnx": "onnx/silero_vad/model.onnx",
+}
+
+rng = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return rng.uniform(-1, 1, shape).astype(np.float32)
+
+
+def classifier(size, classes):
+    nodes = [
+        node("Conv", ["x", "conv1.weight"], ["conv1"], "conv1", strides=[4, 4]),
+        node("Relu", ["conv1"], ["relu1"]),
+        node("Conv", ["relu1", "layer4.weight"], ["layer4"], "layer4", strides=[2, 2]),
+        node("GlobalAveragePool", ["layer4"], ["pool5"]),
+        node("Flatten", ["pool5"], ["features"]),
+        node("Gemm", ["features", "fc.weight", "fc.bias"], ["logits"], "fc", transB=1),
+    ]
+    weights = {
+        "conv1.weight": floats(16, 3, 3, 3) / 4,
+        "layer4.weight": floats(16, 16, 3, 3) / 8,
+        "fc.weight": floats(classes, 16),
+        "fc.bias": floats(classes),
+    }
+    inputs = {"x": (np.float32, ["batch", 3, size, size])}
+    return make_model(nodes, inputs, {"logits": (np.float32, ["batch", classes])}, weights)
+
+
+def encoder():
+    nodes = [
+        node("Gather", ["embeddings", "input_ids"], ["tokens"]),
+        node("MatMul", ["tokens", "weight"], ["last_hidden_state"]),
+    ]
+    inputs = dict.fromkeys(["input_ids", "attention_mask"], (np.int64, ["batch", "sequence"]))
+    weights = {"embeddings": floats(200, 32), "weight": floats(32, 32)}
+    return make_model(nodes, inputs, ["last_hidden_state"], weights)
+
+
+def variables():
+    """Those that a Python example may use without defining them."""
+    return {"array": floats(1, 3, 32, 32), "picture": floats(1, 3, 64, 64), "faces": floats(2, 784)}
+
+
+def write_picture(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(rng.integers(0, 256, (48, 64, 3), np.uint8)).save(path)
+
+
+def write_all(folder):
+    models = {"model": classifier(32, 10), "bert": encoder()}
+    for name, model in (
+        models | dict.fromkeys(["resnet18", "resnet50"], classifier(224, 1000))
+    ).items():
+        (folder / f"{name}.onnx").write_bytes(model)
+    arrays = {
+        "x": floats(64, 3, 32, 32),
+        "y": rng.integers(0, 10, 64),
+        "face": floats(1, 784),
+        "page": floats(1, 3, 64, 64),
+    }
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array)
+    np.savez(folder / "samples.npz", x=arrays["x"][:16])
+    (folder / "imagenet.txt").write_text("".join(f"class {index}\n" for index in range(1000)))
+    photos = [f"photos/{kind}/{index}.jpg" for kind in ("cats", "dogs") for index in range(10)]
+    for name in ["cat.jpg", "people.jpg", *photos]:
+        write_picture(folder / name)
+    for name, source in REAL_MODELS.items():
+        if (MODELS / source).exists():
+            (folder / name).symlink_to(MODELS / source)
+    for name in ("examples", "include"):
+        shutil.copytree(ROOT / name, folder / name)

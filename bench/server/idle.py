@@ -1,4 +1,4 @@
-"""What waiting threads cost on two cores: CPU time between calls, and time beside a busy process."""
+"""What waiting threads cost on two cores: CPU time between calls, and beside a busy process."""
 
 from __future__ import annotations
 

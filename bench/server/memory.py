@@ -50,7 +50,7 @@ def usage() -> Usage:
 
 
 def measure(name: str, runs: int, options: dict[str, Any]) -> list[Usage]:
-    """The usage after each fifth of the runs and after a trim; with no runs, at the largest shape."""
+    """The usage after each fifth of the runs and after a trim; with none, at the largest shape."""
     path, feeds, axes = CASES[name]
     model, choose = headrace.load(path, **options), random.Random(0).choice
     if not runs:

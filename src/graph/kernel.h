@@ -21,6 +21,9 @@ typedef struct hr_step_port {
      * slice of a larger one. The innermost stride is still 1. Of an output, set by the planner: all
      * its readers said so. */
     bool takes_gaps;
+    /* Of a channels-last output, set by `lay_out`: the kernel follows the stride between pixels, so
+     * the result may be written straight into a concatenation. */
+    bool leaves_gaps;
 } hr_step_port;
 
 typedef struct hr_step {
@@ -34,6 +37,9 @@ typedef struct hr_step {
     int output_count;
     /* Bit i: output 0 may share the memory of input i, where size and layout are equal. */
     uint32_t in_place;
+    /* Set by `lay_out`: output 0 is the inputs' channels side by side, and an input may lie there
+     * already. */
+    bool joins_channels;
     void *params; /* the kernel's own: params_size bytes, zeroed before `accepts` */
 
     hr_layout preferred_layout; /* of convolutions */

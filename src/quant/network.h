@@ -76,6 +76,12 @@ static inline int hr_layer_axis(const hr_layer *layer) {
     return layer->kind == HR_LAYER_CONV ? 1 : -1;
 }
 
+/* Whether static mode adds the bias to the integer sums. A MatMul of matrices becomes a Gemm for that. */
+static inline bool hr_layer_has_integer_bias(const hr_layer *layer) {
+    if (layer->kind == HR_LAYER_TABLE) return false;
+    return !hr_node_is(layer->node, "MatMul") || (layer->bias && layer->node->inputs[0]->tensor.shape.rank == 2);
+}
+
 /* How many weights one output has. */
 static inline int64_t hr_layer_depth(const hr_layer *layer) {
     return layer->inputs / layer->groups * layer->taps;

@@ -58,7 +58,7 @@ static void choose_scales(const hr_network *network, hr_layer *layer, const floa
         for (int64_t k = 0; k < depth; k++) peak = fabsf(weights[n * depth + k]) > peak ? fabsf(weights[n * depth + k]) : peak;
         layer->scales[n] = fmaxf(peak / largest, smallest_scale);
         /* The bias counts in steps of both scales, and must fit in 32 bits beside the sum. */
-        if (network->is_static && !is_table && layer->last == layer->node)
+        if (network->is_static && hr_layer_has_integer_bias(layer))
             layer->scales[n] = fmaxf(layer->scales[n], fabsf(layer->shifts[n]) / largest_bias / hr_layer_site(network, layer)->grid.scale);
         widest = fmaxf(widest, layer->scales[n]);
     }

@@ -158,13 +158,12 @@ static hr_value *add_float_bias(writer *w, const hr_layer *layer, hr_value *y) {
 }
 
 static hr_value *emit_static_layer(writer *w, const hr_layer *layer) {
-    bool is_conv = layer->kind == HR_LAYER_CONV, takes_bias = !hr_node_is(layer->node, "MatMul");
+    bool is_conv = layer->kind == HR_LAYER_CONV, takes_bias = hr_layer_has_integer_bias(layer);
     hr_value *x = rounded_input(w, layer->node, 0)->floats;
     hr_value *weights = emit_dequantised(w, layer, emit_integers(w, layer), 1, is_conv ? 0 : 1);
     hr_value *bias = takes_bias ? emit_integer_bias(w, layer) : NULL;
     w->e.name = layer->name;
-    hr_value *y = hr_emit(&w->e, layer->node->op->name,
-                          (hr_values){(hr_value *[]){x, weights, bias}, takes_bias ? 3 : 2},
+    hr_value *y = hr_emit(&w->e, is_conv ? "Conv" : takes_bias ? "Gemm" : "MatMul", HR_IN(x, weights, bias),
                           is_conv ? layer->node->attrs : HR_NO_ATTRS);
     return takes_bias ? y : add_float_bias(w, layer, y);
 }

@@ -2,14 +2,35 @@
 #include "kernels/simd/conv.h"
 
 #include "base/parallel.h"
+#include "ops/nn/conv.h"
+
+static bool is_gradient(const hr_node *node) {
+    return hr_node_is(node, "ConvGradInput");
+}
+
+hr_value *hr_conv_weights(const hr_node *node) {
+    return node
+        ->inputs[((const hr_conv_variant *)node->op->variant)->pass == HR_CONV_FORWARD ? 1 : 2];
+}
 
 bool hr_conv_claim(hr_step *step, bool takes_residual) {
     hr_node *node = step->nodes[0];
+    hr_value *weights = hr_conv_weights(node);
     if (!hr_simd_takes_pictures(step)) return false;
-    if (!node->inputs[1]->is_constant) return hr_step_decline(step, "the weights are not constant");
+    if (!weights->is_constant && hr_node_is(node, "ConvTranspose"))
+        return hr_step_decline(step, "the weights are not constant");
+    if (!hr_shape_is_known(&weights->tensor.shape))
+        return hr_step_decline(step, "the weights have no fixed shape");
     hr_step_add_input(step, node->inputs[0]);
-    hr_finish_claim(step, hr_node_input(node, 2), 1, takes_residual, step->params);
+    if (!weights->is_constant) hr_step_add_input(step, weights);
+    hr_finish_claim(step, is_gradient(node) ? NULL : hr_node_input(node, 2), 1, takes_residual,
+                    step->params);
     return true;
+}
+
+void hr_conv_lay_out(hr_step *step) {
+    hr_lay_out_channels_last(step);
+    if (!hr_conv_weights(step->nodes[0])->is_constant) step->inputs[1].format = HR_ROW_MAJOR_FORMAT;
 }
 
 bool hr_conv_has_only(const hr_node *node, const char *attribute, int64_t value) {
@@ -19,20 +40,89 @@ bool hr_conv_has_only(const hr_node *node, const char *attribute, int64_t value)
     return true;
 }
 
-hr_status hr_conv_window(const hr_call *call, hr_window *out_window) {
-    return hr_window_of(call->node, &call->in[0]->shape, call->in[1]->shape.dims + 2, out_window);
+/* Turns one axis round: the taps that reach the inputs of a phase, last first, slide over dy. */
+static void mirror_axis(int index, int64_t phase, hr_window_axis *axis, hr_filter *filter) {
+    int64_t period = 1, last = axis->kernel - 1;
+    while (period < axis->kernel && period * axis->dilation % axis->stride) period++;
+    while (last >= 0 && (last * axis->dilation - phase - axis->pad_begin) % axis->stride) last--;
+    filter->view.taps[index] = last < 0 ? 0 : last / period + 1;
+    filter->view.first += last * filter->view.tap_steps[index];
+    filter->view.tap_steps[index] *= -period;
+    *axis = (hr_window_axis){axis->out,
+                             hr_ceil_div(hr_max(axis->in - phase, 0), axis->stride),
+                             filter->view.taps[index],
+                             1,
+                             hr_max(period * axis->dilation / axis->stride, 1),
+                             (last * axis->dilation - phase - axis->pad_begin) / axis->stride};
 }
 
-void hr_pack_conv_weights(const hr_simd *simd, const hr_tensor *weights, int64_t first,
-                          int64_t count, float *packed) {
-    int64_t channels = weights->shape.dims[1],
-            taps = hr_shape_product(&weights->shape, 2, weights->shape.rank);
-    hr_tensor matrix = {.data = (char *)weights->data +
-                                first * channels * taps * (int64_t)sizeof(float),
-                        .dtype = HR_F32,
-                        .shape = {3, {taps, channels, count}},
-                        .strides = {1, taps, channels * taps}};
-    hr_pack_panels(simd, &matrix, packed);
+hr_status hr_filter_of(const hr_call *call, const int64_t *phase, hr_window *out_window,
+                       hr_filter *out_filter) {
+    hr_conv_problem p;
+    HR_TRY(hr_conv_problem_of(call, &p));
+    hr_filter f = {hr_conv_weights(call->node),
+                   {p.groups, p.w.dims[0] / p.groups, p.w.dims[1], .input_step = 1}};
+    for (int i = HR_MAX_SPATIAL - 1; i >= 0; i--) {
+        f.view.tap_steps[i] = f.view.input_step;
+        f.view.input_step *= f.view.taps[i] = p.window.axes[i].kernel;
+    }
+    f.view.output_step = f.view.inputs * f.view.input_step;
+    f.view.group_step = f.view.outputs * f.view.output_step;
+    *out_window = p.window;
+    *out_filter = f;
+    if (!is_gradient(call->node)) return HR_OK;
+    out_filter->view.outputs = f.view.inputs;
+    out_filter->view.inputs = f.view.outputs;
+    out_filter->view.output_step = f.view.input_step;
+    out_filter->view.input_step = f.view.output_step;
+    for (int i = 0; i < HR_MAX_SPATIAL; i++)
+        mirror_axis(i, phase ? phase[i] : 0, &out_window->axes[i], out_filter);
+    return HR_OK;
+}
+
+static inline void gather_row(float *to, const char *from, int64_t step, int64_t count,
+                              int64_t width) {
+    if (step == 1) {
+        memcpy(to, from, (size_t)count * sizeof(float));
+    } else {
+#pragma GCC unroll 8
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i, from + i * step * (int64_t)sizeof(float), sizeof(float));
+    }
+    if (count < width) memset(to + count, 0, (size_t)(width - count) * sizeof(float));
+}
+
+/* A few inputs at a time, so that all their taps are read while they are in L1. */
+void hr_filter_pack(const hr_filter *filter, const void *weights, int64_t first,
+                    int64_t column_step, int64_t count, int64_t width, float *packed) {
+    enum { INPUTS_AT_ONCE = 8 };
+    const int64_t *taps = filter->view.taps, *steps = filter->view.tap_steps,
+                  inputs = filter->view.inputs, input_step = filter->view.input_step;
+    for (int64_t start = 0; start < inputs; start += INPUTS_AT_ONCE) {
+        int64_t end = hr_min(start + INPUTS_AT_ONCE, inputs);
+        float *to = packed;
+        for (int64_t z = 0; z < taps[0]; z++)
+            for (int64_t y = 0; y < taps[1]; y++)
+                for (int64_t x = 0; x < taps[2]; x++, to += inputs * width) {
+                    int64_t tap =
+                        filter->view.first + first + z * steps[0] + y * steps[1] + x * steps[2];
+                    for (int64_t i = start; i < end; i++)
+                        gather_row(to + i * width,
+                                   (const char *)weights +
+                                       (tap + i * input_step) * (int64_t)sizeof(float),
+                                   column_step, count, width);
+                }
+    }
+}
+
+hr_status hr_filter_pack_once(hr_binding *binding, const hr_filter *filter, hr_packing packing,
+                              const float **out_packed) {
+    if (!filter->source->is_constant) return HR_OK;
+    packing.sources[0] = filter->source;
+    packing.detail = &filter->view;
+    packing.detail_size = sizeof filter->view;
+    packing.takes_unaligned = true;
+    return hr_binding_pack(binding, &packing, (const void **)out_packed);
 }
 
 static int64_t group_size(const hr_direct_conv *conv) {
@@ -40,12 +130,35 @@ static int64_t group_size(const hr_direct_conv *conv) {
                           conv->blocking.columns);
 }
 
+typedef struct pack_job {
+    const hr_direct_conv *conv;
+    const void *weights;
+    float *packed;
+    int64_t panels; /* per group */
+} pack_job;
+
+static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) {
+    const pack_job *job = argument;
+    const hr_filter *filter = &job->conv->filter;
+    int64_t panel = hr_panel_width(job->conv->finish.simd);
+    for (int64_t i = begin; i < end; i++) {
+        int64_t column = i % job->panels * panel;
+        hr_filter_pack(filter, job->weights,
+                       i / job->panels * filter->view.group_step +
+                           column * filter->view.output_step,
+                       filter->view.output_step, hr_min(panel, filter->view.outputs - column),
+                       panel, job->packed + i * job->conv->product.panel_stride);
+    }
+}
+
+static void pack_weights(const hr_direct_conv *conv, const void *weights, float *packed) {
+    pack_job job = {conv, weights, packed,
+                    hr_ceil_div(conv->blocking.columns, hr_panel_width(conv->finish.simd))};
+    hr_parallel_for(conv->groups * job.panels, 2 * conv->product.panel_stride, pack_panels, &job);
+}
+
 static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
-    const hr_direct_conv *conv = packing->argument;
-    int64_t columns = conv->blocking.columns;
-    for (int64_t g = 0; g < conv->groups; g++)
-        hr_pack_conv_weights(conv->finish.simd, sources[0], g * columns, columns,
-                             (float *)packed + g * group_size(conv));
+    pack_weights(packing->argument, sources[0]->data, packed);
     return HR_OK;
 }
 
@@ -73,48 +186,52 @@ static hr_status plan_segments(const hr_binding *binding, hr_direct_conv *conv) 
     return HR_OK;
 }
 
-hr_status hr_direct_conv_prepare(hr_binding *binding, const hr_finish_plan *plan,
-                                 const hr_tensor *x, hr_direct_conv *conv) {
-    const hr_call *call = &binding->calls[plan->node];
-    const hr_node *node = call->node;
-    const hr_shape *weights = &node->inputs[1]->tensor.shape;
-    HR_TRY(hr_finish_prepare(binding, plan, &conv->finish));
-    HR_TRY(hr_conv_window(call, &conv->window));
+hr_status hr_direct_conv_locate(const hr_binding *binding, const hr_tensor *x,
+                                hr_direct_conv *conv) {
+    const hr_window_axis *axes = conv->window.axes;
     int64_t before[HR_MAX_SPATIAL], after[HR_MAX_SPATIAL];
     conv->is_pointwise = true;
     for (int i = 0; i < HR_MAX_SPATIAL; i++) {
-        const hr_window_axis *axis = &conv->window.axes[i];
-        if (axis->pad_begin < 0) return hr_fail(HR_UNSUPPORTED, "the padding is negative");
-        before[i] = axis->pad_begin;
+        const hr_window_axis *axis = &axes[i];
+        before[i] = hr_max(axis->pad_begin, 0);
         after[i] = hr_max((axis->out - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1 -
-                              before[i] - axis->in,
+                              axis->pad_begin - axis->in,
                           0);
-        conv->is_pointwise &= axis->stride == 1 && axis->kernel == 1;
+        conv->is_pointwise &=
+            axis->stride == 1 && axis->kernel == 1 && axis->out == before[i] + axis->in + after[i];
         conv->skips_taps |= axis->dilation > 1 && 4 * axis->pad_begin > axis->in;
     }
     HR_TRY(hr_padded_plan(x, before, after, &conv->padded));
-    conv->groups = hr_attr_int(node, "group", 1);
-    conv->group_channels = weights->dims[1];
-    HR_TRY(plan_segments(binding, conv));
-    conv->blocking = hr_plan_blocks(
-        conv->finish.simd, hr_shape_count(&call->out[0]->shape) / weights->dims[0],
-        weights->dims[0] / conv->groups, hr_shape_product(weights, 1, weights->rank), conv->groups);
-    binding->scratch_bytes = conv->padded.bytes;
-    binding->implementation = "direct";
-    hr_packing packing = {"simd conv",
-                          {node->inputs[1]},
-                          &conv->groups,
-                          sizeof conv->groups,
-                          (size_t)(conv->groups * group_size(conv)) * sizeof(float),
-                          true,
-                          pack,
-                          conv};
-    return hr_binding_pack(binding, &packing, (const void **)&conv->weights);
+    for (int i = 0; i < HR_MAX_SPATIAL; i++)
+        conv->origin += (before[i] - axes[i].pad_begin) * conv->padded.steps[i];
+    conv->groups = conv->filter.view.groups;
+    conv->group_channels = conv->filter.view.inputs;
+    return plan_segments(binding, conv);
 }
 
-/* Where the windows of consecutive output pixels start in the padded input. */
-static void find_windows(const hr_direct_conv *conv, int64_t pixel, int64_t count,
-                         int64_t *offsets) {
+hr_status hr_direct_conv_plan(hr_binding *binding, const hr_tensor *x, hr_direct_conv *conv) {
+    const hr_window_axis *axes = conv->window.axes;
+    HR_TRY(hr_direct_conv_locate(binding, x, conv));
+    conv->blocking = hr_plan_blocks(
+        conv->finish.simd, x->shape.dims[0] * axes[0].out * axes[1].out * axes[2].out,
+        conv->filter.view.outputs, conv->group_channels * hr_filter_taps(&conv->filter),
+        conv->groups);
+    size_t bytes = hr_align((size_t)(conv->groups * group_size(conv)) * sizeof(float));
+    binding->scratch_bytes = conv->padded.bytes + (conv->filter.source->is_constant ? 0 : bytes);
+    binding->implementation = "direct";
+    return hr_filter_pack_once(
+        binding, &conv->filter,
+        (hr_packing){"simd conv", .bytes = bytes, .fill = pack, .argument = conv}, &conv->weights);
+}
+
+hr_status hr_direct_conv_prepare(hr_binding *binding, const hr_finish_plan *plan,
+                                 const hr_tensor *x, hr_direct_conv *conv) {
+    HR_TRY(hr_finish_prepare(binding, plan, &conv->finish));
+    HR_TRY(hr_filter_of(&binding->calls[plan->node], NULL, &conv->window, &conv->filter));
+    return hr_direct_conv_plan(binding, x, conv);
+}
+
+void hr_find_windows(const hr_direct_conv *conv, int64_t pixel, int64_t count, int64_t *offsets) {
     const hr_window_axis *axes = conv->window.axes;
     const int64_t *steps = conv->padded.steps, step = axes[2].stride * steps[2];
     for (int64_t line = pixel / axes[2].out, x = pixel % axes[2].out, done = 0; done < count;
@@ -176,7 +293,7 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
         product.a = conv->x + group * conv->group_channels +
                     (conv->is_pointwise ? block.row * product.a_pitch : 0);
         if (!conv->is_pointwise && offsets_row != block.row)
-            find_windows(conv, offsets_row = block.row, block.rows, offsets);
+            hr_find_windows(conv, offsets_row = block.row, block.rows, offsets);
         product.row_offsets = conv->is_pointwise ? NULL : offsets;
         product.c = conv->y + block.row * product.c_pitch + column;
         product.store = hr_finish_store(finish, block.row, column);
@@ -190,7 +307,13 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
 }
 
 void hr_direct_conv_run(hr_direct_conv *conv, const hr_tensor *x, float *y) {
-    conv->x = hr_padded_fill(&conv->padded, x, conv->finish.binding->scratch);
+    const hr_binding *binding = conv->finish.binding;
+    if (!conv->filter.source->is_constant) {
+        float *packed = (float *)((char *)binding->scratch + conv->padded.bytes);
+        pack_weights(conv, binding->in[1]->data, packed);
+        conv->weights = packed;
+    }
+    conv->x = hr_padded_fill(&conv->padded, x, binding->scratch) + conv->origin;
     conv->y = y;
     hr_parallel_balanced(hr_task_count(&conv->blocking) * conv->groups, conv->blocking.task_cost,
                          run_tasks, conv);
@@ -214,6 +337,8 @@ void hr_pointwise_pixels(const hr_direct_conv *conv, const float *x, float *y, i
 }
 
 static bool accepts(hr_step *step) {
+    if (is_gradient(step->nodes[0]) && !hr_conv_has_only(step->nodes[0], "strides", 1))
+        return false;
     return hr_conv_claim(step, true);
 }
 
@@ -222,7 +347,7 @@ static void lay_out(hr_step *step) {
     enum { FEW_CHANNELS = 4 };
     hr_format given = step->inputs[0].format;
     int64_t channels = step->inputs[0].value->tensor.shape.dims[1];
-    hr_lay_out_channels_last(step);
+    hr_conv_lay_out(step);
     if (channels > 0 && channels <= FEW_CHANNELS && !given.block) step->inputs[0].format = given;
 }
 
@@ -237,7 +362,7 @@ static hr_status run(const hr_binding *binding) {
 
 const hr_kernel hr_simd_conv_kernel = {"simd_conv",
                                        HR_PROVIDER_SIMD,
-                                       (const char *const[]){"Conv", NULL},
+                                       (const char *const[]){"Conv", "ConvGradInput", NULL},
                                        sizeof(hr_finish_plan),
                                        sizeof(hr_direct_conv),
                                        accepts,

@@ -1,7 +1,6 @@
 #include "kernels/simd/depthwise.h"
 
 #include "base/parallel.h"
-#include "tensor/copy.h"
 
 hr_window_row hr_window_row_of(const hr_window *window, int64_t channels) {
     const hr_window_axis *across = &window->axes[2];
@@ -25,32 +24,31 @@ static int64_t taps_inside(const hr_window_axis *axis, int64_t output, int64_t *
 }
 
 bool hr_is_depthwise(const hr_node *conv) {
-    const hr_shape *w = &conv->inputs[1]->tensor.shape;
+    const hr_shape *w = &hr_conv_weights(conv)->tensor.shape;
     int64_t groups = hr_attr_int(conv, "group", 1);
     return groups > 1 && w->rank <= 4 && w->dims[0] == groups && w->dims[1] == 1;
 }
 
+static void pack_weights(const hr_filter *filter, const void *weights, float *packed) {
+    hr_filter_pack(filter, weights, 0, filter->view.group_step, filter->view.groups,
+                   filter->view.groups, packed);
+}
+
 static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
-    int64_t channels = sources[0]->shape.dims[0],
-            taps = hr_shape_count(&sources[0]->shape) / channels;
-    hr_tensor from = {.data = sources[0]->data,
-                      .dtype = HR_F32,
-                      .shape = {2, {taps, channels}},
-                      .strides = {1, taps}};
-    hr_tensor to = hr_tensor_describe(HR_F32, &from.shape, packed);
-    hr_tensor_copy(&to, &from);
+    pack_weights(packing->argument, sources[0]->data, packed);
     return HR_OK;
 }
 
 hr_status hr_depthwise_prepare(hr_binding *binding, const hr_finish_plan *plan,
                                hr_depthwise *conv) {
-    const hr_call *call = &binding->calls[plan->node];
-    const hr_value *weights = call->node->inputs[1];
     HR_TRY(hr_finish_prepare(binding, plan, &conv->finish));
-    HR_TRY(hr_conv_window(call, &conv->window));
-    hr_packing packing = {
-        "simd depthwise", {weights}, .bytes = hr_tensor_bytes(&weights->tensor), true, pack};
-    return hr_binding_pack(binding, &packing, (const void **)&conv->weights);
+    HR_TRY(hr_filter_of(&binding->calls[plan->node], NULL, &conv->window, &conv->filter));
+    size_t bytes = hr_tensor_bytes(&conv->filter.source->tensor);
+    if (!conv->filter.source->is_constant) binding->scratch_bytes = bytes;
+    return hr_filter_pack_once(
+        binding, &conv->filter,
+        (hr_packing){"simd depthwise", .bytes = bytes, .fill = pack, .argument = &conv->filter},
+        &conv->weights);
 }
 
 void hr_depthwise_line(const hr_depthwise *conv, const float *rows, int64_t ring_rows, int64_t line,
@@ -83,15 +81,22 @@ static void run_lines(void *argument, int64_t begin, int64_t end, int thread) {
 
 void hr_depthwise_run(hr_depthwise *conv, const float *x, float *y) {
     const hr_window_axis *axes = conv->window.axes;
+    const hr_binding *binding = conv->finish.binding;
+    if (!conv->filter.source->is_constant) {
+        pack_weights(&conv->filter, binding->in[1]->data, binding->scratch);
+        conv->weights = binding->scratch;
+    }
     conv->x = x;
     conv->y = y;
-    hr_parallel_for(conv->finish.binding->out[0]->shape.dims[0] * axes[1].out,
+    hr_parallel_for(binding->out[0]->shape.dims[0] * axes[1].out,
                     axes[2].out * conv->finish.columns * (axes[1].kernel * axes[2].kernel / 4 + 1),
                     run_lines, conv);
 }
 
 static bool accepts(hr_step *step) {
-    return hr_is_depthwise(step->nodes[0]) && hr_conv_claim(step, false);
+    const hr_node *node = step->nodes[0];
+    if (hr_node_is(node, "ConvGradInput") && !hr_conv_has_only(node, "strides", 1)) return false;
+    return hr_is_depthwise(node) && hr_conv_claim(step, false);
 }
 
 static hr_status reshape(hr_binding *binding) {
@@ -105,10 +110,10 @@ static hr_status run(const hr_binding *binding) {
 
 const hr_kernel hr_simd_depthwise_kernel = {"simd_depthwise",
                                             HR_PROVIDER_SIMD,
-                                            (const char *const[]){"Conv", NULL},
+                                            (const char *const[]){"Conv", "ConvGradInput", NULL},
                                             sizeof(hr_finish_plan),
                                             sizeof(hr_depthwise),
                                             accepts,
-                                            hr_lay_out_channels_last,
+                                            hr_conv_lay_out,
                                             reshape,
                                             run};

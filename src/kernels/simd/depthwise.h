@@ -10,6 +10,7 @@ hr_window_row hr_window_row_of(const hr_window *window, int64_t channels);
 typedef struct hr_depthwise {
     hr_finish finish;
     hr_window window;
+    hr_filter filter;
     const float *weights; /* [tap][channel] */
     const float *x;
     float *y;

@@ -2,11 +2,13 @@
 #include "base/parallel.h"
 #include "kernels/simd/batch.h"
 #include "kernels/simd/product.h"
+#include "tensor/copy.h"
 
 typedef struct params {
     hr_finish_plan finish;
     bool is_packed; /* otherwise the right operand is port 1 */
     bool is_transposed;
+    bool is_one_product; /* of all rows of the left operand with one matrix */
 } params;
 
 typedef struct state {
@@ -16,7 +18,8 @@ typedef struct state {
     hr_stack left, right;
     int64_t batch;
     const float *weights;
-    size_t packed_bytes; /* of one thread's block of the right operand */
+    bool turns_left;
+    size_t packed_bytes, thread_bytes; /* of a block of the right operand; with one of the left */
 } state;
 
 static bool is_vector_of(const hr_value *bias, int64_t columns) {
@@ -37,7 +40,8 @@ static bool accepts(hr_step *step) {
         return hr_step_decline(step, "it takes no transA or alpha");
     if (bias && (hr_attr_float(node, "beta", 1) != 1 || !is_vector_of(bias, result->dims[1])))
         return hr_step_decline(step, "C is not a bias per column");
-    p->is_packed = node->inputs[1]->is_constant && node->inputs[1]->tensor.shape.rank == 2;
+    p->is_one_product = node->inputs[1]->tensor.shape.rank == 2;
+    p->is_packed = node->inputs[1]->is_constant && p->is_one_product;
     p->is_transposed = hr_attr_int(node, "transB", 0);
     hr_step_add_input(step, node->inputs[0]);
     if (!p->is_packed) hr_step_add_input(step, node->inputs[1]);
@@ -47,12 +51,15 @@ static bool accepts(hr_step *step) {
 
 static void lay_out(hr_step *step) {
     const params *p = step->params;
-    if (p->is_packed) {
-        step->inputs[0].format = HR_ROW_MAJOR_FORMAT;
-    } else {
-        hr_want_contiguous_rows(&step->inputs[0]);
-        hr_want_unblocked(&step->inputs[1]);
-    }
+    hr_step_port *left = &step->inputs[0];
+    int last = left->value->tensor.shape.rank - 1;
+    if (p->is_packed || (p->is_one_product && last > 1))
+        left->format = HR_ROW_MAJOR_FORMAT;
+    else if (hr_format_axis(left->format, last) == last - 1)
+        hr_want_unblocked(left); /* transposed, so each block is turned round in the cache */
+    else
+        hr_want_contiguous_rows(left);
+    if (!p->is_packed) hr_want_unblocked(&step->inputs[1]);
     hr_finish_lay_out(step, &p->finish, HR_ROW_MAJOR_FORMAT);
 }
 
@@ -73,7 +80,7 @@ static hr_status reshape(hr_binding *binding) {
     hr_stack_init(&s->left, out, binding->in[0]);
     int64_t columns = s->finish.columns, depth = s->left.columns,
             all_rows = hr_shape_count(&out->shape) / columns;
-    s->batch = p->is_packed ? 1 : all_rows / s->left.rows;
+    s->batch = p->is_one_product ? 1 : all_rows / s->left.rows;
     s->blocking = hr_plan_blocks(s->finish.simd, all_rows / s->batch, columns, depth, s->batch);
     s->product = hr_plain_product(0, columns, depth, hr_panel_width(s->finish.simd));
     if (p->is_packed) {
@@ -87,11 +94,15 @@ static hr_status reshape(hr_binding *binding) {
         return hr_binding_pack(binding, &packing, (const void **)&s->weights);
     }
     hr_stack_init(&s->right, out, binding->in[1]);
-    s->product.a_pitch = s->left.row_step;
+    s->turns_left = depth > 1 && s->left.column_step != 1;
+    if (!s->turns_left && s->left.rows > 1) s->product.a_pitch = s->left.row_step;
     s->blocking.splits_columns = true; /* so that neighbouring tasks reuse what was packed */
     s->packed_bytes = hr_align(
         (size_t)hr_packed_size(s->finish.simd, depth, s->blocking.block_columns) * sizeof(float));
-    binding->scratch_bytes = s->packed_bytes * (size_t)hr_thread_count();
+    s->thread_bytes =
+        s->packed_bytes +
+        (s->turns_left ? hr_align((size_t)(s->blocking.block_rows * depth) * sizeof(float)) : 0);
+    binding->scratch_bytes = s->thread_bytes * (size_t)hr_thread_count();
     return HR_OK;
 }
 
@@ -101,6 +112,21 @@ static void pack_block(const state *s, const float *matrix, hr_block block, floa
     int64_t column_step = p->is_transposed ? s->right.row_step : s->right.column_step;
     hr_pack_matrix(s->finish.simd, matrix + block.column * column_step, s->product.depth,
                    depth_step, block.columns, column_step, packed);
+}
+
+static const float *left_block(const state *s, int64_t index, hr_block block, int thread) {
+    const hr_binding *binding = s->finish.binding;
+    float *matrix = hr_stack_matrix(&s->left, binding->in[0], index);
+    if (!s->turns_left) return matrix + block.row * s->product.a_pitch;
+    hr_tensor from = {.data = matrix + block.row * s->left.row_step,
+                      .dtype = HR_F32,
+                      .shape = {2, {block.rows, s->left.columns}},
+                      .strides = {s->left.row_step, s->left.column_step}};
+    hr_tensor to = hr_tensor_describe(HR_F32, &from.shape,
+                                      hr_thread_scratch(binding, s->thread_bytes, thread) +
+                                          s->packed_bytes / sizeof(float));
+    hr_tensor_copy(&to, &from);
+    return to.data;
 }
 
 static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
@@ -115,7 +141,7 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
         if (s->weights) {
             hr_aim_at_block(s->finish.simd, &s->blocking, block, s->weights, &product);
         } else {
-            float *packed = hr_thread_scratch(binding, s->packed_bytes, thread);
+            float *packed = hr_thread_scratch(binding, s->thread_bytes, thread);
             const float *matrix = hr_stack_matrix(&s->right, binding->in[1], index);
             if (matrix != packed_matrix || block.column != packed_column)
                 pack_block(s, matrix, block, packed);
@@ -125,7 +151,7 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
             product.columns = block.columns;
             product.b = packed;
         }
-        product.a = hr_stack_matrix(&s->left, binding->in[0], index) + block.row * product.a_pitch;
+        product.a = left_block(s, index, block, thread);
         product.c = (float *)binding->out[0]->data + row * product.c_pitch + block.column;
         product.store = hr_finish_store(&s->finish, row, block.column);
         hr_multiply(s->finish.simd, &product);

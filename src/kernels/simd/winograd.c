@@ -11,18 +11,22 @@ enum {
     BLOCK_FLOATS = 72 << 10, /* of transformed inputs and products together, to stay in L2 */
     FEWEST_BLOCK_TILES = 24, /* so that each weight is used often enough to pay for its load */
     MOST_SHARED_TILES = 96,
-    SKEW = 16 /* between positions, to spread them over the cache's sets */
+    SLICE_CHANNELS = 16, /* whose weights are transformed together, in L1 */
+    SKEW = 16            /* between positions, to spread them over the cache's sets */
 };
 
 typedef struct state {
-    hr_direct_conv direct;                 /* its finish and window serve both ways */
+    hr_direct_conv direct;                 /* its finish, window and filter serve both ways */
     const hr_winograd_routines *transform; /* NULL where the direct way is quicker */
     int64_t positions, in_channels, out_channels;
     int64_t tiles_down, tiles_across, tiles, block_tiles;
     /* With few tiles, all threads work on one block, stage by stage. Otherwise each has its own. */
     bool is_shared;
     int64_t input_stride, product_stride, weight_stride; /* between positions */
-    size_t block_bytes;
+    /* Weights that change are transformed on each run: where there is one block, a panel at a time
+     * just before its products, and otherwise all at first. */
+    bool streams_weights;
+    size_t block_bytes, weight_bytes, weights_offset; /* in the scratch */
     const float *weights;
 } state;
 
@@ -34,7 +38,7 @@ typedef struct block {
 
 static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
-    const hr_shape *w = &node->inputs[1]->tensor.shape;
+    const hr_shape *w = &hr_conv_weights(node)->tensor.shape;
     if (w->rank != 4 || w->dims[2] != 3 || w->dims[3] != 3 || hr_attr_int(node, "group", 1) != 1)
         return false;
     if (!hr_conv_has_only(node, "strides", 1) || !hr_conv_has_only(node, "dilations", 1))
@@ -60,38 +64,55 @@ static double estimate(const state *s, int64_t batch, int size) {
                               ? 0
                               : tiles * positions * (double)(s->in_channels + s->out_channels) /
                                     simd->lanes * cycles_per_transformed_vector;
+    if (size > 1 && !s->direct.filter.source->is_constant)
+        transforming += weights / simd->lanes * cycles_per_transformed_vector;
     return fmax(multiplying, loading) + 0.25 * fmin(multiplying, loading) + transforming;
+}
+
+static int64_t panel_size(const state *s) {
+    return s->in_channels * hr_panel_width(s->direct.finish.simd);
+}
+
+static int64_t panel_count(const state *s) {
+    return hr_ceil_div(s->out_channels, hr_panel_width(s->direct.finish.simd));
+}
+
+/* To [position][input channel][column]. */
+static void transform_panel(const state *s, const void *weights, int64_t index,
+                            float *transformed) {
+    _Alignas(64) float taps[9 * SLICE_CHANNELS * HR_WIDEST_PANEL];
+    hr_filter slice = s->direct.filter;
+    int64_t panel = hr_panel_width(s->direct.finish.simd), column = index * panel;
+    for (int64_t input = 0; input < s->in_channels; input += SLICE_CHANNELS) {
+        slice.view.inputs = hr_min(SLICE_CHANNELS, s->in_channels - input);
+        hr_filter_pack(
+            &slice, weights, column * slice.view.output_step + input * slice.view.input_step,
+            slice.view.output_step, hr_min(panel, s->out_channels - column), panel, taps);
+        s->transform->weights(taps, slice.view.inputs * panel, transformed + input * panel,
+                              s->weight_stride);
+    }
 }
 
 typedef struct pack_job {
     const state *s;
-    const hr_tensor *weights;
-    float *packed, *taps;
+    const void *weights;
+    float *packed;
 } pack_job;
 
 static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) {
     const pack_job *job = argument;
-    const state *s = job->s;
-    int64_t panel = hr_panel_width(s->direct.finish.simd), count = s->in_channels * panel;
-    float *taps = job->taps + 9 * count * thread;
-    for (int64_t i = begin; i < end; i++) {
-        hr_pack_conv_weights(s->direct.finish.simd, job->weights, i * panel,
-                             hr_min(panel, s->out_channels - i * panel), taps);
-        s->transform->weights(taps, count, job->packed + i * count, s->weight_stride);
-    }
+    for (int64_t i = begin; i < end; i++)
+        transform_panel(job->s, job->weights, i, job->packed + i * panel_size(job->s));
 }
 
 /* [position][panel][input channel][column]. */
+static void pack_weights(const state *s, const void *weights, float *packed) {
+    hr_parallel_for(panel_count(s), s->positions * panel_size(s), pack_panels,
+                    &(pack_job){s, weights, packed});
+}
+
 static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
-    const state *s = packing->argument;
-    int64_t panel = hr_panel_width(s->direct.finish.simd);
-    pack_job job = {
-        s, sources[0], packed,
-        hr_alloc_aligned((size_t)(9 * s->in_channels * panel * hr_thread_count()) * sizeof(float))};
-    if (!job.taps) return HR_NO_MEMORY;
-    hr_parallel_for(hr_ceil_div(s->out_channels, panel), s->positions * s->in_channels * panel,
-                    pack_panels, &job);
-    hr_free(job.taps);
+    pack_weights(packing->argument, sources[0]->data, packed);
     return HR_OK;
 }
 
@@ -115,8 +136,9 @@ static void plan_blocks(state *s, int64_t batch) {
         s->is_shared ? s->tiles : hr_round_up(hr_ceil_div(s->tiles, blocks), HR_TILE_ROWS);
     s->input_stride = hr_round_up(s->block_tiles * s->in_channels, 2 * (int64_t)SKEW) + SKEW;
     s->product_stride = hr_round_up(s->block_tiles * s->out_channels, 2 * (int64_t)SKEW) + SKEW;
-    s->weight_stride =
-        hr_packed_size(s->direct.finish.simd, s->in_channels, s->out_channels) + SKEW;
+    s->streams_weights = s->is_shared && !s->direct.filter.source->is_constant;
+    s->weight_stride = panel_size(s) * (s->streams_weights ? 1 : panel_count(s)) + SKEW;
+    s->weight_bytes = hr_align((size_t)(s->positions * s->weight_stride) * sizeof(float));
     s->block_bytes =
         hr_align((size_t)(s->positions * (s->input_stride + s->product_stride)) * sizeof(float));
 }
@@ -124,7 +146,7 @@ static void plan_blocks(state *s, int64_t batch) {
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     HR_TRY(hr_finish_prepare(binding, binding->step->params, &s->direct.finish));
-    HR_TRY(hr_conv_window(binding->calls, &s->direct.window));
+    HR_TRY(hr_filter_of(binding->calls, NULL, &s->direct.window, &s->direct.filter));
     int64_t batch = binding->in[0]->shape.dims[0];
     s->in_channels = binding->in[0]->shape.dims[1];
     s->out_channels = binding->out[0]->shape.dims[1];
@@ -134,18 +156,23 @@ static hr_status reshape(hr_binding *binding) {
             estimate(s, batch, s->transform ? s->transform->size : 1))
             s->transform = candidate;
     }
-    if (!s->transform)
-        return hr_direct_conv_prepare(binding, binding->step->params, binding->in[0], &s->direct);
+    if (!s->transform) return hr_direct_conv_plan(binding, binding->in[0], &s->direct);
     plan_blocks(s, batch);
-    binding->scratch_bytes = s->block_bytes * (size_t)(s->is_shared ? 1 : hr_thread_count());
+    binding->scratch_bytes = s->weights_offset =
+        s->block_bytes * (size_t)(s->is_shared ? 1 : hr_thread_count());
+    if (!s->direct.filter.source->is_constant)
+        binding->scratch_bytes +=
+            s->weight_bytes * (size_t)(s->streams_weights ? hr_thread_count() : 1);
     binding->implementation = s->transform->size == 2 ? "F(2x2,3x3)" : "F(4x4,3x3)";
-    hr_packing packing = {binding->implementation,
-                          {binding->step->nodes[0]->inputs[1]},
-                          .bytes = (size_t)(s->positions * s->weight_stride) * sizeof(float),
-                          true,
-                          pack,
-                          s};
-    return hr_binding_pack(binding, &packing, (const void **)&s->weights);
+    return hr_filter_pack_once(binding, &s->direct.filter,
+                               (hr_packing){binding->implementation, .bytes = s->weight_bytes,
+                                            .fill = pack, .argument = s},
+                               &s->weights);
+}
+
+static float *scratch_for_weights(const state *s, int part) {
+    return (float *)((char *)s->direct.finish.binding->scratch + s->weights_offset +
+                     s->weight_bytes * (size_t)part);
 }
 
 typedef struct corner {
@@ -163,18 +190,14 @@ static void transform_inputs(void *argument, int64_t begin, int64_t end, int thr
     const block *b = argument;
     const state *s = b->s;
     const hr_window_axis *down = &s->direct.window.axes[1], *across = &s->direct.window.axes[2];
-    float *x = s->direct.finish.binding->in[0]->data;
-    int side = s->transform->size + 2;
     for (int64_t i = begin; i < end; i++) {
         corner at = corner_of(s, b->first + i);
-        int64_t top = at.y - down->pad_begin, left = at.x - across->pad_begin;
-        int64_t pixel = (at.picture * down->in + hr_clamp(top, 0, down->in - 1)) * across->in +
-                        hr_clamp(left, 0, across->in - 1);
-        s->transform->input(&(hr_winograd_tile){
-            x + pixel * s->in_channels, across->in * s->in_channels, s->in_channels,
-            (int)hr_clamp(-top, 0, side), (int)hr_clamp(-left, 0, side),
-            (int)hr_clamp(down->in - top, 0, side), (int)hr_clamp(across->in - left, 0, side),
-            b->inputs + i * s->in_channels, s->input_stride});
+        hr_winograd_tile tile =
+            hr_winograd_tile_at(s->direct.finish.binding->in[0], at.picture, at.y - down->pad_begin,
+                                at.x - across->pad_begin, s->transform->size + 2);
+        tile.transformed = b->inputs + i * s->in_channels;
+        tile.position_stride = s->input_stride;
+        s->transform->input(&tile);
     }
 }
 
@@ -190,6 +213,26 @@ static void multiply_positions(void *argument, int64_t begin, int64_t end, int t
         product.next_b = s->weights + (i + 1) % s->positions * s->weight_stride;
         product.c = b->products + i * s->product_stride;
         hr_multiply(simd, &product);
+    }
+}
+
+static void multiply_panels(void *argument, int64_t begin, int64_t end, int thread) {
+    const block *b = argument;
+    const state *s = b->s;
+    const hr_simd *simd = s->direct.finish.simd;
+    int64_t panel = hr_panel_width(simd);
+    float *weights = scratch_for_weights(s, thread);
+    hr_product product = hr_plain_product(b->count, s->out_channels, s->in_channels, panel);
+    for (int64_t index = begin; index < end; index++) {
+        transform_panel(s, s->direct.finish.binding->in[1]->data, index, weights);
+        product.columns = hr_min(panel, s->out_channels - index * panel);
+        for (int64_t i = 0; i < s->positions; i++) {
+            product.a = b->inputs + i * s->input_stride;
+            product.b = weights + i * s->weight_stride;
+            product.next_b = weights + (i + 1) % s->positions * s->weight_stride;
+            product.c = b->products + i * s->product_stride + index * panel;
+            hr_multiply(simd, &product);
+        }
     }
 }
 
@@ -229,14 +272,19 @@ static void run_blocks(void *argument, int64_t begin, int64_t end, int thread) {
         block b = {s, first, hr_min(s->block_tiles, s->tiles - first), inputs,
                    inputs + s->positions * s->input_stride};
         hr_parallel_for(b.count, s->positions * s->in_channels, transform_inputs, &b);
-        hr_parallel_balanced(s->positions, b.count * tile_cost(s) / s->positions + 1,
-                             multiply_positions, &b);
+        int64_t parts = s->streams_weights ? panel_count(s) : s->positions;
+        hr_parallel_balanced(parts, b.count * tile_cost(s) / parts + 1,
+                             s->streams_weights ? multiply_panels : multiply_positions, &b);
         hr_parallel_for(b.count, s->positions * s->out_channels, transform_outputs, &b);
     }
 }
 
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
+    if (s->transform && !s->direct.filter.source->is_constant && !s->streams_weights) {
+        pack_weights(s, binding->in[1]->data, scratch_for_weights(s, 0));
+        s->weights = scratch_for_weights(s, 0);
+    }
     if (s->transform)
         hr_parallel_balanced(hr_ceil_div(s->tiles, s->block_tiles), s->block_tiles * tile_cost(s),
                              run_blocks, s);
@@ -246,6 +294,6 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_winograd_kernel = {
-    "simd_winograd",          HR_PROVIDER_SIMD, (const char *const[]){"Conv", NULL},
-    sizeof(hr_finish_plan),   sizeof(state),    accepts,
-    hr_lay_out_channels_last, reshape,          run};
+    "simd_winograd",        HR_PROVIDER_SIMD, (const char *const[]){"Conv", "ConvGradInput", NULL},
+    sizeof(hr_finish_plan), sizeof(state),    accepts,
+    hr_conv_lay_out,        reshape,          run};

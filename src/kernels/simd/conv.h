@@ -92,6 +92,9 @@ void hr_direct_conv_run(hr_direct_conv *conv, const hr_tensor *x, float *y);
 void hr_pointwise_pixels(const hr_direct_conv *conv, const float *x, float *y, int64_t pixel,
                          int64_t count);
 
+/* Whether it is 3x3, with one group and no stride or dilation. */
+bool hr_suits_winograd(const hr_node *node);
+
 /* The square of `side` pixels from (top, left) on, which may reach outside the picture. */
 static inline hr_winograd_tile hr_winograd_tile_at(const hr_tensor *pictures, int64_t picture,
                                                    int64_t top, int64_t left, int side) {

@@ -36,13 +36,16 @@ typedef struct block {
     float *inputs, *products;
 } block;
 
-static bool accepts(hr_step *step) {
-    const hr_node *node = step->nodes[0];
+bool hr_suits_winograd(const hr_node *node) {
     const hr_shape *w = &hr_conv_weights(node)->tensor.shape;
-    if (w->rank != 4 || w->dims[2] != 3 || w->dims[3] != 3 || hr_attr_int(node, "group", 1) != 1)
-        return false;
-    if (!hr_conv_has_only(node, "strides", 1) || !hr_conv_has_only(node, "dilations", 1))
-        return hr_step_decline(step, "it takes no stride or dilation");
+    return w->rank == 4 && w->dims[2] == 3 && w->dims[3] == 3 &&
+           hr_attr_int(node, "group", 1) == 1 && hr_conv_has_only(node, "strides", 1) &&
+           hr_conv_has_only(node, "dilations", 1);
+}
+
+static bool accepts(hr_step *step) {
+    const hr_shape *w = &hr_conv_weights(step->nodes[0])->tensor.shape;
+    if (!hr_suits_winograd(step->nodes[0])) return false;
     if (w->dims[0] < FEWEST_CHANNELS || w->dims[1] < FEWEST_CHANNELS)
         return hr_step_decline(step, "there are too few channels");
     return hr_conv_claim(step, true);

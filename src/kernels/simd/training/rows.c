@@ -1,0 +1,172 @@
+/* The gradients of activations, softmax and layer normalisation. Port 0 is dy, and port 1 what the
+ * forward pass saved. */
+#include "kernels/simd/training/training.h"
+#include "ops/nn/layer_norm.h"
+
+enum { BAND = 128 };
+
+typedef struct state {
+    const hr_training_routines *routines;
+    const hr_binding *binding;
+    int64_t rows, length;
+    float epsilon;
+} state;
+
+typedef struct operands {
+    float *dx;
+    const float *dy, *saved;
+} operands;
+
+static operands operands_at(const state *s, int64_t row) {
+    int64_t at = row * s->length;
+    return (operands){(float *)s->binding->out[0]->data + at, hr_input_floats(s->binding, 0) + at,
+                      hr_input_floats(s->binding, 1) + at};
+}
+
+static void lay_out_as(hr_step *step, hr_format format) {
+    step->outputs[0].format = format.block ? HR_ROW_MAJOR_FORMAT : format;
+    for (int i = 0; i < 2; i++) hr_want_format(&step->inputs[i], step->outputs[0].format);
+    step->in_place = 3;
+}
+
+static hr_status prepare(hr_binding *binding, int64_t length, double epsilon) {
+    *(state *)binding->state =
+        (state){hr_simd_routines()->training, binding,
+                hr_shape_count(&binding->in[0]->shape) / length, length, (float)epsilon};
+    return HR_OK;
+}
+
+/* ---- Activations: the params are an hr_activation ---- */
+
+static bool accepts_activation(hr_step *step) {
+    const uint32_t of_either = 1 << HR_ACT_RELU | 1 << HR_ACT_LEAKY_RELU | 1 << HR_ACT_CLIP,
+                   of_output = 1 << HR_ACT_SIGMOID | 1 << HR_ACT_TANH,
+                   of_input = 1 << HR_ACT_HARD_SIGMOID | 1 << HR_ACT_HARD_SWISH |
+                              1 << HR_ACT_SWISH | 1 << HR_ACT_GELU_ERF | 1 << HR_ACT_GELU_TANH;
+    const hr_node *node = step->nodes[0];
+    hr_activation *activation = step->params;
+    *activation = (hr_activation){(hr_activation_kind)hr_attr_int(node, "kind", 0),
+                                  (float)hr_attr_float(node, "alpha", 0),
+                                  (float)hr_attr_float(node, "beta", 0)};
+    if (!hr_simd_takes_pictures(step)) return false;
+    if (!((of_either | (hr_attr_int(node, "from_output", 0) ? of_output : of_input)) >>
+              activation->kind &
+          1))
+        return hr_step_decline(step, "it lacks this activation");
+    hr_add_ports(step, node, 2);
+    return true;
+}
+
+static void lay_out_activation(hr_step *step) {
+    lay_out_as(step, step->inputs[1].format);
+}
+
+static hr_status reshape_activation(hr_binding *binding) {
+    return prepare(binding, 1, 0);
+}
+
+static void activation_range(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    operands at = operands_at(s, begin);
+    s->routines->activation_gradient(*(const hr_activation *)s->binding->step->params, at.dx, at.dy,
+                                     at.saved, end - begin);
+}
+
+static hr_status run_activation(const hr_binding *binding) {
+    state *s = binding->state;
+    hr_parallel_for(s->rows, 1, activation_range, s);
+    return HR_OK;
+}
+
+const hr_kernel hr_simd_activation_grad_kernel = {
+    "simd_activation_grad", HR_PROVIDER_SIMD,   (const char *const[]){"ActivationGrad", NULL},
+    sizeof(hr_activation),  sizeof(state),      accepts_activation,
+    lay_out_activation,     reshape_activation, run_activation};
+
+/* ---- Softmax ---- */
+
+static bool accepts_softmax(hr_step *step) {
+    const hr_node *node = step->nodes[0];
+    int rank = node->inputs[0]->tensor.shape.rank;
+    if (!hr_simd_takes_pictures(step) || rank == 0) return false;
+    if ((hr_attr_int(node, "axis", -1) + 1) % rank)
+        return hr_step_decline(step, "it takes only the last axis");
+    hr_add_ports(step, node, 2);
+    return true;
+}
+
+static void lay_out_rows(hr_step *step) {
+    lay_out_as(step, HR_ROW_MAJOR_FORMAT);
+    if (step->input_count > 2) step->inputs[2].format = HR_ROW_MAJOR_FORMAT;
+}
+
+static hr_status reshape_softmax(hr_binding *binding) {
+    const hr_shape *shape = &binding->in[0]->shape;
+    return prepare(binding, shape->dims[shape->rank - 1], 0);
+}
+
+static void softmax_range(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    operands at = operands_at(s, begin);
+    s->routines->softmax_gradient(at.dx, at.dy, at.saved, end - begin, s->length);
+}
+
+static hr_status run_softmax(const hr_binding *binding) {
+    state *s = binding->state;
+    hr_parallel_for(s->rows, s->length + 16, softmax_range, s);
+    return HR_OK;
+}
+
+const hr_kernel hr_simd_softmax_grad_kernel = {"simd_softmax_grad",
+                                               HR_PROVIDER_SIMD,
+                                               (const char *const[]){"SoftmaxGrad", NULL},
+                                               0,
+                                               sizeof(state),
+                                               accepts_softmax,
+                                               lay_out_rows,
+                                               reshape_softmax,
+                                               run_softmax};
+
+/* ---- Layer normalisation ---- */
+
+static bool accepts_layer_norm(hr_step *step) {
+    if (!hr_simd_takes_type(step)) return false;
+    if (!hr_node_input(step->nodes[0], 2)) return hr_step_decline(step, "there is no scale");
+    hr_add_ports(step, step->nodes[0], 3);
+    return true;
+}
+
+static hr_status reshape_layer_norm(hr_binding *binding) {
+    hr_layer_norm norm;
+    HR_TRY(hr_layer_norm_of(binding->step->nodes[0], &binding->in[1]->shape, &norm));
+    binding->scratch_bytes = hr_band_sum_bytes(2 * norm.columns);
+    return prepare(binding, norm.columns, norm.epsilon);
+}
+
+static void layer_norm_band(const void *argument, int64_t first, int64_t count, float *sums) {
+    const state *s = argument;
+    operands at = operands_at(s, first);
+    s->routines->layer_norm_gradient(at.dx, sums, at.dy, at.saved, hr_input_floats(s->binding, 2),
+                                     s->epsilon, count, s->length);
+}
+
+static hr_status run_layer_norm(const hr_binding *binding) {
+    const state *s = binding->state;
+    const double *totals = hr_sum_bands(
+        &(hr_band_sum){s->rows, BAND, 3 * s->length + 32, 2 * s->length, layer_norm_band, s},
+        binding->scratch);
+    for (int i = 1; i < binding->step->output_count; i++)
+        hr_store_totals(binding->out[i]->data, totals + (i - 1) * s->length, s->length);
+    return HR_OK;
+}
+
+const hr_kernel hr_simd_layer_norm_grad_kernel = {
+    "simd_layer_norm_grad",
+    HR_PROVIDER_SIMD,
+    (const char *const[]){"LayerNormalizationGrad", NULL},
+    0,
+    sizeof(state),
+    accepts_layer_norm,
+    lay_out_rows,
+    reshape_layer_norm,
+    run_layer_norm};

@@ -18,14 +18,14 @@ typedef struct state {
     const float *dy, *x;
     int64_t rows;
     float epsilon;
-    bool is_of_batch;
+    bool has_batch_moments;
 } state;
 
 /* Calls whose sizes are unknown, as eager ones are, keep the layout that they come in. */
 static bool takes_channels(hr_step *step, const hr_node *node, int x) {
     const hr_shape *shape = &node->inputs[x]->tensor.shape;
     if (shape->rank < 2 || hr_attr_int(node, "training_mode", 0)) return false;
-    if (shape->dims[1] < 0 && !hr_attr_int(node, "of_batch", 0) && node->input_count > 1)
+    if (shape->dims[1] < 0 && !hr_attr_int(node, "batch_moments", 0) && node->input_count > 1)
         return false;
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]->tensor.dtype != HR_F32)
@@ -41,7 +41,7 @@ static hr_status prepare(hr_binding *binding, const hr_node *node) {
                  .map = {shape->dims[1]},
                  .rows = hr_shape_count(shape) / shape->dims[1],
                  .epsilon = (float)hr_attr_float(node, "epsilon", 1e-5),
-                 .is_of_batch = hr_attr_int(node, "of_batch", 0)};
+                 .has_batch_moments = hr_attr_int(node, "batch_moments", 0)};
     binding->scratch_bytes = hr_band_sum_bytes(2 * s->map.channels);
     s->terms = hr_pool_alloc(binding->pool, 3 * s->map.channels, sizeof(float));
     return s->terms ? HR_OK : HR_NO_MEMORY;
@@ -103,15 +103,15 @@ static hr_status run_statistics(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_batch_statistics_kernel = {"simd_batch_statistics",
-                                                   HR_PROVIDER_SIMD,
-                                                   (const char *const[]){"BatchStatistics", NULL},
-                                                   0,
-                                                   sizeof(state),
-                                                   accepts_statistics,
-                                                   lay_out_statistics,
-                                                   reshape_statistics,
-                                                   run_statistics};
+const hr_kernel hr_simd_batch_moments_kernel = {"simd_batch_moments",
+                                                HR_PROVIDER_SIMD,
+                                                (const char *const[]){"BatchMoments", NULL},
+                                                0,
+                                                sizeof(state),
+                                                accepts_statistics,
+                                                lay_out_statistics,
+                                                reshape_statistics,
+                                                run_statistics};
 
 /* ---- Forward ---- */
 
@@ -234,7 +234,7 @@ static hr_status run_gradient(const hr_binding *binding) {
     const double *totals = sum_moments(s);
     for (int64_t c = 0; c < channels; c++) {
         double widened = (double)variance[c] + s->epsilon,
-               pull = s->is_of_batch ? -s->map.factor[c] / (double)s->rows : 0;
+               pull = s->has_batch_moments ? -s->map.factor[c] / (double)s->rows : 0;
         drift[c] = (float)(pull * totals[c]);
         tilt[c] = (float)(pull * totals[channels + c] / widened);
         if (binding->step->output_count > 1)

@@ -12,7 +12,8 @@ typedef struct norm {
     hr_dnnl_tensor data; /* x, y and their gradients */
     int64_t parameter_count, statistic_count;
     hr_dnnl_place mean, variance;
-    bool is_frozen; /* the statistics are inputs */
+    bool has_statistics; /* as inputs */
+    bool is_frozen;      /* they do not follow from x */
 } norm;
 
 static bool is_gradient(const hr_node *node) {
@@ -63,7 +64,7 @@ static hr_status submit_forward(const norm *n, int x, int parameters, bool write
                    n->parameter_count);
     }
     if (writes_statistics) job.problem.propagation = dnnl_forward_training;
-    if (writes_statistics || n->is_frozen)
+    if (writes_statistics || n->has_statistics)
         add_statistics(&job, n, writes_statistics ? HR_DNNL_WRITTEN : 0);
     return hr_dnnl_submit(&job);
 }
@@ -71,7 +72,7 @@ static hr_status submit_forward(const norm *n, int x, int parameters, bool write
 /* The ports are dy, x and perhaps the scale. oneDNN makes both parameters' gradients or neither. */
 static hr_status submit_backward(norm *n) {
     const hr_step *step = n->binding->step;
-    if (!n->is_frozen) {
+    if (!n->has_statistics) {
         keep_statistics_in_scratch(n);
         HR_TRY(submit_forward(n, 1, 0, true));
     }
@@ -157,8 +158,9 @@ static hr_status reshape_batch(hr_binding *binding) {
     int64_t channels = binding->out[0]->shape.dims[1];
     norm n = {binding,  describe_batch,   describe_batch_grad, planes_of(binding), channels,
               channels, hr_dnnl_input(3), hr_dnnl_input(4),    !is_training(node)};
+    n.is_frozen = n.has_statistics && !(is_gradient(node) && hr_attr_int(node, "batch_moments", 0));
     if (is_gradient(node)) return submit_backward(&n);
-    if (n.is_frozen) return submit_forward(&n, 0, 2, false);
+    if (n.has_statistics) return submit_forward(&n, 0, 2, false);
     keep_statistics_in_scratch(&n);
     HR_TRY(submit_forward(&n, 0, 2, true));
     double kept = hr_attr_float(node, "momentum", 0.9);

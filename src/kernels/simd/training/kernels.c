@@ -11,6 +11,8 @@ const hr_kernel *const hr_simd_training_kernels[] = {
     &hr_simd_unbroadcast_kernel,     NULL,
 };
 
+const hr_kernel *const hr_simd_common_training_kernels[] = {NULL};
+
 void hr_add_ports(hr_step *step, const hr_node *node, int count) {
     for (int i = 0; i < count; i++) hr_step_add_input(step, node->inputs[i]);
 }

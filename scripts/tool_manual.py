@@ -77,10 +77,10 @@ def _zsh_specification(flag: Flag, spelling: str) -> str:
 
 
 def zsh_completion(tool: Help) -> Iterator[str]:
-    yield "#compdef headrace\nlocal -a commands=("
+    yield "#compdef headrace\nlocal -a subcommands=("
     yield from (f"    {shlex.quote(f'{c.name}:{c.summary}')}" for c in tool.commands)
     yield ")\nif ((CURRENT == 2)) || [[ $words[2] == help ]]; then"
-    yield "    _describe command commands\n    return\nfi"
+    yield "    _describe command subcommands\n    return\nfi"
     yield "shift words\n((CURRENT--))\ncase $words[1] in"
     for command in tool.commands:
         yield f"{command.name})\n    _arguments \\"

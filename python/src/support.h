@@ -16,29 +16,6 @@
 
 #include <headrace.h>
 
-/* Declared, and not yet in the library. */
-#pragma weak hr_context_trim
-#pragma weak hr_model_trim
-#pragma weak hr_quantizer_add_sample
-#pragma weak hr_quantizer_build
-#pragma weak hr_quantizer_create
-#pragma weak hr_quantizer_describe
-#pragma weak hr_quantizer_release
-#pragma weak hr_trainer_build
-#pragma weak hr_trainer_cancel
-#pragma weak hr_trainer_create
-#pragma weak hr_trainer_describe
-#pragma weak hr_trainer_evaluate
-#pragma weak hr_trainer_gradients
-#pragma weak hr_trainer_input
-#pragma weak hr_trainer_load_checkpoint
-#pragma weak hr_trainer_metric
-#pragma weak hr_trainer_parameters
-#pragma weak hr_trainer_release
-#pragma weak hr_trainer_save_checkpoint
-#pragma weak hr_trainer_set_gradient_hook
-#pragma weak hr_trainer_step
-
 /* For a method table: a function whose flags give it another signature than PyCFunction. */
 #define HRPY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 

@@ -15,7 +15,9 @@ else:
     _unpacked = tempfile.TemporaryDirectory()
     CASES = Path(_unpacked.name)
     with tarfile.open(ROOT / "tests" / "mxnet" / "recorded.tar.xz") as _archive:
-        _archive.extractall(CASES, filter="data")
+        # Python before 3.11.4 has no filters, and later ones warn without one.
+        _archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        _archive.extractall(CASES)
 
 NAMES = sorted(path.parent.name for path in CASES.glob("*/arrays.npz"))
 

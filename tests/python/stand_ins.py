@@ -1,6 +1,8 @@
 """Tiny models and data under the file names that the manual's examples use."""
 
+import json
 import shutil
+import struct
 
 import numpy as np
 from PIL import Image
@@ -10,8 +12,6 @@ from support import MODELS, ROOT, make_model, node
 # The examples that name one of these skip where the real models are missing.
 REAL_MODELS = {
     "ch_PP-OCRv3_det": "paddle/ppocr_v3_det",
-    "model-symbol.json": "mxnet/mnist-mlp/mlp-symbol.json",
-    "model-0000.params": "mxnet/mnist-mlp/mlp-0000.params",
     "ultraface.onnx": "onnx/ultraface/model.onnx",
     "silero_vad.onnx": "onnx/silero_vad/model.onnx",
 }
@@ -52,9 +52,15 @@ def encoder():
     return make_model(nodes, inputs, ["last_hidden_state"], weights)
 
 
+def mxnet_symbol():
+    data = {"op": "null", "name": "data", "inputs": []}
+    layer = {"op": "Flatten", "name": "fc1", "inputs": [[0, 0, 0]]}
+    return json.dumps({"nodes": [data, layer], "arg_nodes": [0], "heads": [[1, 0, 0]]})
+
+
 def variables():
     """Those that a Python example may use without defining them."""
-    return {"array": floats(1, 3, 32, 32), "picture": floats(1, 3, 64, 64), "faces": floats(2, 784)}
+    return {"array": floats(1, 3, 32, 32), "picture": floats(1, 3, 64, 64), "faces": floats(2, 3, 8, 8)}
 
 
 def write_picture(path):
@@ -68,10 +74,12 @@ def write_all(folder):
         models | dict.fromkeys(["resnet18", "resnet50"], classifier(224, 1000))
     ).items():
         (folder / f"{name}.onnx").write_bytes(model)
+    (folder / "model-symbol.json").write_text(mxnet_symbol())
+    (folder / "model-0000.params").write_bytes(struct.pack("<4Q", 0x112, 0, 0, 0))
     arrays = {
         "x": floats(64, 3, 32, 32),
         "y": rng.integers(0, 10, 64),
-        "face": floats(1, 784),
+        "face": floats(1, 3, 8, 8),
         "page": floats(1, 3, 64, 64),
     }
     for name, array in arrays.items():

@@ -1,0 +1,114 @@
+"""Runs the examples of README.md and docs/, in order, with a folder and a namespace per page."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import headrace
+import manual
+import stand_ins
+from support import ROOT, shared_model
+
+C_HEADERS = "".join(f"#include <{name}.h>\n" for name in ("headrace", "stdio", "stdlib", "string"))
+# A fragment may leave its statuses unchecked, but none of its calls may fail.
+C_FRAGMENT = """int main(void) {{
+{}
+fputs(hr_last_error(), stderr);
+return *hr_last_error() != 0;
+}}
+"""
+RUN_C = """cc -std=gnu11 -Werror=implicit -Werror=incompatible-pointer-types example.c -o example \
+    -Iinclude -Lbuild/lib -lheadrace -lm -Wl,-rpath,"$PWD/build/lib"
+./example"""
+
+
+class Page:
+    def __init__(self, folder, build):
+        self.folder = folder
+        self.namespace = {"headrace": headrace, "np": np} | stand_ins.variables()
+        (folder / "build").symlink_to(build)
+
+    def run_sh(self, code):
+        path = [str(self.folder / "build" / "bin"), os.path.dirname(sys.executable)]
+        environment = os.environ | {
+            "PATH": os.pathsep.join([*path, os.environ["PATH"]]),
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        }
+        result = subprocess.run(
+            ["bash", "-exo", "pipefail", "-c", code],
+            cwd=self.folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert result.returncode == 0, result.stderr
+
+    def run_python(self, code):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(self.folder)
+            exec(code, self.namespace)
+
+    def run_c(self, code):
+        program = code if "int main(" in code else C_FRAGMENT.format(code)
+        (self.folder / "example.c").write_text(C_HEADERS + program)
+        self.run_sh(RUN_C)
+
+
+@pytest.fixture(scope="module")
+def page_named(tmp_path_factory, tool):
+    originals = tmp_path_factory.mktemp("stand-ins")
+    stand_ins.write_all(originals)
+    pages = {}
+
+    def find(name):
+        if name not in pages:
+            folder = tmp_path_factory.mktemp("page") / name
+            pages[name] = Page(shutil.copytree(originals, folder, symlinks=True), tool.parents[1])
+        return pages[name]
+
+    return find
+
+
+@pytest.mark.parametrize("example", manual.examples(), ids=lambda each: f"{each.page}:{each.line}")
+def test_example(example, page_named):
+    if example.skip is not None:
+        assert example.skip.strip(), "a skip needs a reason"
+        pytest.skip(f"{example.page}:{example.line}: {example.skip.strip()}")
+    code = f"{example.setup}\n{example.code}"
+    for name, source in stand_ins.REAL_MODELS.items():
+        if name in code:
+            shared_model(source)
+    for program in ("dot", "mpirun"):
+        if re.search(rf"(^|\|) *{program} ", code, re.MULTILINE) and not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+    getattr(page_named(example.page), f"run_{example.language}")(code)
+
+
+def test_the_make_targets_of_the_manual_exist():
+    makefiles = [ROOT / "Makefile", *ROOT.glob("*/*/*.mk")]
+    targets = {t for path in makefiles for t in re.findall(r"(?m)^([\w-]+):", path.read_text())}
+    assert set().union(*(example.make_targets for example in manual.examples())) <= targets
+
+
+def test_the_marks_are_read():
+    text = (
+        "Text\n\n    headrace info a\n\n    a --> b\n\n<!-- setup: x = 1 -->\n```python\nx\n```\n\n"
+        "<!-- skip: why -->\n\n    headrace run b\n\n```text\nheadrace\n```\n\n"
+        "```sh\nmake a B=c\n```\n"
+    )
+    found = list(manual.parse("page", text))
+    assert [example[1:] for example in found] == [
+        (3, "sh", "headrace info a\n", "", None),
+        (9, "python", "x\n", "x = 1 ", None),
+        (14, "sh", "headrace run b\n", "", "why "),
+        (21, "sh", "make a B=c\n", "", "it builds, downloads or installs"),
+    ]
+    assert found[-1].make_targets == {"a"}

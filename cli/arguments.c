@@ -9,7 +9,7 @@
 
 #include "text.h"
 
-enum { MAX_FLAGS = 64, OPERAND_CODE = 1, FIRST_FLAG_CODE = 256, HELP_COLUMN = 26 };
+enum { MAX_FLAGS = 96, OPERAND_CODE = 1, FIRST_FLAG_CODE = 256, HELP_COLUMN = 26 };
 
 static const flag_spec help_flag = {"help", NULL, "show this help", .letter = 'h'};
 
@@ -69,10 +69,18 @@ static void add_operand(arguments *args, const command_spec *command, const char
     fail_usage("%s takes no further argument, and was given '%s'", command->name, word);
 }
 
-static void add_argument(arguments *args, const flag_spec *flag, const char *value) {
+static const flag_group *find_group(const command_spec *command, const flag_spec *wanted) {
+    for (int i = 0; i < MAX_FLAG_GROUPS && command->groups[i]; i++)
+        for (const flag_spec *flag = command->groups[i]->flags; flag->name; flag++)
+            if (flag == wanted) return command->groups[i];
+    return NULL;
+}
+
+static void add_argument(arguments *args, const command_spec *command, const flag_spec *flag,
+                         const char *value) {
     const char *expected = flag->check ? flag->check(value) : NULL;
     if (expected) fail_usage("--%s was given '%s'; expected %s", flag->name, value, expected);
-    args->given[args->count++] = (argument){flag, value};
+    args->given[args->count++] = (argument){find_group(command, flag), flag, value};
 }
 
 static _Noreturn void reject_flag(const flag_parser *parser, const command_spec *command,
@@ -97,7 +105,7 @@ static bool parse(const command_spec *command, int word_count, char **words, arg
         const flag_spec *flag = find_flag(&parser, code);
         if (flag == &help_flag) return false;
         if (flag)
-            add_argument(args, flag, flag->value_name ? optarg : "");
+            add_argument(args, command, flag, flag->value_name ? optarg : "");
         else if (code == OPERAND_CODE)
             add_operand(args, command, optarg);
         else
@@ -130,6 +138,12 @@ const char *flag_value(const arguments *args, const char *name) {
     for (size_t i = args->count; i-- > 0;)
         if (strcmp(args->given[i].flag->name, name) == 0) return args->given[i].value;
     return NULL;
+}
+
+const char *required_flag(const arguments *args, const char *name) {
+    const char *value = flag_value(args, name);
+    if (!value) fail_usage("--%s is needed", name);
+    return value;
 }
 
 double flag_number(const arguments *args, const char *name, double fallback) {

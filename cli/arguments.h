@@ -16,11 +16,13 @@ typedef struct flag {
 typedef struct flag_group {
     const char *title;
     const flag_spec *flags; /* ends with {0} */
+    bool are_options;       /* of the library, which checks their values */
 } flag_group;
 
-enum { MAX_OPERANDS = 2, MAX_FLAG_GROUPS = 8 };
+enum { MAX_OPERANDS = 2, MAX_FLAG_GROUPS = 10 };
 
 typedef struct argument {
+    const flag_group *group;
     const flag_spec *flag;
     const char *value; /* "" for a switch */
 } argument;
@@ -47,6 +49,8 @@ void invoke_command(const command_spec *command, int word_count, char **words);
 const char *flag_value(const arguments *args, const char *name);
 /* Each value of a flag in turn, then NULL. `position` starts at 0. */
 const char *next_flag_value(const arguments *args, const char *name, size_t *position);
+/* As flag_value, for a flag without which the command cannot work. */
+const char *required_flag(const arguments *args, const char *name);
 double flag_number(const arguments *args, const char *name, double fallback);
 
 /* Each returns how many items it found, or -1 if the text is malformed or has too many. Integers

@@ -32,6 +32,18 @@ json_t *describe_run(const hr_context *context) {
     return parse_description(text);
 }
 
+json_t *describe_trainer(const hr_trainer *trainer) {
+    char *text;
+    require(hr_trainer_describe(trainer, &text));
+    return parse_description(text);
+}
+
+json_t *describe_quantizer(const hr_quantizer *quantizer) {
+    char *text;
+    require(hr_quantizer_describe(quantizer, &text));
+    return parse_description(text);
+}
+
 json_t *describe_port(const hr_port *port) {
     static const char *const kinds[] = {"dense", "sparse_rows", "array", "absent"};
     json_t *shape = hr_port_rank(port) < 0 ? json_null() : json_array();

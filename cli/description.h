@@ -10,6 +10,8 @@ enum { MAX_RANK = 12 };
 json_t *describe_library(void);
 json_t *describe_model(const hr_model *model);
 json_t *describe_run(const hr_context *context);
+json_t *describe_trainer(const hr_trainer *trainer);
+json_t *describe_quantizer(const hr_quantizer *quantizer);
 /* "name", "kind", "optional", "dtype", "shape" and "lod_levels". */
 json_t *describe_port(const hr_port *port);
 

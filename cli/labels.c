@@ -1,8 +1,10 @@
 #include "labels.h"
 
+#include <errno.h>
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "text.h"
 
@@ -23,8 +25,8 @@ static char *read_as_utf8(const char *path) {
     return text;
 }
 
-label_list read_labels(const char *path) {
-    label_list labels = {.text = read_as_utf8(path)};
+label_list split_labels(char *text) {
+    label_list labels = {.text = text};
     char *line = labels.text;
     if (strncmp(line, utf8_mark, strlen(utf8_mark)) == 0) line += strlen(utf8_mark);
     labels.names = allocate(strlen(line), sizeof(char *));
@@ -35,8 +37,25 @@ label_list read_labels(const char *path) {
         *end = '\0';
     }
     while (labels.count && !*labels.names[labels.count - 1]) labels.count--;
+    return labels;
+}
+
+label_list read_labels(const char *path) {
+    label_list labels = split_labels(read_as_utf8(path));
     if (!labels.count) fail("%s holds no labels; expected one on each line", path);
     return labels;
+}
+
+void write_labels(const label_list *labels, const char *path) {
+    char *temporary = format_text("%s.%d.tmp", path, (int)getpid());
+    FILE *file = fopen(temporary, "w");
+    for (size_t i = 0; file && i < labels->count; i++) fprintf(file, "%s\n", labels->names[i]);
+    if (!file || ferror(file) || fclose(file) != 0 || rename(temporary, path) != 0) {
+        int cause = errno;
+        remove(temporary);
+        fail("cannot write %s: %s", path, strerror(cause));
+    }
+    free(temporary);
 }
 
 void free_labels(label_list *labels) {

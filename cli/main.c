@@ -6,15 +6,16 @@
 #include "commands/commands.h"
 #include "description.h"
 
-static const command_spec *const commands[] = {&run_command, &info_command, &bench_command,
-                                               &check_command, &convert_command};
+static const command_spec *const commands[] = {&run_command,     &info_command,    &bench_command,
+                                               &check_command,   &convert_command, &train_command,
+                                               &quantize_command};
 
 static void print_usage(FILE *stream) {
-    fputs("Usage: headrace COMMAND MODEL [options]\n\n"
-          "Runs neural networks on CPUs. MODEL is an ONNX file, or the folder, prefix or either "
-          "file of\n"
-          "a PaddlePaddle or MXNet model.\n\nCommands:\n",
-          stream);
+    fputs(
+        "Usage: headrace COMMAND MODEL [options]\n\n"
+        "Runs and trains neural networks on CPUs. MODEL is an ONNX file, or the folder, prefix or\n"
+        "either file of a PaddlePaddle or MXNet model.\n\nCommands:\n",
+        stream);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(stream, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\n'headrace COMMAND --help' lists a command's options; 'headrace --version' describes "

@@ -3,10 +3,13 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
 
 #include "text.h"
+
+static bool is_muted, has_status;
 
 /* Without the exit handlers, which would tear the library down under whatever was in progress. */
 static _Noreturn void quit(int status) {
@@ -33,6 +36,11 @@ static void write_escaped(FILE *stream, const char *text) {
     }
 }
 
+static void erase_status(void) {
+    if (has_status) fputs("\r\033[K", stderr);
+    has_status = false;
+}
+
 static void write_line(FILE *stream, const char *prefix, const char *format, va_list values) {
     char *line;
     if (vasprintf(&line, format, values) < 0) {
@@ -40,13 +48,17 @@ static void write_line(FILE *stream, const char *prefix, const char *format, va_
         quit(EXIT_FAILURE);
     }
     if (stream != stdout) fflush(stdout);
+    erase_status();
+    flockfile(stream);
     fputs(prefix, stream);
     write_escaped(stream, line);
     fputc('\n', stream);
+    funlockfile(stream);
     free(line);
 }
 
 void print_line(const char *format, ...) {
+    if (is_muted) return;
     va_list values;
     va_start(values, format);
     write_line(stdout, "", format, values);
@@ -58,12 +70,35 @@ void print_blank_line(void) {
 }
 
 void print_json(const json_t *root) {
+    erase_status();
     if (json_dumpf(root, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9)) != 0)
         fail("cannot write the JSON report");
     putchar('\n');
 }
 
+void print_status(const char *format, ...) {
+    if (is_muted) return;
+    fflush(stdout);
+    has_status = is_terminal();
+    va_list values;
+    va_start(values, format);
+    if (has_status) fputc('\r', stderr);
+    vfprintf(stderr, format, values);
+    fputs(has_status ? "\033[K" : "\n", stderr);
+    va_end(values);
+}
+
+bool is_terminal(void) {
+    const char *kind = getenv("TERM");
+    return isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+void mute_reports(void) {
+    is_muted = true;
+}
+
 void notice(const char *format, ...) {
+    if (is_muted) return;
     va_list values;
     va_start(values, format);
     write_line(stderr, "headrace: note: ", format, values);

@@ -20,6 +20,14 @@ void print_json(const json_t *root);
 /* A choice made for the user, on stderr. */
 void notice(const char *format, ...) PRINTF(1);
 
+/* A line of the tool's own words on stderr, to say how far the work is. On a terminal, the next
+ * line takes its place. */
+void print_status(const char *format, ...) PRINTF(1);
+/* Whether stderr can have a line redrawn. */
+bool is_terminal(void);
+/* From now on only failures are reported: another process speaks for this one. */
+void mute_reports(void);
+
 _Noreturn void fail(const char *format, ...) PRINTF(1);
 _Noreturn void fail_usage(const char *format, ...) PRINTF(1);
 /* Fails with the library's message unless `status` is HR_OK. */

@@ -1,5 +1,6 @@
 #include "session.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -9,16 +10,19 @@
 #include "text.h"
 
 const flag_group model_flags = {
-    "Model", (const flag_spec[]){
-                 {"output", "NAME", "make this value, inner ones too, an output (repeatable)"},
-                 {"weights", "FILE", "the weight file of a Paddle or MXNet model"},
-                 {0},
-             }};
+    "Model",
+    (const flag_spec[]){
+        {"output", "NAME", "make this value, inner ones too, an output (repeatable)"},
+        {"weights", "FILE", "the weight file of a Paddle or MXNet model"},
+        {0},
+    },
+    .are_options = true};
 
 const flag_group engine_flags = {
     "Engine",
     (const flag_spec[]){
         {"threads", "N", "default: all that the affinity mask and cgroup quota allow"},
+        {"precision", "NAME", "f32 (default), or bf16 for heavy layers where the CPU has it"},
         {"layout", "NAME", "channels_last (default), nChw8c or nChw16c"},
         {"kernels", "NAME", "all (default), onednn, simd or plain"},
         {"plain-op", "KIND", "run this operator kind on its plain kernel (repeatable)"},
@@ -26,43 +30,64 @@ const flag_group engine_flags = {
         {"no-fusion", NULL, "give every node a step of its own"},
         {"no-passes", NULL, "run the graph as it was imported"},
         {"cache-bytes", "N", "the budget for plans and packed weights that are not in use"},
+        {"run-bytes", "N", "the most working memory that one run may take"},
         {0},
-    }};
+    },
+    .are_options = true};
 
 static _Atomic(hr_context *) running_context;
 static atomic_bool is_interrupted;
 
-static bool is_in_group(const flag_spec *wanted, const flag_group *group) {
-    for (const flag_spec *flag = group->flags; flag->name; flag++)
-        if (flag == wanted) return true;
-    return false;
-}
-
-/* --plain-op X sets plain_op to X, and --no-fusion sets fusion to off. */
+/* --plain-op X sets plain_op to X, --check sets check to on, and --no-fusion fusion to off. */
 static void set_option(hr_options *options, const argument *given) {
     const flag_spec *flag = given->flag;
-    char *name = format_text("%s", flag->value_name ? flag->name : flag->name + strlen("no-"));
+    bool is_negated = strncmp(flag->name, "no-", strlen("no-")) == 0;
+    char *name = format_text("%s", flag->name + (is_negated ? strlen("no-") : 0));
     for (char *dash = strchr(name, '-'); dash; dash = strchr(dash, '-')) *dash = '_';
-    if (hr_options_set(options, name, flag->value_name ? given->value : "off") != HR_OK)
+    const char *state = is_negated ? "off" : "on";
+    if (hr_options_set(options, name, flag->value_name ? given->value : state) != HR_OK)
         fail_usage("%s", hr_last_error());
     free(name);
 }
 
-hr_model *open_model(const arguments *args, const char *mode) {
+hr_options *read_options(const arguments *args) {
     hr_options *options;
     require(hr_options_create(&options));
     for (const argument *given = args->given; given < args->given + args->count; given++)
-        if (is_in_group(given->flag, &model_flags) || is_in_group(given->flag, &engine_flags))
-            set_option(options, given);
+        if (given->group->are_options) set_option(options, given);
+    return options;
+}
+
+void set_number_option(hr_options *options, const char *name, int64_t value) {
+    char *text = format_text("%" PRId64, value);
+    require(hr_options_set(options, name, text));
+    free(text);
+}
+
+int thread_count(const arguments *args) {
+    int threads = (int)flag_number(args, "threads", 0);
+    if (threads > 0) return threads;
+    json_t *library = describe_library();
+    threads = (int)number_at(library, "threads");
+    json_decref(library);
+    return threads;
+}
+
+void show_notices(const json_t *description) {
+    const json_t *notices = json_object_get(description, "notices");
+    for (size_t i = 0; i < json_array_size(notices); i++)
+        notice("%s", json_string_value(json_array_get(notices, i)));
+}
+
+hr_model *open_model(const arguments *args, const char *mode) {
+    hr_options *options = read_options(args);
     if (mode) require(hr_options_set(options, mode, "on"));
     hr_model *model;
     require(hr_model_open(args->operands[0], options, &model));
     hr_options_release(options);
 
     json_t *description = describe_model(model);
-    const json_t *notices = json_object_get(description, "notices");
-    for (size_t i = 0; i < json_array_size(notices); i++)
-        notice("%s", json_string_value(json_array_get(notices, i)));
+    show_notices(description);
     json_decref(description);
     return model;
 }

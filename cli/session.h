@@ -14,6 +14,16 @@ typedef struct session {
     size_t input_count, output_count;
 } model_session;
 
+/* The library options among the flags. The caller releases them. */
+hr_options *read_options(const arguments *args);
+void set_number_option(hr_options *options, const char *name, int64_t value);
+
+/* That of --threads, or else the default of the library. */
+int thread_count(const arguments *args);
+
+/* Shows the "notices" of a description. */
+void show_notices(const json_t *description);
+
 /* Opens the first operand and shows its notices. `mode` is NULL, or a library option to turn on. */
 hr_model *open_model(const arguments *args, const char *mode);
 

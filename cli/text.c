@@ -1,9 +1,12 @@
 #include "text.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 void *allocate(size_t count, size_t size) {
     void *memory = calloc(count ? count : 1, size);
@@ -48,6 +51,15 @@ char *read_file(const char *path, size_t *out_size) {
     char *bytes = text_end(&content);
     *out_size = content.size;
     return bytes;
+}
+
+void check_writable(const char *path) {
+    char *copy = format_text("%s", path);
+    struct stat facts;
+    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
+        fail("cannot write %s: it is a folder", path);
+    if (access(dirname(copy), W_OK) != 0) fail("cannot write %s: %s", path, strerror(errno));
+    free(copy);
 }
 
 /* Three significant digits, in the first unit that keeps the number under 1000. */

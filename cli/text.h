@@ -21,6 +21,9 @@ char *text_end(text_builder *builder);
 /* The whole of a file, with a zero byte after it. */
 char *read_file(const char *path, size_t *out_size);
 
+/* Fails now if a file could not be written at `path` later. */
+void check_writable(const char *path);
+
 typedef struct short_text {
     char text[32];
 } short_text;

@@ -14,3 +14,11 @@ size_t read_values(const hr_tensor *tensor, size_t first, double *values, size_t
     hr_tensor_release(range);
     return count;
 }
+
+hr_tensor *change_type(hr_tensor *tensor, hr_dtype dtype) {
+    if (hr_tensor_dtype(tensor) == dtype) return tensor;
+    hr_tensor *converted;
+    require(hr_tensor_convert(tensor, dtype, HR_ROW_MAJOR, &converted));
+    hr_tensor_release(tensor);
+    return converted;
+}

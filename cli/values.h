@@ -14,4 +14,7 @@ enum { VALUE_CHUNK = 4096 };
 /* Reads up to `capacity` elements of a row-major tensor, from `first` on; returns how many. */
 size_t read_values(const hr_tensor *tensor, size_t first, double *values, size_t capacity);
 
+/* Takes `tensor` and returns it, or a row-major copy in another type. */
+hr_tensor *change_type(hr_tensor *tensor, hr_dtype dtype);
+
 #endif

@@ -4,6 +4,7 @@
 
 #include "arguments.h"
 
-extern const command_spec run_command, info_command, bench_command, check_command, convert_command;
+extern const command_spec run_command, info_command, bench_command, check_command, convert_command,
+    train_command, quantize_command;
 
 #endif

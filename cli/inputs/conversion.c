@@ -24,9 +24,18 @@ static void check_values_kept(const hr_tensor *given, const hr_tensor *converted
 hr_tensor *convert_input(hr_tensor *tensor, hr_dtype dtype, const hr_port *port,
                          const char *origin) {
     if (hr_tensor_dtype(tensor) == dtype) return tensor;
-    hr_tensor *converted;
-    require(hr_tensor_convert(tensor, dtype, HR_ROW_MAJOR, &converted));
+    hr_tensor *converted = change_type(hr_tensor_retain(tensor), dtype);
     check_values_kept(tensor, converted, port, origin);
     hr_tensor_release(tensor);
     return converted;
+}
+
+hr_tensor *convert_array(hr_tensor *tensor, const hr_port *port, const char *origin) {
+    hr_dtype found = hr_tensor_dtype(tensor);
+    hr_dtype wanted = hr_port_dtype(port) || found == HR_F64 ? input_dtype(port) : found;
+    tensor = convert_input(tensor, wanted, port, origin);
+    if (wanted != found)
+        notice("converted input '%s' from %s to %s", hr_port_name(port), hr_dtype_name(found),
+               hr_dtype_name(wanted));
+    return tensor;
 }

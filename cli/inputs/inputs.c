@@ -59,7 +59,7 @@ size_t sole_input(const hr_model *model, const char *text) {
          show_inputs(model));
 }
 
-/* The input that `text` starts with as NAME=, or -1. A name may itself hold '='. */
+/* A name may itself hold '='. */
 static int find_named_input(const hr_model *model, const char *text) {
     int found = -1;
     size_t longest = 0;
@@ -85,7 +85,7 @@ static size_t target_input(const hr_model *model, const char *text) {
     return sole_input(model, text);
 }
 
-static input_request declared_request(const hr_port *port) {
+input_request declared_request(const hr_port *port) {
     input_request request = {port, {hr_port_rank(port)}};
     for (int axis = 0; axis < request.shape.rank; axis++) {
         int64_t size = hr_port_dim(port, axis);
@@ -120,17 +120,22 @@ static input_request *read_requests(const model_session *session, const argument
     return requests;
 }
 
+const char *split_source(const hr_model *model, const char *text, int *out_index) {
+    int index = *out_index = find_named_input(model, text);
+    if (index < 0 && strchr(text, '=') && access(text, F_OK) != 0) reject_name(model, text);
+    return index < 0 ? text : text + strlen(hr_port_name(hr_model_input(model, (size_t)index))) + 1;
+}
+
 static void load_file(model_session *session, const arguments *args, const input_request *requests,
                       const char *text) {
-    int index = find_named_input(session->model, text);
-    if (index < 0 && strchr(text, '=') && access(text, F_OK) != 0)
-        reject_name(session->model, text);
-    const char *path = index < 0 ? text : text + strlen(hr_port_name(requests[index].port)) + 1;
+    int index;
+    const char *path = split_source(session->model, text, &index);
     if (is_picture_file(path)) {
         size_t target = index < 0 ? sole_input(session->model, path) : (size_t)index;
-        store_input(session, target, load_picture(args, path, &requests[target]));
+        store_input(session, target,
+                    prepare_picture(args, read_picture(path), path, &requests[target]));
     } else {
-        load_tensor_file(session, path, index);
+        load_tensor_file(session, args, path, index);
     }
 }
 

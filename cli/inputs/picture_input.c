@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "inputs/normalisation.h"
 #include "inputs/sources.h"
-#include "pictures/picture.h"
 #include "values.h"
 
-enum { COLOURS = 3, IMAGENET_CROP = 224, IMAGENET_RESIZE = 256 };
+enum { IMAGENET_CROP = 224, IMAGENET_RESIZE = 256 };
 
 /* A side that is not above 0 is left open. */
 typedef struct extent {
@@ -20,10 +20,6 @@ typedef struct arrangement {
     int channels;
     bool is_channels_last;
 } arrangement;
-
-typedef struct normalisation {
-    double scale, mean[COLOURS], deviation[COLOURS]; /* in the model's channel order */
-} normalisation;
 
 static const char *check_extent(const char *value) {
     int64_t sides[2];
@@ -70,10 +66,6 @@ const flag_group picture_flags = {
         {"nhwc", NULL, "channels last, where the model's shape does not say"},
         {0},
     }};
-
-static bool is_channel_count(int64_t size) {
-    return size == 1 || size == COLOURS;
-}
 
 /* A row of known length is a square picture, as MNIST's 784 is. */
 static bool arrange_as_row(int64_t length, arrangement *wanted) {
@@ -133,7 +125,8 @@ static extent or_else(extent size, extent fallback) {
 }
 
 /* Resizes the picture, and returns the size of the centre that is to be kept. */
-static extent fit(picture *image, const arguments *args, const char *path, extent wanted) {
+static extent fit(picture *image, const arguments *args, const char *path, extent wanted,
+                  bool is_quiet) {
     check_picture_size(path, wanted.height > 0 ? wanted.height : 1,
                        wanted.width > 0 ? wanted.width : 1);
     bool has_preset = flag_value(args, "preset") != NULL;
@@ -148,7 +141,7 @@ static extent fit(picture *image, const arguments *args, const char *path, exten
                                      crop.width * IMAGENET_RESIZE / IMAGENET_CROP});
     } else if (sides == 0 && !has_crop && (wanted.height > 0 || wanted.width > 0)) {
         size = or_else(wanted, cover(image, wanted));
-        if (size.height != image->height || size.width != image->width)
+        if (!is_quiet && (size.height != image->height || size.width != image->width))
             notice("resized %s from %dx%d to %" PRId64 "x%" PRId64, path, image->height,
                    image->width, size.height, size.width);
     }
@@ -162,28 +155,6 @@ static extent fit(picture *image, const arguments *args, const char *path, exten
     resize_picture(image, (int)size.height, (int)size.width,
                    filter && strcmp(filter, "bicubic") == 0 ? FILTER_BICUBIC : FILTER_BILINEAR);
     return crop;
-}
-
-static void read_channel_values(const arguments *args, const char *name, int channels,
-                                double *values) {
-    const char *text = flag_value(args, name);
-    int count = text ? parse_numbers(text, values, COLOURS) : 0;
-    if (count > channels)
-        fail("--%s has %d values, but the model takes a grey picture", name, count);
-    if (count == 1) values[1] = values[2] = values[0];
-}
-
-static normalisation read_normalisation(const arguments *args, hr_dtype dtype, int channels) {
-    static const normalisation plain = {1, {0, 0, 0}, {1, 1, 1}};
-    static const normalisation imagenet_rgb = {1, {0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
-    static const normalisation imagenet_bgr = {1, {0.406, 0.456, 0.485}, {0.225, 0.224, 0.229}};
-    normalisation chosen = plain;
-    if (flag_value(args, "preset") && is_float(dtype))
-        chosen = flag_value(args, "bgr") ? imagenet_bgr : imagenet_rgb;
-    chosen.scale = flag_number(args, "scale", is_float(dtype) ? 1.0 / UINT8_MAX : 1);
-    read_channel_values(args, "mean", channels, chosen.mean);
-    read_channel_values(args, "std", channels, chosen.deviation);
-    return chosen;
 }
 
 static hr_tensor *create_tensor(const arrangement *wanted, int rank) {
@@ -223,11 +194,12 @@ static void write_values(float *values, const picture *image, const arrangement 
     }
 }
 
-hr_tensor *load_picture(const arguments *args, const char *path, const input_request *request) {
+hr_tensor *prepare_picture(const arguments *args, picture image, const char *path,
+                           const input_request *request) {
     arrangement wanted = arrange(args, request, path);
-    picture image = read_picture(path);
+
     if (wanted.channels == 1) make_grey(&image);
-    wanted.size = fit(&image, args, path, wanted.size);
+    wanted.size = fit(&image, args, path, wanted.size, request->is_quiet);
     hr_tensor *tensor = create_tensor(&wanted, request->shape.rank);
     hr_dtype dtype = input_dtype(request->port);
     write_values(hr_tensor_data(tensor), &image, &wanted, args, dtype);

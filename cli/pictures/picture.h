@@ -4,7 +4,11 @@
 
 #include "report.h"
 
-enum { MAX_PICTURE_PIXELS = 1 << 27 };
+enum { MAX_PICTURE_PIXELS = 1 << 27, COLOURS = 3 };
+
+static inline bool is_channel_count(int64_t size) {
+    return size == 1 || size == COLOURS;
+}
 
 /* Rows of pixels, each of 1 (grey) or 3 (RGB) samples. */
 typedef struct picture {

@@ -1,0 +1,187 @@
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "commands/commands.h"
+#include "data/dataset.h"
+#include "data/order.h"
+#include "progress.h"
+#include "table.h"
+#include "text.h"
+
+enum { DEFAULT_BATCH = 8, DEFAULT_TOP = 10 };
+
+static const flag_group data_flags = {
+    "Calibration",
+    (const flag_spec[]){
+        {"calibration", "[NAME=]FILE",
+         "typical inputs: .npz, .npy, IDX or a folder of pictures (repeatable)"},
+        {"samples", "N", "use only this many, drawn evenly at random from each source",
+         check_count},
+        {"batch", "N", "samples to a run; default: 8, or 1 for pictures", check_count},
+        {0},
+    }};
+
+static const flag_group method_flags = {
+    "Quantisation",
+    (const flag_spec[]){
+        {"mode", "NAME", "static, dynamic, or auto (default): static if there is calibration data"},
+        {"weight-bits", "N", "7 (default), which saturates on no CPU, or 8"},
+        {"no-per-channel", NULL, "one scale for all of a layer's weights"},
+        {"keep-f32", "PATTERN", "leave these nodes in f32; * and ? are wildcards (repeatable)"},
+        {"error-budget", "F",
+         "leave the worst layers in f32 until no output's error is above this"},
+        {0},
+    },
+    .are_options = true};
+
+static const flag_group result_flags = {
+    "Results",
+    (const flag_spec[]){
+        {"out", "OUT.onnx", "where to write the quantised model", .letter = 'o'},
+        {"top", "K", "list the K layers that cause most error; default: 10", check_count},
+        {"json", NULL, "report as JSON, with every layer"},
+        {0},
+    }};
+
+static size_t choose_batch(const arguments *args, const dataset *data) {
+    size_t usual = data->pictures.count ? 1 : DEFAULT_BATCH;
+    size_t batch =
+        (size_t)flag_number(args, "batch", (double)(data->fixed_batch ? data->fixed_batch : usual));
+    if (data->fixed_batch && batch != data->fixed_batch)
+        fail("--batch is %zu, but the model takes this data in batches of exactly %zu", batch,
+             data->fixed_batch);
+    return batch;
+}
+
+/* In a shuffled order: errors are measured on the first few, and files are often sorted by class.
+ */
+static void calibrate_on(hr_quantizer *quantizer, const data_request *request) {
+    dataset data = load_dataset(request);
+    size_t *samples = count_up(data.count), batch = choose_batch(request->args, &data);
+    if (batch < data.count) shuffle(samples, data.count, 0, 0);
+    size_t count = (size_t)flag_number(request->args, "samples", (double)data.count);
+    if (count > data.count) count = data.count;
+    if (data.fixed_batch) count = count < batch ? batch : count - count % batch;
+
+    progress_bar bar = start_progress(0, count, "calibrating");
+    while (bar.done < count) {
+        size_t size = count - bar.done < batch ? count - bar.done : batch;
+        hr_tensor **inputs = make_batch(&data, samples + bar.done, size);
+        if (hr_quantizer_add_sample(quantizer, inputs, data.column_count) != HR_OK)
+            fail("calibrating on %s: %s", request->sources[0], hr_last_error());
+        free_batch(&data, inputs);
+        advance_progress(&bar, size, "");
+    }
+    free(samples);
+    free_dataset(&data);
+}
+
+/* Sources with NAME= are the parts of one data set. Any others are one each, of any shapes. */
+static void calibrate(hr_quantizer *quantizer, const hr_model *model, const arguments *args) {
+    size_t count;
+    const char **sources = flag_values(args, "calibration", &count);
+    int named = -1;
+    for (size_t i = 0; i < count && named < 0; i++) split_source(model, sources[i], &named);
+    data_request request = {args, model, .source_count = named < 0 ? 1 : count,
+                            .threads = thread_count(args)};
+    for (request.sources = sources; request.sources < sources + count;
+         request.sources += request.source_count)
+        calibrate_on(quantizer, &request);
+    free(sources);
+}
+
+static void add_figure(text_table *table, const json_t *entry, const char *key, int decimals) {
+    if (json_is_number(json_object_get(entry, key)))
+        table_add(table, "%.*f", decimals, number_at(entry, key));
+    else
+        table_add(table, "-");
+}
+
+static void print_outputs(const json_t *outputs) {
+    text_table table = {"lrr"};
+    table_add(&table, "output");
+    table_add(&table, "error");
+    table_add(&table, "cosine");
+    for (size_t i = 0; i < json_array_size(outputs); i++) {
+        const json_t *output = json_array_get(outputs, i);
+        table_add(&table, "%s", text_at(output, "name"));
+        add_figure(&table, output, "error", 4);
+        add_figure(&table, output, "cosine", 5);
+    }
+    print_blank_line();
+    print_line("Against f32 (an error is the root mean square of the difference, over that of the "
+               "values):");
+    table_print(&table);
+}
+
+/* Lists those that are quantised, or those that are not. */
+static void print_layers(const json_t *layers, bool is_quantized, size_t limit) {
+    text_table table = {"llrl"};
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(layers); i++) {
+        const json_t *layer = json_array_get(layers, i);
+        if (json_is_true(json_object_get(layer, "quantized")) != is_quantized || ++count > limit)
+            continue;
+        table_add(&table, "%s", text_at(layer, "name"));
+        table_add(&table, "%s", text_at(layer, "op"));
+        add_figure(&table, layer, "error", 4);
+        table_add(&table, "%s", text_at(layer, "reason"));
+    }
+    if (!count) return;
+    print_blank_line();
+    print_line("%zu layer%s in %s, with the error of each, worst first:", count,
+               count == 1 ? "" : "s", is_quantized ? "int8" : "f32");
+    table_print(&table);
+    if (count > limit) print_line("  and %zu more", count - limit);
+}
+
+static void print_report(const json_t *report, const char *path, size_t limit) {
+    struct stat facts;
+    print_line("wrote %s (%s): %s, with %.1f%% of the multiply-adds in int8", path,
+               show_bytes(stat(path, &facts) == 0 ? (double)facts.st_size : 0).text,
+               text_at(report, "mode"), 100 * number_at(report, "int8_share"));
+    print_outputs(json_object_get(report, "outputs"));
+    print_layers(json_object_get(report, "layers"), true, limit);
+    print_layers(json_object_get(report, "layers"), false, limit);
+}
+
+static void execute(const arguments *args) {
+    const char *path = required_flag(args, "out");
+    hr_options *options = read_options(args);
+    check_writable(path);
+    hr_model *model = open_model(args, NULL), *quantized;
+    hr_quantizer *quantizer;
+    require(hr_quantizer_create(model, options, &quantizer));
+    calibrate(quantizer, model, args);
+    if (is_terminal()) print_status("quantising and measuring errors");
+    require(hr_quantizer_build(quantizer, NULL, &quantized));
+    require(hr_model_save(quantized, path));
+
+    json_t *report = describe_quantizer(quantizer);
+    show_notices(report);
+    if (flag_value(args, "json"))
+        print_json(report);
+    else
+        print_report(report, path, (size_t)flag_number(args, "top", DEFAULT_TOP));
+    json_decref(report);
+    hr_model_release(quantized);
+    hr_quantizer_release(quantizer);
+    hr_model_release(model);
+    hr_options_release(options);
+}
+
+const command_spec quantize_command = {
+    .name = "quantize",
+    .operands = {"MODEL"},
+    .summary = "Turn a model's convolutions and products into int8, in standard ONNX",
+    .details =
+        "With calibration data, activations get fixed ranges; without, they are measured at each "
+        "run.\n\n"
+        "Examples:\n"
+        "  headrace quantize resnet50.onnx --calibration photos/ --preset imagenet -o int8.onnx\n"
+        "  headrace quantize cnn.onnx --calibration inputs.npz --error-budget 0.02 -o int8.onnx\n"
+        "  headrace quantize bert.onnx -o int8.onnx\n",
+    .groups = {&data_flags, &method_flags, &result_flags, &picture_flags, &model_flags,
+               &engine_flags},
+    .execute = execute,
+};

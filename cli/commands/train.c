@@ -1,0 +1,262 @@
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "commands/commands.h"
+#include "data/order.h"
+#include "text.h"
+#include "training/flags.h"
+#include "training/job.h"
+
+enum { DEFAULT_BATCH = 32 };
+
+/* "out.onnx" and ".labels.txt" give "out.labels.txt", for free(). */
+static char *path_beside(const char *model_path, const char *ending) {
+    const char *dot = strrchr(model_path, '.');
+    size_t length =
+        dot && strcasecmp(dot, ".onnx") == 0 ? (size_t)(dot - model_path) : strlen(model_path);
+    return format_text("%.*s%s", (int)length, model_path, ending);
+}
+
+static training_job read_job(const arguments *args) {
+    required_flag(args, "data");
+    const char *out = required_flag(args, "out"), *checkpoint = flag_value(args, "checkpoint"),
+               *seed = flag_value(args, "seed");
+    if (flag_value(args, "val-data") && flag_value(args, "val-split"))
+        fail_usage("give --val-data or --val-split, not both");
+    if (flag_value(args, "val-labels")) required_flag(args, "val-data");
+    training_job job = {args,
+                        .ranks = join_ranks(),
+                        .threads = thread_count(args),
+                        .seed = seed ? strtoull(seed, NULL, 10) : 0,
+                        .epochs = (size_t)flag_number(args, "epochs", 1),
+                        .accumulate = (size_t)flag_number(args, "accumulate", 1),
+                        .checkpoint_path = checkpoint
+                                               ? format_text("%s", checkpoint)
+                                               : path_beside(out, ".checkpoint.safetensors")};
+    if (flag_number(args, "threads", 0) == 0) job.threads = share_threads(job.threads);
+    if (strcmp(job.checkpoint_path, out) == 0)
+        fail_usage("--checkpoint and --out are the same file");
+    if (!job.ranks.rank) {
+        check_writable(out);
+        check_writable(job.checkpoint_path);
+    }
+    return job;
+}
+
+static dataset load_samples(const training_job *job, const hr_model *model, const dataset *like) {
+    size_t count;
+    const char **sources = flag_values(job->args, like ? "val-data" : "data", &count);
+    dataset data = {0};
+    if (count)
+        data = load_dataset(&(data_request){job->args, model, job->trainer, sources, count,
+                                            flag_value(job->args, like ? "val-labels" : "labels"),
+                                            like, job->threads});
+    free(sources);
+    return data;
+}
+
+static void split_samples(training_job *job, const dataset *data, const dataset *held_out) {
+    job->training = (sample_set){data, count_up(data->count), data->count};
+    job->validation = (sample_set){held_out, count_up(held_out->count), held_out->count};
+    double fraction = flag_number(job->args, "val-split", 0);
+    if (fraction == 0) return;
+    size_t count = (size_t)fmax(round(fraction * (double)data->count), 1);
+    if (count >= data->count)
+        fail("--val-split %g leaves none of the %zu samples to train on", fraction, data->count);
+    free(job->validation.samples);
+    job->validation = (sample_set){data, count_up(data->count), count};
+    shuffle(job->validation.samples, data->count, job->seed, 0);
+    for (size_t i = 0; i < count; i++) job->training.samples[job->validation.samples[i]] = SIZE_MAX;
+    job->training.count = 0;
+    for (size_t i = 0; i < data->count; i++)
+        if (job->training.samples[i] != SIZE_MAX) job->training.samples[job->training.count++] = i;
+}
+
+static size_t whole_batches(size_t count, size_t batch, const char *purpose) {
+    if (count < batch)
+        fail("the model takes batches of exactly %zu, but there are %zu samples to %s on", batch,
+             count, purpose);
+    if (count % batch)
+        notice(
+            "the model takes batches of exactly %zu, so %zu of the samples to %s on are left over",
+            batch, count % batch, purpose);
+    return count - count % batch;
+}
+
+static bool has_batch_statistics(const arguments *args, const hr_model *model) {
+    json_t *description = describe_model(model);
+    bool has_norm = number_at(json_object_get(description, "operators"), "BatchNormalization") > 0;
+    json_decref(description);
+    const char *mode = flag_value(args, "batch-norm");
+    return has_norm && !(mode && strcmp(mode, "frozen") == 0);
+}
+
+static void cut_batches(training_job *job, const hr_model *model) {
+    size_t ranks = (size_t)job->ranks.count, fixed = job->training.data->fixed_batch;
+    size_t usual = ranks > DEFAULT_BATCH ? ranks : DEFAULT_BATCH;
+    job->batch = (size_t)flag_number(job->args, "batch", (double)(fixed ? fixed * ranks : usual));
+    if (job->batch < ranks)
+        fail_usage("--batch %zu cannot be shared among %zu ranks", job->batch, ranks);
+    if (fixed && job->batch != fixed * ranks)
+        fail("--batch is %zu, but the model takes batches of exactly %zu; --accumulate joins "
+             "several into one update",
+             job->batch, fixed * ranks);
+    job->samples_used =
+        fixed ? whole_batches(job->training.count, job->batch, "train") : job->training.count;
+    if (fixed && job->validation.count)
+        job->validation.count = whole_batches(job->validation.count, fixed, "validate");
+    job->batches = (job->samples_used + job->batch - 1) / job->batch;
+    /* One sample has no variance, so it joins the batch before it. */
+    if (job->batches > 1 && job->samples_used % job->batch == 1 &&
+        has_batch_statistics(job->args, model))
+        job->batches--;
+    if (job->epochs * job->batches < job->accumulate)
+        fail("--accumulate %zu would make no update in %zu steps", job->accumulate,
+             job->epochs * job->batches);
+}
+
+/* Unless its flag gives it; returns whether it was set. */
+static bool default_option(const arguments *args, hr_options *options, const char *flag,
+                           const char *name, size_t value) {
+    if (flag_value(args, flag)) return false;
+    set_number_option(options, name, value ? (int64_t)value : 1);
+    return true;
+}
+
+/* Returns whether the schedule depends on the number of batches. */
+static bool set_schedule(const training_job *job, hr_options *options) {
+    const char *schedule = flag_value(job->args, "schedule");
+    if (schedule && strcmp(schedule, "cosine") == 0)
+        return default_option(job->args, options, "total-steps", "total_steps",
+                              job->batches ? job->epochs * job->batches / job->accumulate
+                                           : INT32_MAX);
+    return schedule && strcmp(schedule, "step") == 0 &&
+           default_option(job->args, options, "decay-steps", "decay_steps",
+                          job->batches / job->accumulate);
+}
+
+/* Returns whether the folder needs another classifier than the model has. */
+static bool set_classes(const training_job *job, hr_options *options) {
+    size_t wanted = job->training.data->classes.count;
+    json_t *description = describe_trainer(job->trainer);
+    size_t classes = (size_t)number_at(description, "classes");
+    bool is_softmax = strcmp(text_at(description, "loss"), "cross_entropy") == 0;
+    json_decref(description);
+    if (!wanted || !is_softmax || !classes || wanted == classes || flag_value(job->args, "classes"))
+        return false;
+    if (wanted == 1)
+        fail("the pictures are all of the class '%s'; expected a folder for each of two or more",
+             job->training.data->classes.names[0]);
+    notice("the model has %zu classes and the pictures have %zu, so it gets a new classifier",
+           classes, wanted);
+    return default_option(job->args, options, "classes", "classes", wanted);
+}
+
+static void introduce(const training_job *job) {
+    json_t *description = describe_trainer(job->trainer);
+    show_notices(description);
+    const json_t *parameters = json_object_get(description, "parameters");
+    double total = 0, trained = 0;
+    for (size_t i = 0; i < json_array_size(parameters); i++) {
+        const json_t *parameter = json_array_get(parameters, i),
+                     *shape = json_object_get(parameter, "shape");
+        double count = 1;
+        for (size_t axis = 0; axis < json_array_size(shape); axis++)
+            count *= json_number_value(json_array_get(shape, axis));
+        total += count;
+        if (json_is_true(json_object_get(parameter, "trained"))) trained += count;
+    }
+    print_line("training %.0f of %.0f parameters with %s and %s, on %zu samples in batches of %zu",
+               trained, total, text_at(description, "optimizer"), text_at(description, "loss"),
+               job->samples_used, job->batch);
+    json_decref(description);
+}
+
+static void save_model(const training_job *job) {
+    const char *path = flag_value(job->args, "out");
+    hr_model *trained;
+    require(hr_trainer_build(job->trainer, NULL, &trained));
+    require(hr_model_save(trained, path));
+    hr_model_release(trained);
+    print_line("wrote %s", path);
+    if (!job->training.data->classes.count) return;
+    char *labels_path = path_beside(path, ".labels.txt");
+    write_labels(&job->training.data->classes, labels_path);
+    print_line("wrote %s", labels_path);
+    free(labels_path);
+}
+
+/* A model that cannot be written should say so before the training, not after it. */
+static void check_exportable(const training_job *job) {
+    hr_model *untrained;
+    require(hr_trainer_build(job->trainer, NULL, &untrained));
+    char *path = format_text("%s.trial", flag_value(job->args, "out"));
+    require(hr_model_save(untrained, path));
+    remove(path);
+    free(path);
+    hr_model_release(untrained);
+}
+
+static void free_job(training_job *job) {
+    if (job->log) fclose(job->log);
+    json_decref(job->settings);
+    free(job->checkpoint_path);
+    free(job->training.samples);
+    free(job->validation.samples);
+    hr_trainer_release(job->trainer);
+}
+
+static void execute(const arguments *args) {
+    hr_options *options = read_options(args);
+    training_job job = read_job(args);
+    set_number_option(options, "threads", job.threads);
+    set_number_option(options, "replica", job.ranks.rank);
+    hr_model *model = open_model(args, NULL);
+
+    /* A first trainer says what a batch is. The data may then call for another. */
+    set_schedule(&job, options);
+    require(hr_trainer_create(model, options, &job.trainer));
+    dataset data = load_samples(&job, model, NULL), held_out = load_samples(&job, model, &data);
+    split_samples(&job, &data, &held_out);
+    cut_batches(&job, model);
+    bool has_new_schedule = set_schedule(&job, options);
+    if (set_classes(&job, options) || has_new_schedule) {
+        hr_trainer_release(job.trainer);
+        require(hr_trainer_create(model, options, &job.trainer));
+    }
+    fit_labels(&data, job.trainer);
+    fit_labels(&held_out, job.trainer);
+    hr_model_release(model);
+    hr_options_release(options);
+
+    if (job.ranks.count > 1)
+        require(hr_trainer_set_gradient_hook(job.trainer, sum_gradients, NULL));
+    if (!job.ranks.rank) check_exportable(&job);
+    begin_job(&job);
+    introduce(&job);
+    run_epochs(&job);
+    if (!job.ranks.rank) save_model(&job);
+    leave_ranks();
+    free_dataset(&data);
+    free_dataset(&held_out);
+    free_job(&job);
+}
+
+const command_spec train_command = {
+    .name = "train",
+    .operands = {"MODEL"},
+    .summary = "Train or fine-tune a model, and write it as standard ONNX",
+    .details = "Ctrl-C saves a checkpoint, and the same command with --resume goes on from it. "
+               "Under mpirun,\n"
+               "the ranks share each batch.\n\n"
+               "Examples:\n"
+               "  headrace train cnn.onnx --data x.npy --labels y.npy --epochs 3 -o trained.onnx\n"
+               "  headrace train resnet18.onnx --data pets/ --preset imagenet --val-split 0.2 -o "
+               "pets.onnx\n"
+               "  mpirun -n 4 headrace train bert.onnx --data tokens.npz --lr 2e-5 -o tuned.onnx\n",
+    .groups = {&sample_flags, &record_flags, &loss_flags, &optimizer_flags, &parameter_flags,
+               &picture_flags, &model_flags, &engine_flags},
+    .execute = execute,
+};

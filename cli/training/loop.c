@@ -1,0 +1,220 @@
+/* Epochs, steps and validation. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "data/order.h"
+#include "progress.h"
+#include "text.h"
+#include "training/job.h"
+
+/* Checkpoints come this often, and after an epoch unless one is that fresh. */
+static const double checkpoint_seconds = 60, fresh_seconds = 1;
+
+/* Between updates, gradients that are still adding up belong to one rank alone. */
+static bool may_checkpoint(const training_job *job) {
+    return steps_done(job) % job->accumulate == 0;
+}
+
+static _Noreturn void stop(training_job *job) {
+    if (job->ranks.rank && has_lost_a_rank()) fail("a rank was lost");
+    if (may_checkpoint(job)) save_checkpoint(job);
+    if (!has_lost_a_rank()) leave_ranks();
+    if (job->ranks.rank) exit(EXIT_SUCCESS); /* a failure would make mpirun end rank 0 too */
+    fail("%s at step %zu; add --resume to go on from %s",
+         has_lost_a_rank() ? "lost touch with a rank" : "interrupted", steps_done(job),
+         job->checkpoint_path);
+}
+
+/* Adds the tallies of all ranks to `total`, and returns whether any rank is to stop. */
+static bool add_up(batch_tally *total, batch_tally own) {
+    double sums[] = {own.loss, own.labels, own.correct, is_asked_to_stop()};
+    bool is_whole = sum_figures(sums, COUNT_OF(sums));
+    total->loss += sums[0];
+    total->labels += sums[1];
+    total->correct += sums[2];
+    return !is_whole || sums[3] > 0;
+}
+
+static hr_status run_batch(const training_job *job, const dataset *data, const size_t *samples,
+                           size_t count, hr_status (*run)(hr_trainer *, hr_tensor *const *, size_t),
+                           char **out_message) {
+    hr_tensor **batch = make_batch(data, samples, count);
+    hr_status status = run(job->trainer, batch, data->column_count);
+    if (status != HR_OK && out_message) *out_message = format_text("%s", hr_last_error());
+    free_batch(data, batch);
+    return status;
+}
+
+/* The first sample that fails by itself, provided that another does not; or NULL. */
+static char *find_culprit(const training_job *job, const dataset *data, const size_t *samples,
+                          size_t count) {
+    const size_t *culprit = count == 1 ? samples : NULL;
+    bool has_good = count == 1;
+    for (size_t i = 0; i < count && !(culprit && has_good); i++) {
+        bool is_good = run_batch(job, data, &samples[i], 1, hr_trainer_evaluate, NULL) == HR_OK &&
+                       isfinite(hr_trainer_metric(job->trainer, HR_METRIC_LOSS));
+        has_good |= is_good;
+        if (!is_good && !culprit) culprit = &samples[i];
+    }
+    const data_column *column = data->columns;
+    while (column + 1 < data->columns + data->column_count && !column->origin) column++;
+    return culprit && has_good ? show_sample(data, column, *culprit) : NULL;
+}
+
+/* The weights may be on their way to infinity already, so no checkpoint is written here. */
+static batch_tally run_or_fail(training_job *job, const dataset *data, const size_t *samples,
+                               size_t count, bool is_training) {
+    char *message = NULL;
+    hr_status status = run_batch(job, data, samples, count,
+                                 is_training ? hr_trainer_step : hr_trainer_evaluate, &message);
+    if (status == HR_OK) {
+        double labels = hr_trainer_metric(job->trainer, HR_METRIC_LABELS);
+        return (batch_tally){labels > 0 ? hr_trainer_metric(job->trainer, HR_METRIC_LOSS) * labels
+                                        : 0,
+                             labels, hr_trainer_metric(job->trainer, HR_METRIC_CORRECT)};
+    }
+    if (has_lost_a_rank()) stop(job);
+    char *culprit = status == HR_INVALID || status == HR_NOT_FINITE
+                        ? find_culprit(job, data, samples, count)
+                        : NULL;
+    if (status == HR_NOT_FINITE)
+        notice("a lower --lr, --warmup-steps, --clip-norm or smaller inputs (--scale) may help");
+    if (access(job->checkpoint_path, F_OK) == 0)
+        notice("the last good checkpoint is kept: %s", job->checkpoint_path);
+    fail("epoch %zu, %s %zu%s%s: %s", job->epoch + 1,
+         is_training ? "step" : "validation after step", steps_done(job) + is_training,
+         culprit ? ", at " : "", culprit ? culprit : "", message);
+}
+
+static short_text show_figure(const char *format, double value) {
+    short_text shown = {""};
+    if (!isnan(value)) snprintf(shown.text, sizeof shown.text, format, value);
+    return shown;
+}
+
+/* For free(). */
+static char *show_tally(batch_tally tally) {
+    return format_text("loss %.4g%s", tally.loss / tally.labels,
+                       show_figure(", accuracy %.2f%%", 100 * tally.correct / tally.labels).text);
+}
+
+static void show_progress(progress_bar *bar, size_t samples, batch_tally tally) {
+    char *figures = show_tally(tally);
+    advance_progress(bar, samples, figures);
+    free(figures);
+}
+
+static json_t *start_record(const training_job *job, const char *event, batch_tally tally) {
+    return json_pack("{ss sI sI so so}", "event", event, "epoch", (json_int_t)job->epoch + 1,
+                     "step", (json_int_t)steps_done(job), "loss",
+                     json_figure(tally.loss / tally.labels), "accuracy",
+                     json_figure(tally.correct / tally.labels));
+}
+
+static void log_step(const training_job *job, batch_tally tally) {
+    json_t *record = start_record(job, "step", tally);
+    json_object_set_new(record, "lr",
+                        json_figure(hr_trainer_metric(job->trainer, HR_METRIC_LEARNING_RATE)));
+    json_object_set_new(record, "gradient_norm",
+                        json_figure(hr_trainer_metric(job->trainer, HR_METRIC_GRADIENT_NORM)));
+    write_log(job, record);
+}
+
+/* Returns whether any rank is to stop. A batch too small to share goes whole to every rank, which
+ * leaves its mean as it is. */
+static bool take_step(training_job *job, const size_t *samples, size_t count) {
+    size_t ranks = (size_t)job->ranks.count, rank = (size_t)job->ranks.rank;
+    bool is_shared = count >= ranks;
+    size_t first = is_shared ? count * rank / ranks : 0,
+           end = is_shared ? count * (rank + 1) / ranks : count;
+    batch_tally own = run_or_fail(job, job->training.data, samples + first, end - first, true),
+                all = {0};
+    bool is_stopping = add_up(&all, is_shared || !rank ? own : (batch_tally){0});
+    job->batches_done++;
+    job->tally = (batch_tally){job->tally.loss + all.loss, job->tally.labels + all.labels,
+                               job->tally.correct + all.correct};
+    if (job->log) log_step(job, all);
+    return is_stopping;
+}
+
+static bool is_checkpoint_due(const training_job *job, double started) {
+    size_t interval = (size_t)flag_number(job->args, "checkpoint-every", 0);
+    if (interval) return steps_done(job) % interval < job->accumulate;
+    return seconds_now() - fmax(job->saved_time, started) >= checkpoint_seconds;
+}
+
+/* How many samples the epoch's first `batches` hold. */
+static size_t samples_in(const training_job *job, size_t batches) {
+    return batches == job->batches ? job->samples_used : batches * job->batch;
+}
+
+/* Returns the samples per second. */
+static double train_epoch(training_job *job) {
+    size_t count = job->training.count, *order = allocate(count, sizeof *order);
+    memcpy(order, job->training.samples, count * sizeof *order);
+    if (!flag_value(job->args, "no-shuffle")) shuffle(order, count, job->seed, job->epoch + 1);
+    progress_bar bar = start_progress(samples_in(job, job->batches_done), job->samples_used,
+                                      "epoch %zu/%zu", job->epoch + 1, job->epochs);
+    bar.later = (double)(job->epochs - job->epoch - 1) * (double)job->samples_used;
+    while (job->batches_done < job->batches) {
+        size_t size = samples_in(job, job->batches_done + 1) - bar.done;
+        bool is_stopping = take_step(job, order + bar.done, size);
+        show_progress(&bar, size, job->tally);
+        if (is_stopping && (may_checkpoint(job) || has_lost_a_rank())) stop(job);
+        if (may_checkpoint(job) && is_checkpoint_due(job, bar.start)) save_checkpoint(job);
+    }
+    free(order);
+    return samples_per_second(&bar);
+}
+
+static batch_tally validate(training_job *job) {
+    const sample_set *set = &job->validation;
+    size_t ranks = (size_t)job->ranks.count, share = (job->batch + ranks - 1) / ranks;
+    progress_bar bar = start_progress(0, set->count, "validating");
+    batch_tally total = {0};
+    while (bar.done < set->count) {
+        size_t left = set->count - bar.done, skipped = share * (size_t)job->ranks.rank;
+        batch_tally own = {0};
+        if (skipped < left)
+            own = run_or_fail(job, set->data, set->samples + bar.done + skipped,
+                              left - skipped < share ? left - skipped : share, false);
+        if (add_up(&total, own) && (may_checkpoint(job) || has_lost_a_rank())) stop(job);
+        show_progress(&bar, left < share * ranks ? left : share * ranks, total);
+    }
+    return total;
+}
+
+static void report_epoch(training_job *job, double rate) {
+    json_t *record = start_record(job, "epoch", job->tally);
+    json_object_set_new(record, "samples_per_second", json_figure(rate));
+    char *trained = show_tally(job->tally), *validated = NULL;
+    if (job->validation.count) {
+        batch_tally tally = validate(job);
+        validated = show_tally(tally);
+        json_object_set_new(record, "val_loss", json_figure(tally.loss / tally.labels));
+        json_object_set_new(record, "val_accuracy", json_figure(tally.correct / tally.labels));
+    }
+    print_line("epoch %zu/%zu: %s%s%s", job->epoch + 1, job->epochs, trained,
+               validated ? "; validation " : "", validated ? validated : "");
+    fflush(stdout);
+    write_log(job, record);
+    free(trained);
+    free(validated);
+}
+
+void run_epochs(training_job *job) {
+    catch_stop_requests();
+    /* Rank 0 may be the one that is lost. */
+    if (job->ranks.count > 1 && !steps_done(job)) save_checkpoint(job);
+    while (job->epoch < job->epochs) {
+        report_epoch(job, train_epoch(job));
+        job->epoch++;
+        job->batches_done = 0;
+        job->tally = (batch_tally){0};
+        bool is_due = may_checkpoint(job) &&
+                      (job->saved_time == 0 || seconds_now() - job->saved_time >= fresh_seconds);
+        if (is_due || job->epoch == job->epochs) save_checkpoint(job);
+    }
+}

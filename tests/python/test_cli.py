@@ -17,7 +17,7 @@ from tool_support import Tool, port
 
 DEMO = Path(__file__).resolve().parents[2] / "examples" / "demo"
 FASHION = DEMO / "fashion.onnx"
-COMMANDS = ["run", "info", "bench", "check", "convert"]
+COMMANDS = ["run", "info", "bench", "check", "convert", "train", "quantize"]
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@
 
 #include "commands/commands.h"
 #include "data/order.h"
+#include "table.h"
 #include "text.h"
 #include "training/flags.h"
 #include "training/job.h"
@@ -208,8 +209,29 @@ static void free_job(training_job *job) {
     hr_trainer_release(job->trainer);
 }
 
-static void execute(const arguments *args) {
-    hr_options *options = read_options(args);
+static void list_parameters(const arguments *args, hr_options *options) {
+    hr_model *model = open_model(args, NULL);
+    hr_trainer *trainer;
+    set_schedule(&(training_job){args, .accumulate = 1}, options);
+    require(hr_trainer_create(model, options, &trainer));
+    json_t *description = describe_trainer(trainer);
+    show_notices(description);
+    const json_t *parameters = json_object_get(description, "parameters");
+    text_table table = {"lll"};
+    for (size_t i = 0; i < json_array_size(parameters); i++) {
+        const json_t *parameter = json_array_get(parameters, i);
+        table_add(&table, "%s", text_at(parameter, "name"));
+        table_take(&table, show_json(json_object_get(parameter, "shape")));
+        table_add(&table,
+                  json_is_true(json_object_get(parameter, "trained")) ? "trained" : "not trained");
+    }
+    table_print(&table);
+    json_decref(description);
+    hr_trainer_release(trainer);
+    hr_model_release(model);
+}
+
+static void train(const arguments *args, hr_options *options) {
     training_job job = read_job(args);
     set_number_option(options, "threads", job.threads);
     set_number_option(options, "replica", job.ranks.rank);
@@ -229,7 +251,6 @@ static void execute(const arguments *args) {
     fit_labels(&data, job.trainer);
     fit_labels(&held_out, job.trainer);
     hr_model_release(model);
-    hr_options_release(options);
 
     if (job.ranks.count > 1)
         require(hr_trainer_set_gradient_hook(job.trainer, sum_gradients, NULL));
@@ -242,6 +263,15 @@ static void execute(const arguments *args) {
     free_dataset(&data);
     free_dataset(&held_out);
     free_job(&job);
+}
+
+static void execute(const arguments *args) {
+    hr_options *options = read_options(args);
+    if (flag_value(args, "list-parameters"))
+        list_parameters(args, options);
+    else
+        train(args, options);
+    hr_options_release(options);
 }
 
 const command_spec train_command = {

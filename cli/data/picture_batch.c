@@ -24,8 +24,8 @@ static picture copy_pixels(const data_column *column, size_t sample) {
     return image;
 }
 
-static void *prepare_pictures(void *argument) {
-    picture_job *job = argument;
+static void *prepare_pictures(void *shared) {
+    picture_job *job = shared;
     input_request request = declared_request(job->column->port);
     request.is_quiet = true;
     if (request.shape.rank == 3) request.shape.dims[0] = 1; /* the batch, and never the colours */

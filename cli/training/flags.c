@@ -29,6 +29,7 @@ const flag_group record_flags = {
         {"log", "FILE", "write a line of JSON for each step and each epoch"},
         {"checkpoint", "FILE", "default: OUT.checkpoint.safetensors"},
         {"checkpoint-every", "N", "steps; default: every minute, besides each epoch", check_count},
+        {"list-parameters", NULL, "only show the parameters, and which would be trained"},
         {"resume", NULL, "go on from the checkpoint, if there is one"},
         {0},
     }};

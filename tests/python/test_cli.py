@@ -156,6 +156,15 @@ def test_data_is_converted_with_a_notice(cli, given, wanted, values):
     )
 
 
+def test_bytes_are_scaled_only_on_request(cli):
+    model = cli.echo_model(port("x", "f4", [1, 3]))
+    words = [model, "-i", cli.array("X.NPY", np.array([[0, 51, 255]], "u1"))]
+    assert "--scale 1/255" in cli("run", *words).stderr
+    assert cli.outputs(*words)["x_out"].tolist() == [[0, 51, 255]]
+    scaled = cli.outputs(*words, "--scale", "1/255", "--mean", "1,2,3")["x_out"]
+    np.testing.assert_allclose(scaled, [[-1, -1.8, -2]], 1e-6)
+
+
 @pytest.mark.parametrize(
     ("value", "wanted", "name"),
     [

@@ -227,6 +227,11 @@ def test_freezing_and_a_model_exported_at_batch_1(cli):
     linear(cli, batch=1)
     samples(cli, 10)
     assert "training 3 of 15" in cli(*IN_ORDER, *FILES, "--freeze", "*", "--unfreeze", "b").stdout
+    listed = cli("train", "model.onnx", "--freeze", "w", "--list-parameters").stdout
+    assert sorted(" ".join(line.split()) for line in listed.splitlines()) == [
+        "b [3] trained",
+        "w [4,3] not trained",
+    ]
     before, after = weights(cli, "model.onnx"), weights(cli)
     assert (before["w"] == after["w"]).all()
     assert (before["b"] != after["b"]).all()

@@ -75,7 +75,9 @@ static void split_samples(training_job *job, const dataset *data, const dataset 
         if (job->training.samples[i] != SIZE_MAX) job->training.samples[job->training.count++] = i;
 }
 
+/* Any count is whole where the batch is 0, for free. */
 static size_t whole_batches(size_t count, size_t batch, const char *purpose) {
+    if (!batch) return count;
     if (count < batch)
         fail("the model takes batches of exactly %zu, but there are %zu samples to %s on", batch,
              count, purpose);
@@ -104,9 +106,8 @@ static void cut_batches(training_job *job, const hr_model *model) {
         fail("--batch is %zu, but the model takes batches of exactly %zu; --accumulate joins "
              "several into one update",
              job->batch, fixed * ranks);
-    job->samples_used =
-        fixed ? whole_batches(job->training.count, job->batch, "train") : job->training.count;
-    if (fixed && job->validation.count)
+    job->samples_used = whole_batches(job->training.count, fixed * ranks, "train");
+    if (job->validation.count)
         job->validation.count = whole_batches(job->validation.count, fixed, "validate");
     job->batches = (job->samples_used + job->batch - 1) / job->batch;
     /* One sample has no variance, so it joins the batch before it. */

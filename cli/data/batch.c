@@ -101,11 +101,19 @@ static hr_tensor *gather_rows(const dataset *data, const data_column *column, co
     return batch;
 }
 
+static hr_tensor *make_empty(const hr_port *port) {
+    hr_tensor *empty;
+    require(hr_tensor_create(input_dtype(port), 1, &(int64_t){0}, &empty));
+    return empty;
+}
+
 hr_tensor **make_batch(const dataset *data, const size_t *samples, size_t count) {
     hr_tensor **batch = allocate(data->column_count, sizeof(hr_tensor *));
     for (size_t i = 0; i < data->column_count; i++) {
         const data_column *column = &data->columns[i];
-        if (column->kind == COLUMN_ABSENT)
+        if (!count)
+            batch[i] = make_empty(column->port);
+        else if (column->kind == COLUMN_ABSENT)
             require(hr_tensor_create_absent(&batch[i]));
         else if (column->kind == COLUMN_SHARED)
             batch[i] = hr_tensor_retain(column->array);

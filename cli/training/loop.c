@@ -12,14 +12,9 @@
 /* Checkpoints come this often, and after an epoch unless one is that fresh. */
 static const double checkpoint_seconds = 60, fresh_seconds = 1;
 
-/* Between updates, gradients that are still adding up belong to one rank alone. */
-static bool may_checkpoint(const training_job *job) {
-    return steps_done(job) % job->accumulate == 0;
-}
-
 static _Noreturn void stop(training_job *job) {
     if (job->ranks.rank && has_lost_a_rank()) fail("a rank was lost");
-    if (may_checkpoint(job)) save_checkpoint(job);
+    save_checkpoint(job);
     if (!has_lost_a_rank()) leave_ranks();
     if (job->ranks.rank) exit(EXIT_SUCCESS); /* a failure would make mpirun end rank 0 too */
     fail("%s at step %zu; add --resume to go on from %s",
@@ -115,23 +110,21 @@ static json_t *start_record(const training_job *job, const char *event, batch_ta
 
 static void log_step(const training_job *job, batch_tally tally) {
     json_t *record = start_record(job, "step", tally);
-    json_object_set_new(record, "lr",
-                        json_figure(hr_trainer_metric(job->trainer, HR_METRIC_LEARNING_RATE)));
-    json_object_set_new(record, "gradient_norm",
-                        json_figure(hr_trainer_metric(job->trainer, HR_METRIC_GRADIENT_NORM)));
+    bool has_updated = steps_done(job) % job->accumulate == 0;
+    double rate = hr_trainer_metric(job->trainer, HR_METRIC_LEARNING_RATE),
+           norm = hr_trainer_metric(job->trainer, HR_METRIC_GRADIENT_NORM);
+    json_object_set_new(record, "lr", json_figure(has_updated ? rate : NAN));
+    json_object_set_new(record, "gradient_norm", json_figure(has_updated ? norm : NAN));
     write_log(job, record);
 }
 
-/* Returns whether any rank is to stop. A batch too small to share goes whole to every rank, which
- * leaves its mean as it is. */
+/* Returns whether any rank is to stop. A rank's share may be empty. */
 static bool take_step(training_job *job, const size_t *samples, size_t count) {
     size_t ranks = (size_t)job->ranks.count, rank = (size_t)job->ranks.rank;
-    bool is_shared = count >= ranks;
-    size_t first = is_shared ? count * rank / ranks : 0,
-           end = is_shared ? count * (rank + 1) / ranks : count;
-    batch_tally own = run_or_fail(job, job->training.data, samples + first, end - first, true),
-                all = {0};
-    bool is_stopping = add_up(&all, is_shared || !rank ? own : (batch_tally){0});
+    size_t first = count * rank / ranks, end = count * (rank + 1) / ranks;
+    batch_tally all = {0};
+    bool is_stopping =
+        add_up(&all, run_or_fail(job, job->training.data, samples + first, end - first, true));
     job->batches_done++;
     job->tally = (batch_tally){job->tally.loss + all.loss, job->tally.labels + all.labels,
                                job->tally.correct + all.correct};
@@ -141,7 +134,7 @@ static bool take_step(training_job *job, const size_t *samples, size_t count) {
 
 static bool is_checkpoint_due(const training_job *job, double started) {
     size_t interval = (size_t)flag_number(job->args, "checkpoint-every", 0);
-    if (interval) return steps_done(job) % interval < job->accumulate;
+    if (interval) return steps_done(job) % interval == 0;
     return seconds_now() - fmax(job->saved_time, started) >= checkpoint_seconds;
 }
 
@@ -162,8 +155,8 @@ static double train_epoch(training_job *job) {
         size_t size = samples_in(job, job->batches_done + 1) - bar.done;
         bool is_stopping = take_step(job, order + bar.done, size);
         show_progress(&bar, size, job->tally);
-        if (is_stopping && (may_checkpoint(job) || has_lost_a_rank())) stop(job);
-        if (may_checkpoint(job) && is_checkpoint_due(job, bar.start)) save_checkpoint(job);
+        if (is_stopping) stop(job);
+        if (is_checkpoint_due(job, bar.start)) save_checkpoint(job);
     }
     free(order);
     return samples_per_second(&bar);
@@ -180,7 +173,7 @@ static batch_tally validate(training_job *job) {
         if (skipped < left)
             own = run_or_fail(job, set->data, set->samples + bar.done + skipped,
                               left - skipped < share ? left - skipped : share, false);
-        if (add_up(&total, own) && (may_checkpoint(job) || has_lost_a_rank())) stop(job);
+        if (add_up(&total, own)) stop(job);
         show_progress(&bar, left < share * ranks ? left : share * ranks, total);
     }
     return total;
@@ -213,8 +206,7 @@ void run_epochs(training_job *job) {
         job->epoch++;
         job->batches_done = 0;
         job->tally = (batch_tally){0};
-        bool is_due = may_checkpoint(job) &&
-                      (job->saved_time == 0 || seconds_now() - job->saved_time >= fresh_seconds);
+        bool is_due = job->saved_time == 0 || seconds_now() - job->saved_time >= fresh_seconds;
         if (is_due || job->epoch == job->epochs) save_checkpoint(job);
     }
 }

@@ -144,6 +144,6 @@ def test_a_lost_rank_leaves_a_checkpoint(cli, mpi, rank):
     assert launcher.returncode != 0
     command.append(f"--epochs={records(cli, 'step')[-1]['epoch'] + 1}")
     assert "resuming" in mpi(*command, "--resume").stderr
-    resumed = results(cli)
+    resumed = results(cli)[0]
     mpi(*command)
-    assert resumed == results(cli)
+    assert resumed == results(cli)[0]

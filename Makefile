@@ -25,8 +25,8 @@ DIST_NAME = headrace-$(VERSION)-linux-$(shell uname -m)
 C_FILES = $(shell find include src cmake cli python tests examples bench -name '*.[ch]' -o -name '*.inc')
 
 .PHONY: all setup python demo install uninstall dist wheel test test-c test-python test-older-onnx \
-        test-aarch64 test-matrix test-fresh lint lint-c lint-python lint-format format docs models \
-        sweep bench bench-eager clean distclean help
+        test-aarch64 test-matrix test-fresh lint lint-c lint-python lint-format format docs \
+        record-names models sweep bench bench-eager clean distclean help
 # The tasks share one build folder, and CMake runs its own jobs.
 .NOTPARALLEL:
 
@@ -71,7 +71,7 @@ test-c: setup
 	$(CTEST)
 
 test-python: python
-	$(PYTHON) -m pytest -q $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
 # Newer onnx packages lack the suite's pytorch-converted and pytorch-operator sets.
 test-older-onnx: python $(DEPS)/onnx-1.21/ready
@@ -115,6 +115,10 @@ format: $(OWN_VENV) ## format all C and Python
 docs: python ## write docs/operators.md from the operator records
 	$(RUN_PYTHON) scripts/operator_table.py >$(BUILD)/operators.md
 	mv $(BUILD)/operators.md docs/operators.md
+
+record-names: python ## add new C, Python and tool names to those that the tests hold on to
+	$(RUN_PYTHON) scripts/public_names.py $(BUILD) >$(BUILD)/public_names.txt
+	LC_ALL=C sort -u -o tests/python/public_names.txt tests/python/public_names.txt $(BUILD)/public_names.txt
 
 # The two scripts call `make models` for whatever they need and do not find.
 sweep: python ## compare with ONNX Runtime on 40 exported models; ARGS=--help lists options

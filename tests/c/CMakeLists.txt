@@ -16,5 +16,6 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-hr_add_routines(generic16 16 -O1)
+# Optimising vectors that are wider than the registers takes longer than any other compilation.
+hr_add_routines(generic16 16 -Og)
 target_link_libraries(test_simd_widths PRIVATE hr_routines_generic16)

@@ -10,6 +10,8 @@ unset PYTHONPATH LD_LIBRARY_PATH MAKEFLAGS MAKELEVEL
 # pip unpacks its copies here too, where a compiler cache can match them with earlier builds.
 export TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build-wheel
 export CMAKE_ARGS="$CMAKE_FLAGS -DHR_ONEDNN=$ONEDNN" PIP_DISABLE_PIP_VERSION_CHECK=1
+# Unless told, pip's build would call the same compiler by another name.
+export CC=${CC:-cc}
 passed=0
 
 check() {

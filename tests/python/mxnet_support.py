@@ -1,24 +1,10 @@
 """The cases that MXNet recorded: the committed ones, or those in HEADRACE_MXNET_CASES."""
 
-import os
-import tarfile
-import tempfile
-from pathlib import Path
-
 import numpy as np
 
-from support import ROOT, assert_close
+from support import assert_close, recorded_cases
 
-if given := os.environ.get("HEADRACE_MXNET_CASES"):
-    CASES = Path(given)
-else:
-    _unpacked = tempfile.TemporaryDirectory()
-    CASES = Path(_unpacked.name)
-    with tarfile.open(ROOT / "tests" / "mxnet" / "recorded.tar.xz") as _archive:
-        # Python before 3.11.4 has no filters, and later ones warn without one.
-        _archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        _archive.extractall(CASES)
-
+CASES = recorded_cases("mxnet")
 NAMES = sorted(path.parent.name for path in CASES.glob("*/arrays.npz"))
 
 

@@ -1,30 +1,11 @@
 """Models that Paddle saved, with its answers: see tests/paddle/record.py."""
 
-import atexit
-import os
-import shutil
-import tarfile
-import tempfile
-from pathlib import Path
-
 import numpy as np
 
 import headrace
-from support import ROOT, assert_close
+from support import assert_close, recorded_cases
 
-
-def find_cases():
-    if "HEADRACE_PADDLE_CASES" in os.environ:
-        return Path(os.environ["HEADRACE_PADDLE_CASES"])
-    folder = tempfile.mkdtemp(prefix="headrace-paddle-")
-    atexit.register(shutil.rmtree, folder)
-    with tarfile.open(ROOT / "tests" / "paddle" / "recorded.tar.xz") as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(folder)
-    return Path(folder)
-
-
-CASES = find_cases()
+CASES = recorded_cases("paddle")
 NAMES = sorted(path.name for path in CASES.iterdir())
 
 

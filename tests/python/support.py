@@ -1,6 +1,10 @@
 """What the tests share: building ONNX graphs, comparing results and finding the real models."""
 
+import atexit
 import os
+import shutil
+import tarfile
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +27,19 @@ def shared_model(relative):
     if not path.exists():
         pytest.skip(f"{relative} is not in {MODELS}; set HEADRACE_MODELS")
     return path
+
+
+def recorded_cases(framework):
+    """The folder in HEADRACE_<FRAMEWORK>_CASES, or one with the cases that are committed."""
+    if given := os.environ.get(f"HEADRACE_{framework.upper()}_CASES"):
+        return Path(given)
+    folder = tempfile.mkdtemp(prefix=f"headrace-{framework}-")
+    atexit.register(shutil.rmtree, folder)
+    with tarfile.open(ROOT / "tests" / framework / "recorded.tar.xz") as archive:
+        # Python before 3.11.4 has no filters, and later ones warn without one.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
+    return Path(folder)
 
 
 def value_info(name, like):

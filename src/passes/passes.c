@@ -29,9 +29,13 @@ static void try_rewrite(hr_emitter *e, hr_node *node, hr_rewrite *rewrite) {
     hr_graph_remove_node(e->graph, node);
 }
 
-static void rewrite_forwards(hr_emitter *e, hr_rewrite *rewrite) {
+static void rewrite_each(hr_emitter *e, hr_rewrite *rewrite) {
     for (hr_node *node = e->graph->first; node && e->status == HR_OK; node = node->next)
         try_rewrite(e, node, rewrite);
+}
+
+static void rewrite_forwards(hr_emitter *e, hr_rewrite *rewrite) {
+    rewrite_each(e, rewrite);
     hr_remove_dead_code(e->graph);
 }
 
@@ -43,6 +47,19 @@ static void rewrite_backwards(hr_emitter *e, hr_rewrite *rewrite) {
     }
 }
 
+static bool dequantises(const hr_graph *graph) {
+    for (const hr_node *node = graph->first; node; node = node->next)
+        if (hr_node_is(node, "DequantizeLinear")) return true;
+    return false;
+}
+
+static void use_integers(hr_emitter *e) {
+    rewrite_each(e, hr_simplify);
+    rewrite_each(e, hr_keep_bytes);
+    rewrite_forwards(e, hr_multiply_in_integers);
+    rewrite_backwards(e, hr_tabulate);
+}
+
 static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     rewrite_forwards(e, hr_simplify);
     if (settings->prefers_elementwise) rewrite_forwards(e, hr_round_in_floats);
@@ -52,6 +69,7 @@ static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     rewrite_backwards(e, hr_recognise_layer_norm);
     rewrite_forwards(e, hr_fold_into_weights);
     if (settings->prefers_elementwise) rewrite_forwards(e, hr_expand_batch_norm);
+    if (settings->prefers_elementwise) rewrite_forwards(e, hr_dequantise_at_use);
 }
 
 hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
@@ -60,6 +78,7 @@ hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
     hr_emitter e = {*out_graph};
     hr_specialise(&e, source, inputs, settings);
     HR_TRY(e.status);
+    if (settings->optimises && settings->prefers_elementwise && dequantises(e.graph)) use_integers(&e);
     hr_remove_dead_code(e.graph);
     if (settings->optimises) optimise(&e, settings);
     HR_TRY(e.status);

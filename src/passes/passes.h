@@ -12,8 +12,8 @@ typedef struct hr_known_input {
 typedef struct hr_pass_settings {
     bool optimises; /* otherwise only what planning needs is done */
     bool widens_f16, widens_bf16;
-    bool prefers_elementwise; /* chains of elementwise nodes will be fused, so more of them is cheap
-                               */
+    /* Our own kernels will run: elementwise nodes fuse, so more are cheap, and 8 bits are fast. */
+    bool prefers_elementwise;
 } hr_pass_settings;
 
 /* Leaves `source` as it is. In the result, a node without bodies has only typed inputs. The caller

@@ -24,9 +24,20 @@ typedef hr_value *hr_rewrite(hr_emitter *e, const hr_node *node);
 
 /* Drops what changes nothing, and joins reshapes, transposes and paddings with their neighbours. */
 hr_rewrite hr_simplify;
-/* A quantiser followed by its inverse only rounds, which fuses and keeps the layout. */
+/* Moves DequantizeLinear past whatever only picks elements and past Concat, and cancels it with a
+ * quantiser of the same grid. */
+hr_rewrite hr_keep_bytes;
+/* Conv, Gemm or MatMul of dequantised bytes and constant weights becomes the integer operator. It
+ * must run before dead code is removed, which forgets how small constants were made. */
+hr_rewrite hr_multiply_in_integers;
+/* Elementwise nodes from one tensor of bytes to another become LookUpBytes. */
+hr_rewrite hr_tabulate;
+/* Gives a binary node dequantisers of its own, so that one step can take them all. */
+hr_rewrite hr_dequantise_at_use;
+/* Between floats, a quantiser and its inverse only round, which fuses and keeps the layout. */
 hr_rewrite hr_round_in_floats;
-/* MatMulInteger or ConvInteger, whose result is only cast to f32, becomes the f32 operator. */
+/* MatMulInteger or ConvInteger of two activations, whose result is only cast to f32, becomes the
+ * f32 operator where that is exact. */
 hr_rewrite hr_multiply_in_floats;
 /* Finds GELU, swish and their relatives, however they are spelled out. */
 hr_rewrite hr_recognise_activation;

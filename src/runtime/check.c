@@ -5,6 +5,7 @@
 
 #include "base/integer.h"
 #include "kernels/fallback.h"
+#include "ops/quant/grid.h"
 
 enum { CHUNK = 512 };
 
@@ -14,6 +15,8 @@ static const double whole_model_factor = 10;
 static const double quantised_tolerance = 0.05;
 /* Results that cancel to almost nothing still carry the rounding of their terms. */
 static const double least_magnitude = 0.01;
+/* A value so near to a tie, in steps, may be rounded either way. */
+static const float tie_width = 0.01f;
 
 /* As a share of the largest magnitude in the expected tensor. */
 static double tolerance_of(hr_dtype dtype) {
@@ -119,19 +122,45 @@ static bool rounds_its_own_result(const hr_step *step) {
 /* A sum that is right to its last bits can still fall on the other side of a tie. So each element
  * may instead match what the plain kernels give when rounding leans slightly down, or up. */
 static hr_status compare_across_ties(const hr_bound_step *step) {
-    const float lean = 0.01f;
     const hr_tensor *plain = hr_fallback_result(step->reference, 0);
     hr_tensor got = {0}, nearest = {0};
     hr_status status = hr_tensor_assign(&got, step->binding.out[0]);
     if (status == HR_OK) status = hr_tensor_assign(&nearest, plain);
     for (int side = 0; status == HR_OK && side < 2; side++) {
-        status = hr_fallback_recompute(step->reference, side ? lean : -lean);
+        status = hr_fallback_recompute(step->reference, side ? tie_width : -tie_width);
         const float *ours = got.data, *leaning = plain->data;
         float *best = nearest.data;
         for (int64_t i = 0, count = hr_shape_count(&got.shape); i < count; i++)
             if (fabsf(leaning[i] - ours[i]) < fabsf(best[i] - ours[i])) best[i] = leaning[i];
     }
     if (status == HR_OK) status = compare(&got, &nearest, tolerance_of(HR_F32), least_magnitude);
+    hr_tensor_clear(&got);
+    hr_tensor_clear(&nearest);
+    return status;
+}
+
+static bool quantises_its_own_result(const hr_step *step) {
+    return step->node_count > 1 && hr_quantises_to_bytes(step->nodes[step->node_count - 1]);
+}
+
+/* The same where the last node is a quantiser: a byte may be the other neighbour of a tie. */
+static hr_status compare_bytes_across_ties(const hr_bound_step *step) {
+    hr_step without_quantiser = *step->binding.step;
+    hr_binding shortened = *step->reference;
+    hr_uniform_grid grid;
+    hr_uniform_grid_of(without_quantiser.nodes[--without_quantiser.node_count], &grid);
+    shortened.step = &without_quantiser;
+    const float *floats = hr_fallback_result(&shortened, 0)->data;
+    hr_tensor got = {0}, nearest = {0};
+    hr_status status = hr_tensor_assign(&got, step->binding.out[0]);
+    if (status == HR_OK) status = hr_tensor_assign(&nearest, hr_fallback_result(step->reference, 0));
+    for (int64_t i = 0, count = hr_shape_count(&got.shape); status == HR_OK && i < count; i++) {
+        uint8_t ours = ((const uint8_t *)got.data)[i], *best = (uint8_t *)nearest.data + i;
+        if (ours != *best &&
+            fabs(floats[i] / grid.scale + grid.zero - hr_tensor_float(&got, i)) <= 0.5 + tie_width)
+            *best = ours;
+    }
+    if (status == HR_OK) status = compare(&got, &nearest, 0, 0);
     hr_tensor_clear(&got);
     hr_tensor_clear(&nearest);
     return status;
@@ -146,6 +175,8 @@ hr_status hr_check_after(const hr_bound_step *step) {
                                    tolerance_of(got->dtype), least_magnitude);
         if (status == HR_MISMATCH && rounds_its_own_result(checked))
             status = compare_across_ties(step);
+        if (status == HR_MISMATCH && quantises_its_own_result(checked))
+            status = compare_bytes_across_ties(step);
         if (status == HR_OK) status = check_padding(got);
         if (status == HR_OK) continue;
         hr_prefix_message("kernel %s differs in '%s'", binding->kernel->name,

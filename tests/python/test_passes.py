@@ -157,15 +157,7 @@ def test_pytorchs_group_norm_is_recognised(rng):
     assert found == ["GroupNormalization"]
 
 
-@pytest.mark.parametrize(
-    ("op", "shape", "zero"),
-    [
-        ("MatMul", (9, 5), np.uint8([0, 7, 128, 200, 255])),
-        ("Conv", (4, 3, 3, 3), np.array(9, np.uint8)),
-    ],
-)
-def test_an_integer_product_that_ends_in_floats_is_made_in_floats(rng, op, shape, zero):
-    weights = rng.integers(0, 256, shape, np.uint8)
-    term = ("Cast", (f"{op}Integer", "x", weights, np.array(120, np.uint8), zero), {"to": 1})
-    found = operators_after_passes(term, rng.integers(0, 256, (2, 3, 6, 9), np.uint8))
-    assert found == ["Cast", "Sub", op]
+@pytest.mark.parametrize(("depth", "expected"), [(258, "MatMul"), (259, "MatMulInteger")])
+def test_a_product_of_two_tensors_of_bytes_is_made_in_floats_where_exact(rng, depth, expected):
+    term = ("Cast", ("MatMulInteger", "x", ("Transpose", "x")), {"to": 1})
+    assert expected in operators_after_passes(term, rng.integers(0, 256, (6, depth), np.uint8))

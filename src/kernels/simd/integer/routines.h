@@ -1,11 +1,104 @@
-/* The inner loops for 8-bit data. */
+/* The inner loops for 8-bit data. They see all bytes as unsigned: flipping the top bit of a signed
+ * byte adds 128 to it, and the same is added to its zero point. Sums wrap at 32 bits. */
 #ifndef HR_KERNELS_SIMD_INTEGER_ROUTINES_H
 #define HR_KERNELS_SIMD_INTEGER_ROUTINES_H
 
 #include "kernels/simd/routines.h"
 
+/* A byte stands for ((byte ^ flip) - zero) * scale. */
+typedef struct hr_grid {
+    float scale;
+    int zero;
+    uint8_t flip;
+    int low, high; /* the bounds of a result, before it is flipped */
+} hr_grid;
+
+/* A step of a product takes four bytes of each row: as many activations, or two of 16 bits. */
+enum { HR_STEP_BYTES = 4 };
+
+/* The weights of two vectors of columns, with four bytes of each column for each step.
+ *
+ * Where these are 8-bit, the products of a run of steps are added in 16 bits. Each run is preceded
+ * by the values from which those additions start, which keep them in range. */
+typedef struct hr_integer_panel {
+    int64_t offset; /* in bytes, among the packed weights */
+    int64_t run;    /* 0 for 16-bit weights */
+} hr_integer_panel;
+
+/* The sums are written as [panel][row][column of the panel], with the last panel filled up. */
+typedef struct hr_integer_product {
+    int64_t rows, columns, steps;
+    const uint8_t *a;
+    const int64_t *row_offsets, *step_offsets; /* in bytes */
+    const uint8_t *weights;
+    const hr_integer_panel *panels; /* and one more, to prefetch */
+    const int32_t *initial;         /* per column, and readable to the end of the panel */
+    int32_t *sums;
+} hr_integer_product;
+
+/* Joins two rows of pixels into pairs of 16 bits, as [vector of channels][pixel][lane]. Both are
+ * readable to the end of the last vector. */
+typedef struct hr_pairing {
+    const uint8_t *first, *second;
+    int64_t first_step, second_step, pixels, channels;
+    uint8_t flip;
+    int32_t *pairs;
+    int64_t vector_pitch;
+    uintptr_t ahead; /* from `first` to what is prefetched */
+} hr_pairing;
+
+enum { HR_TERMS_AT_ONCE = 3 };
+
+/* A line of a depthwise convolution: a term is a row of pairs times a pair of weights. */
+typedef struct hr_weighing {
+    const int32_t *const *terms; /* a multiple of HR_TERMS_AT_ONCE */
+    int64_t term_count, pixel_step, vector_pitch, pixels, channels;
+    const int32_t *weights; /* [vector][term][lane] */
+    const int32_t *initial;
+    int32_t *sums; /* laid out as those of a product */
+} hr_weighing;
+
+/* Sums that stand for sum * scale + shift. Both are readable to the end of the last panel. */
+typedef struct hr_scaled_sums {
+    const int32_t *sums;
+    int64_t rows, columns;
+    const float *scales, *shifts;
+} hr_scaled_sums;
+
+/* Each of `count` results is the greatest, byte by byte, of `taps` runs of `length`. */
+typedef struct hr_byte_maxima {
+    const uint8_t *x;
+    uint8_t *y;
+    int64_t count, x_step, length, taps, tap_step;
+    uint8_t flip;
+} hr_byte_maxima;
+
+typedef struct hr_extremes {
+    float low, high;
+} hr_extremes;
+
 struct hr_integer_routines {
-    int lanes;
+    bool multiplies_bytes; /* faster than 16-bit values */
+    void (*multiply)(const hr_integer_product *product);
+    void (*pair_up)(const hr_pairing *pairing);
+    void (*weigh)(const hr_weighing *line);
+    /* The scales and shifts give steps of the grid, whose own scale is not used. */
+    void (*requantise)(const hr_scaled_sums *block, const hr_grid *grid, uint8_t *y, int64_t pitch);
+    void (*rescale)(const hr_scaled_sums *block, const hr_store *finish, int64_t residual_pitch,
+                    hr_rows y);
+    void (*quantise)(uint8_t *y, const float *x, int64_t count, const hr_grid *grid);
+    void (*dequantise)(float *y, const uint8_t *x, int64_t count, const hr_grid *grid);
+    /* The grids are those of a, b and y. */
+    void (*add)(uint8_t *y, const uint8_t *a, const uint8_t *b, int64_t count,
+                const hr_grid grids[3]);
+    /* Copies unsigned activations, as elements of one or two bytes. */
+    void (*stage)(uint8_t *y, const uint8_t *x, int64_t count, uint8_t flip, int64_t element_size);
+    /* From up to four planes to pixels. It may write three bytes too many. */
+    void (*interleave)(uint8_t *y, const uint8_t *x, int64_t planes, int64_t plane_step,
+                       int64_t pixels);
+    void (*maxima)(const hr_byte_maxima *maxima);
+    /* Of x and 0. The lower is NaN if any is. */
+    hr_extremes (*extremes)(const float *x, int64_t count);
 };
 
 #endif

@@ -1,0 +1,31 @@
+/* The kernels for 8-bit data, and what all of them share. */
+#ifndef HR_KERNELS_SIMD_INTEGER_KERNELS_H
+#define HR_KERNELS_SIMD_INTEGER_KERNELS_H
+
+#include "base/integer.h"
+#include "base/parallel.h"
+#include "kernels/simd/integer/routines.h"
+#include "kernels/simd/simd.h"
+#include "ops/quant/grid.h"
+
+extern const hr_kernel hr_integer_depthwise_kernel, hr_integer_product_kernel,
+    hr_integer_elementwise_kernel, hr_integer_dynamic_kernel, hr_integer_lookup_kernel,
+    hr_integer_pool_kernel, hr_integer_resize_kernel;
+
+static inline uint8_t hr_flip_of(hr_dtype dtype) {
+    return dtype == HR_I8 ? 0x80 : 0;
+}
+
+hr_grid hr_grid_for(hr_dtype dtype, hr_uniform_grid grid);
+/* Of a node for which hr_quantises_to_bytes or hr_dequantises_bytes holds. */
+hr_grid hr_grid_of(const hr_node *node);
+/* Narrows the bounds of a grid as a clamp before its quantiser does. */
+void hr_grid_clamp(hr_grid *grid, float low, float high);
+
+/* For `accepts`: adds the quantiser that follows the step's result, if there is one. */
+bool hr_claim_quantiser(hr_step *step, hr_grid *out_grid);
+
+/* The `lay_out` of a step that maps input 0 to output 0 in the order of memory. */
+void hr_lay_out_flat(hr_step *step);
+
+#endif

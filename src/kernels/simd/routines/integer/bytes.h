@@ -1,0 +1,170 @@
+/* The vector layer for integers, and the routines of one instruction set. */
+#ifndef HR_KERNELS_SIMD_ROUTINES_INTEGER_BYTES_H
+#define HR_KERNELS_SIMD_ROUTINES_INTEGER_BYTES_H
+
+#include "base/integer.h"
+#include "kernels/simd/integer/routines.h"
+#include "kernels/simd/routines/declarations.h"
+
+enum { PANEL = 2 * LANES, VECTOR_BYTES = 4 * LANES };
+
+typedef uint8_t bvec __attribute__((vector_size(4 * HR_LANES)));
+typedef uint16_t wvec __attribute__((vector_size(4 * HR_LANES)));
+typedef uint8_t lane_bytes __attribute__((vector_size(HR_LANES)));
+typedef uint8_t half_bytes __attribute__((vector_size(2 * HR_LANES)));
+typedef uint32_t unaligned_uvec __attribute__((vector_size(4 * HR_LANES), aligned(1), may_alias));
+/* As the intrinsics take it. */
+typedef long long xvec __attribute__((vector_size(4 * HR_LANES)));
+
+#if defined(HR_X86) && HR_LANES == 8
+#define HR_AVX2
+#endif
+
+void HR_ROUTINE(multiply_integers)(const hr_integer_product *product);
+void HR_ROUTINE(pair_up)(const hr_pairing *pairing);
+void HR_ROUTINE(weigh)(const hr_weighing *line);
+void HR_ROUTINE(requantise)(const hr_scaled_sums *block, const hr_grid *grid, uint8_t *y,
+                            int64_t pitch);
+void HR_ROUTINE(rescale)(const hr_scaled_sums *block, const hr_store *finish,
+                         int64_t residual_pitch, hr_rows y);
+void HR_ROUTINE(quantise)(uint8_t *y, const float *x, int64_t count, const hr_grid *grid);
+void HR_ROUTINE(dequantise)(float *y, const uint8_t *x, int64_t count, const hr_grid *grid);
+void HR_ROUTINE(add_bytes)(uint8_t *y, const uint8_t *a, const uint8_t *b, int64_t count,
+                           const hr_grid grids[3]);
+void HR_ROUTINE(stage)(uint8_t *y, const uint8_t *x, int64_t count, uint8_t flip,
+                       int64_t element_size);
+void HR_ROUTINE(interleave)(uint8_t *y, const uint8_t *x, int64_t planes, int64_t plane_step,
+                            int64_t pixels);
+void HR_ROUTINE(byte_maxima)(const hr_byte_maxima *maxima);
+hr_extremes HR_ROUTINE(extremes)(const float *x, int64_t count);
+
+HR_INLINE uvec load_bits(const void *from) {
+    return *(const unaligned_uvec *)from;
+}
+HR_INLINE void store_bits(void *to, uvec x) {
+    *(unaligned_uvec *)to = x;
+}
+
+/* The address need not be valid. */
+HR_INLINE void prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Four bytes, in every lane. */
+HR_INLINE uvec spread(const uint8_t *from) {
+#if defined(HR_AVX2) /* the integer form takes a shuffle unit on AMD */
+    return (uvec)_mm256_broadcast_ss((const float *)(const void *)from);
+#else
+    uint32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return bits + (uvec){0};
+#endif
+}
+
+/* A byte to each lane. */
+HR_INLINE uvec load_widened(const uint8_t *from) {
+    lane_bytes bytes;
+    memcpy(&bytes, from, sizeof bytes);
+#if defined(HR_X86) && HR_LANES == 16
+    return (uvec)_mm512_cvtepu8_epi32((__m128i)bytes);
+#elif defined(HR_AVX2)
+    return (uvec)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
+#elif defined(HR_X86)
+    const __m128i zeros = {0};
+    return (uvec)_mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_cvtsi32_si128((int)bytes), zeros), zeros);
+#else
+    return __builtin_convertvector(bytes, uvec);
+#endif
+}
+
+HR_INLINE vec to_floats(uvec x) {
+    return __builtin_convertvector((ivec)x, vec);
+}
+
+/* Adds to each lane the two products of its signed 16-bit halves. */
+HR_INLINE uvec add_word_products(uvec sums, uvec a, uvec b) {
+#if defined(HR_X86)
+    return sums + (uvec)HR_X86(madd_epi16)((xvec)a, (xvec)b);
+#elif defined(HR_NEON)
+    int32x4_t x = (int32x4_t)a, y = (int32x4_t)b;
+    return (uvec)vmlal_s16(vmlal_s16((int32x4_t)sums, vmovn_s32(x), vmovn_s32(y)),
+                           vshrn_n_s32(x, 16), vshrn_n_s32(y, 16));
+#else
+    return sums + (uvec)(((ivec)(a << 16) >> 16) * ((ivec)(b << 16) >> 16)) +
+           (uvec)(((ivec)a >> 16) * ((ivec)b >> 16));
+#endif
+}
+
+/* Adds to each 16-bit half the two products of its bytes, which are unsigned in `a` and signed in
+ * `b`. The sum of those two must fit; the addition wraps. */
+HR_INLINE uvec add_byte_products(uvec sums, uvec a, uvec b) {
+#if defined(HR_X86) && HR_LANES >= 8
+    return (uvec)((wvec)sums + (wvec)HR_X86(maddubs_epi16)((xvec)a, (xvec)b));
+#else
+    typedef int16_t signed_words __attribute__((vector_size(4 * HR_LANES)));
+    wvec x = (wvec)a, y = (wvec)b;
+    return (uvec)((wvec)sums + (x & 0xFF) * (wvec)((signed_words)(y << 8) >> 8) +
+                  (x >> 8) * (wvec)((signed_words)y >> 8));
+#endif
+}
+
+/* Makes the compiler finish `x` here. It otherwise regroups integer sums, and then spills them. */
+HR_INLINE uvec settled(uvec x) {
+#if defined(HR_X86)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
+/* A grid, ready for to_bytes. */
+typedef struct rounder {
+    vec lowest, highest;
+    wvec zero;
+    bvec low, flip;
+} rounder;
+
+HR_INLINE rounder rounder_of(const hr_grid *grid) {
+    return (rounder){splat((float)(grid->low - grid->zero)),
+                     splat((float)(grid->high - grid->zero)), (uint16_t)grid->zero + (wvec){0},
+                     (uint8_t)grid->low + (bvec){0}, grid->flip + (bvec){0}};
+}
+
+/* From steps to bytes in the same order, rounding to nearest even. NaN gives the lowest. */
+HR_INLINE bvec to_bytes(const vec steps[4], const rounder *r) {
+#if defined(HR_X86)
+    xvec whole[4];
+    HR_UNROLL
+    for (int i = 0; i < 4; i++) whole[i] = HR_X86(cvtps_epi32)(at_most(steps[i], r->highest));
+    xvec left = HR_X86(adds_epi16)(HR_X86(packs_epi32)(whole[0], whole[1]), (xvec)r->zero),
+         right = HR_X86(adds_epi16)(HR_X86(packs_epi32)(whole[2], whole[3]), (xvec)r->zero),
+         bytes = HR_X86(max_epu8)(HR_X86(packus_epi16)(left, right), (xvec)r->low);
+#if HR_LANES == 16
+    bytes = _mm512_permutexvar_epi32(
+        (xvec)(ivec){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, bytes);
+#elif HR_LANES == 8
+    bytes = _mm256_permutevar8x32_epi32(bytes, (xvec)(ivec){0, 4, 1, 5, 2, 6, 3, 7});
+#endif
+    return (bvec)bytes ^ r->flip;
+#else
+    lane_bytes parts[4];
+    HR_UNROLL
+    for (int i = 0; i < 4; i++) { /* adding 1.5 * 2^23 leaves the rounded value in the low bits */
+        vec bounded = at_most(choose(steps[i] > r->lowest, steps[i], r->lowest), r->highest);
+        parts[i] = __builtin_convertvector((uvec)(bounded + 0x1.8p23f) + r->zero[0], lane_bytes);
+    }
+    return (bvec)load_bits(parts) ^ r->flip;
+#endif
+}
+
+/* Fewer than VECTOR_BYTES, without a call. */
+HR_INLINE void copy_few(uint8_t *to, const uint8_t *from, int64_t count) {
+    HR_UNROLL
+    for (int size = VECTOR_BYTES / 2; size > 0; size /= 2) {
+        if (!(count & size)) continue;
+        memcpy(to, from, (size_t)size);
+        to += size;
+        from += size;
+    }
+}
+
+#endif

@@ -1,0 +1,146 @@
+/* Between sums, floats and bytes. */
+#include "kernels/simd/routines/integer/bytes.h"
+
+/* Of one panel. */
+typedef struct factors {
+    vec scales[2], shifts[2];
+} factors;
+
+HR_INLINE factors factors_at(const hr_scaled_sums *block, int64_t column) {
+    const float *scales = block->scales + column, *shifts = block->shifts + column;
+    return (factors){{load(scales), load(scales + LANES)}, {load(shifts), load(shifts + LANES)}};
+}
+
+HR_INLINE vec scaled(const factors *f, const int32_t *row, int vector) {
+    return to_floats(load_bits(row + vector * LANES)) * f->scales[vector] + f->shifts[vector];
+}
+
+/* Two rows, which may be the same, fill a vector of bytes. */
+HR_INLINE void requantise_rows(const factors *f, const rounder *r, const int32_t *upper,
+                               const int32_t *lower, uint8_t *top, uint8_t *bottom, int64_t width) {
+    const vec steps[4] = {scaled(f, upper, 0), scaled(f, upper, 1), scaled(f, lower, 0),
+                          scaled(f, lower, 1)};
+    union {
+        bvec whole;
+        half_bytes halves[2];
+        uint8_t bytes[VECTOR_BYTES];
+    } result = {to_bytes(steps, r)};
+    if (width < PANEL) {
+        copy_few(top, result.bytes, width & (PANEL - 1));
+        copy_few(bottom, result.bytes + PANEL, width & (PANEL - 1));
+        return;
+    }
+    const half_bytes first = result.halves[0], second = result.halves[1];
+    memcpy(top, &first, PANEL);
+    memcpy(bottom, &second, PANEL);
+}
+
+HR_INLINE void requantise_panel(const hr_scaled_sums *block, int64_t column, int64_t width,
+                                const rounder *r, uint8_t *y, int64_t pitch) {
+    const factors f = factors_at(block, column);
+    const int32_t *sums = block->sums + column * block->rows;
+    int64_t left = block->rows;
+    for (y += column; left > 1; left -= 2, sums += 2 * PANEL, y += 2 * pitch)
+        requantise_rows(&f, r, sums, sums + PANEL, y, y + pitch, width);
+    if (left) requantise_rows(&f, r, sums, sums, y, y, width);
+}
+
+void HR_ROUTINE(requantise)(const hr_scaled_sums *block, const hr_grid *grid, uint8_t *y,
+                            int64_t pitch) {
+    const rounder r = rounder_of(grid);
+    const int64_t rest = block->columns % PANEL, whole = block->columns - rest;
+    for (int64_t column = 0; column < whole; column += PANEL)
+        requantise_panel(block, column, PANEL, &r, y, pitch);
+    if (rest) requantise_panel(block, whole, rest, &r, y, pitch);
+}
+
+HR_INLINE void rescale_panel(const hr_scaled_sums *block, int64_t column, int64_t width,
+                             hr_store finish, int64_t residual_pitch, hr_rows y) {
+    factors f = factors_at(block, column);
+    const int32_t *sums = block->sums + column * block->rows;
+    HR_UNROLL
+    for (int v = 0; v < 2; v++)
+        if (finish.bias && v * LANES < width)
+            f.shifts[v] += load_some(finish.bias + column + v * LANES, width - v * LANES);
+    for (int64_t row = 0, rows = block->rows; row < rows; row++, sums += PANEL) {
+        HR_UNROLL
+        for (int v = 0; v < 2; v++) {
+            const int64_t at = column + v * LANES, count = width - v * LANES;
+            if (count <= 0) break;
+            vec value = scaled(&f, sums, v);
+            if (finish.residual)
+                value += load_some(finish.residual + row * residual_pitch + at, count);
+            if (finish.clamps) value = clamp(value, finish.low, finish.high);
+            store_some(y.data + row * y.pitch + at, value, count);
+        }
+    }
+}
+
+void HR_ROUTINE(rescale)(const hr_scaled_sums *block, const hr_store *finish,
+                         int64_t residual_pitch, hr_rows y) {
+    const int64_t rest = block->columns % PANEL, whole = block->columns - rest;
+    for (int64_t column = 0; column < whole; column += PANEL)
+        rescale_panel(block, column, PANEL, *finish, residual_pitch, y);
+    if (rest) rescale_panel(block, whole, rest, *finish, residual_pitch, y);
+}
+
+/* It divides, because a product with the reciprocal can round across a tie. */
+HR_INLINE void quantise_vector(uint8_t *y, const float *x, vec scale, const rounder *r) {
+    vec steps[4];
+    HR_UNROLL
+    for (int i = 0; i < 4; i++) steps[i] = load(x + i * LANES) / scale;
+    store_bits(y, (uvec)to_bytes(steps, r));
+}
+
+void HR_ROUTINE(quantise)(uint8_t *y, const float *x, int64_t count, const hr_grid *grid) {
+    const rounder r = rounder_of(grid);
+    const vec scale = splat(grid->scale);
+    for (; count >= VECTOR_BYTES; count -= VECTOR_BYTES, x += VECTOR_BYTES, y += VECTOR_BYTES)
+        quantise_vector(y, x, scale, &r);
+    if (!count) return;
+    float rest[VECTOR_BYTES];
+    uint8_t bytes[VECTOR_BYTES];
+    HR_UNROLL
+    for (int64_t i = 0; i < VECTOR_BYTES; i += LANES)
+        store(rest + i, i < count ? load_some(x + i, count - i) : splat(0));
+    quantise_vector(bytes, rest, scale, &r);
+    copy_few(y, bytes, count);
+}
+
+HR_INLINE vec centred(const uint8_t *x, const hr_grid *grid) {
+    return to_floats((load_widened(x) ^ grid->flip) - (uint32_t)grid->zero);
+}
+
+void HR_ROUTINE(dequantise)(float *y, const uint8_t *x, int64_t count, const hr_grid *grid) {
+    const hr_grid g = *grid;
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) store(y + i, centred(x + i, &g) * g.scale);
+    for (; i < count; i++) y[i] = (float)((x[i] ^ g.flip) - g.zero) * g.scale;
+}
+
+/* The scales of the grids are in steps of the result. */
+HR_INLINE void add_vector(uint8_t *y, const uint8_t *a, const uint8_t *b, const hr_grid grids[2],
+                          const rounder *r) {
+    vec steps[4];
+    HR_UNROLL
+    for (int i = 0; i < 4; i++)
+        steps[i] = centred(a + i * LANES, &grids[0]) * grids[0].scale +
+                   centred(b + i * LANES, &grids[1]) * grids[1].scale;
+    store_bits(y, (uvec)to_bytes(steps, r));
+}
+
+void HR_ROUTINE(add_bytes)(uint8_t *y, const uint8_t *a, const uint8_t *b, int64_t count,
+                           const hr_grid grids[3]) {
+    const rounder r = rounder_of(&grids[2]);
+    hr_grid terms[2] = {grids[0], grids[1]};
+    terms[0].scale /= grids[2].scale;
+    terms[1].scale /= grids[2].scale;
+    int64_t i = 0;
+    for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) add_vector(y + i, a + i, b + i, terms, &r);
+    if (i == count) return;
+    uint8_t rest[2][VECTOR_BYTES] = {0};
+    copy_few(rest[0], a + i, count - i);
+    copy_few(rest[1], b + i, count - i);
+    add_vector(rest[0], rest[0], rest[1], terms, &r);
+    copy_few(y + i, rest[0], count - i);
+}

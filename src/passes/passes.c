@@ -1,5 +1,6 @@
 #include "passes/passes.h"
 
+#include "passes/narrow.h"
 #include "passes/rewrite.h"
 
 static bool is_open_to_rewrites(const hr_node *node) {
@@ -81,6 +82,7 @@ hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
     if (settings->optimises && settings->prefers_elementwise && dequantises(e.graph)) use_integers(&e);
     hr_remove_dead_code(e.graph);
     if (settings->optimises) optimise(&e, settings);
+    if (settings->narrows_to_bf16) hr_narrow_to_bf16(&e);
     HR_TRY(e.status);
     hr_defer_untyped(&e);
     return e.status;

@@ -12,6 +12,7 @@ typedef struct hr_known_input {
 typedef struct hr_pass_settings {
     bool optimises; /* otherwise only what planning needs is done */
     bool widens_f16, widens_bf16;
+    bool narrows_to_bf16;
     /* Our own kernels will run: elementwise nodes fuse, so more are cheap, and 8 bits are fast. */
     bool prefers_elementwise;
 } hr_pass_settings;

@@ -5,7 +5,12 @@
 #include "base/integer.h"
 
 static dnnl_data_type_t type_of(hr_dtype dtype) {
-    return dtype == HR_F16 ? dnnl_f16 : dtype == HR_BF16 ? dnnl_bf16 : dnnl_f32;
+    static const dnnl_data_type_t types[HR_BF16 + 1] = {[HR_F16] = dnnl_f16,
+                                                        [HR_BF16] = dnnl_bf16,
+                                                        [HR_U8] = dnnl_u8,
+                                                        [HR_I8] = dnnl_s8,
+                                                        [HR_I32] = dnnl_s32};
+    return types[dtype] ? types[dtype] : dnnl_f32;
 }
 
 hr_dnnl_tensor hr_dnnl_tensor_of(hr_dtype dtype, const hr_shape *shape, hr_format format) {

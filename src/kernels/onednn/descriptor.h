@@ -14,7 +14,7 @@ typedef struct hr_dnnl_tensor {
     dnnl_dims_t dims, strides;
 } hr_dnnl_tensor;
 
-/* For f32, f16 and bf16. A scalar gets rank 1. */
+/* For f32, f16, bf16, u8, i8 and i32. A scalar gets rank 1. */
 hr_dnnl_tensor hr_dnnl_tensor_of(hr_dtype dtype, const hr_shape *shape, hr_format format);
 hr_dnnl_tensor hr_dnnl_vector(hr_dtype dtype, int64_t length);
 /* All the memory of a tensor as one vector, block padding included. */

@@ -1,7 +1,7 @@
 /* Depthwise ConvInteger. A task goes down a patch of the picture that is narrow enough for a ring
  * of its input rows to stay in L1. In the ring each value is paired with that of the next tap. */
-#include "kernels/simd/conv.h"
 #include "kernels/simd/integer/weights.h"
+#include "ops/nn/conv.h"
 
 enum {
     MOST_CHANNELS = 64, /* of a patch */
@@ -44,7 +44,7 @@ static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
     const hr_shape *w = &node->inputs[1]->tensor.shape;
     return w->rank <= 4 && w->dims[1] == 1 && w->dims[0] == hr_attr_int(node, "group", 1) &&
-           hr_result_claim(step);
+           hr_result_claim(step, true);
 }
 
 static void lay_out(hr_step *step) {
@@ -122,7 +122,9 @@ static void plan_scratch(hr_binding *binding, state *s) {
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     const hr_node *node = binding->step->nodes[0];
-    HR_TRY(hr_conv_window(&binding->calls[0], &s->window));
+    hr_conv_problem conv;
+    HR_TRY(hr_conv_problem_of(&binding->calls[0], &conv));
+    s->window = conv.window;
     s->lanes = hr_simd_routines()->lanes;
     s->channels = binding->in[0]->shape.dims[1];
     s->pairs_across = hr_ceil_div(s->window.axes[2].kernel, 2);

@@ -2,9 +2,9 @@
  * does in f32, so they are cut into the same blocks. */
 #include "kernels/simd/product.h"
 
-#include "kernels/simd/conv.h"
 #include "kernels/simd/integer/staging.h"
 #include "kernels/simd/integer/weights.h"
+#include "ops/nn/conv.h"
 
 enum { SUMS_AT_ONCE = 5 << 10 }; /* which stay in L1 */
 
@@ -28,7 +28,7 @@ static bool is_conv(const hr_step *step) {
 static bool accepts(hr_step *step) {
     if (!is_conv(step) && step->nodes[0]->inputs[1]->tensor.shape.rank != 2)
         return hr_step_decline(step, "the weights are not one matrix");
-    return hr_result_claim(step);
+    return hr_result_claim(step, true);
 }
 
 /* A first layer reads its few channels as they come: padding them is a copy anyway. */
@@ -44,14 +44,16 @@ static void lay_out(hr_step *step) {
 
 /* Taps that are next to each other in memory make one segment. */
 static hr_status describe_conv(const hr_binding *binding, state *s) {
-    const hr_call *call = &binding->calls[0];
-    const hr_shape *w = &call->in[1]->shape;
+    hr_conv_problem conv;
+    HR_TRY(hr_conv_problem_of(&binding->calls[0], &conv));
+    s->staging.window = conv.window;
+    const hr_shape *w = &conv.w;
     const hr_window_axis *axes = s->staging.window.axes;
-    HR_TRY(hr_conv_window(call, &s->staging.window));
-    int64_t groups = hr_attr_int(call->node, "group", 1), taps = hr_shape_product(w, 2, w->rank),
+    int64_t groups = conv.groups, taps = hr_shape_product(w, 2, w->rank),
             joined = groups == 1 && axes[2].dilation == 1 ? axes[2].kernel : 1;
-    s->form = (hr_weights_form){groups, w->dims[0] / groups, taps, w->dims[1], joined * w->dims[1],
-                                taps * w->dims[1], taps};
+    s->form = (hr_weights_form){groups,     w->dims[0] / groups, taps,
+                                w->dims[1], joined * w->dims[1], taps * w->dims[1],
+                                taps};
     return HR_OK;
 }
 
@@ -62,8 +64,10 @@ static hr_status plan_input(const hr_binding *binding, state *s) {
         staging->result = &s->result;
         staging->element_size = s->weights.element_size;
         HR_TRY(hr_staging_plan(staging));
-        s->is_pointwise = s->form.taps == 1 && !staging->is_padded && !staging->is_planar &&
-                          hr_conv_has_only(binding->step->nodes[0], "strides", 1);
+        s->is_pointwise =
+            s->form.taps == 1 && !staging->is_padded && !staging->is_planar &&
+            hr_shape_product(&binding->in[0]->shape, 2, binding->in[0]->shape.rank) ==
+                hr_shape_product(&binding->out[0]->shape, 2, binding->out[0]->shape.rank);
     }
     s->is_staged = staging->is_padded || staging->is_planar || s->result.flip ||
                    s->weights.element_size > 1 || s->form.segment_length % HR_STEP_BYTES;
@@ -76,7 +80,8 @@ static hr_status plan_input(const hr_binding *binding, state *s) {
         for (int i = HR_MAX_SPATIAL - 1; tap; tap /= staging->window.axes[i--].kernel)
             offset += tap % staging->window.axes[i].kernel * staging->window.axes[i].dilation *
                       staging->steps[i];
-        for (int64_t i = 0; i < length; i++) s->step_offsets[first + i] = offset + i * HR_STEP_BYTES;
+        for (int64_t i = 0; i < length; i++)
+            s->step_offsets[first + i] = offset + i * HR_STEP_BYTES;
     }
     return HR_OK;
 }
@@ -132,12 +137,15 @@ static const uint8_t *find_rows(const state *s, hr_block block, uint8_t *staged,
 static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     const hr_integer_weights *w = &s->weights;
-    uint8_t *scratch = (uint8_t *)hr_thread_scratch(s->result.binding, s->thread_bytes, thread) +
-                       s->shared_bytes;
+    uint8_t *scratch =
+        (uint8_t *)hr_thread_scratch(s->result.binding, s->thread_bytes, thread) + s->shared_bytes;
     int64_t offsets[HR_MOST_BLOCK_ROWS], found_row = -1;
     const uint8_t *rows = NULL;
-    hr_integer_product product = {.steps = w->steps, .row_offsets = offsets, s->step_offsets,
-                                  w->packed, .sums = (int32_t *)scratch};
+    hr_integer_product product = {.steps = w->steps,
+                                  .row_offsets = offsets,
+                                  s->step_offsets,
+                                  w->packed,
+                                  .sums = (int32_t *)scratch};
     for (int64_t task = begin; task < end; task++) {
         const int64_t group = task % s->form.groups;
         const hr_block block = hr_block_of(&s->blocking, task / s->form.groups);
@@ -152,7 +160,8 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
                 w->panels + group * w->group_panels + own / hr_panel_width(s->result.simd);
             product.initial = s->result.initial + column;
             s->result.simd->integer->multiply(&product);
-            hr_result_store(&s->result, product.sums, block.row, block.rows, column, product.columns);
+            hr_result_store(&s->result, product.sums, block.row, block.rows, column,
+                            product.columns);
         }
     }
 }
@@ -167,5 +176,12 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_integer_product_kernel = {
-    "simd_integer_product", HR_PROVIDER_SIMD, (const char *const[]){"ConvInteger", "MatMulInteger", NULL},
-    sizeof(hr_result_plan), sizeof(state), accepts, lay_out, reshape, run};
+    "simd_integer_product",
+    HR_PROVIDER_SIMD,
+    (const char *const[]){"ConvInteger", "MatMulInteger", NULL},
+    sizeof(hr_result_plan),
+    sizeof(state),
+    accepts,
+    lay_out,
+    reshape,
+    run};

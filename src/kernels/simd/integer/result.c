@@ -26,7 +26,8 @@ static int claim_operand(hr_step *step, const hr_post_op *op) {
     return hr_step_add_input(step, op->operand);
 }
 
-static void claim_floats(hr_step *step, int channel_axis, hr_result_plan *plan) {
+static void claim_floats(hr_step *step, int channel_axis, bool takes_residual,
+                         hr_result_plan *plan) {
     hr_node *cast = hr_step_follower(step);
     plan->is_cast = hr_node_is(cast, "Cast") && cast->outputs[0]->tensor.dtype == HR_F32;
     if (!plan->is_cast) return;
@@ -36,14 +37,14 @@ static void claim_floats(hr_step *step, int channel_axis, hr_result_plan *plan) 
         op.port = claim_operand(step, &op);
         plan->affine[plan->affine_count++] = op;
     }
-    hr_finish_claim(step, NULL, channel_axis, true, &plan->finish);
+    hr_finish_claim(step, NULL, channel_axis, takes_residual, &plan->finish);
     /* Check mode follows a tie through one rounding only. */
     for (int i = 0; i < step->node_count; i++)
         if (hr_node_is(step->nodes[i], "Round")) return;
     plan->is_quantised = hr_claim_quantiser(step, &plan->grid);
 }
 
-bool hr_result_claim(hr_step *step) {
+bool hr_result_claim(hr_step *step, bool takes_residual) {
     hr_result_plan *plan = step->params;
     const hr_node *node = step->nodes[0];
     hr_value *zero = hr_node_input(node, X_ZERO), *zeros = hr_node_input(node, W_ZEROS);
@@ -60,7 +61,7 @@ bool hr_result_claim(hr_step *step) {
                           ? claim_operand(step, &op)
                           : HR_NO_PORT;
     plan->finish.epilogue.channel_axis = channel_axis;
-    claim_floats(step, channel_axis, plan);
+    claim_floats(step, channel_axis, takes_residual, plan);
     return true;
 }
 
@@ -125,9 +126,13 @@ hr_status hr_result_prepare(const hr_binding *binding, const hr_column_totals *t
                             hr_result *r) {
     const hr_step *step = binding->step;
     const hr_result_plan *plan = step->params;
-    *r = (hr_result){binding, hr_simd_routines(),
-                     .columns = binding->calls[0].out[0]->shape.dims[plan->finish.epilogue.channel_axis],
-                     totals, .grid = plan->grid, hr_flip_of(binding->in[0]->dtype)};
+    *r = (hr_result){binding,
+                     hr_simd_routines(),
+                     .columns =
+                         binding->calls[0].out[0]->shape.dims[plan->finish.epilogue.channel_axis],
+                     totals,
+                     .grid = plan->grid,
+                     hr_flip_of(binding->in[0]->dtype)};
     if (plan->is_cast) HR_TRY(hr_finish_prepare(binding, &plan->finish, &r->finish));
     r->is_direct = plan->is_quantised && !hr_finish_has_rest(&r->finish) &&
                    r->finish.bias_port == HR_NO_PORT && r->finish.residual_port == HR_NO_PORT;
@@ -152,7 +157,8 @@ void hr_result_update(hr_result *result) {
 
 /* As many floats follow the sums. */
 size_t hr_result_block_bytes(const hr_simd *simd, int64_t rows, int64_t columns) {
-    return hr_align((size_t)hr_packed_size(simd, rows, columns) * (sizeof(int32_t) + sizeof(float)));
+    return hr_align((size_t)hr_packed_size(simd, rows, columns) *
+                    (sizeof(int32_t) + sizeof(float)));
 }
 
 static void store_integers(const hr_result *r, const hr_scaled_sums *block, int32_t *y) {

@@ -42,7 +42,7 @@ typedef struct hr_result {
 } hr_result;
 
 /* The `accepts` of these kernels. */
-bool hr_result_claim(hr_step *step);
+bool hr_result_claim(hr_step *step, bool takes_residual);
 /* For `lay_out`. Gives output 0 this format, in which the channels are innermost. */
 void hr_result_lay_out(hr_step *step, hr_format format);
 

@@ -1,7 +1,8 @@
 """Times headrace and its peers in turn, in f32.
 
 "speed" is the faster peer's time over headrace's, as the median over rounds in which each runtime
-has one turn. Above 1, headrace is ahead.
+has one turn. Above 1, headrace is ahead. "peak" is the model's direct arithmetic over headrace's
+time, as a share of the multiply-add rate measured between the rounds.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from importlib import metadata
 from pathlib import Path
@@ -23,6 +24,7 @@ from typing import Any
 import headrace
 from agreement import relative_error
 from cases import argument_parser, chosen_cases, headrace_options
+from peak import measure_peak
 from shapes import new_shapes, resized
 from steps import print_profile
 from worker import Setup, Worker, WorkerError
@@ -52,7 +54,11 @@ def opened(setup: Setup, peers: list[str]) -> Iterator[tuple[dict[str, Worker], 
         yield workers, seconds
 
 
-def in_turns(workers: dict[str, Worker], calls: list[tuple[Any, ...]]) -> dict[str, list[float]]:
+def in_turns(
+    workers: dict[str, Worker],
+    calls: list[tuple[Any, ...]],
+    after_round: Callable[[], None] = lambda: None,
+) -> dict[str, list[float]]:
     """Each worker's answer to each call. The order rotates, so that none always follows another."""
     names = list(workers)
     answers: dict[str, list[float]] = {name: [] for name in names}
@@ -60,6 +66,7 @@ def in_turns(workers: dict[str, Worker], calls: list[tuple[Any, ...]]) -> dict[s
         first = index % len(names)
         for name in names[first:] + names[:first]:
             answers[name].append(workers[name].call(*call))
+        after_round()
     return answers
 
 
@@ -81,7 +88,13 @@ def make_row(measure: str, samples: dict[str, list[float]], scale: float) -> Row
 def latency(setup: Setup, arguments: argparse.Namespace) -> Iterator[Row]:
     with opened(setup, arguments.peers) as (workers, _):
         in_turns(workers, [("turn",)])
-        row = make_row("run, ms", in_turns(workers, [("turn",)] * arguments.rounds), 1e3)
+        peaks: list[float] = []
+        times = in_turns(
+            workers, [("turn",)] * arguments.rounds, lambda: peaks.append(measure_peak())
+        )
+        row = make_row("run, ms", times, 1e3)
+        row["peak"] = median(peaks) * setup.threads
+        row["share"] = workers["headrace"].call("flops") / median(times["headrace"]) / row["peak"]
         if "onnxruntime" in workers:
             row["error"] = relative_error(
                 *(workers[name].call("outputs") for name in ("headrace", "onnxruntime"))
@@ -126,8 +139,9 @@ def print_row(row: Row, runtimes: list[str]) -> None:
     )
     ratio = f"{row['ratio']:7.2f}" if row["ratio"] else f"{'-':>7}"
     error = f"{row['error']:9.0e}" if "error" in row else ""
+    share = f"{row['share']:6.0%}" if "share" in row else ""
     print(
-        f"{row['model']:18}{row['threads']:>7}  {row['measure']:17}{figures}{ratio}{error}",
+        f"{row['model']:18}{row['threads']:>7}  {row['measure']:17}{figures}{ratio}{share}{error}",
         flush=True,
     )
 
@@ -203,7 +217,7 @@ def main() -> int:
     print(*(f"{key}: {value}" for key, value in machine.items() if value), "", sep="\n")
     if arguments.profile is None:
         names = "".join(f"{name:>13}" for name in runtimes)
-        print(f"{'model':18}threads  {'measure':17}{names}  speed    error")
+        print(f"{'model':18}threads  {'measure':17}{names}  speed  peak    error")
     rows, failures = [], 0
     for case in chosen_cases(arguments):
         try:

@@ -124,6 +124,7 @@ class Subject:
             os.environ.update(OMP_NUM_THREADS=str(setup.threads), MXNET_ENGINE_TYPE="NaiveEngine")
         library = importlib.import_module(setup.runtime)
         start = time.perf_counter()
+        self.setup = setup
         self.run, self.feeds = OPENERS[setup.runtime](library, setup), setup.feeds
         self.run(self.feeds)
         return time.perf_counter() - start
@@ -147,6 +148,12 @@ class Subject:
             times.append(self.time_once(self.feeds))
         return statistics.median(times)
 
+    def flops(self) -> float:
+        """Of one run of headrace, with each convolution counted as a direct one."""
+        model = importlib.import_module("headrace").load(self.setup.path, 1, **self.setup.options)
+        steps = model.profile(self.feeds, 1)["steps"]
+        return float(sum(step["flops"] * step.get("calls", 0) for step in steps))
+
     def peak_bytes(self) -> int:
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
@@ -158,11 +165,11 @@ class WorkerError(Exception):
 class Worker:
     """The timing process's side. Close it when done."""
 
-    def __init__(self, python: str = sys.executable) -> None:
+    def __init__(self, python: str = sys.executable, script: str = __file__) -> None:
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [python, __file__, str(theirs.fileno())], pass_fds=[theirs.fileno()]
+                [python, script, str(theirs.fileno())], pass_fds=[theirs.fileno()]
             )
 
     def call(self, method: str, *arguments: object) -> Any:
@@ -192,10 +199,9 @@ class Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def serve(connection: Connection) -> None:
+def serve(connection: Connection, subject: Subject) -> None:
     # Importing OpenVINO's converter would send usage statistics; without this module it does not.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    subject = Subject()
     while True:
         try:
             method, arguments = Unpickler(io.BytesIO(connection.recv_bytes())).load()
@@ -208,4 +214,4 @@ def serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])), Subject())

@@ -245,9 +245,12 @@ HR_API void hr_options_release(hr_options *options);
  *   profile      on or off (default): time each step, for hr_context_describe
  *   precision    f32 (default), or bf16 for convolutions and products where the CPU has it; where
  *                it has not, they stay in f32 and the model gets a notice
- *   cache_bytes  the budget for plans, primitives and packed weights that are not in use
- *   run_bytes    the most working memory that one run may take; 0 (default) for the machine's
- * memory output +     a value, inner ones included, to return in place of the model's own outputs
+ *   wait         spin (default): idle workers spin during a run and for up to 1 ms after it; sleep:
+ *                they sleep at once, which costs latency and suits a shared machine
+ *   cache_bytes  the budget for plans, primitives and packed weights beyond the latest run's
+ *   run_bytes    the most working memory, outputs included, that one run may take; 0 (default) for
+ *                the machine's memory
+ *   output +     a value, inner ones included, to return in place of the model's own outputs
  *   weights      the weight file of a Paddle or MXNet model, where several could match
  *
  * Those of training and quantising are listed at hr_trainer_create and hr_quantizer_create. A call
@@ -448,14 +451,21 @@ typedef struct hr_trainer hr_trainer;
 /* The model is left as it is. An operator without a gradient rule is named here. Options:
  *
  *   loss             cross_entropy (default), binary_cross_entropy, mse, or output for a scalar
- * that the graph computes. A final softmax or sigmoid is not applied twice. loss_output      the
- * output that the loss reads; by default the first label_smoothing  0 (default) to 1 ignore_label
- * a label that counts for nothing; -100 by default optimizer        adam (default), adamw or sgd lr
- * the learning rate; 0.001 by default momentum         of sgd; 0.9 by default beta1, beta2, epsilon
- * of adam and adamw; 0.9, 0.999 and 1e-8 by default weight_decay     0 by default, and 0.01 for
- * adamw schedule         constant (default), step or cosine warmup_steps     updates over which the
- * rate first rises from zero; 0 by default total_steps      the update at which cosine reaches zero
- *   decay_steps, decay   step multiplies the rate by decay (0.1) every decay_steps updates
+ *                    that the graph computes. A final softmax or sigmoid is not applied twice.
+ *   loss_output      the output that the loss reads; by default the first
+ *   label_smoothing  0 (default) to 1
+ *   ignore_label     a label that counts for nothing; -100 by default
+ *   optimizer        adam (default), adamw or sgd
+ *   lr               the learning rate; 0.001 by default
+ *   momentum         of sgd; 0.9 by default
+ *   beta1, beta2     of adam and adamw; 0.9 and 0.999 by default
+ *   epsilon          of adam and adamw; 1e-8 by default
+ *   weight_decay     0 by default, and 0.01 for adamw
+ *   schedule         constant (default), step or cosine
+ *   warmup_steps     updates over which the rate first rises from zero; 0 by default
+ *   total_steps      the update at which cosine reaches zero
+ *   decay_steps      how many updates make a step of the step schedule
+ *   decay            what each of those multiplies the rate by; 0.1 by default
  *   clip_norm        the largest norm of all gradients together; 0 (default) for any
  *   accumulate       how many batches make one update; 1 by default
  *   freeze +         a pattern of parameters to leave as they are

@@ -10,6 +10,11 @@ static int append(const hr_kernel **kernels, int count, const hr_kernel *const *
     return count;
 }
 
+static int append_common(const hr_kernel **kernels, int count) {
+    count = append(kernels, count, hr_simd_common_training_kernels);
+    return append(kernels, count, hr_simd_common_kernels);
+}
+
 int hr_list_kernels(unsigned providers, const hr_kernel *kernels[HR_MOST_KERNELS]) {
     bool has_simd = providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD);
     /* Our kernels have been timed against oneDNN's with AVX2 only, and it generates no code for
@@ -22,12 +27,12 @@ int hr_list_kernels(unsigned providers, const hr_kernel *kernels[HR_MOST_KERNELS
         count = append(kernels, count, hr_simd_training_kernels);
         count = append(kernels, count, hr_simd_unique_kernels);
     }
-    if (has_simd && !yields_to_onednn) count = append(kernels, count, hr_simd_common_kernels);
+    if (has_simd && !yields_to_onednn) count = append_common(kernels, count);
 #if HR_ONEDNN
     if (providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN))
         count = append(kernels, count, hr_onednn_kernels);
 #endif
-    if (has_simd && yields_to_onednn) count = append(kernels, count, hr_simd_common_kernels);
+    if (has_simd && yields_to_onednn) count = append_common(kernels, count);
     return count;
 }
 

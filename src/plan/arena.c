@@ -73,7 +73,7 @@ static void find_lifetimes(const planner *p) {
         for (int i = 0; i < task->step.input_count + task->step.output_count; i++) {
             block *used = &p->blocks[root_of(p, task->port_slots[i])];
             used->last_read_at = time;
-            if (i >= task->step.input_count) used->written_at = time;
+            if (i >= task->step.input_count && used->written_at < 0) used->written_at = time;
         }
     }
 }
@@ -149,10 +149,11 @@ static void place_step(planner *p, int time) {
     const hr_step *step = &bound->task->step;
     const int *slots = bound->task->port_slots;
     for (int i = 0; i < step->output_count; i++) {
-        int slot = slots[step->input_count + i];
-        if (p->plan->places[slot].entry != HR_IN_ARENA) continue;
-        range held = i == 0 ? inherit(p, time) : (range){0};
-        p->blocks[slot].held = held.size ? held : take(p, hr_tensor_bytes(&p->plan->tensors[slot]));
+        int slot = slots[step->input_count + i], root = root_of(p, slot);
+        if (p->plan->places[root].entry != HR_IN_ARENA || p->blocks[root].written_at != time)
+            continue;
+        range held = i == 0 && slot == root ? inherit(p, time) : (range){0};
+        p->blocks[root].held = held.size ? held : take(p, hr_tensor_bytes(&p->plan->tensors[root]));
     }
     range scratch = take(p, hr_align(bound->binding.scratch_bytes) +
                                 (bound->reference ? bound->reference->scratch_bytes : 0));

@@ -71,6 +71,20 @@ static hr_status infer_node(hr_plan *plan, const hr_node *node, const int *slots
                                       hr_shape_show(&node->outputs[0]->tensor.shape).text));
 }
 
+static void move_into_whole(hr_plan *plan, int slot) {
+    const hr_part part = plan->segment->slots[slot].part;
+    hr_tensor *tensor = &plan->tensors[slot];
+    if (!part.all_channels) return;
+    const int64_t channels = tensor->shape.dims[1];
+    tensor->shape.dims[1] = part.all_channels;
+    /* If it does not fit, the concatenation is about to fail. */
+    if (hr_shape_fits(&tensor->shape))
+        hr_tensor_set_format(tensor, plan->segment->slots[slot].format);
+    tensor->shape.dims[1] = channels;
+    plan->places[slot] = (hr_place){HR_IN_ARENA, part.whole,
+                                    part.first_channel * (int64_t)hr_dtype_size(tensor->dtype)};
+}
+
 static hr_status infer_step(hr_plan *plan, const hr_task *task, hr_binding *binding) {
     const hr_step *step = &task->step;
     binding->in = tensors_of(plan, task->port_slots, step->input_count + step->output_count);
@@ -87,6 +101,7 @@ static hr_status infer_step(hr_plan *plan, const hr_task *task, hr_binding *bind
         *binding->out[0] = hr_tensor_describe(binding->in[0]->dtype, &binding->in[0]->shape, NULL);
     for (int i = 0; i < step->output_count; i++)
         hr_tensor_set_format(binding->out[i], step->outputs[i].format);
+    move_into_whole(plan, task->port_slots[step->input_count]);
     return HR_OK;
 }
 

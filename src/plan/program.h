@@ -23,6 +23,12 @@ typedef enum hr_slot_kind {
     HR_SLOT_IMPORTED
 } hr_slot_kind;
 
+/* A place in a channels-last concatenation. */
+typedef struct hr_part {
+    int whole;                           /* its slot */
+    int64_t first_channel, all_channels; /* the latter is 0 for no place */
+} hr_part;
+
 /* One value in one format, within one segment. */
 typedef struct hr_slot {
     hr_value *value;
@@ -31,6 +37,7 @@ typedef struct hr_slot {
     bool must_be_dense;  /* some reader takes no gaps */
     bool is_key;         /* imported, and its content decides shapes */
     hr_tensor *constant; /* the data of a constant, unless that is only packed */
+    hr_part part;
 } hr_slot;
 
 /* Ties a slot to an entry of the table. */

@@ -2,6 +2,7 @@
 
 #include "graph/constant.h"
 #include "kernels/list.h"
+#include "plan/parts.h"
 #include "tensor/copy.h"
 
 enum { NO_ENTRY = -1, NO_SEGMENT = -1 };
@@ -358,7 +359,10 @@ static hr_status schedule(scheduler *s, hr_task *tasks) {
         HR_TRY(end_dynamic_segment(s));
         HR_TRY(export_output(s, i));
     }
-    for (size_t i = 0; i < program->segment_count; i++) allow_gaps(&program->segments[i]);
+    for (size_t i = 0; i < program->segment_count; i++) {
+        allow_gaps(&program->segments[i]);
+        HR_TRY(hr_find_parts(&program->segments[i]));
+    }
     return HR_OK;
 }
 

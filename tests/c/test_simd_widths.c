@@ -147,8 +147,8 @@ static void inference_agrees(void **state) {
     hr_value *x = picture_layers(&e, input(&e, (hr_shape){4, {1, 3, 27, 28}}));
     output(&e, sequence_layers(&e, hr_emit_binary(&e, "Squeeze", x, HR_INTS(&e, 0))));
     check(&e, 1,
-          NAMES("simd_conv", "F(4x4,3x3)", "F(2x2,3x3)", "simd_depthwise", "simd_deconv",
-                "simd_pool", "simd_resize", "simd_elementwise", "simd_matmul", "simd_layer_norm",
+          NAMES("simd_conv", "F(4x4,3x3)", "F(2x2,3x3)", "simd_sliding", "simd_deconv", "simd_pool",
+                "simd_resize", "simd_elementwise", "simd_matmul", "simd_layer_norm",
                 "simd_attention", "simd_recurrent", "simd_softmax"));
 }
 

@@ -16,7 +16,7 @@ def running_steps(model, feeds):
     return [step for step in model.plan(feeds)["steps"] if step["runs"] and step["nodes"]]
 
 
-def judge(nodes, feeds, constants, kernel, outputs=("y",)):
+def judge(nodes, feeds, constants, kernel, outputs=("y",), step_count=1):
     """Runs with declared and with free sizes, and returns the step that has the kernel."""
     for threads, is_free in (1, False), (3, True):
         inputs = {
@@ -29,7 +29,7 @@ def judge(nodes, feeds, constants, kernel, outputs=("y",)):
         if not is_free:
             steps = running_steps(model, feeds)
     assert kernel in [step["kernel"] for step in steps], steps
-    assert len(steps) == 1, steps
+    assert len(steps) == step_count, steps
     return next(step for step in steps if step["kernel"] == kernel)
 
 
@@ -116,7 +116,7 @@ def test_depthwise_convolution(seed):
     channels = int(rng.choice([3, 8, 20, 67]))
     x = normal(rng, rng.integers(1, 3), channels, *size)
     w = normal(rng, channels, 1, *attributes["kernel_shape"])
-    judge_conv(rng, "Conv", x, w, "simd_depthwise", group=channels, **attributes)
+    judge_conv(rng, "Conv", x, w, "simd_sliding", group=channels, **attributes)
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -285,7 +285,7 @@ def test_a_sum_of_many_is_one_pass(rng, count):
 
 
 @pytest.mark.parametrize("stages", ["ed", "dp", "edp"])
-@pytest.mark.parametrize(("size", "way"), [((9, 7), "whole"), ((141, 100), "by lines")])
+@pytest.mark.parametrize(("size", "way"), [((9, 7), "by channels"), ((141, 100), "by lines")])
 @pytest.mark.parametrize(
     ("side", "stride", "dilation"), [(3, 1, 1), (5, 2, 1), (3, 1, 2), (2, 3, 1)]
 )
@@ -315,3 +315,76 @@ def test_separable_convolutions_are_one_step(rng, stages, size, way, side, strid
 def test_taps_that_see_only_padding(rng, dilations):
     x, w = normal(rng, 2, 40, 20, 19), normal(rng, 50, 40, 3, 3)
     judge_conv(rng, "Conv", x, w, "simd_conv", dilations=dilations, pads=dilations * 2)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_convolutions_that_read_few_channels(seed):
+    """First layers and narrow groups, at each unrolled window and any width."""
+    rng = np.random.default_rng(seed)
+    groups, inputs, outputs = [(1, 1, 16), (1, 3, 48), (5, 4, 4), (3, 8, 16), (2, 1, 16)][seed % 5]
+    side, stride = [(3, 1), (3, 2), (5, 1), (7, 2)][seed // 5 % (2 if inputs == 4 else 4)]
+    if inputs == 4 and headrace.library_info()["isa"] not in ("avx2", "avx512"):
+        pytest.skip("with four lanes these groups are as any other")
+    x = normal(rng, 2, groups * inputs, *rng.integers(side, 40, 2))
+    w = normal(rng, groups * outputs, inputs, side, side)
+    window = {"strides": [stride] * 2, "pads": rng.integers(0, side // 2 + 2, 4).tolist()}
+    judge_conv(rng, "Conv", x, w, "simd_sliding", group=groups, **window)
+
+
+@pytest.mark.parametrize("width", range(1, 24))
+@pytest.mark.parametrize(("side", "stride", "dilation"), [(3, 1, 1), (5, 2, 1), (7, 1, 2)])
+def test_depthwise_convolution_at_every_width(rng, width, side, stride, dilation):
+    x, w = normal(rng, 1, 35, 19, width), normal(rng, 35, 1, side, side)
+    window = {"strides": [stride] * 2, "dilations": [dilation] * 2}
+    judge_conv(
+        rng, "Conv", x, w, "simd_sliding", group=35, pads=[side // 2 * dilation] * 4, **window
+    )
+
+
+@pytest.mark.parametrize(("outputs", "patch"), [(1, [2, 2]), (3, [4, 3]), (2, [5])])
+def test_transposed_convolution_into_few_channels(rng, outputs, patch):
+    x = normal(rng, 2, 11, *[5, 101][-len(patch) :])
+    w = normal(rng, 11, outputs, *patch)
+    judge_conv(rng, "ConvTranspose", x, w, "simd_patches", group=1, strides=patch)
+
+
+@pytest.mark.parametrize("size", [(5, 4), (33, 31)])
+@pytest.mark.parametrize("gates", [1, 3])
+def test_a_gate_joins_the_convolution_after_it(rng, size, gates):
+    feeds = {"x": normal(rng, 3, 21, *size), "g": normal(rng, gates, 21, 1, 1)}
+    feeds["r"] = normal(rng, 3, 19, *size)
+    nodes = [node("Mul", ["g", "x"], ["s"]), node("Conv", ["s", "w"], ["c"])]
+    nodes.append(node("Add", ["c", "r"], ["y"]))
+    judge(nodes, feeds, {"w": normal(rng, 19, 21, 1, 1)}, "simd_gated")
+
+
+def test_results_are_written_into_their_concatenation(rng):
+    """One of each kernel that can, a part that is read again, and one that is joined twice."""
+    weights = {"w1": (9, 16, 1, 1), "w3": (24, 16, 3, 3), "wd": (16, 1, 3, 3), "wp": (5, 16, 1, 1)}
+    constants = {name: normal(rng, *shape) / 4 for name, shape in weights.items()}
+    constants |= {"w0": normal(rng, 16, 8, 1, 1), "twice": np.float32([1, 1, 2, 2])}
+    nodes = [
+        node("Conv", ["x", "w0"], ["small"]),
+        node("Resize", ["small", "", "twice"], ["t"]),
+        node("Conv", ["t", "w1"], ["a"]),
+        node("Conv", ["t", "w3"], ["b"], pads=[1] * 4),
+        node("Conv", ["t", "wd"], ["c"], pads=[1] * 4, group=16),
+        node("Conv", ["t", "wd"], ["d0"], pads=[2] * 4, dilations=[2, 2], group=16),
+        node("Conv", ["d0", "wp"], ["d"]),
+        node("Tanh", ["c"], ["e"]),
+        node("Resize", ["small", "", "twice"], ["f"], mode="linear"),
+        node("Concat", ["a", "b", "t", "c", "d", "e", "f", "a"], ["all"], axis=1),
+        node("Concat", ["e", "all"], ["more"], axis=-3),
+        node("Relu", ["more"], ["y"]),
+    ]
+    judge(nodes, {"x": normal(rng, 2, 8, 11, 9)}, constants, "simd_concat", step_count=11)
+
+
+def test_a_concatenation_takes_no_memory_for_its_parts(rng):
+    constants = {f"w{i}": normal(rng, 64, 4, 1, 1) for i in range(3)}
+    nodes = [node("Conv", ["x", f"w{i}"], [f"c{i}"]) for i in range(3)]
+    nodes += [node("Concat", ["c0", "c1", "c2"], ["all"], axis=1)]
+    nodes += [node("GlobalAveragePool", ["all"], ["y"])]
+    feeds = {"x": normal(rng, 1, 4, 32, 32)}
+    plan = headrace.load(make_model(nodes, feeds, ["y"], constants)).plan(feeds)
+    assert plan["arena_bytes"] < 1.1 * 192 * 32 * 32 * 4

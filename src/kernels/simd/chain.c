@@ -170,6 +170,7 @@ static void lay_out(hr_step *step) {
             step->inputs[i].format = wanted;
     }
     step->in_place = UINT32_MAX;
+    step->outputs[0].leaves_gaps = true;
 }
 
 static size_t thread_bytes(const hr_binding *binding) {

@@ -1,4 +1,5 @@
-/* Concat in whatever format its inputs have: each is copied into its part of the result. */
+/* Concat in whatever format its inputs have: each is copied into its part of the result,
+ * unless it was written there. */
 #include "kernels/simd/simd.h"
 #include "tensor/copy.h"
 
@@ -35,6 +36,8 @@ static void lay_out(hr_step *step) {
         hr_format_equal(step->outputs[0].format, hr_channels_last(step->outputs[0].value));
     if (!is_picture && 2 * permuted <= step->input_count)
         step->outputs[0].format = HR_ROW_MAJOR_FORMAT;
+    int64_t axis = hr_attr_int(step->nodes[0], "axis", 0);
+    step->joins_channels = axis == 1 || axis == 1 - step->outputs[0].value->tensor.shape.rank;
 }
 
 static hr_status reshape(hr_binding *binding) {
@@ -59,7 +62,7 @@ static hr_status run(const hr_binding *binding) {
     const state *s = binding->state;
     for (int i = 0; i < binding->step->input_count; i++) {
         s->parts[i].data = (char *)binding->out[0]->data + s->offsets[i];
-        hr_tensor_copy(&s->parts[i], binding->in[i]);
+        if (s->parts[i].data != binding->in[i]->data) hr_tensor_copy(&s->parts[i], binding->in[i]);
     }
     return HR_OK;
 }

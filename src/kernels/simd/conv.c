@@ -40,6 +40,18 @@ bool hr_conv_has_only(const hr_node *node, const char *attribute, int64_t value)
     return true;
 }
 
+bool hr_is_constant_conv(const hr_node *node, const hr_value *input) {
+    return hr_node_is(node, "Conv") && node->inputs[0] == input && node->inputs[1]->is_constant &&
+           node->inputs[1]->tensor.shape.rank == 4;
+}
+
+bool hr_is_pointwise(const hr_node *node, const hr_value *input) {
+    return hr_is_constant_conv(node, input) &&
+           hr_shape_product(&node->inputs[1]->tensor.shape, 2, 4) == 1 &&
+           hr_attr_int(node, "group", 1) == 1 && hr_conv_has_only(node, "strides", 1) &&
+           hr_conv_has_only(node, "pads", 0);
+}
+
 /* Turns one axis round: the taps that reach the inputs of a phase, last first, slide over dy. */
 static void mirror_axis(int index, int64_t phase, hr_window_axis *axis, hr_filter *filter) {
     int64_t period = 1, last = axis->kernel - 1;
@@ -182,7 +194,7 @@ static hr_status plan_segments(const hr_binding *binding, hr_direct_conv *conv) 
                                  .segment_offsets = offsets,
                                  .segment_count = count,
                                  .panel_stride = depth * count * hr_panel_width(conv->finish.simd),
-                                 .c_pitch = conv->finish.columns};
+                                 .c_pitch = hr_finish_pitch(&conv->finish)};
     return HR_OK;
 }
 
@@ -348,6 +360,7 @@ static void lay_out(hr_step *step) {
     hr_format given = step->inputs[0].format;
     int64_t channels = step->inputs[0].value->tensor.shape.dims[1];
     hr_conv_lay_out(step);
+    hr_finish_leave_gaps(step);
     if (channels > 0 && channels <= FEW_CHANNELS && !given.block) step->inputs[0].format = given;
 }
 

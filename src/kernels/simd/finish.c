@@ -79,10 +79,15 @@ hr_status hr_finish_prepare(const hr_binding *binding, const hr_finish_plan *pla
     HR_TRY(hr_epilogue_check_shapes(&result->shape,
                                     &binding->calls[plan->node + epilogue->count].out[0]->shape));
     int next = bias_ops(plan);
+    const int64_t columns = result->shape.dims[epilogue->channel_axis],
+                  *result_strides = binding->out[0]->strides;
+    const bool has_gaps = binding->step->outputs[0].leaves_gaps &&
+                          plan->node + epilogue->count + 1 == binding->step->node_count;
     hr_finish f = {hr_simd_routines(),
                    binding,
                    epilogue,
-                   result->shape.dims[epilogue->channel_axis],
+                   columns,
+                   has_gaps ? result_strides[result->shape.rank - 1] - columns : 0,
                    next ? epilogue->ops[0].port : plan->bias_port,
                    HR_NO_PORT};
     if (plan->takes_residual && adds(epilogue, next, HR_SPAN_FULL) &&

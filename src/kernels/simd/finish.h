@@ -27,6 +27,7 @@ typedef struct hr_finish {
     const hr_binding *binding;
     const hr_epilogue *epilogue;
     int64_t columns;
+    int64_t gap; /* after each row of a result that lies in a concatenation */
     int bias_port, residual_port;
     hr_store clamp;
     int first_op;                            /* of those that are left after the store */
@@ -41,9 +42,18 @@ void hr_finish_lay_out(hr_step *step, const hr_finish_plan *plan, hr_format form
 /* The `lay_out` of a step whose first input and output are channels-last. */
 void hr_lay_out_channels_last(hr_step *step);
 
+/* The end of `lay_out`, for a kernel that follows hr_finish_pitch. */
+static inline void hr_finish_leave_gaps(hr_step *step) {
+    step->outputs[0].leaves_gaps = !step->in_place;
+}
+
 /* For `reshape`. */
 hr_status hr_finish_prepare(const hr_binding *binding, const hr_finish_plan *plan,
                             hr_finish *out_finish);
+
+static inline int64_t hr_finish_pitch(const hr_finish *finish) {
+    return finish->columns + finish->gap;
+}
 
 /* For the block of the result that starts at this row and column. */
 hr_store hr_finish_store(const hr_finish *finish, int64_t row, int64_t column);

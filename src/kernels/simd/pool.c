@@ -2,7 +2,7 @@
 #include "ops/nn/pool.h"
 
 #include "base/parallel.h"
-#include "kernels/simd/depthwise.h"
+#include "kernels/simd/simd.h"
 
 enum { FEWEST_CHANNELS = 4 };
 

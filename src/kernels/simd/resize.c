@@ -31,6 +31,11 @@ static bool accepts(hr_step *step) {
     return true;
 }
 
+static void lay_out(hr_step *step) {
+    hr_lay_out_channels_last(step);
+    hr_finish_leave_gaps(step);
+}
+
 static hr_status fill_table(hr_binding *binding, const hr_resize *resize, int axis,
                             table *out_table) {
     const hr_resize_axis *along = &resize->axes[axis];
@@ -70,23 +75,23 @@ static void resize_lines(void *argument, int64_t begin, int64_t end, int thread)
     const state *s = argument;
     const hr_binding *binding = s->finish.binding;
     const int64_t channels = s->finish.columns, in_length = s->across.in * channels,
-                  width = s->across.out;
+                  width = s->across.out, pitch = hr_finish_pitch(&s->finish);
     float *mixed = hr_thread_scratch(binding, s->line_bytes, thread);
     for (int64_t line = begin; line < end; line++) {
         int64_t row = line % s->down.out;
         const float *x =
             (const float *)binding->in[0]->data + line / s->down.out * s->down.in * in_length;
-        float *y = (float *)binding->out[0]->data + line * width * channels;
+        float *y = (float *)binding->out[0]->data + line * width * pitch;
         if (s->down.taps > 1) mix(s, &s->down, row, x, in_length, mixed);
         x = s->down.taps > 1 ? mixed : x + s->down.indices[row] * in_length;
         for (int64_t column = 0; column < width; column++) {
             if (s->across.taps > 1)
-                mix(s, &s->across, column, x, channels, y + column * channels);
+                mix(s, &s->across, column, x, channels, y + column * pitch);
             else
-                memcpy(y + column * channels, x + s->across.indices[column] * channels,
+                memcpy(y + column * pitch, x + s->across.indices[column] * channels,
                        (size_t)channels * sizeof(float));
         }
-        hr_finish_unstored(&s->finish, (hr_rows){y, channels, 1}, line * width, width);
+        hr_finish_unstored(&s->finish, (hr_rows){y, pitch, 1}, line * width, width);
     }
 }
 
@@ -103,6 +108,6 @@ const hr_kernel hr_simd_resize_kernel = {"simd_resize",
                                          sizeof(hr_finish_plan),
                                          sizeof(state),
                                          accepts,
-                                         hr_lay_out_channels_last,
+                                         lay_out,
                                          reshape,
                                          run};

@@ -5,6 +5,7 @@
 #define HR_KERNELS_SIMD_ROUTINES_H
 
 #include "kernels/epilogue.h"
+#include "ops/nn/window.h"
 
 enum {
     HR_TILE_ROWS = 6,    /* of the matrix product's register tile, which is two vectors wide */
@@ -37,19 +38,54 @@ typedef struct hr_product {
     hr_store store;
 } hr_product;
 
-/* One output row of a depthwise convolution or a pooling, channels-last. */
+/* One output row of a pooling, channels-last. */
 typedef struct hr_window_row {
     const float *x;             /* column 0 of the first input row that a tap reads */
     int64_t tap_rows, row_step; /* how many rows of taps are inside the input, and their distance */
-    const float *ring_end;      /* a row at or past this is ring_size earlier; NULL for no ring */
-    int64_t ring_size;
     int64_t in_width, out_width, kernel, stride, dilation, pad;
     int64_t channels, pitch; /* to handle, and between pixels on both sides */
     float *y;
-    const float *weights; /* [tap row][tap][pitch], from that first row on */
-    hr_store store;       /* without a residual */
-    const float *scales;  /* of an average: one per output column */
+    const float *scales; /* of an average: one per output column */
 } hr_window_row;
+
+/* A row with its sizes set, for pictures of `channels` channels. */
+static inline hr_window_row hr_window_row_of(const hr_window *window, int64_t channels) {
+    const hr_window_axis *across = &window->axes[2];
+    return (hr_window_row){.row_step = window->axes[1].dilation * across->in * channels,
+                           .in_width = across->in,
+                           .out_width = across->out,
+                           .kernel = across->kernel,
+                           .stride = across->stride,
+                           .dilation = across->dilation,
+                           .pad = across->pad_begin,
+                           .channels = channels,
+                           .pitch = channels};
+}
+
+/* What a vector of output channels reads of an input pixel. */
+typedef enum hr_slide_source {
+    HR_OWN_CHANNELS,   /* each lane its own channel: depthwise */
+    HR_GROUPS_OF_FOUR, /* each four lanes their own four channels */
+    HR_SHARED_CHANNELS /* all lanes the same ones: they are of one group */
+} hr_slide_source;
+
+enum { HR_MOST_SLIDE_LINES = 16 };
+
+/* Lines of a convolution in which each output reads few input channels. A run of outputs stays in
+ * registers while the window slides along it, so each input is loaded once per row of taps. */
+typedef struct hr_slide {
+    hr_slide_source source;
+    hr_window_axis down, across;
+    int64_t group_inputs, group_outputs;
+    int64_t first_line, lines, channels; /* to compute; these start at a group or lie inside one */
+    const float *x;                      /* the first channel that they read, of row 0 */
+    int64_t x_pitch, x_row_pitch, x_channel_step;
+    int64_t ring_rows; /* input row r lies in row r % ring_rows */
+    float *y;          /* channels-last, from the first line on */
+    int64_t y_pitch;
+    const float *weights; /* [vector of channels][tap][input of the group][lane] */
+    hr_store store;       /* without a residual */
+} hr_slide;
 
 /* One Winograd tile of channels-last data. Its transformed form has a row of channels for each
  * position, `position_stride` apart. */
@@ -59,7 +95,8 @@ typedef struct hr_winograd_tile {
     int top, left, bottom, right; /* the part of the tile that is inside */
     float *transformed;
     int64_t position_stride;
-    hr_store store; /* of an output tile; its residual starts at the same pixel */
+    hr_store store;      /* of an output tile; its residual starts at the same pixel */
+    int64_t pixel_pitch; /* of an output tile */
 } hr_winograd_tile;
 
 typedef struct hr_winograd_routines {
@@ -83,7 +120,8 @@ typedef struct hr_simd {
     const char *name;
     int lanes;
     void (*multiply)(const hr_product *product);
-    void (*depthwise)(const hr_window_row *row);
+    void (*slide)(const hr_slide *slide);
+
     void (*max_pool)(const hr_window_row *row);
     void (*average_pool)(const hr_window_row *row);
     const hr_winograd_routines *winograd; /* F(2x2, 3x3), then F(4x4, 3x3) */

@@ -1,14 +1,15 @@
 /* A depthwise convolution with the pointwise ones before it (expand) and after it (project). The
- * tensors between them are the widest of a mobile network. Where they would not fit in L2, each
- * thread goes down its lines with only a ring of expanded rows and one depthwise line. */
+ * tensors between them are the widest of a mobile network. The first is made a panel of channels at
+ * a time, in a ring of rows that stays in L1; the second in bands of lines that stay in L2. */
 #include "base/parallel.h"
-#include "kernels/simd/depthwise.h"
+#include "kernels/simd/knob.h"
+#include "kernels/simd/sliding.h"
 
 enum {
-    LARGEST_WHOLE = 64 << 10,   /* floats of one picture between the stages */
-    LARGEST_WEIGHTS = 32 << 10, /* floats, which each line reads again */
-    FEWEST_LINES = 12,          /* per thread, which expands the rows at its borders once more */
-    NARROWEST_LINE = 20
+    RING_FLOATS = 4 << 10,
+    BAND_FLOATS = 40 << 10,
+    FEWEST_BAND_PIXELS = 96, /* for each band reads all the weights */
+    FEWEST_LINES = 12        /* per thread, which expands the rows at its borders once more */
 };
 
 typedef struct params {
@@ -18,29 +19,22 @@ typedef struct params {
 
 typedef struct state {
     hr_direct_conv expand, project;
-    hr_depthwise depthwise;
+    hr_sliding depthwise;
     hr_tensor filtered; /* the depthwise result */
-    int64_t ring_rows;  /* 0 where the stages run one after the other */
-    size_t expanded_bytes,
-        part_bytes; /* of scratch: the first buffer, and both; per thread with a ring */
+    int64_t band_lines; /* 0 where threads share out the panels of whole pictures */
+    int64_t panels, panel_width, ring_rows, ring_size;
+    size_t thread_bytes;
 } state;
 
-static bool is_constant_conv(const hr_node *node, const hr_value *input) {
-    return hr_node_is(node, "Conv") && node->inputs[0] == input && node->inputs[1]->is_constant &&
-           node->inputs[1]->tensor.shape.rank == 4;
-}
-
-static bool is_pointwise(const hr_node *conv) {
-    return hr_shape_product(&conv->inputs[1]->tensor.shape, 2, 4) == 1 &&
-           hr_attr_int(conv, "group", 1) == 1 && hr_conv_has_only(conv, "strides", 1) &&
-           hr_conv_has_only(conv, "pads", 0);
+static bool is_depthwise(const hr_node *node, const hr_value *input) {
+    return hr_is_constant_conv(node, input) && hr_is_depthwise(node);
 }
 
 /* Adds the node that follows as a stage, if it is a convolution of this kind. */
-static bool claim_stage(hr_step *step, bool (*is_of_kind)(const hr_node *), bool is_last,
-                        hr_finish_plan *plan) {
+static bool claim_stage(hr_step *step, bool (*is_of_kind)(const hr_node *, const hr_value *input),
+                        bool is_last, hr_finish_plan *plan) {
     hr_node *node = hr_step_follower(step);
-    if (!is_constant_conv(node, hr_step_result(step)) || !is_of_kind(node) ||
+    if (!is_of_kind(node, hr_step_result(step)) ||
         step->node_count + 1 + HR_EPILOGUE_OPS > HR_STEP_NODES)
         return false;
     /* Check mode could not tell a tie that fell the other way here from a fault further on. */
@@ -51,19 +45,31 @@ static bool claim_stage(hr_step *step, bool (*is_of_kind)(const hr_node *), bool
     return true;
 }
 
+/* Whether what follows is better off as the expansion of another depthwise convolution. */
+static bool precedes_expansion(const hr_step *step) {
+    const hr_node *pointwise = hr_step_follower(step);
+    if (!hr_is_pointwise(pointwise, hr_step_result(step))) return false;
+    const hr_value *result = pointwise->outputs[0];
+    const hr_node *next = hr_value_sole_user(result);
+    for (int i = 0; next && i < HR_EPILOGUE_OPS && (next->op->flags & HR_OP_ELEMENTWISE); i++)
+        next = hr_value_sole_user(result = next->outputs[0]);
+    return is_depthwise(next, result);
+}
+
 static bool accepts(hr_step *step) {
     params *p = step->params;
     hr_node *node = step->nodes[0];
-    if (!is_constant_conv(node, node->inputs[0]) || !(is_pointwise(node) || hr_is_depthwise(node)))
-        return false;
+    p->expands = hr_is_pointwise(node, node->inputs[0]);
+    if (!p->expands && !is_depthwise(node, node->inputs[0])) return false;
     if (node->inputs[0]->tensor.dtype != HR_F32 || step->preferred_layout != HR_CHANNELS_LAST)
         return false;
-    p->expands = is_pointwise(node);
+
     hr_step_add_input(step, node->inputs[0]);
     hr_finish_claim(step, hr_node_input(node, 2), 1, false,
                     p->expands ? &p->expand : &p->depthwise);
-    if (p->expands && !claim_stage(step, hr_is_depthwise, false, &p->depthwise)) return false;
-    p->projects = claim_stage(step, is_pointwise, true, &p->project);
+    if (p->expands && !claim_stage(step, is_depthwise, false, &p->depthwise)) return false;
+    p->projects = !(KNOB2(PAIR, 1) && precedes_expansion(step)) &&
+                  claim_stage(step, hr_is_pointwise, true, &p->project);
     return p->expands || p->projects;
 }
 
@@ -74,17 +80,32 @@ static void lay_out(hr_step *step) {
     if (p->expands) hr_finish_lay_out(step, &p->expand, format);
     hr_finish_lay_out(step, &p->depthwise, format);
     if (p->projects) hr_finish_lay_out(step, &p->project, format);
+    hr_finish_leave_gaps(step);
 }
 
-static bool goes_by_lines(const state *s, const params *p) {
-    const hr_window_axis *down = &s->depthwise.window.axes[1],
-                         *across = &s->depthwise.window.axes[2];
-    int64_t channels = s->depthwise.finish.columns;
-    int64_t pixels = p->expands ? down->in * across->in : down->out * across->out;
-    int64_t weights = channels * (s->expand.group_channels + s->project.finish.columns);
-    return pixels * channels > LARGEST_WHOLE && weights <= LARGEST_WEIGHTS &&
-           across->in >= NARROWEST_LINE &&
-           s->filtered.shape.dims[0] * down->out >= (int64_t)FEWEST_LINES * hr_thread_count();
+static int64_t window_rows(const hr_window_axis *down) {
+    return (down->kernel - 1) * down->dilation + 1;
+}
+
+static void plan_rings(state *s) {
+    const hr_slide *whole = &s->depthwise.whole;
+    s->panel_width = hr_min(hr_panel_width(s->expand.finish.simd), whole->channels);
+    s->panels = hr_ceil_div(whole->channels, s->panel_width);
+    int64_t row = whole->across.in * s->panel_width;
+    s->ring_rows =
+        hr_min(hr_max(KNOB(RING_FLOATS) / row, window_rows(&whole->down) + KNOB2(RING_EXTRA, 0)),
+               whole->down.in);
+    s->ring_size = hr_round_up(s->ring_rows * row, HR_WIDEST_PANEL);
+}
+
+static int64_t choose_band(const state *s) {
+    const hr_slide *whole = &s->depthwise.whole;
+    const int64_t height = whole->down.out, width = whole->across.out, batch = s->depthwise.batch;
+    int64_t lines = hr_max(KNOB(BAND_FLOATS) / (width * whole->channels),
+                           hr_ceil_div(KNOB(FEWEST_BAND_PIXELS), width));
+    if (batch * height < KNOB(FEWEST_LINES) * hr_thread_count() && s->panels != 1) return 0;
+    if (height * width < 2 * KNOB(FEWEST_BAND_PIXELS) && batch > 1) return 0;
+    return hr_ceil_div(height, hr_ceil_div(height, lines));
 }
 
 static hr_status reshape(hr_binding *binding) {
@@ -94,73 +115,131 @@ static hr_status reshape(hr_binding *binding) {
     s->filtered = hr_tensor_describe(HR_F32, &depthwise->out[0]->shape, NULL);
     hr_tensor_set_format(&s->filtered, binding->step->outputs[0].format);
     if (p->expands) HR_TRY(hr_direct_conv_prepare(binding, &p->expand, binding->in[0], &s->expand));
-    HR_TRY(hr_depthwise_prepare(binding, &p->depthwise, &s->depthwise));
+    HR_TRY(hr_sliding_prepare(binding, &p->depthwise, binding->in[0], &s->depthwise));
     if (p->projects)
         HR_TRY(hr_direct_conv_prepare(binding, &p->project, &s->filtered, &s->project));
+    if (p->expands) plan_rings(s);
 
-    const hr_window_axis *down = &s->depthwise.window.axes[1],
-                         *across = &s->depthwise.window.axes[2];
-    int64_t batch = s->filtered.shape.dims[0],
-            pixel_bytes = s->depthwise.finish.columns * (int64_t)sizeof(float);
-    if (goes_by_lines(s, p))
-        s->ring_rows = hr_min((down->kernel - 1) * down->dilation + 1, down->in);
-    s->expanded_bytes = p->expands
-                            ? hr_align((size_t)((s->ring_rows ? s->ring_rows : batch * down->in) *
-                                                across->in * pixel_bytes))
-                            : 0;
-    s->part_bytes = s->expanded_bytes +
-                    (p->projects ? hr_align((size_t)((s->ring_rows ? 1 : batch * down->out) *
-                                                     across->out * pixel_bytes))
-                                 : 0);
-    binding->scratch_bytes = s->part_bytes * (size_t)(s->ring_rows ? hr_thread_count() : 1);
-    binding->implementation = s->ring_rows ? "by lines" : "whole";
+    s->band_lines = choose_band(s);
+    int64_t band =
+        p->projects ? s->band_lines * s->filtered.shape.dims[3] * s->filtered.shape.dims[1] : 0;
+    s->thread_bytes =
+        hr_align((size_t)(s->ring_size * (s->band_lines ? s->panels : 1) + band) * sizeof(float));
+    binding->scratch_bytes = s->thread_bytes * (size_t)hr_thread_count() +
+                             (p->projects && !s->band_lines ? hr_tensor_bytes(&s->filtered) : 0);
+    binding->implementation = s->band_lines ? "by lines" : "by channels";
     return HR_OK;
+}
+
+/* Some lines of a picture, and the next row of it that the rings lack. */
+typedef struct band {
+    int64_t picture, first_line, end_line, next_row;
+    float *y;
+} band;
+
+static void expand_rows(const state *s, int64_t picture, int64_t row, int64_t rows, int64_t channel,
+                        hr_rows to) {
+    const hr_finish *finish = &s->expand.finish;
+    const hr_slide *whole = &s->depthwise.whole;
+    const int64_t pixel = (picture * whole->down.in + row) * whole->across.in;
+    hr_product product = s->expand.product;
+    product.rows = rows * whole->across.in;
+    product.columns = hr_min(s->panel_width, whole->channels - channel);
+    product.a = (const float *)finish->binding->in[0]->data + pixel * product.a_pitch;
+    product.b = s->expand.weights + channel * product.depth;
+    product.next_b =
+        channel + product.columns < whole->channels ? product.b + product.panel_stride : NULL;
+    product.c = to.data;
+    product.c_pitch = to.pitch;
+    product.store = hr_finish_store(finish, pixel, channel);
+    finish->simd->multiply(&product);
+    hr_finish_block(finish, to, pixel, product.rows, channel, product.columns);
+}
+
+/* Expands and filters one panel of a band. Returns the next row that its ring lacks. */
+static int64_t filter_panel(const state *s, band b, int64_t panel, float *ring) {
+    hr_slide part = s->depthwise.whole;
+    const hr_window_axis *down = &part.down;
+    const int64_t channel = panel * s->panel_width, reach = window_rows(down) - down->pad_begin;
+    const int64_t end_row = hr_min((b.end_line - 1) * down->stride + reach, down->in);
+    part.x = ring;
+    part.x_pitch = s->panel_width;
+    part.x_row_pitch = part.across.in * s->panel_width;
+    part.ring_rows = s->ring_rows;
+    part.channels = hr_min(s->panel_width, part.channels - channel);
+    for (int64_t line = b.first_line; line < b.end_line; line += part.lines) {
+        int64_t top = hr_max(line * down->stride - down->pad_begin, 0),
+                filled = hr_min(top + s->ring_rows, end_row);
+        for (b.next_row = hr_max(b.next_row, top); b.next_row < filled;) {
+            int64_t place = b.next_row % s->ring_rows,
+                    rows = hr_min(filled - b.next_row, s->ring_rows - place);
+            expand_rows(s, b.picture, b.next_row, rows, channel,
+                        (hr_rows){ring + place * part.x_row_pitch, part.x_pitch, 1});
+            b.next_row += rows;
+        }
+        int64_t end_line = filled == end_row ? b.end_line : (filled - reach) / down->stride + 1;
+        part.first_line = line;
+        part.lines = hr_min(end_line - line, HR_MOST_SLIDE_LINES);
+        part.y = b.y + (line - b.first_line) * part.across.out * part.y_pitch + channel;
+        hr_sliding_part(&s->depthwise, &part, b.picture, channel);
+    }
+    return b.next_row;
 }
 
 static void run_lines(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     const hr_binding *binding = s->depthwise.finish.binding;
     const params *p = binding->step->params;
-    const hr_window_axis *down = &s->depthwise.window.axes[1],
-                         *across = &s->depthwise.window.axes[2];
-    const int64_t in_row = across->in * binding->in[0]->shape.dims[1],
-                  out_row = across->out * binding->out[0]->shape.dims[1];
-    float *ring = hr_thread_scratch(binding, s->part_bytes, thread),
-          *filtered = ring + s->expanded_bytes / sizeof(float);
-    int64_t next_row = 0; /* of this picture, to be expanded */
-    for (int64_t line = begin; line < end; line++) {
-        int64_t first_row = line / down->out * down->in,
-                top = line % down->out * down->stride - down->pad_begin;
-        const float *x = (const float *)binding->in[0]->data + first_row * in_row;
-        float *y = (float *)binding->out[0]->data + line * out_row;
-        next_row = hr_max(line % down->out ? next_row : 0, top);
-        for (; p->expands &&
-               next_row < hr_min(top + (down->kernel - 1) * down->dilation + 1, down->in);
-             next_row++)
-            hr_pointwise_pixels(&s->expand, x + next_row * in_row,
-                                ring +
-                                    next_row % s->ring_rows * across->in * s->expand.finish.columns,
-                                (first_row + next_row) * across->in, across->in);
-        hr_depthwise_line(&s->depthwise, p->expands ? ring : x,
-                          p->expands ? s->ring_rows : down->in, line, p->projects ? filtered : y);
-        if (p->projects)
-            hr_pointwise_pixels(&s->project, filtered, y, line * across->out, across->out);
+    const int64_t height = s->depthwise.whole.down.out, width = s->depthwise.whole.across.out;
+    float *rings = hr_thread_scratch(binding, s->thread_bytes, thread);
+    for (int64_t line = begin, lines, next_row = 0; line < end; line += lines) {
+        int64_t first = line % height, left = hr_min(end - line, height - first);
+        float *y = (float *)binding->out[0]->data + line * width * binding->out[0]->strides[3];
+        lines = hr_ceil_div(left, hr_ceil_div(left, s->band_lines));
+        band b = {line / height, first, first + lines, first ? next_row : 0,
+                  p->projects ? rings + s->panels * s->ring_size : y};
+        for (int64_t panel = 0; panel < s->panels; panel++)
+            next_row = filter_panel(s, b, panel, rings + panel * s->ring_size);
+        if (!p->expands)
+            hr_sliding_lines(&s->depthwise, binding->in[0]->data, b.picture, first, lines, b.y);
+        if (p->projects) hr_pointwise_pixels(&s->project, b.y, y, line * width, lines * width);
+    }
+}
+
+static void run_panels(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    float *ring = hr_thread_scratch(s->depthwise.finish.binding, s->thread_bytes, thread);
+    const int64_t pixels = s->filtered.shape.dims[2] * s->filtered.shape.dims[3];
+    for (int64_t task = begin; task < end; task++) {
+        int64_t picture = task / s->panels;
+        band b = {picture, 0, s->filtered.shape.dims[2], 0,
+                  (float *)s->filtered.data +
+                      picture * pixels * hr_finish_pitch(&s->depthwise.finish)};
+        filter_panel(s, b, task % s->panels, ring);
     }
 }
 
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
     const params *p = binding->step->params;
-    if (s->ring_rows) {
-        hr_parallel_for(s->filtered.shape.dims[0] * s->filtered.shape.dims[2], LARGEST_WHOLE,
-                        run_lines, s);
+    const hr_slide *whole = &s->depthwise.whole;
+    const int64_t lines = s->depthwise.batch * whole->down.out;
+    const int64_t line_cost =
+        hr_cost_of_products(whole->across.out * whole->channels *
+                            (hr_filter_taps(&s->depthwise.filter) + s->expand.group_channels +
+                             s->project.finish.columns));
+    if (s->band_lines) {
+        hr_parallel_for(lines, line_cost, run_lines, s);
         return HR_OK;
     }
     float *y = binding->out[0]->data;
-    s->filtered.data = p->projects ? (char *)binding->scratch + s->expanded_bytes : (char *)y;
-    if (p->expands) hr_direct_conv_run(&s->expand, binding->in[0], binding->scratch);
-    hr_depthwise_run(&s->depthwise, p->expands ? binding->scratch : binding->in[0]->data,
-                     s->filtered.data);
+    s->filtered.data =
+        p->projects ? hr_thread_scratch(binding, s->thread_bytes, hr_thread_count()) : y;
+    if (p->expands)
+        hr_parallel_balanced(s->depthwise.batch * s->panels,
+                             line_cost * whole->down.out / s->panels + 1, run_panels, s);
+    else
+        hr_sliding_run(&s->depthwise, binding->in[0]->data, s->filtered.data);
     if (p->projects) hr_direct_conv_run(&s->project, &s->filtered, y);
     return HR_OK;
 }

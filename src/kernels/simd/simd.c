@@ -3,6 +3,8 @@
 const hr_kernel *const hr_simd_unique_kernels[] = {
     &hr_simd_winograd_kernel,
     &hr_simd_separable_kernel,
+    &hr_simd_gated_kernel,
+    &hr_simd_patches_kernel,
     &hr_simd_attention_kernel,
     &hr_simd_recurrent_kernel,
     &hr_simd_chain_kernel,
@@ -15,7 +17,7 @@ const hr_kernel *const hr_simd_unique_kernels[] = {
 };
 
 const hr_kernel *const hr_simd_common_kernels[] = {
-    &hr_simd_depthwise_kernel,  &hr_simd_conv_kernel,
+    &hr_simd_sliding_kernel,    &hr_simd_conv_kernel,
     &hr_simd_deconv_kernel,     &hr_simd_matmul_kernel,
     &hr_simd_pool_kernel,       &hr_simd_softmax_kernel,
     &hr_simd_layer_norm_kernel, NULL,

@@ -10,12 +10,15 @@ extern const hr_kernel *const hr_simd_common_kernels[];
 /* Those of integer/ and training/, which come before both. */
 extern const hr_kernel *const hr_simd_integer_kernels[];
 extern const hr_kernel *const hr_simd_training_kernels[];
+/* Those of training/ that oneDNN has too. */
+extern const hr_kernel *const hr_simd_common_training_kernels[];
 
 extern const hr_kernel hr_simd_attention_kernel, hr_simd_chain_kernel, hr_simd_concat_kernel,
-    hr_simd_conv_kernel, hr_simd_deconv_kernel, hr_simd_depthwise_kernel, hr_simd_group_norm_kernel,
+    hr_simd_conv_kernel, hr_simd_deconv_kernel, hr_simd_sliding_kernel, hr_simd_group_norm_kernel,
     hr_simd_layer_norm_kernel, hr_simd_matmul_kernel, hr_simd_pool_kernel, hr_simd_reduce_kernel,
-    hr_simd_recurrent_kernel, hr_simd_reshape_kernel, hr_simd_resize_kernel,
-    hr_simd_separable_kernel, hr_simd_softmax_kernel, hr_simd_winograd_kernel;
+    hr_simd_gated_kernel, hr_simd_patches_kernel, hr_simd_recurrent_kernel, hr_simd_reshape_kernel,
+    hr_simd_resize_kernel, hr_simd_separable_kernel, hr_simd_softmax_kernel,
+    hr_simd_winograd_kernel;
 
 /* For `accepts`: both decline the step where they return false. */
 bool hr_simd_takes_type(hr_step *step);

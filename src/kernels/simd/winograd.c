@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "kernels/simd/conv.h"
+#include "kernels/simd/knob.h"
 
 enum {
     FEWEST_CHANNELS = 8,
@@ -49,6 +50,11 @@ static bool accepts(hr_step *step) {
     if (w->dims[0] < FEWEST_CHANNELS || w->dims[1] < FEWEST_CHANNELS)
         return hr_step_decline(step, "there are too few channels");
     return hr_conv_claim(step, true);
+}
+
+static void lay_out(hr_step *step) {
+    hr_conv_lay_out(step);
+    hr_finish_leave_gaps(step);
 }
 
 /* In cycles of a core with two multiply-add units. A tile size of 1 is the direct way. */
@@ -130,10 +136,11 @@ static void plan_blocks(state *s, int64_t batch) {
     s->tiles_down = hr_ceil_div(axes[1].out, size);
     s->tiles_across = hr_ceil_div(axes[2].out, size);
     s->tiles = batch * s->tiles_down * s->tiles_across;
-    s->is_shared =
-        s->tiles <= hr_max(MOST_SHARED_TILES, (int64_t)FEWEST_BLOCK_TILES * hr_thread_count());
-    int64_t fitting = hr_clamp(BLOCK_FLOATS / (s->positions * (s->in_channels + s->out_channels)),
-                               FEWEST_BLOCK_TILES, MOST_SHARED_TILES);
+    s->is_shared = s->tiles <= hr_max(KNOB(MOST_SHARED_TILES),
+                                      (int64_t)KNOB(FEWEST_BLOCK_TILES) * hr_thread_count());
+    int64_t fitting =
+        hr_clamp(KNOB(BLOCK_FLOATS) / (s->positions * (s->in_channels + s->out_channels)),
+                 KNOB(FEWEST_BLOCK_TILES), KNOB(MOST_SHARED_TILES));
     int64_t blocks = hr_round_up(hr_ceil_div(s->tiles, fitting), hr_thread_count());
     s->block_tiles =
         s->is_shared ? s->tiles : hr_round_up(hr_ceil_div(s->tiles, blocks), HR_TILE_ROWS);
@@ -249,8 +256,8 @@ static void transform_outputs(void *argument, int64_t begin, int64_t end, int th
     for (int64_t i = begin; i < end; i++) {
         corner at = corner_of(s, b->first + i);
         int64_t pixel = (at.picture * height + at.y) * width + at.x;
-        hr_winograd_tile tile = {y + pixel * channels,
-                                 width * channels,
+        hr_winograd_tile tile = {y + pixel * hr_finish_pitch(finish),
+                                 width * hr_finish_pitch(finish),
                                  channels,
                                  0,
                                  0,
@@ -258,11 +265,13 @@ static void transform_outputs(void *argument, int64_t begin, int64_t end, int th
                                  (int)hr_min(s->transform->size, width - at.x),
                                  b->products + i * channels,
                                  s->product_stride,
-                                 hr_finish_store(finish, pixel, 0)};
+                                 hr_finish_store(finish, pixel, 0),
+                                 hr_finish_pitch(finish)};
         s->transform->output(&tile);
         for (int row = 0; hr_finish_has_rest(finish) && row < tile.bottom; row++)
-            hr_finish_block(finish, (hr_rows){tile.pixels + row * tile.row_pitch, channels, 1},
-                            pixel + row * width, tile.right, 0, channels);
+            hr_finish_block(
+                finish, (hr_rows){tile.pixels + row * tile.row_pitch, hr_finish_pitch(finish), 1},
+                pixel + row * width, tile.right, 0, channels);
     }
 }
 
@@ -296,7 +305,12 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_winograd_kernel = {
-    "simd_winograd",        HR_PROVIDER_SIMD, (const char *const[]){"Conv", "ConvGradInput", NULL},
-    sizeof(hr_finish_plan), sizeof(state),    accepts,
-    hr_conv_lay_out,        reshape,          run};
+const hr_kernel hr_simd_winograd_kernel = {"simd_winograd",
+                                           HR_PROVIDER_SIMD,
+                                           (const char *const[]){"Conv", "ConvGradInput", NULL},
+                                           sizeof(hr_finish_plan),
+                                           sizeof(state),
+                                           accepts,
+                                           lay_out,
+                                           reshape,
+                                           run};

@@ -5,7 +5,8 @@
 #include "kernels/simd/routines/vector.h"
 
 void HR_ROUTINE(multiply)(const hr_product *product);
-void HR_ROUTINE(depthwise)(const hr_window_row *row);
+void HR_ROUTINE(slide)(const hr_slide *slide);
+
 void HR_ROUTINE(max_pool)(const hr_window_row *row);
 void HR_ROUTINE(average_pool)(const hr_window_row *row);
 extern const hr_winograd_routines HR_ROUTINE(winograd)[2];

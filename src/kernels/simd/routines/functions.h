@@ -62,9 +62,11 @@ HR_INLINE vec error_function(vec x) {
     return with_sign_of(choose(size < 0.25f, near, 1.0f - error_complement(size)), x);
 }
 
+/* The normal distribution function is 1 / (1 + 2^t), with t an odd polynomial fitted to 7e-8. */
 HR_INLINE vec gelu_by_erf(vec x) {
-    vec tail = error_complement(absolute(x) * 0.70710678f) * 0.5f;
-    return x * choose(x < 0.0f, tail, 1.0f - tail);
+    vec s = x * x;
+    vec high = ((s * -5.22071977e-9f + 3.85623388e-7f) * s - 1.14639821e-5f) * s + 1.5949843e-4f;
+    return gated(x, x * (((high * s + 9.50873205e-5f) * s - 0.104837507f) * s - 2.302208f));
 }
 
 /* (1 + tanh u) / 2 is the sigmoid of 2u. */

@@ -7,7 +7,8 @@ const hr_simd HR_ROUTINE(routines) = {
     .name = TEXT_OF(HR_ISA),
     .lanes = LANES,
     .multiply = HR_ROUTINE(multiply),
-    .depthwise = HR_ROUTINE(depthwise),
+    .slide = HR_ROUTINE(slide),
+
     .max_pool = HR_ROUTINE(max_pool),
     .average_pool = HR_ROUTINE(average_pool),
     .winograd = HR_ROUTINE(winograd),

@@ -102,6 +102,32 @@ HR_INLINE void store_some(float *to, vec x, int64_t count) {
 #endif
 }
 
+/* sum + a b, in the register of `sum` and in program order. For tiles that fill the registers, where
+ * compilers otherwise shuffle sums about and spill some. */
+HR_INLINE vec add_product(vec sum, vec a, vec b) {
+#if defined(HR_X86) && defined(__FMA__)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+}
+
+/* Hides a variable's value, so that what follows from it is worked out where it is needed, and does
+ * not wait on the stack. */
+#define HR_HIDE(variable) __asm__ volatile("" : "+r"(variable))
+
+/* Each group of four lanes is filled with its own lane `index`. */
+HR_INLINE vec spread_in_fours(vec x, int index) {
+#if defined(HR_X86) && HR_LANES > 4
+    return HR_X86(permutevar_ps)(x, (__typeof__(HR_X86(set1_epi32)(0)))(index + (ivec){0}));
+#else
+    vec spread;
+    for (int i = 0; i < LANES; i++) spread[i] = x[i / 4 * 4 + index];
+    return spread;
+#endif
+}
+
 /* Both keep a NaN that is in `x`. */
 HR_INLINE vec at_least(vec x, vec bound) {
 #if defined(HR_X86)
@@ -125,6 +151,17 @@ HR_INLINE vec at_most(vec x, vec bound) {
 
 HR_INLINE vec clamp(vec x, float low, float high) {
     return at_most(at_least(x, splat(low)), splat(high));
+}
+
+/* Applies the clamp of a store, if it has one. */
+HR_INLINE void clamp_all(vec *values, int count, const hr_store *finish) {
+    if (!finish->clamps) return;
+    const vec low = splat(finish->low), high = splat(finish->high);
+    HR_UNROLL
+    for (int i = 0; i < count; i++) values[i] = at_least(values[i], low);
+    if (finish->high == INFINITY) return;
+    HR_UNROLL
+    for (int i = 0; i < count; i++) values[i] = at_most(values[i], high);
 }
 
 HR_INLINE vec square_root(vec x) {

@@ -129,7 +129,7 @@ HR_INLINE void output_vector(int size, bool is_whole, const hr_winograd_tile *ti
         HR_UNROLL
         for (int y = 0; y < size; y++) {
             if (!is_whole && y >= tile->bottom) break;
-            int64_t at = y * tile->row_pitch + x * tile->channels + c;
+            int64_t at = y * tile->row_pitch + x * tile->pixel_pitch + c;
             vec value = result[y] + bias;
             if (finish->residual) value += load_some(finish->residual + at, count);
             store_some(tile->pixels + at,

@@ -1,6 +1,6 @@
 /* The gradients of depthwise convolution: that of the weights, and that of a strided one's input.
  * Both go a tap at a time over a run of pixels that stays in L1. */
-#include "kernels/simd/depthwise.h"
+#include "kernels/simd/sliding.h"
 
 #include "kernels/simd/training/weights.h"
 #include "ops/nn/conv.h"

@@ -1,7 +1,7 @@
 /* The gradients of max and average pooling in one or two dimensions, channels-last. */
 #include "ops/nn/pool.h"
 
-#include "kernels/simd/depthwise.h"
+#include "kernels/simd/conv.h"
 #include "kernels/simd/training/training.h"
 
 enum {

@@ -1,0 +1,53 @@
+/* Pooling: a few vectors of channels at a time, along one output row. */
+#include "base/integer.h"
+#include "kernels/simd/routines/declarations.h"
+
+typedef enum reduction { LARGEST, AVERAGE } reduction;
+
+/* One output pixel, `vectors` vectors of channels from `c` on, of which the last has `last`. */
+HR_INLINE void reduce_pixel(reduction kind, int vectors, int64_t last, const hr_window_row *row,
+                            int64_t out, int64_t first_tap, int64_t end_tap, int64_t c) {
+    vec results[4];
+    const int64_t pitch = row->pitch, start = out * row->stride - row->pad;
+    HR_UNROLL
+    for (int v = 0; v < vectors; v++) results[v] = splat(kind == LARGEST ? -INFINITY : 0);
+    for (int64_t r = 0; r < row->tap_rows; r++) {
+        for (int64_t t = first_tap; t < end_tap; t++) {
+            const float *x = row->x + r * row->row_step + (start + t * row->dilation) * pitch + c;
+            HR_UNROLL
+            for (int v = 0; v < vectors; v++) {
+                vec value = load_some(x + v * LANES, last);
+                results[v] = kind == LARGEST ? at_least(results[v], value) : results[v] + value;
+            }
+        }
+    }
+    HR_UNROLL
+    for (int v = 0; v < vectors; v++) {
+        if (kind == AVERAGE) results[v] *= row->scales[out];
+        store_some(row->y + out * pitch + c + v * LANES, results[v], last);
+    }
+}
+
+HR_INLINE void reduce_row(reduction kind, const hr_window_row *shared) {
+    const hr_window_row copy = *shared, *row = &copy; /* which no store can be taken to change */
+    for (int64_t out = 0; out < row->out_width; out++) {
+        int64_t start = out * row->stride - row->pad, first_tap = 0, end_tap = row->kernel, c = 0;
+        if (start < 0) first_tap = hr_ceil_div(-start, row->dilation);
+        if (start + (end_tap - 1) * row->dilation >= row->in_width)
+            end_tap = hr_ceil_div(hr_max(row->in_width - start, 0), row->dilation);
+        for (; c + 4 * LANES <= row->channels; c += 4 * LANES)
+            reduce_pixel(kind, 4, LANES, row, out, first_tap, end_tap, c);
+        for (; c + 2 * LANES <= row->channels; c += 2 * LANES)
+            reduce_pixel(kind, 2, LANES, row, out, first_tap, end_tap, c);
+        for (; c < row->channels; c += LANES)
+            reduce_pixel(kind, 1, row->channels - c, row, out, first_tap, end_tap, c);
+    }
+}
+
+void HR_ROUTINE(max_pool)(const hr_window_row *row) {
+    reduce_row(LARGEST, row);
+}
+
+void HR_ROUTINE(average_pool)(const hr_window_row *row) {
+    reduce_row(AVERAGE, row);
+}

@@ -77,6 +77,8 @@ static hr_status rewrite_graph(const hr_unit *unit, hr_program *program) {
         .optimises = options->passes,
         .widens_f16 = !hr_has_half_kernels(options->providers, HR_F16),
         .widens_bf16 = !hr_has_half_kernels(options->providers, HR_BF16),
+        .narrows_to_bf16 =
+            options->prefers_bf16 && hr_has_half_kernels(options->providers, HR_BF16),
         .prefers_elementwise = options->providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD),
     };
     hr_status status = hr_run_passes(unit->graph, inputs, &settings, &program->graph);

@@ -63,6 +63,16 @@ static json_t *copy_or(const json_t *part, json_t *(*make_empty)(void)) {
     return part ? json_deep_copy(part) : make_empty();
 }
 
+static json_t *notices_of(const hr_model *model, const hr_import *origin) {
+    json_t *notices = copy_or(origin->notices, json_array);
+    if (!model->options.prefers_bf16 || hr_model_computes_in_bf16(model)) return notices;
+    const char *notice = "bf16 was asked for, but there are no bf16 kernels here: they need oneDNN "
+                         "and a CPU with AVX-512 BF16 or AMX. The model runs in f32.";
+    if (json_array_append_new(notices, json_string(notice)) == 0) return notices;
+    json_decref(notices);
+    return NULL;
+}
+
 hr_status hr_model_describe(const hr_model *model, char **out_json) {
     HR_REQUIRE(model && out_json);
     hr_import origin = origin_of(model);
@@ -74,9 +84,8 @@ hr_status hr_model_describe(const hr_model *model, char **out_json) {
     return hr_json_finish(
         json_pack("{ss so so so so sI sI sI}", "format", origin.format, "properties",
                   copy_or(origin.properties, json_object), "metadata",
-                  copy_or(origin.metadata, json_object), "notices",
-                  copy_or(origin.notices, json_array), "operators",
-                  copy_or(origin.operators, json_object), "nodes",
+                  copy_or(origin.metadata, json_object), "notices", notices_of(model, &origin),
+                  "operators", copy_or(origin.operators, json_object), "nodes",
                   (json_int_t)(origin.operators ? nodes : model->graph->node_count), "parameters",
                   (json_int_t)parameters, "weight_bytes", (json_int_t)bytes),
         out_json);

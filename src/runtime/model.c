@@ -2,6 +2,7 @@
 
 #include "base/cpu.h"
 #include "base/integer.h"
+#include "kernels/list.h"
 
 enum { PLAN_BUDGET = 64 << 20 };
 
@@ -50,7 +51,8 @@ static hr_status prepare(hr_model *model, const hr_options *options) {
     model->threads = model->options.threads ? model->options.threads : hr_cpu_count();
     HR_TRY(create_store(model));
     HR_TRY(hr_unit_create(model->graph, &model->options, &model->unit));
-    if (!model->options.check) return HR_OK;
+    /* In bf16 the steps are checked, but the outputs are meant to differ from those of f32. */
+    if (!model->options.check || hr_model_computes_in_bf16(model)) return HR_OK;
     HR_TRY(hr_options_init(&model->plain_options, NULL));
     model->plain_options.providers = 0;
     model->plain_options.passes = false;
@@ -75,6 +77,10 @@ void hr_model_trim(hr_model *model) {
     if (!model) return;
     hr_cache_trim(model->store, 0);
     hr_return_free_memory();
+}
+
+bool hr_model_computes_in_bf16(const hr_model *model) {
+    return model->options.prefers_bf16 && hr_has_half_kernels(model->options.providers, HR_BF16);
 }
 
 void hr_model_release(hr_model *model) {

@@ -24,6 +24,9 @@ struct hr_model {
 /* Retains the graph and copies the options, which may be NULL. */
 hr_status hr_model_create(hr_graph *graph, const hr_options *options, hr_model **out_model);
 
+/* Whether the option precision=bf16 is set, and this CPU can follow it. */
+bool hr_model_computes_in_bf16(const hr_model *model);
+
 /* Adds up the stored constants of a graph and its bodies. */
 void hr_graph_count_weights(const hr_graph *graph, int64_t *elements, int64_t *bytes);
 

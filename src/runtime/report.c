@@ -78,14 +78,23 @@ static void describe_runner(report *r, const hr_runner *runner) {
     }
 }
 
+static json_t *name_outputs(report *r, const hr_runner *runner) {
+    json_t *names = json_array();
+    const hr_graph *graph = runner->variants ? runner->variants->program->graph : NULL;
+    for (size_t i = 0; graph && i < (size_t)graph->output_count; i++)
+        append(r, names, hr_json_text(graph->outputs[i]->value->name));
+    return names;
+}
+
 hr_status hr_runner_describe(const hr_runner *runner, int threads, char **out_json) {
     report r = {json_array()};
     describe_runner(&r, runner);
     size_t arena_bytes = 0;
     for (size_t i = 0; i < runner->executor->arena_count; i++)
         arena_bytes += runner->executor->arenas[i].size;
-    json_t *root = json_pack("{si sI si so}", "threads", threads, "arena_bytes",
-                             (json_int_t)arena_bytes, "reorders", r.reorders, "steps", r.steps);
+    json_t *root =
+        json_pack("{si sI si so so}", "threads", threads, "arena_bytes", (json_int_t)arena_bytes,
+                  "reorders", r.reorders, "steps", r.steps, "outputs", name_outputs(&r, runner));
     if (r.has_failed) json_decref(root);
     return hr_json_finish(r.has_failed ? NULL : root, out_json);
 }

@@ -7,15 +7,17 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC headrace_objects ${HR_CMOCKA_LIBRARY})
 target_compile_definitions(test_support PUBLIC HR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+# Optimising vectors that are wider than the registers takes longer than any other compilation.
+hr_add_routines(generic16 16 -Og)
+
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
+  if(name MATCHES "_widths$")
+    target_link_libraries(${name} PRIVATE hr_routines_generic16)
+  endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
-
-# Optimising vectors that are wider than the registers takes longer than any other compilation.
-hr_add_routines(generic16 16 -Og)
-target_link_libraries(test_simd_widths PRIVATE hr_routines_generic16)

@@ -11,23 +11,29 @@
 /* ---- Outputs ---- */
 
 double hr_difference_error(const hr_difference *difference) {
-    if (difference->is_unlike) return NAN;
+    if (difference->is_unlike || !difference->count) return NAN;
     return difference->squares == 0 ? 0 : sqrt(difference->squares / difference->expected_squares);
 }
 
 double hr_difference_cosine(const hr_difference *difference) {
-    if (difference->is_unlike) return NAN;
-    return difference->squares == 0 ? 1 : difference->products / sqrt(difference->expected_squares * difference->found_squares);
+    if (difference->is_unlike || !difference->count) return NAN;
+    return difference->squares == 0 ? 1
+                                    : difference->products / sqrt(difference->expected_squares *
+                                                                  difference->found_squares);
 }
 
 static void add_difference(hr_difference *sum, const hr_tensor *expected, const hr_tensor *found) {
     bool is_dense = expected->kind == HR_DENSE;
-    sum->is_unlike |= expected->kind != found->kind || (is_dense ? !hr_shape_equal(&expected->shape, &found->shape) : expected->item_count != found->item_count);
+    sum->is_unlike |= expected->kind != found->kind ||
+                      (is_dense ? !hr_shape_equal(&expected->shape, &found->shape)
+                                : expected->item_count != found->item_count);
     if (sum->is_unlike) return;
-    for (size_t i = 0; !is_dense && i < expected->item_count; i++) add_difference(sum, expected->items[i], found->items[i]);
+    for (size_t i = 0; !is_dense && i < expected->item_count; i++)
+        add_difference(sum, expected->items[i], found->items[i]);
     for (int64_t i = 0, count = is_dense ? hr_shape_count(&expected->shape) : 0; i < count; i++) {
         double a = hr_tensor_float(expected, i), b = hr_tensor_float(found, i);
         if (!isfinite(a)) continue;
+        sum->count++;
         sum->squares += (a - b) * (a - b);
         sum->expected_squares += a * a;
         sum->found_squares += b * b;
@@ -35,7 +41,8 @@ static void add_difference(hr_difference *sum, const hr_tensor *expected, const 
     }
 }
 
-hr_status hr_compare(const hr_calibration *calibration, const hr_options *options, hr_graph *graph, int example_count, hr_difference *differences) {
+hr_status hr_compare(const hr_calibration *calibration, const hr_options *options, hr_graph *graph,
+                     int example_count, hr_difference *differences) {
     int count = graph->output_count;
     memset(differences, 0, (size_t)count * sizeof *differences);
     hr_context *context = NULL;
@@ -44,24 +51,29 @@ hr_status hr_compare(const hr_calibration *calibration, const hr_options *option
     for (int i = 0; i < example_count && status == HR_OK; i++) {
         const hr_example *example = &calibration->examples[i];
         status = hr_context_run_checked(context, example->inputs, outputs);
-        for (int k = 0; k < count && status == HR_OK; k++) add_difference(&differences[k], example->outputs[k], outputs[k]);
+        for (int k = 0; k < count && status == HR_OK; k++)
+            add_difference(&differences[k], example->outputs[k], outputs[k]);
     }
     hr_tensors_release(outputs, count);
     hr_context_release(context);
     return status;
 }
 
-/* The largest error of any output. One that has none counts as wholly wrong. */
-static hr_status measure(const hr_calibration *calibration, const hr_options *options, hr_choice choice, int example_count, double *out_error) {
+/* The largest error of any output. One of another shape counts as wholly wrong. */
+static hr_status measure(const hr_calibration *calibration, const hr_options *options,
+                         hr_choice choice, int example_count, double *out_error) {
     int count = calibration->network->graph->output_count;
     hr_graph *graph = NULL;
     hr_difference *differences = hr_alloc(count, sizeof *differences);
-    hr_status status = differences ? hr_write_quantised(calibration->network, choice, &graph) : HR_NO_MEMORY;
-    if (status == HR_OK) status = hr_compare(calibration, options, graph, example_count, differences);
+    hr_status status =
+        differences ? hr_write_quantised(calibration->network, choice, &graph) : HR_NO_MEMORY;
+    if (status == HR_OK)
+        status = hr_compare(calibration, options, graph, example_count, differences);
     *out_error = 0;
     for (int i = 0; i < count && status == HR_OK; i++) {
         double error = hr_difference_error(&differences[i]);
-        *out_error = fmax(*out_error, isfinite(error) ? error : 1);
+        if (differences[i].count || differences[i].is_unlike)
+            *out_error = fmax(*out_error, isfinite(error) ? error : 1);
     }
     hr_graph_release(graph);
     hr_free(differences);
@@ -75,13 +87,17 @@ static int by_position(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
+/* Equal ones are told apart by their expected noise. */
 static double badness(const hr_layer *layer) {
-    return layer->obstacle ? -1 : isnan(layer->error) ? sqrt(layer->noise) : layer->error;
+    return layer->obstacle ? -1 : isnan(layer->error) ? 0 : layer->error;
 }
 
 static int by_falling_badness(const void *a, const void *b) {
-    double first = badness(*(hr_layer *const *)a), second = badness(*(hr_layer *const *)b);
-    return first == second ? by_position(a, b) : first < second ? 1 : -1;
+    const hr_layer *first = *(hr_layer *const *)a, *second = *(hr_layer *const *)b;
+    if (badness(first) != badness(second)) return badness(first) < badness(second) ? 1 : -1;
+    return first->noise == second->noise  ? by_position(a, b)
+           : first->noise < second->noise ? 1
+                                          : -1;
 }
 
 hr_layer **hr_worst_layers_first(const hr_network *network) {
@@ -98,7 +114,8 @@ static int count_candidates(const hr_network *network) {
 }
 
 /* Quantises these layers alone, and shares the squared error among them by their expected noise. */
-static hr_status blame_group(const hr_calibration *calibration, const hr_options *options, int example_count, hr_layer **group, int count) {
+static hr_status blame_group(const hr_calibration *calibration, const hr_options *options,
+                             int example_count, hr_layer **group, int count) {
     const hr_network *network = calibration->network;
     bool *is_quantised = hr_alloc(network->layer_count, sizeof(bool));
     if (!is_quantised) return HR_NO_MEMORY;
@@ -107,8 +124,10 @@ static hr_status blame_group(const hr_calibration *calibration, const hr_options
         is_quantised[group[i] - network->layers] = true;
         noise += group[i]->noise;
     }
-    hr_status status = measure(calibration, options, (hr_choice){is_quantised, .is_trial = true}, example_count, &error);
-    for (int i = 0; i < count && status == HR_OK; i++) group[i]->error = error * sqrt(noise > 0 ? group[i]->noise / noise : 1.0 / count);
+    hr_status status = measure(calibration, options, (hr_choice){is_quantised, .is_trial = true},
+                               example_count, &error);
+    for (int i = 0; i < count && status == HR_OK; i++)
+        group[i]->error = error * sqrt(noise > 0 ? group[i]->noise / noise : 1.0 / count);
     hr_free(is_quantised);
     return status;
 }
@@ -121,13 +140,17 @@ static double cost_of_preparing(const hr_graph *graph) {
     return per_weight * (double)elements + per_node * graph->node_count;
 }
 
-/* Each trial runs the whole model, so their number is bounded by what they cost. If there are too few for all layers, half go to those that are expected to be worst, and half to runs of neighbours. */
-hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *options, int *out_measured) {
+/* Each trial runs the whole model, so their number is bounded by what they cost. If there are too
+ * few for all layers, half go to those that are expected to be worst, and half to runs of
+ * neighbours. */
+hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *options,
+                          int *out_measured) {
     const double affordable = 1.5e11, fewest_trials = 6;
     const hr_network *network = calibration->network;
     int count = count_candidates(network), example_count = 1;
     double cost = cost_of_preparing(network->graph) + calibration->examples[0].multiply_adds;
-    while (example_count < calibration->example_count && (cost + calibration->examples[example_count].multiply_adds) * count < affordable / 2)
+    while (example_count < calibration->example_count &&
+           (cost + calibration->examples[example_count].multiply_adds) * count < affordable / 2)
         cost += calibration->examples[example_count++].multiply_adds;
     int trials = (int)fmin(fmax(affordable / cost, fewest_trials), count);
     int alone = *out_measured = trials == count ? count : trials / 2;
@@ -148,11 +171,14 @@ hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *o
 
 /* ---- The budget ---- */
 
-static void keep_worst(const hr_network *network, hr_layer *const *order, int kept, bool *is_quantised) {
-    for (int i = 0; i < network->layer_count; i++) is_quantised[order[i] - network->layers] = i >= kept && !order[i]->obstacle;
+static void keep_worst(const hr_network *network, hr_layer *const *order, int kept,
+                       bool *is_quantised) {
+    for (int i = 0; i < network->layer_count; i++)
+        is_quantised[order[i] - network->layers] = i >= kept && !order[i]->obstacle;
 }
 
-hr_status hr_meet_budget(const hr_calibration *calibration, const hr_options *options, bool *is_quantised) {
+hr_status hr_meet_budget(const hr_calibration *calibration, const hr_options *options,
+                         bool *is_quantised) {
     const hr_network *network = calibration->network;
     hr_layer **order = hr_worst_layers_first(network);
     if (!order) return HR_NO_MEMORY;
@@ -161,7 +187,8 @@ hr_status hr_meet_budget(const hr_calibration *calibration, const hr_options *op
     for (int kept = 0; too_few + 1 < enough && status == HR_OK; kept = (too_few + enough) / 2) {
         double error;
         keep_worst(network, order, kept, is_quantised);
-        status = measure(calibration, options, (hr_choice){is_quantised}, calibration->example_count, &error);
+        status = measure(calibration, options, (hr_choice){is_quantised},
+                         calibration->example_count, &error);
         *(status == HR_OK && error <= network->settings->error_budget ? &enough : &too_few) = kept;
     }
     keep_worst(network, order, enough, is_quantised);

@@ -18,8 +18,11 @@ static json_t *real_or_null(double number) {
 static json_t *describe_outputs(const hr_graph *graph, const hr_difference *differences) {
     json_t *outputs = json_array();
     for (int i = 0; i < graph->output_count; i++)
-        append(&outputs, json_pack("{so so so}", "name", hr_json_text(graph->outputs[i]->name), "error", real_or_null(differences ? hr_difference_error(&differences[i]) : NAN),
-                                   "cosine", real_or_null(differences ? hr_difference_cosine(&differences[i]) : NAN)));
+        append(&outputs,
+               json_pack("{so so so}", "name", hr_json_text(graph->outputs[i]->name), "error",
+                         real_or_null(differences ? hr_difference_error(&differences[i]) : NAN),
+                         "cosine",
+                         real_or_null(differences ? hr_difference_cosine(&differences[i]) : NAN)));
     return outputs;
 }
 
@@ -28,8 +31,9 @@ static json_t *describe_layers(const hr_network *network) {
     json_t *layers = order ? json_array() : NULL;
     for (int i = 0; order && i < network->layer_count; i++) {
         const hr_layer *layer = order[i];
-        append(&layers, json_pack("{so ss sb so ss*}", "name", hr_json_text(layer->name), "op", layer->node->op->name, "quantized", !layer->reason,
-                                  "error", real_or_null(layer->error), "reason", layer->reason));
+        append(&layers, json_pack("{so ss sb so ss*}", "name", hr_json_text(layer->name), "op",
+                                  layer->node->op->name, "quantized", !layer->reason, "error",
+                                  real_or_null(layer->error), "reason", layer->reason));
     }
     hr_free(order);
     return layers;
@@ -42,7 +46,8 @@ typedef struct totals {
 
 static totals totals_of(const hr_network *network) {
     totals sum = {0};
-    for (const hr_layer *layer = network->layers; layer < network->layers + network->layer_count; layer++) {
+    for (const hr_layer *layer = network->layers; layer < network->layers + network->layer_count;
+         layer++) {
         sum.multiply_adds += layer->multiply_adds;
         sum.candidates += !layer->obstacle;
         if (layer->reason) continue;
@@ -53,29 +58,48 @@ static totals totals_of(const hr_network *network) {
     return sum;
 }
 
-static json_t *describe_notices(const hr_quantizer *q, totals sum, const hr_difference *differences, int measured_layers) {
+static json_t *describe_notices(const hr_quantizer *q, totals sum, const hr_difference *differences,
+                                int measured_layers) {
     const double large_error = 0.2;
     json_t *notices = json_array();
     if (!sum.quantised) append(&notices, json_string("No layer was quantised."));
     if (sum.convolutions && !q->network.is_static)
-        append(&notices, json_string("The convolutions measure their ranges at each run, which makes the file small but is slow in most runtimes. With calibration samples, static mode is much faster."));
+        append(
+            &notices,
+            json_string(
+                "The convolutions measure their ranges at each run, which makes the file small but "
+                "is slow in most runtimes. With calibration samples, static mode is much faster."));
     if (q->network.nested_count)
-        append(&notices, json_sprintf("Layers within branches and loops stay in f32, and are not counted in the share; the model has %d.", q->network.nested_count));
+        append(&notices, json_sprintf("Layers within branches and loops stay in f32, and are not "
+                                      "counted in the share; the model has %d.",
+                                      q->network.nested_count));
     if (!q->sample_count)
-        append(&notices, json_string(differences ? "There were no samples, so errors were measured on made-up inputs. They may differ on real ones."
-                                                 : "There were no samples, and no inputs could be made up, so errors were not measured."));
+        append(&notices,
+               json_string(differences ? "There were no samples, so errors were measured on "
+                                         "made-up inputs. They may differ on real ones."
+                                       : "There were no samples, and no inputs could be made up, "
+                                         "so errors were not measured."));
     if (differences && measured_layers < sum.candidates)
-        append(&notices, json_sprintf("The errors of %d layers were measured one by one; those of the other %d are estimates from groups of them.", measured_layers, sum.candidates - measured_layers));
+        append(&notices, json_sprintf("The errors of %d layers were measured one by one; those of "
+                                      "the other %d are estimates from groups of them.",
+                                      measured_layers, sum.candidates - measured_layers));
     bool is_far = false;
-    for (int i = 0; differences && i < q->network.graph->output_count; i++) is_far |= hr_difference_error(&differences[i]) > large_error;
-    if (is_far) append(&notices, json_string("An output is far from its f32 values. An error budget, or keeping the worst layers in f32, brings it closer."));
+    for (int i = 0; differences && i < q->network.graph->output_count; i++)
+        is_far |= hr_difference_error(&differences[i]) > large_error;
+    if (is_far && q->sample_count)
+        append(&notices, json_string("An output is far from its f32 values. An error budget, or "
+                                     "keeping the worst layers in f32, brings it closer."));
     return notices;
 }
 
-json_t *hr_quantizer_report(const hr_quantizer *quantizer, const hr_difference *differences, int measured_layers) {
+json_t *hr_quantizer_report(const hr_quantizer *quantizer, const hr_difference *differences,
+                            int measured_layers) {
     const hr_network *network = &quantizer->network;
     totals sum = totals_of(network);
-    return json_pack("{ss sI sf so so so}", "mode", network->is_static ? "static" : "dynamic", "samples", (json_int_t)quantizer->sample_count,
-                     "int8_share", sum.multiply_adds > 0 ? sum.in_int8 / sum.multiply_adds : 0, "notices", describe_notices(quantizer, sum, differences, measured_layers),
-                     "outputs", describe_outputs(network->graph, differences), "layers", describe_layers(network));
+    return json_pack("{ss sI sf so so so}", "mode", network->is_static ? "static" : "dynamic",
+                     "samples", (json_int_t)quantizer->sample_count, "int8_share",
+                     sum.multiply_adds > 0 ? sum.in_int8 / sum.multiply_adds : 0, "notices",
+                     describe_notices(quantizer, sum, differences, measured_layers), "outputs",
+                     describe_outputs(network->graph, differences), "layers",
+                     describe_layers(network));
 }

@@ -6,7 +6,8 @@
 #include "base/memory.h"
 
 hr_value_summary *hr_summary_create(int axis, int64_t channel_count) {
-    hr_value_summary *summary = hr_alloc(1, sizeof *summary + (size_t)channel_count * sizeof(hr_channel_summary));
+    hr_value_summary *summary =
+        hr_alloc(1, sizeof *summary + (size_t)channel_count * sizeof(hr_channel_summary));
     if (!summary) return NULL;
     summary->axis = axis;
     summary->channel_count = channel_count;
@@ -26,10 +27,13 @@ static void add_run(hr_channel_summary *channel, const float *x, int64_t count) 
 
 static void add_to_channels(hr_value_summary *summary, const hr_tensor *tensor, int64_t count) {
     int64_t channels = summary->channel_count;
-    int64_t run = channels == 1 ? count : summary->axis < 0 ? 1 : hr_shape_product(&tensor->shape, 2, tensor->shape.rank);
+    int64_t run = channels == 1       ? count
+                  : summary->axis < 0 ? 1
+                                      : hr_shape_product(&tensor->shape, 2, tensor->shape.rank);
     const float *x = tensor->data;
     for (int64_t start = 0; start < count; start += channels * run)
-        for (int64_t c = 0; c < channels; c++) add_run(&summary->channels[c], x + start + c * run, run);
+        for (int64_t c = 0; c < channels; c++)
+            add_run(&summary->channels[c], x + start + c * run, run);
     summary->count_per_channel += (double)count / (double)channels;
 }
 
@@ -58,7 +62,8 @@ void hr_summary_add(hr_value_summary *summary, const hr_tensor *tensor) {
     if (count == 0) return;
     add_to_channels(summary, tensor, count);
     int64_t size = tensor->shape.rank > 1 ? count / tensor->shape.dims[0] : count;
-    for (int64_t start = 0; start < count; start += size) add_to_bins(summary, (const float *)tensor->data + start, size);
+    for (int64_t start = 0; start < count; start += size)
+        add_to_bins(summary, (const float *)tensor->data + start, size);
 }
 
 hr_interval hr_summary_range(const hr_value_summary *summary, const float *factors) {
@@ -78,17 +83,19 @@ static float clamp_to(float x, hr_interval range) {
 /* The weighted squared error of rounding to `range` the values clamped to `whole`. */
 static double loss_of(const hr_value_summary *summary, hr_interval whole, hr_interval range) {
     /* Errors of clipping all have one sign and hit the values that say most, so they cost more. */
-    const double clipping_cost = 8, most_clipped = 0.02;
+    const double clipping_cost = 3, most_clipped = 0.02;
     double step = ((double)range.high - range.low) / UINT8_MAX, noise = step * step / 12;
     double loss = 0, clipped = 0, total = 0;
     for (uint32_t bin = 1; bin < HR_BIN_COUNT; bin++) {
-        if (summary->bins[bin].count == 0 || bin == HR_BIN_COUNT / 2) continue; /* zeros are exact */
+        if (summary->bins[bin].count == 0 || bin == HR_BIN_COUNT / 2)
+            continue; /* zeros are exact */
         uint32_t bits = bin << HR_BIN_SHIFT | 1u << (HR_BIN_SHIFT - 1);
         float centre;
         memcpy(&centre, &bits, sizeof centre);
         centre = clamp_to(centre, whole);
         double excess = centre - clamp_to(centre, range);
-        loss += summary->bins[bin].weight * (fmin(noise, (double)centre * centre) + clipping_cost * excess * excess);
+        loss += summary->bins[bin].weight *
+                (fmin(noise, (double)centre * centre) + clipping_cost * excess * excess);
         total += summary->bins[bin].count;
         if (excess != 0) clipped += summary->bins[bin].count;
     }
@@ -126,5 +133,6 @@ hr_grid hr_grid_over(hr_interval range) {
 }
 
 bool hr_grid_lies_within(hr_grid grid, hr_interval bounds) {
-    return rintf(bounds.low / grid.scale) <= (float)-grid.zero && rintf(bounds.high / grid.scale) >= (float)(UINT8_MAX - grid.zero);
+    return rintf(bounds.low / grid.scale) <= (float)-grid.zero &&
+           rintf(bounds.high / grid.scale) >= (float)(UINT8_MAX - grid.zero);
 }

@@ -1,7 +1,6 @@
 #include "quant/weights.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "graph/constant.h"
 
@@ -13,11 +12,14 @@ hr_status hr_layer_load_weights(const hr_layer *layer, float **out_weights) {
     int64_t depth = hr_layer_depth(layer), outputs = layer->outputs;
     hr_tensor stored;
     hr_status status = hr_constant_load(layer->weights, true, &stored);
-    float *weights = *out_weights = status == HR_OK ? hr_alloc(outputs * depth, sizeof(float)) : NULL;
+    float *weights = *out_weights =
+        status == HR_OK ? hr_alloc(outputs * depth, sizeof(float)) : NULL;
     const float *from = stored.data, alpha = (float)hr_attr_float(layer->node, "alpha", 1);
-    int64_t output_step = is_stored_by_input(layer) ? 1 : depth, input_step = is_stored_by_input(layer) ? outputs : 1;
+    int64_t output_step = is_stored_by_input(layer) ? 1 : depth,
+            input_step = is_stored_by_input(layer) ? outputs : 1;
     for (int64_t n = 0; weights && n < outputs; n++)
-        for (int64_t k = 0; k < depth; k++) weights[n * depth + k] = alpha * from[n * output_step + k * input_step];
+        for (int64_t k = 0; k < depth; k++)
+            weights[n * depth + k] = alpha * from[n * output_step + k * input_step];
     hr_tensor_clear(&stored);
     return status == HR_OK && !weights ? HR_NO_MEMORY : status;
 }
@@ -55,50 +57,39 @@ static void choose_scales(const hr_network *network, hr_layer *layer, const floa
     int64_t depth = hr_layer_depth(layer);
     for (int64_t n = 0; n < layer->outputs; n++) {
         float peak = 0;
-        for (int64_t k = 0; k < depth; k++) peak = fabsf(weights[n * depth + k]) > peak ? fabsf(weights[n * depth + k]) : peak;
+        for (int64_t k = 0; k < depth; k++)
+            peak = fabsf(weights[n * depth + k]) > peak ? fabsf(weights[n * depth + k]) : peak;
         layer->scales[n] = fmaxf(peak / largest, smallest_scale);
         /* The bias counts in steps of both scales, and must fit in 32 bits beside the sum. */
         if (network->is_static && hr_layer_has_integer_bias(layer))
-            layer->scales[n] = fmaxf(layer->scales[n], fabsf(layer->shifts[n]) / largest_bias / hr_layer_site(network, layer)->grid.scale);
+            layer->scales[n] =
+                fmaxf(layer->scales[n], fabsf(layer->shifts[n]) / largest_bias /
+                                            hr_layer_site(network, layer)->grid.scale);
         widest = fmaxf(widest, layer->scales[n]);
     }
-    for (int64_t n = 0; !network->settings->per_channel && !is_table && n < layer->outputs; n++) layer->scales[n] = widest;
+    for (int64_t n = 0; !network->settings->per_channel && !is_table && n < layer->outputs; n++)
+        layer->scales[n] = widest;
 }
 
-/* Rounds the taps of one input channel so that their errors sum to at most half a step. Neighbouring pixels are alike, so most of the error then cancels. */
-static void round_taps(const float *weights, int64_t taps, float scale, int largest, int8_t *steps) {
-    float inverse = 1 / scale, excess = 0;
-    for (int64_t t = 0; t < taps; t++) {
-        float exact = weights[t] * inverse;
-        steps[t] = (int8_t)(exact + copysignf(0.5f, exact));
-        excess += (float)steps[t] - exact;
-    }
-    for (int64_t turn = 0; turn < taps && fabsf(excess) > 0.5f; turn++) {
-        int direction = excess > 0 ? 1 : -1;
-        int64_t best = -1;
-        float furthest = 0;
-        for (int64_t t = 0; t < taps; t++) {
-            float distance = (float)direction * ((float)steps[t] - weights[t] * inverse);
-            if (distance <= furthest || abs(steps[t] - direction) > largest) continue;
-            furthest = distance;
-            best = t;
-        }
-        if (best < 0) return;
-        steps[best] = (int8_t)(steps[best] - direction);
-        excess -= (float)direction;
-    }
+static void round_row(const float *weights, int64_t count, float scale, int8_t *steps) {
+    for (int64_t k = 0; k < count; k++)
+        steps[k] = (int8_t)(weights[k] / scale + copysignf(0.5f, weights[k]));
 }
 
 /* Without samples, every input channel is taken to have a mean of 0 and a mean square of 1. */
-static void assess(const hr_network *network, hr_layer *layer, const float *weights, const int8_t *steps, bool corrects_bias) {
+static void assess(const hr_network *network, hr_layer *layer, const float *weights,
+                   const int8_t *steps, bool corrects_bias) {
     const hr_value_summary *summary = hr_layer_input_summary(network, layer);
     const hr_site *site = summary ? hr_layer_site(network, layer) : NULL;
     double step = site ? site->grid.scale : 0, noise = 0, signal = 0;
     for (int64_t n = 0; n < layer->outputs; n++) {
         double drift = 0;
-        for (int64_t c = hr_layer_first_input(layer, n), end = c + layer->inputs / layer->groups; c < end; c++) {
-            double unit = site && site->factors ? 1 / site->factors[c] : 1, share = site ? unit / summary->count_per_channel : 0;
-            double mean = site ? summary->channels[c].sum * share : 0, energy = site ? summary->channels[c].squares * share * unit : 1;
+        for (int64_t c = hr_layer_first_input(layer, n), end = c + layer->inputs / layer->groups;
+             c < end; c++) {
+            double unit = site && site->factors ? 1 / site->factors[c] : 1,
+                   share = site ? unit / summary->count_per_channel : 0;
+            double mean = site ? summary->channels[c].sum * share : 0,
+                   energy = site ? summary->channels[c].squares * share * unit : 1;
             for (int64_t t = 0; t < layer->taps; t++) {
                 double weight = *weights++, error = (double)*steps++ * layer->scales[n] - weight;
                 drift += error * mean;
@@ -113,7 +104,8 @@ static void assess(const hr_network *network, hr_layer *layer, const float *weig
 
 static hr_status store_integers(const hr_network *network, hr_layer *layer, const int8_t *steps) {
     int64_t depth = hr_layer_depth(layer), outputs = layer->outputs;
-    bool is_product = layer->kind == HR_LAYER_PRODUCT, is_unsigned = layer->kind == HR_LAYER_CONV && !network->is_static;
+    bool is_product = layer->kind == HR_LAYER_PRODUCT,
+         is_unsigned = layer->kind == HR_LAYER_CONV && !network->is_static;
     hr_shape shape = is_product ? (hr_shape){2, {depth, outputs}} : layer->weights->tensor.shape;
     hr_tensor_clear(&layer->integers); /* an earlier model may share them */
     layer->integers = (hr_tensor){0};
@@ -121,17 +113,21 @@ static hr_status store_integers(const hr_network *network, hr_layer *layer, cons
     uint8_t *to = layer->integers.data;
     for (int64_t n = 0; n < outputs; n++)
         for (int64_t k = 0; k < depth; k++)
-            to[is_product ? k * outputs + n : n * depth + k] = (uint8_t)(steps[n * depth + k] + (is_unsigned ? HR_UNSIGNED_WEIGHT_ZERO : 0));
+            to[is_product ? k * outputs + n : n * depth + k] =
+                (uint8_t)(steps[n * depth + k] + (is_unsigned ? HR_UNSIGNED_WEIGHT_ZERO : 0));
     const hr_layer *twin = layer->twin;
-    bool is_repeat = twin && twin != layer && !twin->obstacle && memcmp(twin->integers.data, to, (size_t)(outputs * depth)) == 0;
+    bool is_repeat = twin && twin != layer && !twin->obstacle &&
+                     memcmp(twin->integers.data, to, (size_t)(outputs * depth)) == 0;
     layer->integers_id = is_repeat ? twin->integers_id : hr_new_constant_id();
     return HR_OK;
 }
 
-static hr_status quantise(const hr_network *network, hr_layer *layer, float *weights, bool corrects_bias) {
+static hr_status quantise(const hr_network *network, hr_layer *layer, float *weights,
+                          bool corrects_bias) {
     int64_t depth = hr_layer_depth(layer), count = layer->outputs * depth;
     HR_TRY(load_bias(layer));
-    const float *factors = layer->kind == HR_LAYER_TABLE ? NULL : hr_layer_site(network, layer)->factors;
+    const float *factors =
+        layer->kind == HR_LAYER_TABLE ? NULL : hr_layer_site(network, layer)->factors;
     if (factors) multiply_by_factors(layer, factors, weights);
     if (!are_finite(weights, count) || !are_finite(layer->shifts, layer->outputs)) {
         layer->obstacle = "its weights are not finite";
@@ -141,8 +137,7 @@ static hr_status quantise(const hr_network *network, hr_layer *layer, float *wei
     int8_t *steps = hr_alloc(count, 1);
     if (!steps) return HR_NO_MEMORY;
     for (int64_t n = 0; n < layer->outputs; n++)
-        for (int64_t i = n * depth; i < (n + 1) * depth; i += layer->taps)
-            round_taps(weights + i, layer->taps, layer->scales[n], network->settings->largest_weight, steps + i);
+        round_row(weights + n * depth, depth, layer->scales[n], steps + n * depth);
     assess(network, layer, weights, steps, corrects_bias);
     hr_status status = store_integers(network, layer, steps);
     hr_free(steps);

@@ -22,6 +22,11 @@ fi
 rm -rf --one-file-system "$root"
 cp -a "$base" "$root"
 git clone -q . "$root/headrace"
+models=${HEADRACE_MODELS:-../shared/models}
+if [ -d "$models" ]; then
+    mkdir "$root/shared"
+    cp -rL "$models" "$root/shared/models"
+fi
 
 # The root reaches package mirrors in the same way as this machine.
 for file in /etc/resolv.conf /etc/hosts /etc/pip.conf; do
@@ -34,6 +39,7 @@ unshare --mount sh -ec '
     root=$1
     shift
     mount -t proc proc "$root/proc"
+    mount -t devpts -o newinstance devpts "$root/dev/pts"
     mount -t tmpfs tmpfs "$root/dev/shm"
     exec chroot "$root" env -i -C /headrace HOME=/root PATH=/usr/sbin:/usr/bin LANG=C.UTF-8 \
         PIP_CERT=/etc/ssl/host.crt OMP_WAIT_POLICY=passive http_proxy="${http_proxy:-}" \

@@ -301,14 +301,18 @@ static void pool_gradients_agree(void **state) {
 }
 
 static hr_value *linear(hr_emitter *e, hr_value *x, int64_t columns) {
-    x = hr_emit_binary(e, "MatMul", x, input(e, (hr_shape){2, {x->tensor.shape.dims[2], columns}}));
+    int64_t depth = x->tensor.shape.dims[2];
+    hr_value *w = draw(0, 1)
+                      ? input(e, (hr_shape){2, {depth, columns}})
+                      : hr_emit_unary(e, "Transpose", input(e, (hr_shape){2, {columns, depth}}));
+    x = hr_emit_binary(e, "MatMul", x, w);
     return hr_emit_binary(e, "Add", x, input(e, (hr_shape){1, {columns}}));
 }
 
 static hr_value *heads(hr_emitter *e, hr_value *x, const int64_t *order) {
-    x = hr_emit_binary(e, "Reshape", linear(e, x, 33), HR_INTS(e, 0, 0, 3, 11));
-    return hr_emit(e, "Transpose", HR_IN(hr_emit_unary(e, "Tanh", x)),
-                   HR_ATTRS(hr_ints("perm", order, 4)));
+    x = hr_emit_binary(e, "Reshape", hr_emit_unary(e, "Tanh", linear(e, x, 33)),
+                       HR_INTS(e, 0, 0, 3, 11));
+    return hr_emit(e, "Transpose", HR_IN(x), HR_ATTRS(hr_ints("perm", order, 4)));
 }
 
 static void encoder_gradients_agree(void **state) {
@@ -318,7 +322,8 @@ static void encoder_gradients_agree(void **state) {
     hr_simd_override(*state);
     for (int i = 0; i <= HR_COUNT_OF(activations); i++) {
         hr_emitter e = new_graph();
-        hr_value *x = input(&e, (hr_shape){3, {3, 47, 21}}), *queries = heads(&e, x, by_head);
+        hr_value *x = input(&e, (hr_shape){3, {3, 46 + i % 2, 21}}),
+                 *queries = heads(&e, x, by_head);
         hr_value *y = hr_emit_unary(&e, "Softmax",
                                     hr_emit_binary(&e, "MatMul", queries, heads(&e, x, turned)));
         y = hr_emit_binary(&e, "MatMul", y, heads(&e, x, by_head));

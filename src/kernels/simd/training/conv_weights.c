@@ -33,8 +33,9 @@ void hr_conv_bias_run(const hr_binding *binding) {
                    dy->shape.dims[1], binding->scratch);
 }
 
-static bool accepts(hr_step *step) {
-    return (hr_suits_winograd(step->nodes[0]) || hr_simd_goes_first(step)) &&
+static bool accepts_winograd(hr_step *step) {
+    const hr_node *node = step->nodes[0];
+    return hr_suits_winograd(node) && node->inputs[2]->tensor.shape.dims[1] > FEW_CHANNELS &&
            hr_conv_weights_claim(step);
 }
 
@@ -92,7 +93,18 @@ const hr_kernel hr_simd_conv_weights_kernel = {"simd_conv_weights",
                                                (const char *const[]){"ConvGradWeights", NULL},
                                                0,
                                                sizeof(state),
-                                               accepts,
+                                               hr_conv_weights_claim,
                                                lay_out,
                                                reshape,
                                                run};
+
+/* The same, but asked before oneDNN on any CPU. */
+const hr_kernel hr_simd_winograd_weights_kernel = {"simd_winograd_weights",
+                                                   HR_PROVIDER_SIMD,
+                                                   (const char *const[]){"ConvGradWeights", NULL},
+                                                   0,
+                                                   sizeof(state),
+                                                   accepts_winograd,
+                                                   lay_out,
+                                                   reshape,
+                                                   run};

@@ -62,8 +62,7 @@ static void join_lines(const state *s, float *dy, float *x, int64_t tap_row, int
 /* ---- Weights ---- */
 
 static bool accepts_weights(hr_step *step) {
-    return hr_is_depthwise(step->nodes[0]) && hr_simd_goes_first(step) &&
-           hr_conv_weights_claim(step);
+    return hr_is_depthwise(step->nodes[0]) && hr_conv_weights_claim(step);
 }
 
 static hr_status reshape_weights(hr_binding *binding) {
@@ -123,7 +122,7 @@ const hr_kernel hr_simd_depthwise_weights_kernel = {"simd_depthwise_weights",
 static bool accepts_input(hr_step *step) {
     const hr_node *node = step->nodes[0];
     if (!hr_is_depthwise(node) || hr_conv_has_only(node, "strides", 1) ||
-        !hr_simd_goes_first(step) || !hr_conv_claim(step, false))
+        !hr_conv_claim(step, false))
         return false;
     if (node->inputs[2]->is_constant)
         hr_step_add_input(step, node->inputs[2]); /* too small to keep packed */

@@ -1,17 +1,18 @@
-#include "base/cpu.h"
 #include "kernels/simd/training/training.h"
 
 const hr_kernel *const hr_simd_training_kernels[] = {
-    &hr_simd_depthwise_input_kernel, &hr_simd_depthwise_weights_kernel,
-    &hr_simd_strided_input_kernel,   &hr_simd_conv_weights_kernel,
-    &hr_simd_outer_product_kernel,   &hr_simd_batch_moments_kernel,
-    &hr_simd_batch_norm_kernel,      &hr_simd_batch_norm_grad_kernel,
-    &hr_simd_pool_grad_kernel,       &hr_simd_activation_grad_kernel,
-    &hr_simd_layer_norm_grad_kernel, &hr_simd_softmax_grad_kernel,
-    &hr_simd_unbroadcast_kernel,     NULL,
+    &hr_simd_winograd_weights_kernel, &hr_simd_batch_moments_kernel,
+    &hr_simd_batch_norm_kernel,       &hr_simd_batch_norm_grad_kernel,
+    &hr_simd_pool_grad_kernel,        &hr_simd_activation_grad_kernel,
+    &hr_simd_layer_norm_grad_kernel,  &hr_simd_softmax_grad_kernel,
+    &hr_simd_unbroadcast_kernel,      NULL,
 };
 
-const hr_kernel *const hr_simd_common_training_kernels[] = {NULL};
+const hr_kernel *const hr_simd_common_training_kernels[] = {
+    &hr_simd_depthwise_input_kernel, &hr_simd_depthwise_weights_kernel,
+    &hr_simd_strided_input_kernel,   &hr_simd_conv_weights_kernel,
+    &hr_simd_outer_product_kernel,   NULL,
+};
 
 void hr_add_ports(hr_step *step, const hr_node *node, int count) {
     for (int i = 0; i < count; i++) hr_step_add_input(step, node->inputs[i]);
@@ -20,9 +21,4 @@ void hr_add_ports(hr_step *step, const hr_node *node, int count) {
 void hr_want_format(hr_step_port *port, hr_format format) {
     if (!hr_format_equivalent(format, port->format, &port->value->tensor.shape))
         port->format = format;
-}
-
-bool hr_simd_goes_first(hr_step *step) {
-    bool yields = HR_ONEDNN && hr_cpu_isa() == HR_ISA_AVX512;
-    return !yields || hr_step_decline(step, "oneDNN does the same with AVX-512");
 }

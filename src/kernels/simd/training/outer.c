@@ -140,8 +140,7 @@ void hr_outer_run(hr_outer *o, const float *left, const float *right, float *res
 
 static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
-    if (!hr_attr_int(node, "transA", 0) || !hr_simd_takes_type(step) || !hr_simd_goes_first(step))
-        return false;
+    if (!hr_attr_int(node, "transA", 0) || !hr_simd_takes_type(step)) return false;
     if (hr_attr_int(node, "transB", 0) || hr_attr_float(node, "alpha", 1) != 1 ||
         hr_node_input(node, 2))
         return hr_step_decline(step, "it takes no transB, alpha or C");
@@ -149,17 +148,30 @@ static bool accepts(hr_step *step) {
     return true;
 }
 
+/* The gradient of weights that were transposed is made as its own transpose. */
+static void lay_out(hr_step *step) {
+    for (int i = 0; i < 2; i++) step->inputs[i].format = HR_ROW_MAJOR_FORMAT;
+    if (hr_node_is(hr_value_sole_user(hr_step_result(step)), "Transpose"))
+        step->outputs[0].format = hr_format_of_order((const int[]){1, 0}, 2);
+}
+
+/* The port that gives the rows of the result as it lies. */
+static int left_port(const hr_binding *binding) {
+    return hr_format_axis(binding->step->outputs[0].format, 0);
+}
+
 static hr_status reshape(hr_binding *binding) {
     hr_outer *o = binding->state;
     const int64_t *dims = binding->out[0]->shape.dims;
-    *o = (hr_outer){hr_simd_routines(), 1, dims[0], dims[1], binding->in[0]->shape.dims[0]};
+    *o = (hr_outer){hr_simd_routines(), 1, dims[left_port(binding)], dims[!left_port(binding)],
+                    binding->in[0]->shape.dims[0]};
     binding->scratch_bytes = hr_outer_plan(o);
     return HR_OK;
 }
 
 static hr_status run(const hr_binding *binding) {
-    hr_outer_run(binding->state, binding->in[0]->data, binding->in[1]->data, binding->out[0]->data,
-                 binding->scratch);
+    hr_outer_run(binding->state, binding->in[left_port(binding)]->data,
+                 binding->in[!left_port(binding)]->data, binding->out[0]->data, binding->scratch);
     return HR_OK;
 }
 
@@ -169,6 +181,6 @@ const hr_kernel hr_simd_outer_product_kernel = {"simd_outer_product",
                                                 0,
                                                 sizeof(hr_outer),
                                                 accepts,
-                                                NULL,
+                                                lay_out,
                                                 reshape,
                                                 run};

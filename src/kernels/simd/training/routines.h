@@ -4,8 +4,8 @@
 
 #include "kernels/simd/routines.h"
 
-/* c[i][j] = the sum over k of a[k][i] b[k][j]. Rows of `a` and `b` are read up to the next multiple
- * of the lanes. */
+/* c[i][j] = the sum over k of a[k][i] b[k][j]. Rows of `a` are read up to an even length, and those
+ * of `b` up to a multiple of the lanes. */
 typedef struct hr_outer_product {
     int64_t rows, columns, depth;
     const float *a, *b;

@@ -11,15 +11,13 @@ extern const hr_kernel hr_simd_activation_grad_kernel, hr_simd_batch_norm_kernel
     hr_simd_batch_norm_grad_kernel, hr_simd_batch_moments_kernel, hr_simd_conv_weights_kernel,
     hr_simd_depthwise_input_kernel, hr_simd_depthwise_weights_kernel,
     hr_simd_layer_norm_grad_kernel, hr_simd_outer_product_kernel, hr_simd_pool_grad_kernel,
-    hr_simd_softmax_grad_kernel, hr_simd_strided_input_kernel, hr_simd_unbroadcast_kernel;
+    hr_simd_softmax_grad_kernel, hr_simd_strided_input_kernel, hr_simd_unbroadcast_kernel,
+    hr_simd_winograd_weights_kernel;
 
 /* For `accepts`: makes the first `count` inputs of a node ports. */
 void hr_add_ports(hr_step *step, const hr_node *node, int count);
 /* For `lay_out`: asks for a format, unless the port's own puts the elements in the same places. */
 void hr_want_format(hr_step_port *port, hr_format format);
-/* For `accepts`, of a kernel whose algorithm oneDNN has too. Declines with AVX-512, where ours have
- * not been timed against its. */
-bool hr_simd_goes_first(hr_step *step);
 
 static inline float *hr_input_floats(const hr_binding *binding, int port) {
     return binding->in[port]->data;

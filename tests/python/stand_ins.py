@@ -1,5 +1,6 @@
 """Tiny models and data under the file names that the manual's examples use."""
 
+import gzip
 import json
 import shutil
 import struct
@@ -68,6 +69,11 @@ def write_picture(path):
     Image.fromarray(rng.integers(0, 256, (48, 64, 3), np.uint8)).save(path)
 
 
+def write_idx(path, array):
+    header = struct.pack(f">2xBB{array.ndim}I", 8, array.ndim, *array.shape)
+    path.write_bytes(gzip.compress(header + array.tobytes()))
+
+
 def write_all(folder):
     models = {"model": classifier(32, 10), "bert": encoder()}
     for name, model in (
@@ -85,10 +91,16 @@ def write_all(folder):
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
     np.savez(folder / "samples.npz", x=arrays["x"][:16])
+    shutil.copy(ROOT / "examples" / "demo" / "fashion.onnx", folder / "cnn.onnx")
+    for part in ("train", "t10k"):
+        pixels = rng.integers(0, 256, (64, 28, 28), np.uint8)
+        write_idx(folder / f"{part}-images-idx3-ubyte.gz", pixels)
+        write_idx(folder / f"{part}-labels-idx1-ubyte.gz", arrays["y"].astype(np.uint8))
     (folder / "imagenet.txt").write_text("".join(f"class {index}\n" for index in range(1000)))
     photos = [f"photos/{kind}/{index}.jpg" for kind in ("cats", "dogs") for index in range(10)]
     for name in ["cat.jpg", "people.jpg", *photos]:
         write_picture(folder / name)
+    (folder / "shoes").symlink_to("photos")
     for name, source in REAL_MODELS.items():
         if (MODELS / source).exists():
             (folder / name).symlink_to(MODELS / source)

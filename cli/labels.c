@@ -25,6 +25,10 @@ static char *read_as_utf8(const char *path) {
     return text;
 }
 
+static bool is_blank(const char *line) {
+    return !line[strspn(line, " \t")];
+}
+
 label_list split_labels(char *text) {
     label_list labels = {.text = text};
     char *line = labels.text;
@@ -36,7 +40,7 @@ label_list split_labels(char *text) {
         line = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
         *end = '\0';
     }
-    while (labels.count && !*labels.names[labels.count - 1]) labels.count--;
+    while (labels.count && is_blank(labels.names[labels.count - 1])) labels.count--;
     return labels;
 }
 

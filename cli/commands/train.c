@@ -22,8 +22,9 @@ static char *path_beside(const char *model_path, const char *ending) {
 
 static training_job read_job(const arguments *args) {
     required_flag(args, "data");
-    const char *out = required_flag(args, "out"), *checkpoint = flag_value(args, "checkpoint"),
-               *seed = flag_value(args, "seed");
+    const char *checkpoint = flag_value(args, "checkpoint");
+    const char *out = checkpoint ? flag_value(args, "out") : required_flag(args, "out");
+    const char *seed = flag_value(args, "seed");
     if (flag_value(args, "val-data") && flag_value(args, "val-split"))
         fail_usage("give --val-data or --val-split, not both");
     if (flag_value(args, "val-labels")) required_flag(args, "val-data");
@@ -37,10 +38,10 @@ static training_job read_job(const arguments *args) {
                                                ? format_text("%s", checkpoint)
                                                : path_beside(out, ".checkpoint.safetensors")};
     if (flag_number(args, "threads", 0) == 0) job.threads = share_threads(job.threads);
-    if (strcmp(job.checkpoint_path, out) == 0)
+    if (out && strcmp(job.checkpoint_path, out) == 0)
         fail_usage("--checkpoint and --out are the same file");
     if (!job.ranks.rank) {
-        check_writable(out);
+        if (out) check_writable(out);
         check_writable(job.checkpoint_path);
     }
     return job;
@@ -195,7 +196,11 @@ static void check_exportable(const training_job *job) {
     hr_model *untrained;
     require(hr_trainer_build(job->trainer, NULL, &untrained));
     char *path = format_text("%s.trial", flag_value(job->args, "out"));
-    require(hr_model_save(untrained, path));
+    hr_status status = hr_model_save(untrained, path);
+    if (status == HR_UNSUPPORTED)
+        fail("%s; to keep the weights without ONNX, give --checkpoint in place of --out",
+             hr_last_error());
+    require(status);
     remove(path);
     free(path);
     hr_model_release(untrained);
@@ -255,11 +260,12 @@ static void train(const arguments *args, hr_options *options) {
 
     if (job.ranks.count > 1)
         require(hr_trainer_set_gradient_hook(job.trainer, sum_gradients, NULL));
-    if (!job.ranks.rank) check_exportable(&job);
+    bool saves_model = flag_value(args, "out") && !job.ranks.rank;
+    if (saves_model) check_exportable(&job);
     begin_job(&job);
     introduce(&job);
     run_epochs(&job);
-    if (!job.ranks.rank) save_model(&job);
+    if (saves_model) save_model(&job);
     leave_ranks();
     free_dataset(&data);
     free_dataset(&held_out);

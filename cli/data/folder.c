@@ -96,8 +96,9 @@ static hr_tensor *number_classes(const folder_listing *listing, const label_list
     int64_t *numbers = hr_tensor_data(labels);
     for (size_t i = 0, number = 0; i < listing->pictures.count; i++) {
         char *name = class_of(listing, i);
-        for (size_t tried = 1; strcmp(name, classes->names[number]) != 0; tried++) {
-            if (tried == classes->count)
+        for (size_t tried = 1; !classes->count || strcmp(name, classes->names[number]) != 0;
+             tried++) {
+            if (tried >= classes->count)
                 fail("%s is of class '%s', which %s does not have", listing->pictures.paths[i],
                      name, authority);
             number = (number + 1) % classes->count;

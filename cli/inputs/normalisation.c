@@ -1,5 +1,6 @@
 #include "inputs/normalisation.h"
 
+#include "inputs/sources.h"
 #include "values.h"
 
 static void read_channel_values(const arguments *args, const char *name, int channels,
@@ -29,7 +30,7 @@ bool asks_to_normalise(const arguments *args) {
 }
 
 bool may_normalise(const hr_tensor *array, const hr_port *port, size_t input_count) {
-    return is_float(hr_port_dtype(port)) && (hr_tensor_dtype(array) == HR_U8 || input_count == 1);
+    return is_float(input_dtype(port)) && (hr_tensor_dtype(array) == HR_U8 || input_count == 1);
 }
 
 /* How many values of one colour lie together, or 0 if the batch has no axis of colours. */

@@ -84,7 +84,8 @@ def test_forms_of_labels(cli, form):
 def test_labels_as_text(cli, encoding):
     linear(cli)
     x, y = samples(cli, 10)
-    (cli.folder / "Y.TXT").write_bytes("".join(f"{v:e} \r\n" for v in y).encode(encoding))
+    text = "".join(f"{label:e} \r\n" for label in y) + "  \r\n"
+    (cli.folder / "Y.TXT").write_bytes(text.encode(encoding))
     cli(*IN_ORDER, "--data", "x.npy", "--labels", "Y.TXT")
     assert_same_weights(weights(cli), descend(cli, x, y))
 
@@ -245,7 +246,7 @@ def folder(cli, rng):
         name = "bee/deeper" if index < 6 else "émeu"
         path = cli.folder / "pets" / name / f"{index}.{'PNG' if index % 2 else 'JPG'}"
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(rng.integers(0, 256, (6 + index, 9, 3), "u1")).save(path)
+        Image.fromarray(rng.integers(0, 256, (9, 7 + index, 3), "u1")).save(path)
         prepared.append(np.asarray(Image.open(path).resize((4, 4), Image.BILINEAR)))
     for stray in ["README", "bee/Thumbs.db", "bee/._0.JPG", ".cache/a"]:
         (cli.folder / "pets" / stray).parent.mkdir(exist_ok=True)

@@ -63,7 +63,7 @@ static void share_sequences(const dataset *data, data_column *labels) {
 }
 
 /* Arrays that differ in their first size can still be the inputs of one run, to calibrate on. */
-static void count_samples(dataset *data, bool may_be_one_run) {
+static void count_samples(dataset *data) {
     const data_column *first = NULL;
     data->count = 1;
     for (size_t i = 0; i < data->column_count; i++) {
@@ -78,7 +78,7 @@ static void count_samples(dataset *data, bool may_be_one_run) {
         if (count == data->count) continue;
         if (i == data->input_count) share_sequences(data, column);
         if (column->sequences && sample_count(column) == data->count) continue;
-        if (!may_be_one_run || !column->array ||
+        if (!data->is_for_calibration || !column->array ||
             !port_accepts(column->port, hr_tensor_rank(column->array),
                           hr_tensor_dims(column->array)))
             fail("%s has %zu samples, but %s has %zu", first->origin, data->count, column->origin,
@@ -107,7 +107,7 @@ static void check_complete(const dataset *data, const data_request *request) {
 dataset load_dataset(const data_request *request) {
     const hr_trainer *trainer = request->trainer;
     dataset data = {request->args, .input_count = hr_model_input_count(request->model),
-                    .threads = request->threads};
+                    .is_for_calibration = !trainer, .threads = request->threads};
     data.column_count = trainer ? hr_trainer_input_count(trainer) : data.input_count;
     data.columns = allocate(data.column_count, sizeof *data.columns);
     for (size_t i = 0; i < data.column_count; i++)
@@ -122,7 +122,7 @@ dataset load_dataset(const data_request *request) {
     if (request->labels && data.columns[data.input_count].kind == COLUMN_ABSENT)
         read_label_source(&data, request->labels);
     check_complete(&data, request);
-    count_samples(&data, !trainer);
+    count_samples(&data);
     for (size_t i = 0; i < data.input_count; i++) {
         data_column *column = &data.columns[i];
         if (column->array)

@@ -9,7 +9,7 @@
 typedef enum column_kind {
     COLUMN_ABSENT,
     COLUMN_ROWS,   /* a sample is a row of the array, or a sequence of rows */
-    COLUMN_STACK,  /* each row is a whole input */
+    COLUMN_STACK,  /* each row is a whole input; for calibration */
     COLUMN_SHARED, /* the array goes with every batch */
     COLUMN_PIXELS, /* each row is a picture, [height, width, channels], that is yet to be prepared
                     */
@@ -37,6 +37,7 @@ typedef struct dataset {
     data_column *columns;
     size_t input_count, column_count; /* labels come last, if the counts differ */
     size_t count;
+    bool is_for_calibration;
     size_t fixed_batch; /* the only size that the model takes, or 0 */
     int threads;        /* that decode pictures */
     picture_list pictures;

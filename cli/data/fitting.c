@@ -118,17 +118,26 @@ static bool asks_for_pictures(const arguments *args) {
            flag_value(args, "bgr");
 }
 
-static void fit_shape(const arguments *args, data_column *column) {
-    if (asks_for_pictures(args) && fit_as_pictures(column)) return;
+/* For an input of rows of any length. */
+static bool fit_by_flattening(data_column *column) {
+    if (hr_port_rank(column->port) != 2 || hr_port_dim(column->port, 1) >= 0) return false;
+    column->row = (input_shape){1, {(int64_t)row_length(column->array)}};
+    notice("flattened each sample of %s", column->origin);
+    return true;
+}
+
+static void fit_shape(const dataset *data, data_column *column) {
+    if (asks_for_pictures(data->args) && fit_as_pictures(column)) return;
     char *given = show_tensor(column->array), *wanted = show_port(column->port);
     int rank = hr_tensor_rank(column->array);
     if (fit_row(column)) {
         if (column->row.rank != rank - 1)
             notice("reshaped %s from %s to fit %s", column->origin, given, wanted);
-    } else if (!column->sequences &&
+    } else if (data->is_for_calibration && !column->sequences &&
                port_accepts(column->port, column->row.rank, column->row.dims)) {
         column->kind = COLUMN_STACK;
-    } else if (!fit_by_moving_channels(column) && !fit_as_pictures(column)) {
+    } else if (!fit_by_flattening(column) && !fit_by_moving_channels(column) &&
+               !fit_as_pictures(column)) {
         fail("input '%s' takes %s, but %s is %s, whose first axis counts the samples",
              hr_port_name(column->port), wanted, column->origin, given);
     }
@@ -145,7 +154,7 @@ bool looks_like_pixels(const hr_tensor *array) {
 }
 
 void fit_input(const dataset *data, data_column *column, const data_column *like) {
-    if (column->kind == COLUMN_ROWS) fit_shape(data->args, column);
+    if (column->kind == COLUMN_ROWS) fit_shape(data, column);
     if (column->kind == COLUMN_PIXELS) return;
     if (column->kind != COLUMN_SHARED &&
         may_normalise(column->array, column->port, data->input_count)) {

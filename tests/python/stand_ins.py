@@ -61,7 +61,11 @@ def mxnet_symbol():
 
 def variables():
     """Those that a Python example may use without defining them."""
-    return {"array": floats(1, 3, 32, 32), "picture": floats(1, 3, 64, 64), "faces": floats(2, 3, 8, 8)}
+    return {
+        "array": floats(1, 3, 32, 32),
+        "picture": floats(1, 3, 64, 64),
+        "faces": floats(2, 3, 8, 8),
+    }
 
 
 def write_picture(path):

@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
+from support import shared_model
 from tool_support import Tool, port
 from training_support import (
     FILES,
@@ -236,6 +237,20 @@ def test_freezing_and_a_model_exported_at_batch_1(cli):
     before, after = weights(cli, "model.onnx"), weights(cli)
     assert (before["w"] == after["w"]).all()
     assert (before["b"] != after["b"]).all()
+
+
+def test_an_mxnet_model_that_declares_no_shapes(cli):
+    model = shared_model("mxnet/mnist-mlp")
+    pictures, labels = (
+        gzip.decompress((model / n).read_bytes()) for n in ["images.gz", "labels.gz"]
+    )
+    x, y = np.frombuffer(pictures, "u1", offset=16), np.frombuffer(labels, "u1", offset=8)
+    x, y = x.reshape(-1, 28, 28)[:500], (y[:500] + 1) % 10  # labels that it has to learn anew
+    np.savez(cli.folder / "d.npz", x=x, y=y)
+    cli("train", model, *TRAIN[2:], "--data", "d.npz", "--epochs", "3", "--lr", "0.01")
+    session = onnxruntime.InferenceSession(cli.folder / "out.onnx")
+    scores = session.run(None, {"data": x.reshape(500, -1) / np.float32(255)})[0]
+    assert np.mean(scores.argmax(1) == y) > 0.8
 
 
 @pytest.fixture

@@ -126,8 +126,16 @@ static bool fit_by_flattening(data_column *column) {
     return true;
 }
 
+/* A model that does not say where its channels are has them first, as it does for picture files. */
+static bool has_misplaced_channels(const arguments *args, const data_column *column) {
+    const int64_t *dims = hr_tensor_dims(column->array);
+    return hr_tensor_rank(column->array) == 4 && dims[3] == COLOURS && dims[1] > COLOURS &&
+           hr_port_dim(column->port, 3) < 0 && !flag_value(args, "nhwc");
+}
+
 static void fit_shape(const dataset *data, data_column *column) {
     if (asks_for_pictures(data->args) && fit_as_pictures(column)) return;
+    if (has_misplaced_channels(data->args, column) && fit_by_moving_channels(column)) return;
     char *given = show_tensor(column->array), *wanted = show_port(column->port);
     int rank = hr_tensor_rank(column->array);
     if (fit_row(column)) {

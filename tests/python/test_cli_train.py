@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
+from paddle_support import CASES, array_of, recorded
 from support import shared_model
 from tool_support import Tool, port
 from training_support import (
@@ -251,6 +252,21 @@ def test_an_mxnet_model_that_declares_no_shapes(cli):
     session = onnxruntime.InferenceSession(cli.folder / "out.onnx")
     scores = session.run(None, {"data": x.reshape(500, -1) / np.float32(255)})[0]
     assert np.mean(scores.argmax(1) == y) > 0.8
+
+
+@pytest.mark.parametrize("name", ["paddle1-text_convolution", "paddle1-gru_tagger"])
+def test_shuffled_sequences_give_the_loss_of_paddle(cli, rng, name):
+    """The first has a label for each sequence, and the second for each word."""
+    ((key, words),) = recorded(name, "in").items()
+    scores = array_of(*recorded(name, "out").values())
+    labels = rng.integers(0, scores.shape[1], len(scores))
+    arrays = {key: words.array, f"{key}.lod0": words.lod[0], "labels": labels}
+    np.savez(cli.folder / "d.npz", **arrays)
+    command = ["train", CASES / name, "--data=d.npz", "--batch=2", "--threads=1", "--lr=1e-12"]
+    assert "--checkpoint in place of --out" in cli.error(*command, "-o", "out.onnx")
+    cli(*command, "--checkpoint=weights", "--log=log.jsonl", "--epochs=3")
+    expected = -np.log(scores[range(len(scores)), labels]).mean()
+    assert [e["loss"] for e in records(cli, "epoch")] == pytest.approx([expected] * 3, 1e-5)
 
 
 @pytest.fixture

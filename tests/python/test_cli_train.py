@@ -263,6 +263,8 @@ def test_shuffled_sequences_give_the_loss_of_paddle(cli, rng, name):
     arrays = {key: words.array, f"{key}.lod0": words.lod[0], "labels": labels}
     np.savez(cli.folder / "d.npz", **arrays)
     command = ["train", CASES / name, "--data=d.npz", "--batch=2", "--threads=1", "--lr=1e-12"]
+    if "gru" in name:  # which has no gradient
+        command += ["--freeze=*", "--unfreeze=fc_15.*"]
     assert "--checkpoint in place of --out" in cli.error(*command, "-o", "out.onnx")
     cli(*command, "--checkpoint=weights", "--log=log.jsonl", "--epochs=3")
     expected = -np.log(scores[range(len(scores)), labels]).mean()

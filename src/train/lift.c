@@ -69,18 +69,23 @@ static hr_value *emit_parameter(lifter *l, const hr_value *stored, const char *n
     return hr_emit_cast(&l->e, hr_emit_input(&l->e, &port), stored->tensor.dtype);
 }
 
-/* Readers that each take a part of one tensor were never merged by an exporter. */
-static bool is_read_in_parts(const hr_value *stored) {
-    for (const hr_use *use = stored->uses; use; use = use->next)
-        if (!hr_node_is(use->node, "Slice") && !hr_node_is(use->node, "Split")) return false;
-    return true;
+/* No exporter made the tie between readers that each take a part of one tensor, nor that between an
+ * embedding and an output layer. */
+static bool has_real_tie(const hr_value *stored) {
+    bool is_read_in_parts = true, is_looked_up = false, is_multiplied = false;
+    for (const hr_use *use = stored->uses; use; use = use->next) {
+        is_read_in_parts &= hr_node_is(use->node, "Slice") || hr_node_is(use->node, "Split");
+        is_looked_up |= hr_node_is(use->node, "Gather") || hr_node_is(use->node, "Embedding");
+        is_multiplied |= hr_is_layer(use->node) || hr_node_is(use->node, "Transpose");
+    }
+    return is_read_in_parts || (is_looked_up && is_multiplied);
 }
 
 /* `name` is the stored constant's own, or that of an Identity of it. */
 static hr_value *lift_stored(lifter *l, const hr_value *stored, const char *name, hr_role role) {
     if (!hr_looks_learnt(stored, name, role)) return NULL;
     trace *t = &l->traces[stored->id];
-    bool stays_tied = !hr_role_is_statistic(role) && (is_read_in_parts(stored) || hr_train_list_matches(l->settings, "keep_tied", stored->name) || hr_train_list_matches(l->settings, "keep_tied", name));
+    bool stays_tied = !hr_role_is_statistic(role) && (has_real_tie(stored) || hr_train_list_matches(l->settings, "keep_tied", stored->name) || hr_train_list_matches(l->settings, "keep_tied", name));
     if (stays_tied && t->shared) return t->shared;
     if (t->is_taken && !l->untied_count++) l->first_untied = stored->name;
     t->is_taken = true;

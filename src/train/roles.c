@@ -5,7 +5,7 @@
 /* A letter of hr_role per input; the last serves for any further ones. */
 static const struct { const char *op, *roles; } readers[] = {
     {"Conv", "-wb"}, {"ConvTranspose", "-wb"}, {"Gemm", "wwb"}, {"MatMul", "w"}, {"Einsum", "w"}, {"SequenceConv", "--w"},
-    {"RNN", "-wwb-"}, {"GRU", "-wwb-"}, {"LSTM", "-wwb-"}, {"LSTMWithCells", "-wwb-"}, {"DeformConv", "-w-b-"},
+    {"RNN", "-wwb-"}, {"GRU", "-wwb-"}, {"LSTM", "-wwb---b"}, {"LSTMWithCells", "-wwb---b"}, {"DeformConv", "-w-b-"},
     {"BatchNormalization", "-gbmv"}, {"LayerNormalization", "-gb"}, {"GroupNormalization", "-gb"}, {"InstanceNormalization", "-gb"},
     {"PRelu", "-s"}, {"Gather", "t-"}, {"Embedding", "t-"}, {"Add", "+"}, {"Sum", "+"}, {"Sub", "+-"}, {"Mul", "*"}, {"Concat", "+"},
     {"Expand", "+-"}, {"Tile", "+-"}, {"Slice", "+-"}, {"Reshape", "+-"}, {"Resize", "+-"}};
@@ -67,11 +67,11 @@ bool hr_looks_learnt(const hr_value *constant, const char *name, hr_role role) {
     const hr_tensor *tensor = &constant->tensor;
     int64_t count = hr_shape_count(&tensor->shape);
     if (role == HR_ROLE_NONE || !hr_dtype_is_float(tensor->dtype) || count == 0) return false;
-    if (role == HR_ROLE_WEIGHTS || hr_role_is_statistic(role)) return *name || count > 1;
+    if (role == HR_ROLE_WEIGHTS || hr_role_is_statistic(role)) return tensor->shape.rank > 0 && (*name || count > 1);
     if (role == HR_ROLE_TABLE) return tensor->shape.rank > 1 && !is_mask(tensor);
     bool is_named_so = mentions(name, parameter_words), is_doubtful = role == HR_ROLE_TERM || role == HR_ROLE_FACTOR;
     if (is_named_so) return !is_doubtful || count == 1 || !is_mask(tensor);
-    if (tensor->shape.rank == 0 || (is_doubtful && (count == 1 || is_mask(tensor)))) return false;
+    if (tensor->shape.rank == 0 || (is_doubtful && (!*name || count == 1 || is_mask(tensor)))) return false;
     if (!mentions(name, literal_words)) return true;
     /* Tracers name the literals of the source so, such as the ones and zeros of a norm without parameters. */
     for (int64_t i = 1; !is_doubtful && i < count; i++)

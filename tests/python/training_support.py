@@ -1,82 +1,133 @@
-"""Small models and data for the tool's train and quantize commands."""
-
-import json
-import time
+"""Small networks to train, and judges of their gradients."""
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
-from tool_support import port
-
-node = helper.make_node
-PLAIN_SGD = ["--optimizer", "sgd", "--momentum", "0", "--lr", "0.1"]
-FILES = ["--data", "x.npy", "--labels", "y.npy"]
+import headrace
+from support import make_model, node
 
 
-def parameters(**shapes):
-    rng = np.random.default_rng(1)
-    return [
-        numpy_helper.from_array(rng.uniform(-0.3, 0.3, shape).astype("f4"), name)
-        for name, shape in shapes.items()
-    ]
+class Net:
+    """A graph in the making. `net.Gemm("x", net.weight(3, 4))` adds a node and names its output."""
+
+    def __init__(self, **inputs):
+        self.inputs = inputs
+        self.nodes, self.constants = [], {}
+        self.rng = np.random.default_rng(1)
+
+    def constant(self, value, name=None):
+        name = name or f"c{len(self.constants)}"
+        self.constants[name] = np.asarray(value)
+        return name
+
+    def weight(self, *shape, name=None):
+        values = self.rng.uniform(-0.7, 0.7, shape).astype(np.float32)
+        return self.constant(values, name or f"w{len(self.constants)}")
+
+    def __getattr__(self, op):
+        def add(*inputs, outputs=1, **attributes):
+            names = [f"v{len(self.nodes)}_{index}" for index in range(outputs)]
+            inputs = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+            self.nodes.append(node(op, inputs, names, **attributes))
+            return names[0] if outputs == 1 else names
+
+        return add
+
+    def dense(self, x, inputs, outputs, name):
+        weights = self.weight(outputs, inputs, name=f"{name}.weight")
+        return self.Gemm(x, weights, self.weight(outputs, name=f"{name}.bias"), transB=1)
+
+    def batch_norm(self, x, channels, name, **attributes):
+        vectors = [self.weight(channels, name=f"{name}.{part}") for part in ("scale", "bias", "mean")]
+        variance = self.constant(np.full(channels, 1.5, np.float32), f"{name}.variance")
+        return self.BatchNormalization(x, *vectors, variance, **attributes)
+
+    def model(self, dtype=np.float32, opset=21, **replaced):
+        """With the last node's first output, and all floats in one type."""
+
+        def typed(array):
+            return array.astype(dtype) if array.dtype == np.float32 else array
+
+        inputs = {name: (typed(np.empty(0, t)).dtype, s) for name, (t, s) in self.inputs.items()}
+        constants = {
+            name: value if name.startswith("f32") else typed(replaced.get(name, value))
+            for name, value in self.constants.items()
+        }
+        return make_model(self.nodes, inputs, self.nodes[-1].output[:1], constants, opset)
 
 
-def linear(cli, shape=(4,), classes=3, batch="batch"):
-    """scores = flatten(x) @ w + b"""
-    return cli.model(
-        [node("Flatten", ["x"], ["flat"]), node("Gemm", ["flat", "w", "b"], ["scores"], "fc")],
-        [port("x", "f4", [batch, *shape])],
-        [port("scores", "f4", [batch, classes])],
-        initializer=parameters(w=(np.prod(shape), classes), b=classes),
-    )
+def floats(*shape):
+    return np.float32, shape
 
 
-def small_cnn(cli, side=8):
-    """With batch norm and dropout, so that all kinds of state matter."""
-    fixed = {"var": np.ones(8, "f4"), "ratio": np.float32(0.2)}
-    return cli.model(
-        [
-            node("Conv", ["x", "k"], ["conv"], "conv", pads=[1] * 4),
-            node("BatchNormalization", ["conv", "gain", "shift", "mean", "var"], ["norm"]),
-            node("Relu", ["norm"], ["relu"]),
-            node("GlobalAveragePool", ["relu"], ["pool"]),
-            node("Flatten", ["pool"], ["flat"]),
-            node("Dropout", ["flat", "ratio"], ["kept"]),
-            node("Gemm", ["kept", "w", "b"], ["scores"], "fc"),
-        ],
-        [port("x", "f4", ["batch", 3, side, side])],
-        [port("scores", "f4", ["batch", 3])],
-        initializer=parameters(k=(8, 3, 3, 3), gain=8, shift=8, mean=8, w=(8, 3), b=3)
-        + [numpy_helper.from_array(np.asarray(value), name) for name, value in fixed.items()],
-    )
+def mlp(classes=3):
+    net = Net(x=floats("n", 4))
+    net.dense(net.Tanh(net.dense("x", 4, 5, "hidden")), 5, classes, "head")
+    return net
 
 
-def samples(cli, count, shape=(4,)):
-    """Saves x.npy and y.npy, and returns both."""
-    rng = np.random.default_rng(2)
-    x, y = rng.normal(size=(count, *shape)).astype("f4"), rng.integers(0, 3, count)
-    cli.array("x.npy", x)
-    cli.array("y.npy", y)
-    return x, y
+def cnn():
+    """Exported at batch 1, with batch norm, dropout and a final softmax."""
+    net = Net(x=floats(1, 2, 6, 6))
+    y = net.Conv("x", net.weight(4, 2, 3, 3, name="conv.weight"), pads=[1] * 4)
+    y = net.MaxPool(net.Relu(net.batch_norm(y, 4, "norm")), kernel_shape=[2, 2], strides=[2, 2])
+    y = net.Dropout(net.Reshape(y, [1, -1]), np.float32(0.25))
+    net.Softmax(net.dense(y, 36, 3, "head"))
+    return net
 
 
-def weights(cli, name="out.onnx"):
-    model = onnx.load(cli.folder / name)
-    return {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+def bag_of_words():
+    net = Net(ids=(np.int64, ("n", 3)))
+    rows = net.Gather(net.weight(40, 4, name="table"), "ids")
+    net.dense(net.ReduceMean(rows, [1], keepdims=0), 4, 3, "head")
+    return net
 
 
-def assert_same_weights(actual, expected, tolerance=1e-5):
-    for name, values in expected.items():
-        np.testing.assert_allclose(actual[name], values, rtol=0, atol=tolerance, err_msg=name)
+def draw_batch(net, rng, size=6):
+    """The one input of a network, and labels among three classes."""
+    ((dtype, shape),) = net.inputs.values()
+    shape = (size, *shape[1:])
+    x = rng.integers(-8, 20, shape) if dtype == np.int64 else rng.normal(size=shape)
+    return x.astype(dtype), rng.integers(0, 3, size)
 
 
-def records(cli, event, name="log.jsonl"):
-    lines = (cli.folder / name).read_text().splitlines()
-    return [record for record in map(json.loads, lines) if record["event"] == event]
+def run_exactly(net, x, **replaced):
+    model = headrace.load(net.model(np.float64, **replaced), kernels="plain", passes=False)
+    feeds = {next(iter(net.inputs)): x.astype(np.float64) if x.dtype == np.float32 else x}
+    return next(iter(model.run(feeds).values()))
 
 
-def wait_for_steps(process, log, count):
-    while not log.exists() or log.read_bytes().count(b"\n") < count:
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.001)
+def cross_entropy(scores, labels, axis=-1, smoothing=0):
+    scores = np.moveaxis(scores, axis, -1)[labels != -100]
+    logs = scores - np.log(np.exp(scores).sum(-1, keepdims=True))
+    picked = logs[np.arange(len(logs)), labels[labels != -100]]
+    return -((1 - smoothing) * picked + smoothing * logs.mean(-1)).mean()
+
+
+def assert_follows_differences(net, x, labels, loss_of_output, judge=None, **options):
+    """Holds the loss and each gradient, along a random direction, to central differences in f64."""
+    judge = judge or net
+    trainer = headrace.Trainer(net.model(), check=True, **options)
+    loss = trainer.step(x, labels).loss
+    np.testing.assert_allclose(loss, loss_of_output(run_exactly(judge, x)), rtol=1e-4)
+    gradients = trainer.gradients()
+    for name, gradient in gradients.items():
+        nudge = 1e-6 * net.rng.normal(size=gradient.shape)
+        above, below = (
+            loss_of_output(run_exactly(judge, x, **{name: net.constants[name] + sign * nudge}))
+            for sign in (1, -1)
+        )
+        error = abs((gradient * nudge).sum() - (above - below) / 2)
+        assert error <= 1e-4 * np.abs(gradient * nudge).sum() + 1e-13, name
+    return gradients
+
+
+def assert_same_arrays(actual, expected, tolerance=0):
+    assert actual.keys() == expected.keys()
+    for name, value in expected.items():
+        np.testing.assert_allclose(actual[name], value, rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+def stored_in(path):
+    return {each.name: numpy_helper.to_array(each) for each in onnx.load(path).graph.initializer}

@@ -87,6 +87,22 @@ static void gather_gradient(hr_backward *b) {
                              HR_IN(b->out_grads[0], b->node->inputs[1], shape), b->node->attrs);
 }
 
+static void scatter_gradient(hr_backward *b) {
+    hr_emitter *e = b->emitter;
+    const hr_node *node = b->node;
+    const char *reduction = hr_attr_text(node, "reduction", "none");
+    bool adds = strcmp(reduction, "add") == 0, by_tuples = node->op->variant == &by_tuple;
+    if (!adds && strcmp(reduction, "none") != 0) {
+        hr_emit_failure(e, hr_node_fail(node, hr_fail(HR_UNSUPPORTED, "the reduction is %s; expected none or add for a gradient", reduction)));
+        return;
+    }
+    hr_value *dy = b->out_grads[0], *indices = node->inputs[1];
+    b->in_grads[2] = by_tuples ? hr_emit_binary(e, "GatherND", dy, indices)
+        : hr_emit(e, "GatherElements", HR_IN(dy, indices), HR_ATTRS(hr_int("axis", hr_attr_int(node, "axis", 0))));
+    hr_value *zeros = hr_emit_binary(e, "Expand", hr_emit_scalar_like(e, dy, 0), hr_emit_unary(e, "Shape", node->inputs[2]));
+    b->in_grads[0] = adds ? dy : hr_emit(e, node->op->name, HR_IN(dy, indices, zeros), node->attrs);
+}
+
 const hr_op hr_gather_ops[] = {
     {"Gather", "axis:i", 2, 2, .flags = HR_OP_MOVES_DATA, .variant = &by_axis,
      .infer = infer_gather, .run = run_gather, .gradient = gather_gradient},
@@ -95,9 +111,9 @@ const hr_op hr_gather_ops[] = {
     {"GatherND", "batch_dims:i", 2, 2, .flags = HR_OP_MOVES_DATA, .variant = &by_tuple,
      .infer = infer_gather, .run = run_gather, .gradient = gather_gradient},
     {"ScatterElements", "axis:i reduction:s", 3, 3, .variant = &by_element, .infer = infer_scatter,
-     .run = run_scatter},
+     .run = run_scatter, .gradient = scatter_gradient},
     {"ScatterND", "reduction:s", 3, 3, .variant = &by_tuple, .infer = infer_scatter,
-     .run = run_scatter},
+     .run = run_scatter, .gradient = scatter_gradient},
     {"GatherGrad", "axis:i", 3, 3, .flags = HR_OP_NOT_ONNX, .shape_operands = 1 << 2,
      .variant = &by_axis, .infer = infer_gather_grad, .run = run_gather_grad},
     {"GatherElementsGrad", "axis:i", 3, 3, .flags = HR_OP_NOT_ONNX, .shape_operands = 1 << 2,

@@ -1,38 +1,13 @@
 /* RNN, GRU and LSTM. One product projects the inputs of all steps; each step adds the state's. */
-#include "ops/signal/recurrent.h"
-
 #include <math.h>
 
 #include "base/parallel.h"
 #include "ops/math/formula.h"
 #include "ops/nn/gemm.h"
 #include "ops/rules.h"
-#include "ops/signal/carve.h"
+#include "ops/signal/sweep.h"
 
-enum { Y, FINAL_H, FINAL_C, CELLS };
 enum { ACTIVATION_COST = 16 };
-
-typedef struct sweep sweep;
-typedef void row_function(const sweep *s, int64_t row);
-
-/* One direction's way through the sequences. */
-struct sweep {
-    const hr_call *call;
-    hr_recurrent layer;
-    hr_dtype dtype;
-    int64_t element_size;
-    int direction;
-    const hr_gate_function *functions;
-    const void *recurrence, *bias, *peepholes;
-
-    char *sums;           /* [steps * batch, gates * hidden], with rows in the order of X */
-    char *hidden, *extra; /* [batch, hidden]; `extra` is an LSTM's cell, or a GRU's to work in */
-
-    int64_t step;
-    void *step_sums;
-    int64_t sums_stride; /* between the rows of a step */
-    row_function *visit;
-};
 
 static const hr_formula formulas[] = {
     [HR_GATE_SIGMOID] = HR_FN_SIGMOID,
@@ -50,16 +25,19 @@ static const hr_formula formulas[] = {
 #define TEMPLATE "ops/signal/recurrent_cell.inc"
 #include "ops/nn/each_float.inc"
 
-static size_t lay_out(sweep *s, const hr_call *call) {
+void hr_sweep_activate(const sweep *s, const hr_gate_function *function, void *values, int64_t count) {
+    if (s->dtype == HR_F32) activate_f32(function, INFINITY, values, count);
+    else activate_f64(function, INFINITY, values, count);
+}
+
+void hr_sweep_carve(sweep *s, hr_carver *carver) {
     const hr_recurrent *layer = &s->layer;
-    hr_carver carver = {call->scratch};
-    s->dtype = call->in[HR_RNN_X]->dtype == HR_F64 ? HR_F64 : HR_F32;
+    s->dtype = s->call->in[HR_RNN_X]->dtype == HR_F64 ? HR_F64 : HR_F32;
     s->element_size = (int64_t)hr_dtype_size(s->dtype);
-    s->sums = hr_carve(&carver, layer->steps * layer->batch, layer->gates * layer->hidden_size,
+    s->sums = hr_carve(carver, layer->steps * layer->batch, layer->gates * layer->hidden_size,
                        s->element_size);
-    s->hidden = hr_carve(&carver, layer->batch, layer->hidden_size, s->element_size);
-    s->extra = hr_carve(&carver, layer->batch, layer->hidden_size, s->element_size);
-    return carver.used;
+    s->hidden = hr_carve(carver, layer->batch, layer->hidden_size, s->element_size);
+    s->extra = hr_carve(carver, layer->batch, layer->hidden_size, s->element_size);
 }
 
 static hr_status read_layer(const hr_call *call, hr_recurrent *layer) {
@@ -71,23 +49,23 @@ static int64_t times(int64_t factor, int64_t size) {
     return size < 0 ? HR_UNKNOWN : factor * size;
 }
 
-static hr_status infer_recurrent(hr_call *call) {
+hr_status hr_sweep_infer(hr_call *call, sweep *s) {
     hr_dtype dtype = call->in[HR_RNN_X]->dtype;
     HR_TRY(hr_expect_type(call, HR_RNN_X, HR_FLOATS));
     for (int i = HR_RNN_W; i < call->in_count; i++)
         HR_TRY(hr_expect_type(call, i, i == HR_RNN_LENGTHS ? HR_INDICES : HR_TYPE(dtype)));
     HR_TRY(hr_expect_rank(call, HR_RNN_X, 3, 3));
     HR_TRY(hr_expect_rank(call, HR_RNN_R, 3, 3));
-    sweep s;
-    HR_TRY(read_layer(call, &s.layer));
-    int64_t ways = s.layer.directions, steps = s.layer.steps, batch = s.layer.batch;
-    int64_t hidden = s.layer.hidden_size, width = times(s.layer.gates, hidden);
+    s->call = call;
+    HR_TRY(read_layer(call, &s->layer));
+    int64_t ways = s->layer.directions, steps = s->layer.steps, batch = s->layer.batch;
+    int64_t hidden = s->layer.hidden_size, width = times(s->layer.gates, hidden);
     hr_shape state = {3, {ways, batch, hidden}}, y = {4, {steps, ways, batch, hidden}};
-    if (s.layer.is_batch_major) {
+    if (s->layer.is_batch_major) {
         state = (hr_shape){3, {batch, ways, hidden}};
         y = (hr_shape){4, {batch, steps, ways, hidden}};
     }
-    HR_TRY(hr_expect_shape(call, HR_RNN_W, &(hr_shape){3, {ways, width, s.layer.input_size}}));
+    HR_TRY(hr_expect_shape(call, HR_RNN_W, &(hr_shape){3, {ways, width, s->layer.input_size}}));
     HR_TRY(hr_expect_shape(call, HR_RNN_R, &(hr_shape){3, {ways, width, hidden}}));
     HR_TRY(hr_expect_shape(call, HR_RNN_BIAS, &(hr_shape){2, {ways, times(2, width)}}));
     HR_TRY(hr_expect_shape(call, HR_RNN_LENGTHS, &(hr_shape){1, {batch}}));
@@ -98,38 +76,16 @@ static hr_status infer_recurrent(hr_call *call) {
     hr_set_output(call, FINAL_H, dtype, &state);
     hr_set_output(call, FINAL_C, dtype, &state);
     hr_set_output(call, CELLS, dtype, &y);
-    if (hr_shape_is_known(&y)) call->scratch_bytes = lay_out(&s, call);
     return HR_OK;
 }
 
-/* This direction's part of a weight, or NULL. */
-static const void *weight_of(const sweep *s, int input) {
-    const hr_tensor *weight = hr_call_input(s->call, input);
-    if (!weight || !weight->data) return NULL;
-    return (const char *)weight->data +
-           s->direction * hr_shape_product(&weight->shape, 1, weight->shape.rank) * s->element_size;
-}
-
-static int64_t length_of(const sweep *s, int64_t row) {
-    const hr_tensor *lengths = hr_call_input(s->call, HR_RNN_LENGTHS);
-    return lengths ? hr_tensor_int(lengths, row) : s->layer.steps;
-}
-
-/* Copies one hidden vector between places counted in such vectors; from NULL, it writes zeros. */
-static void copy_vector(const sweep *s, void *to, int64_t to_index, const void *from,
-                        int64_t from_index) {
-    size_t bytes = s->layer.hidden_size * s->element_size;
-    if (from)
-        memcpy((char *)to + to_index * bytes, (const char *)from + from_index * bytes, bytes);
-    else
-        memset((char *)to + to_index * bytes, 0, bytes);
-}
-
-/* The place of a row in an initial or final state, or with `steps` and `step`, in Y. */
-static int64_t place_of(const sweep *s, int64_t row, int64_t steps, int64_t step) {
-    const hr_recurrent *layer = &s->layer;
-    if (layer->is_batch_major) return (row * steps + step) * layer->directions + s->direction;
-    return (step * layer->directions + s->direction) * layer->batch + row;
+static hr_status infer_recurrent(hr_call *call) {
+    sweep s = {0};
+    hr_carver carver = {0};
+    HR_TRY(hr_sweep_infer(call, &s));
+    if (hr_shape_is_known(&call->out[Y]->shape)) hr_sweep_carve(&s, &carver);
+    call->scratch_bytes = carver.used;
+    return HR_OK;
 }
 
 static void load_state(const sweep *s, void *state, int input) {
@@ -197,7 +153,11 @@ static void run_step(sweep *s) {
     store_step(s, s->extra, CELLS);
 }
 
-static void run_direction(sweep *s) {
+static void record(const sweep *s, char *history, const char *state) {
+    for (int64_t row = 0; history && row < s->layer.batch; row++) copy_vector(s, history, row_in_x(s, row), state, row);
+}
+
+void hr_sweep_run_direction(sweep *s) {
     const hr_recurrent *layer = &s->layer;
     int64_t width = layer->gates * layer->hidden_size, depth = layer->input_size;
     s->functions = layer->functions[s->direction];
@@ -215,12 +175,12 @@ static void run_direction(sweep *s) {
                            width});
     load_state(s, s->hidden, HR_RNN_INITIAL_H);
     load_state(s, s->extra, HR_RNN_INITIAL_C);
-    bool goes_back = layer->direction == HR_REVERSE || s->direction == 1;
     for (int64_t i = 0; i < layer->steps; i++) {
-        s->step = goes_back ? layer->steps - 1 - i : i;
-        s->step_sums = s->sums + s->step * (layer->is_batch_major ? 1 : layer->batch) * width *
-                                     s->element_size;
+        go_to_step(s, i);
+        record(s, s->hidden_before, s->hidden);
+        record(s, s->extra_before, s->extra);
         run_step(s);
+        record(s, s->extra_after, s->extra);
     }
     store_state(s, s->hidden, FINAL_H);
     store_state(s, s->extra, FINAL_C);
@@ -230,8 +190,8 @@ static hr_status run_recurrent(const hr_call *call) {
     sweep s = {call};
     HR_TRY(read_layer(call, &s.layer));
     HR_TRY(hr_recurrent_check_lengths(&s.layer, hr_call_input(call, HR_RNN_LENGTHS)));
-    lay_out(&s, call);
-    for (; s.direction < s.layer.directions; s.direction++) run_direction(&s);
+    hr_sweep_carve(&s, &(hr_carver){call->scratch});
+    for (; s.direction < s.layer.directions; s.direction++) hr_sweep_run_direction(&s);
     return HR_OK;
 }
 
@@ -242,20 +202,17 @@ static double recurrent_flops(const hr_call *call) {
     return 2 * (double)hr_shape_product(x, 0, 2) * (double)weights;
 }
 
-#define SHARED_ATTRIBUTES                                                                          \
-    "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i layout:i"
-
 const hr_op hr_recurrent_ops[] = {
     {"RNN", SHARED_ATTRIBUTES, 3, 6, 2, .variant = &(const hr_cell){HR_CELL_RNN},
-     .infer = infer_recurrent, .run = run_recurrent, .flops = recurrent_flops},
+     .infer = infer_recurrent, .run = run_recurrent, .gradient = hr_recurrent_gradient, .flops = recurrent_flops},
     {"GRU", SHARED_ATTRIBUTES " linear_before_reset:i", 3, 6, 2,
      .variant = &(const hr_cell){HR_CELL_GRU}, .infer = infer_recurrent, .run = run_recurrent,
-     .flops = recurrent_flops},
+     .gradient = hr_recurrent_gradient, .flops = recurrent_flops},
     {"LSTM", SHARED_ATTRIBUTES " input_forget:i", 3, 8, 3,
      .variant = &(const hr_cell){HR_CELL_LSTM}, .infer = infer_recurrent, .run = run_recurrent,
-     .flops = recurrent_flops},
+     .gradient = hr_recurrent_gradient, .flops = recurrent_flops},
     /* An LSTM with a fourth output, shaped like Y: the cell state after every step. */
     {"LSTMWithCells", SHARED_ATTRIBUTES " input_forget:i", 3, 8, 4, HR_OP_NOT_ONNX,
      .variant = &(const hr_cell){HR_CELL_LSTM}, .infer = infer_recurrent, .run = run_recurrent,
-     .flops = recurrent_flops},
+     .gradient = hr_recurrent_gradient, .flops = recurrent_flops},
     {0}};

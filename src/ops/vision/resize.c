@@ -6,6 +6,7 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
+#include "ops/emit.h"
 #include "ops/rules.h"
 #include "ops/signal/carve.h"
 
@@ -237,9 +238,13 @@ static hr_status run_resize(const hr_call *call) {
     return HR_OK;
 }
 
+static void gradient(hr_backward *b) {
+    const hr_node *node = b->node;
+    b->in_grads[0] = hr_emit(b->emitter, "ResizeGrad", HR_IN(b->out_grads[0], node->inputs[0], hr_node_input(node, 1), hr_node_input(node, 2), hr_node_input(node, 3)), node->attrs);
+}
+
 const hr_op hr_resize_ops[] = {
     {"Resize",
-     "antialias:i axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside:i "
-     "extrapolation_value:f keep_aspect_ratio_policy:s mode:s nearest_mode:s",
-     1, 4, .shape_operands = 1 << 1 | 1 << 2 | 1 << 3, .infer = infer_resize, .run = run_resize},
+HR_RESIZE_ATTRIBUTES,
+     1, 4, .shape_operands = 1 << 1 | 1 << 2 | 1 << 3, .infer = infer_resize, .run = run_resize, .gradient = gradient},
     {0}};

@@ -22,9 +22,12 @@ static void add_output(hr_emitter *e, const char *name, hr_value *value) {
 static hr_value *emit_training_norm(maker *m, const hr_node *node) {
     hr_emitter *e = &m->e;
     hr_task_graph *task = m->task;
-    hr_running_norm norm = {hr_trainee_parameter(m->trainee, node->inputs[3]), hr_trainee_parameter(m->trainee, node->inputs[4]), hr_attr_float(node, "momentum", 0.9)};
+    hr_running_norm norm = {hr_trainee_parameter(m->trainee, node->inputs[3]),
+                            hr_trainee_parameter(m->trainee, node->inputs[4]),
+                            hr_attr_float(node, "momentum", 0.9)};
     if (!norm.mean || !norm.mean->changes) return NULL;
-    hr_status status = hr_reserve(&task->norms, &task->norm_capacity, task->norm_count + 1, sizeof norm);
+    hr_status status =
+        hr_reserve(&task->norms, &task->norm_capacity, task->norm_count + 1, sizeof norm);
     if (status != HR_OK) return hr_emit_failure(e, status);
     task->norms[task->norm_count++] = norm;
     hr_value *in[3], *moments[2];
@@ -34,15 +37,18 @@ static hr_value *emit_training_norm(maker *m, const hr_node *node) {
     add_output(e, norm.variance->name, hr_emit_cast(e, moments[1], HR_F32));
     add_output(e, "count", hr_emit_unary(e, "Size", in[0]));
     return hr_emit(e, "BatchNormalization", HR_IN(in[0], in[1], in[2], moments[0], moments[1]),
-                   HR_ATTRS(hr_float("epsilon", hr_attr_float(node, "epsilon", 1e-5)), hr_int("batch_moments", 1)));
+                   HR_ATTRS(hr_float("epsilon", hr_attr_float(node, "epsilon", 1e-5)),
+                            hr_int("batch_moments", 1)));
 }
 
 static hr_value *emit_training_dropout(maker *m, const hr_node *node) {
     double ratio = 0.5;
     if (!m->settings->drops_out || (node->output_count > 1 && node->outputs[1]->uses)) return NULL;
-    if ((hr_node_input(node, 1) && !hr_value_scalar(node->inputs[1], &ratio)) || ratio == 0) return NULL;
+    if ((hr_node_input(node, 1) && !hr_value_scalar(node->inputs[1], &ratio)) || ratio == 0)
+        return NULL;
     hr_value *x = hr_emit_copy_of(&m->e, node->inputs[0], m->copies);
-    hr_value *y = hr_emit(&m->e, "KeyedDropout", HR_IN(hr_emit_cast(&m->e, x, HR_F32), m->key), HR_ATTRS(hr_float("ratio", ratio), hr_int("stream", m->dropout_count++)));
+    hr_value *y = hr_emit(&m->e, "KeyedDropout", HR_IN(hr_emit_cast(&m->e, x, HR_F32), m->key),
+                          HR_ATTRS(hr_float("ratio", ratio), hr_int("stream", m->dropout_count++)));
     return hr_emit_cast(&m->e, y, x->tensor.dtype);
 }
 
@@ -50,8 +56,12 @@ static void emit_inputs(maker *m) {
     const hr_trainee *trainee = m->trainee;
     for (int i = 0; i < trainee->graph->input_count; i++) {
         const hr_port *port = trainee->graph->inputs[i];
-        const hr_parameter *parameter = i < trainee->input_count ? NULL : &trainee->parameters[i - trainee->input_count];
-        m->copies[port->value->id] = parameter && !parameter->changes ? hr_emit_constant(&m->e, parameter->name, parameter->tensor) : hr_emit_input(&m->e, port);
+        const hr_parameter *parameter =
+            i < trainee->input_count ? NULL : &trainee->parameters[i - trainee->input_count];
+        m->copies[port->value->id] =
+            parameter && !parameter->changes
+                ? hr_emit_constant(&m->e, parameter->name, parameter->tensor)
+                : hr_emit_input(&m->e, port);
     }
     hr_port key = hr_port_named("key");
     key.dtype = HR_I64;
@@ -70,10 +80,13 @@ static void emit_forward(maker *m, bool trains) {
         e->name = node->name;
         if (trains && hr_node_is(node, "BatchNormalization")) result = emit_training_norm(m, node);
         if (trains && hr_node_is(node, "Dropout")) result = emit_training_dropout(m, node);
-        if (result) hr_emit_name(e, m->copies[node->outputs[0]->id] = result, node->outputs[0]->name);
-        else hr_emit_node_copy(e, node, m->copies);
+        if (result)
+            hr_emit_name(e, m->copies[node->outputs[0]->id] = result, node->outputs[0]->name);
+        else
+            hr_emit_node_copy(e, node, m->copies);
     }
-    hr_value *output = hr_emit_copy_of(e, graph->outputs[m->trainee->loss_output]->value, m->copies);
+    hr_value *output =
+        hr_emit_copy_of(e, graph->outputs[m->trainee->loss_output]->value, m->copies);
     if (e->status == HR_OK) hr_graph_set_output(e->graph, 0, output);
 }
 
@@ -82,15 +95,21 @@ static hr_status run_passes(const hr_graph *forward, bool optimises, hr_graph **
     hr_known_input *inputs = hr_alloc(forward->input_count, sizeof *inputs);
     if (!inputs) return HR_NO_MEMORY;
     for (int i = 0; i < forward->input_count; i++) inputs[i].port = *forward->inputs[i];
-    hr_status status = hr_run_passes(forward, inputs, &(hr_pass_settings){.optimises = optimises, .widens_f16 = true, .widens_bf16 = true}, out_graph);
+    hr_status status = hr_run_passes(
+        forward, inputs,
+        &(hr_pass_settings){.optimises = optimises, .widens_f16 = true, .widens_bf16 = true},
+        out_graph);
     hr_free(inputs);
     return status;
 }
 
-static hr_status make_forward(const hr_trainee *trainee, const hr_train_settings *settings, bool optimises, bool trains, hr_task_graph *task) {
+static hr_status make_forward(const hr_trainee *trainee, const hr_train_settings *settings,
+                              bool optimises, bool trains, hr_task_graph *task) {
     maker m = {.trainee = trainee, .settings = settings, .task = task};
     HR_TRY(hr_graph_create(&m.e.graph));
-    if ((m.copies = hr_alloc(trainee->graph->value_count, sizeof(hr_value *)))) emit_forward(&m, trains);
+    if ((m.copies = hr_alloc(trainee->graph->value_count, sizeof(hr_value *))))
+        emit_forward(&m, trains);
+    if (m.copies && optimises) hr_find_activations(&m.e);
     hr_status status = m.copies ? m.e.status : HR_NO_MEMORY;
     if (status == HR_OK) status = run_passes(m.e.graph, optimises, &task->graph);
     hr_free(m.copies);
@@ -107,24 +126,31 @@ static void emit_backward(hr_emitter *e, const hr_trainee *trainee, const hr_los
     hr_value **gradients = wanted + trainee->parameter_count;
     int count = 0, input = trainee->input_count;
     for (size_t i = 0; i < trainee->parameter_count; i++) {
-        if (hr_parameter_is_trained(&trainee->parameters[i])) wanted[count++] = e->graph->inputs[input]->value;
+        if (hr_parameter_is_trained(&trainee->parameters[i]))
+            wanted[count++] = e->graph->inputs[input]->value;
         input += trainee->parameters[i].changes;
     }
     hr_emit_gradients(e, HR_IN(loss->scores), &loss->seed, (hr_values){wanted, count}, gradients);
-    if (e->status == HR_UNSUPPORTED) hr_prefix_message("cannot train the parameters before this node; freeze them");
+    if (e->status == HR_UNSUPPORTED)
+        hr_prefix_message("cannot train the parameters before this node; freeze them");
     for (int i = 0; i < count; i++)
-        add_output(e, wanted[i]->name, gradients[i] ? gradients[i] : hr_emit_filled_like(e, wanted[i], 0));
+        add_output(e, wanted[i]->name,
+                   gradients[i] ? gradients[i] : hr_emit_filled_like(e, wanted[i], 0));
     hr_free(wanted);
 }
 
-hr_status hr_make_task_graph(const hr_trainee *trainee, const hr_train_settings *settings, bool optimises, bool trains, hr_task_graph *out_task) {
+hr_status hr_make_task_graph(const hr_trainee *trainee, const hr_train_settings *settings,
+                             bool optimises, bool trains, hr_task_graph *out_task) {
     HR_TRY(make_forward(trainee, settings, optimises, trains, out_task));
     hr_emitter e = {out_task->graph};
     if (trains) hr_prepare_for_gradients(&e, trainee->input_count);
     hr_value *output = e.graph->outputs[0]->value;
     const hr_tensor *known = &output->tensor;
     if (known->kind != HR_DENSE || !hr_tensor_is_typed(known) || !hr_dtype_is_float(known->dtype))
-        return hr_fail(HR_UNSUPPORTED, "output '%s' is not a tensor of floats with a known rank; name another with the option loss_output", trainee->graph->outputs[trainee->loss_output]->name);
+        return hr_fail(HR_UNSUPPORTED,
+                       "output '%s' is not a tensor of floats with a known rank; name another with "
+                       "the option loss_output",
+                       trainee->graph->outputs[trainee->loss_output]->name);
     out_task->loss = hr_emit_loss(&e, output, settings, trains);
     HR_TRY(e.status);
     hr_graph_set_output(e.graph, 0, out_task->loss.summary);

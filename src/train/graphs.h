@@ -26,8 +26,13 @@ typedef struct hr_task_graph {
 } hr_task_graph;
 
 /* Leaves `out_task` to be cleared, even after a failure. */
-hr_status hr_make_task_graph(const hr_trainee *trainee, const hr_train_settings *settings, bool optimises, bool trains, hr_task_graph *out_task);
+hr_status hr_make_task_graph(const hr_trainee *trainee, const hr_train_settings *settings,
+                             bool optimises, bool trains, hr_task_graph *out_task);
 void hr_task_graph_clear(hr_task_graph *task);
+
+/* For before the passes. To them a parameter is an activation, so they would move the last factor
+ * of a GELU past the product that follows, and then not know it. */
+void hr_find_activations(hr_emitter *e);
 
 /* Rewrites a forward graph, after the passes, into nodes whose gradients are cheaper. Inputs from
  * `first_parameter` on are parameters. */

@@ -5,13 +5,27 @@ static void replace(hr_emitter *e, const hr_node *node, hr_value *replacement) {
     if (e->status == HR_OK) hr_graph_replace_uses(e->graph, node->outputs[0], replacement);
 }
 
+void hr_find_activations(hr_emitter *e) {
+    for (hr_node *node = e->graph->last; node && e->status == HR_OK; node = node->previous) {
+        if (hr_remove_if_dead(e->graph, node) || node->outputs[0]->is_constant) continue;
+        e->before = node;
+        e->name = node->name;
+        hr_value *activation = hr_recognise_activation(e, node);
+        if (!activation) continue;
+        replace(e, node, activation);
+        hr_graph_remove_node(e->graph, node);
+    }
+    e->before = NULL;
+}
+
 static bool is_all_ones(const hr_value *value) {
     for (int64_t i = 0; value->tensor.data && i < hr_shape_count(&value->tensor.shape); i++)
         if (hr_tensor_float(&value->tensor, i) != 1) return false;
     return value->tensor.data;
 }
 
-/* The stored operand of the one node that reads the output of `*node`, which then becomes that node. */
+/* The stored operand of the one node that reads the output of `*node`, which then becomes that
+ * node. */
 static hr_value *take_vector(const hr_node **node, const char *op, const hr_shape *shape) {
     const hr_node *next = hr_value_sole_user((*node)->outputs[0]);
     if (!hr_node_is(next, op)) return NULL;
@@ -28,18 +42,26 @@ static void complete_layer_norm(hr_emitter *e, const hr_node *norm) {
     const hr_shape *shape = &norm->inputs[1]->tensor.shape;
     hr_value *scale = is_all_ones(norm->inputs[1]) ? take_vector(&last, "Mul", shape) : NULL;
     hr_value *bias = take_vector(&last, "Add", shape);
-    if (last != norm) replace(e, last, hr_emit(e, "LayerNormalization", HR_IN(norm->inputs[0], scale ? scale : norm->inputs[1], bias), norm->attrs));
+    if (last != norm)
+        replace(e, last,
+                hr_emit(e, "LayerNormalization",
+                        HR_IN(norm->inputs[0], scale ? scale : norm->inputs[1], bias),
+                        norm->attrs));
 }
 
 /* Where(IsNaN(p), 0, p) after a softmax. With a NaN there the gradients are not finite anyway. */
 static void drop_softmax_guard(hr_emitter *e, const hr_node *where) {
     const hr_node *test = hr_made_by(where->inputs[0], "IsNaN");
-    if (test && test->inputs[0] == where->inputs[2] && hr_made_by(where->inputs[2], "Softmax") && hr_shape_count(&where->inputs[1]->tensor.shape) == 1 && where->inputs[1]->tensor.shape.rank <= where->inputs[2]->tensor.shape.rank)
+    if (test && test->inputs[0] == where->inputs[2] && hr_made_by(where->inputs[2], "Softmax") &&
+        hr_shape_count(&where->inputs[1]->tensor.shape) == 1 &&
+        where->inputs[1]->tensor.shape.rank <= where->inputs[2]->tensor.shape.rank)
         replace(e, where, where->inputs[2]);
 }
 
 static bool looks_up_rows(const hr_use *use) {
-    return use->index == 0 && (hr_node_is(use->node, "Embedding") || (hr_node_is(use->node, "Gather") && hr_attr_int(use->node, "axis", 0) == 0));
+    return use->index == 0 &&
+           (hr_node_is(use->node, "Embedding") ||
+            (hr_node_is(use->node, "Gather") && hr_attr_int(use->node, "axis", 0) == 0));
 }
 
 /* A table that is only looked up gets sparse rows as its gradient. */
@@ -53,10 +75,17 @@ static void make_sparse(hr_emitter *e, hr_value *table) {
         hr_value *ids = node->inputs[1];
         e->name = node->name;
         if (hr_node_is(node, "Gather")) {
-            hr_value *from_end = hr_emit_binary(e, "Add", ids, hr_emit_scalar_like(e, ids, (double)table->tensor.shape.dims[0]));
-            ids = hr_emit(e, "Where", HR_IN(hr_emit_binary(e, "Less", ids, hr_emit_scalar_like(e, ids, 0)), from_end, ids), HR_NO_ATTRS);
+            hr_value *from_end = hr_emit_binary(
+                e, "Add", ids, hr_emit_scalar_like(e, ids, (double)table->tensor.shape.dims[0]));
+            ids = hr_emit(e, "Where",
+                          HR_IN(hr_emit_binary(e, "Less", ids, hr_emit_scalar_like(e, ids, 0)),
+                                from_end, ids),
+                          HR_NO_ATTRS);
         }
-        replace(e, node, hr_emit(e, "Embedding", HR_IN(table, ids), HR_ATTRS(hr_int("sparse", 1), hr_int("padding_idx", hr_attr_int(node, "padding_idx", -1)))));
+        replace(e, node,
+                hr_emit(e, "Embedding", HR_IN(table, ids),
+                        HR_ATTRS(hr_int("sparse", 1),
+                                 hr_int("padding_idx", hr_attr_int(node, "padding_idx", -1)))));
     }
 }
 
@@ -67,7 +96,8 @@ void hr_prepare_for_gradients(hr_emitter *e, int first_parameter) {
         if (hr_node_is(node, "LayerNormalization")) complete_layer_norm(e, node);
         if (hr_node_is(node, "Where")) drop_softmax_guard(e, node);
     }
-    for (int i = first_parameter; i < e->graph->input_count; i++) make_sparse(e, e->graph->inputs[i]->value);
+    for (int i = first_parameter; i < e->graph->input_count; i++)
+        make_sparse(e, e->graph->inputs[i]->value);
     e->before = NULL;
     hr_remove_dead_code(e->graph);
 }

@@ -33,8 +33,22 @@ def test_cross_entropy_applies_one_softmax(rng, ending):
     x, labels = draw_batch(net, rng)
     labels[2] = -100
     assert_follows_differences(
-        net, x, labels, lambda y: cross_entropy(y, labels, smoothing=0.1), mlp(), label_smoothing=0.1
+        net,
+        x,
+        labels,
+        lambda y: cross_entropy(y, labels, smoothing=0.1),
+        mlp(),
+        label_smoothing=0.1,
     )
+
+
+def test_a_softmax_that_is_spelled_out_is_not_applied_twice(rng):
+    net = mlp()
+    scores = net.nodes[-1].output[0]
+    weights = net.Exp(net.Sub(scores, net.ReduceMax(scores, [1])))
+    net.Div(weights, net.ReduceSum(weights, [1]))
+    x, labels = draw_batch(net, rng)
+    assert_follows_differences(net, x, labels, lambda y: cross_entropy(y, labels), mlp())
 
 
 @pytest.mark.parametrize("has_sigmoid", [False, True])
@@ -99,7 +113,13 @@ def test_batch_norm(rng, mode, kernels):
     judge = make(training_mode=1, outputs=3) if mode == "train" else make()
     x, labels = draw_batch(judge, rng)
     assert_follows_differences(
-        make(), x, labels, lambda y: cross_entropy(y, labels), judge, batch_norm=mode, kernels=kernels
+        make(),
+        x,
+        labels,
+        lambda y: cross_entropy(y, labels),
+        judge,
+        batch_norm=mode,
+        kernels=kernels,
     )
 
 
@@ -110,7 +130,9 @@ def test_an_embedding_has_sparse_gradients(rng):
     trainer = headrace.Trainer(net.model())
     trainer.step(ids[::-1] + 9, labels)
     trainer.step(ids, labels)
-    assert list(trainer.gradients(sparse=True)["table"].ids) == sorted(set(ids.ravel() % 40))
+    assert list(trainer.gradients(sparse=True)["table"].items[0].numpy()) == sorted(
+        set(ids.ravel() % 40)
+    )
 
 
 RESIZES = [
@@ -176,7 +198,13 @@ def test_recurrent_layers(rng, cell, attributes, layout):
 
 @pytest.mark.parametrize(
     "case",
-    ["paddle1-gru", "paddle1-lstm", "paddle1-stacked_lstm", "paddle1-text_convolution", "paddle3-lstm"],
+    [
+        "paddle1-gru",
+        "paddle1-lstm",
+        "paddle1-stacked_lstm",
+        "paddle1-text_convolution",
+        "paddle3-lstm",
+    ],
 )
 def test_sequence_models_descend_as_their_gradients_predict(rng, case):
     feeds = recorded(case, "in")

@@ -101,7 +101,9 @@ def test_a_fixed_batch_is_freed_through_attention(rng):
     x = net.Concat(net.Expand(net.weight(1, 1, 4), [1, 1, 4]), "x", axis=1)
     heads = net.Transpose(net.Reshape(net.Transpose(x, perm=[1, 0, 2]), [4, 2, 2]), perm=[1, 0, 2])
     heads = net.Reshape(heads, [1, 2, 4, 2])
-    mixed = net.MatMul(net.Softmax(net.MatMul(heads, net.Transpose(heads, perm=[0, 1, 3, 2]))), heads)
+    mixed = net.MatMul(
+        net.Softmax(net.MatMul(heads, net.Transpose(heads, perm=[0, 1, 3, 2]))), heads
+    )
     rows = net.dense(net.Reshape(net.Transpose(mixed, perm=[2, 0, 1, 3]), [4, 4]), 4, 4, "out")
     first = net.Gather(net.Transpose(net.Reshape(rows, [4, 1, 4]), perm=[1, 0, 2]), 0, axis=1)
     net.dense(first, 4, 3, "head")
@@ -125,7 +127,9 @@ def test_running_statistics_follow_the_batches(rng):
 
 def test_dropout_draws_a_new_mask_for_each_step_seed_and_replica():
     net = Net(x=floats("n", 4000))
-    net.Dropout(net.Add("x", net.constant(np.ones((2, 4000), np.float32), "offsets")), np.float32(0.25))
+    net.Dropout(
+        net.Add("x", net.constant(np.ones((2, 4000), np.float32), "offsets")), np.float32(0.25)
+    )
     x = np.zeros((2, 4000), np.float32)
 
     def masks(**options):
@@ -180,13 +184,15 @@ def test_other_float_types_are_trained_in_f32(rng, dtype):
     x, labels = draw_batch(cnn(), rng)
     ours, single = headrace.Trainer(cnn().model(dtype)), headrace.Trainer(cnn().model())
     for _ in range(3):
-        assert ours.step(x.astype(dtype), labels).loss == pytest.approx(single.step(x, labels).loss, rel=0.01)
+        assert ours.step(x.astype(dtype), labels).loss == pytest.approx(
+            single.step(x, labels).loss, rel=0.01
+        )
 
 
 @pytest.mark.parametrize(
     ("path", "shape"),
     [
-        ("paddle/ppocr_v2_cls", (3, 32, 64)),
+        ("paddle/ppocr_v2_cls", (3, 48, 32)),
         ("mxnet/cifar-resnet20/cifar_resnet20_v2-symbol.json", (3, 16, 16)),
         ("mxnet/mnist-mlp", (784,)),
     ],

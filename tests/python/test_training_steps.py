@@ -63,7 +63,10 @@ def test_updates_are_those_of_dense_gradients(rng, options):
     [
         ({"warmup_steps": 4}, [0.25, 0.5, 0.75, 1, 1]),
         ({"schedule": "step", "decay_steps": 2, "decay": 0.5}, [1, 1, 0.5, 0.5, 0.25]),
-        ({"schedule": "cosine", "warmup_steps": 2, "total_steps": 5}, [0.5, 1, 1, 0.75, 0.25, 0, 0]),
+        (
+            {"schedule": "cosine", "warmup_steps": 2, "total_steps": 5},
+            [0.5, 1, 1, 0.75, 0.25, 0, 0],
+        ),
     ],
 )
 def test_schedules(rng, options, rates):
@@ -139,7 +142,9 @@ class Ranks:
     def __init__(self, model, **options):
         self.meeting, self.given = threading.Barrier(2, timeout=60), [None, None]
         self.trainers = [
-            headrace.Trainer(model, self.hook_of(rank), replica=rank, threads=1, **options)
+            headrace.Trainer(
+                model, gradient_hook=self.hook_of(rank), replica=rank, threads=1, **options
+            )
             for rank in range(2)
         ]
 

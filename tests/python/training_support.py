@@ -39,7 +39,9 @@ class Net:
         return self.Gemm(x, weights, self.weight(outputs, name=f"{name}.bias"), transB=1)
 
     def batch_norm(self, x, channels, name, **attributes):
-        vectors = [self.weight(channels, name=f"{name}.{part}") for part in ("scale", "bias", "mean")]
+        vectors = [
+            self.weight(channels, name=f"{name}.{part}") for part in ("scale", "bias", "mean")
+        ]
         variance = self.constant(np.full(channels, 1.5, np.float32), f"{name}.variance")
         return self.BatchNormalization(x, *vectors, variance, **attributes)
 
@@ -126,7 +128,9 @@ def assert_follows_differences(net, x, labels, loss_of_output, judge=None, **opt
 def assert_same_arrays(actual, expected, tolerance=0):
     assert actual.keys() == expected.keys()
     for name, value in expected.items():
-        np.testing.assert_allclose(actual[name], value, rtol=tolerance, atol=tolerance, err_msg=name)
+        np.testing.assert_allclose(
+            actual[name], value, rtol=tolerance, atol=tolerance, err_msg=name
+        )
 
 
 def stored_in(path):

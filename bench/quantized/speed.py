@@ -180,7 +180,8 @@ def main() -> None:
             rows.append(row := measure(file, threads, arguments.rounds, exact))
             print(
                 f"{file.name:24}{threads:7}{cells(row['values'], (*runtimes, 'f32'), '.3f')}"
-                f"{row['ratio'] or 0:7.2f}{row['gain']:10.2f}{cells(row['errors'], runtimes, '.1e')}",
+                f"{row['ratio'] or 0:7.2f}{row['gain']:10.2f}"
+                + cells(row["errors"], runtimes, ".1e"),
                 flush=True,
             )
     if arguments.json:

@@ -132,9 +132,29 @@ static hr_status blame_group(const hr_calibration *calibration, const hr_options
     return status;
 }
 
+static double error_of_group(hr_layer *const *group, int count) {
+    double squares = 0;
+    for (int i = 0; i < count; i++) squares += group[i]->error * group[i]->error;
+    return sqrt(squares);
+}
+
+/* Halves a group until one layer is left, in case that does more harm than its noise suggests. */
+static hr_status find_culprit(const hr_calibration *calibration, const hr_options *options,
+                              int example_count, hr_layer **group, int count) {
+    while (count > 1) {
+        int half = count / 2;
+        HR_TRY(blame_group(calibration, options, example_count, group, half));
+        HR_TRY(blame_group(calibration, options, example_count, group + half, count - half));
+        bool is_first = error_of_group(group, half) > error_of_group(group + half, count - half);
+        group += is_first ? 0 : half;
+        count = is_first ? half : count - half;
+    }
+    return HR_OK;
+}
+
 /* What compiling a graph and packing its weights cost, counted in multiply-adds. */
 static double cost_of_preparing(const hr_graph *graph) {
-    const double per_weight = 200, per_node = 1e6;
+    const double per_weight = 200, per_node = 3e6;
     int64_t elements = 0, bytes = 0;
     hr_graph_count_weights(graph, &elements, &bytes);
     return per_weight * (double)elements + per_node * graph->node_count;
@@ -145,7 +165,7 @@ static double cost_of_preparing(const hr_graph *graph) {
  * neighbours. */
 hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *options,
                           int *out_measured) {
-    const double affordable = 1.5e11, fewest_trials = 6;
+    const double affordable = 1e11, fewest_trials = 6;
     const hr_network *network = calibration->network;
     int count = count_candidates(network), example_count = 1;
     double cost = cost_of_preparing(network->graph) + calibration->examples[0].multiply_adds;
@@ -160,11 +180,18 @@ hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *o
     if (!order) return HR_NO_MEMORY;
     qsort(order + alone, count - alone, sizeof(hr_layer *), by_position);
     hr_status status = HR_OK;
+    int worst = 0, worst_size = 0;
     for (int trial = 0, done = 0; trial < trials && status == HR_OK; trial++) {
         int size = trial < alone ? 1 : (count - done) / (trials - trial);
         status = blame_group(calibration, options, example_count, order + done, size);
+        if (error_of_group(order + done, size) > error_of_group(order + worst, worst_size)) {
+            worst = done;
+            worst_size = size;
+        }
         done += size;
     }
+    if (status == HR_OK)
+        status = find_culprit(calibration, options, example_count, order + worst, worst_size);
     hr_free(order);
     return status;
 }

@@ -4,8 +4,6 @@
 
 #include "base/integer.h"
 
-static const hr_interval unbounded = {-INFINITY, INFINITY};
-
 static bool is_any_of(const hr_node *node, const char *const *ops) {
     while (*ops && !hr_node_is(node, *ops)) ops++;
     return *ops;
@@ -186,7 +184,7 @@ static hr_interval limits_that_matter(const hr_value *value) {
     for (int i = 0; i < HR_COUNT_OF(flat_ends); i++)
         if (hr_node_is(reader, flat_ends[i].op) && hr_attr_float(reader, "alpha", 1) >= 1)
             return flat_ends[i].limits;
-    return unbounded;
+    return HR_UNBOUNDED;
 }
 
 static hr_grid own_grid(const hr_site *site, const hr_value *value) {

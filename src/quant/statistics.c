@@ -10,31 +10,32 @@ hr_value_summary *hr_summary_create(int axis, int64_t channel_count) {
         hr_alloc(1, sizeof *summary + (size_t)channel_count * sizeof(hr_channel_summary));
     if (!summary) return NULL;
     summary->axis = axis;
+    summary->plausible = HR_UNBOUNDED;
     summary->channel_count = channel_count;
     return summary;
 }
 
-static void add_run(hr_channel_summary *channel, const float *x, int64_t count) {
-    hr_channel_summary total = *channel;
+static void add_run(hr_channel_summary *channel, const float *x, int64_t count, double weight) {
+    hr_interval range = channel->range;
+    double sum = 0, squares = 0;
     for (int64_t i = 0; i < count; i++) {
-        total.range.low = x[i] < total.range.low ? x[i] : total.range.low;
-        total.range.high = x[i] > total.range.high ? x[i] : total.range.high;
-        total.sum += x[i];
-        total.squares += (double)x[i] * x[i];
+        range.low = x[i] < range.low ? x[i] : range.low;
+        range.high = x[i] > range.high ? x[i] : range.high;
+        sum += x[i];
+        squares += (double)x[i] * x[i];
     }
-    *channel = total;
+    *channel = (hr_channel_summary){range, channel->sum + weight * sum,
+                                    channel->squares + weight * squares};
 }
 
-static void add_to_channels(hr_value_summary *summary, const hr_tensor *tensor, int64_t count) {
-    int64_t channels = summary->channel_count;
-    int64_t run = channels == 1       ? count
-                  : summary->axis < 0 ? 1
-                                      : hr_shape_product(&tensor->shape, 2, tensor->shape.rank);
-    const float *x = tensor->data;
+static void add_to_channels(hr_value_summary *summary, const float *x, int64_t count,
+                            double weight) {
+    int64_t channels = summary->channel_count,
+            run = summary->axis < 0 && channels > 1 ? 1 : count / channels;
     for (int64_t start = 0; start < count; start += channels * run)
         for (int64_t c = 0; c < channels; c++)
-            add_run(&summary->channels[c], x + start + c * run, run);
-    summary->count_per_channel += (double)count / (double)channels;
+            add_run(&summary->channels[c], x + start + c * run, run, weight);
+    summary->count_per_channel += weight * (double)count / (double)channels;
 }
 
 static double mean_square(const float *x, int64_t count) {
@@ -43,12 +44,7 @@ static double mean_square(const float *x, int64_t count) {
     return squares / (double)count;
 }
 
-static void add_to_bins(hr_value_summary *summary, const float *x, int64_t count) {
-    double energy = mean_square(x, count);
-    if (energy == 0) return;
-    summary->log_energy_sum += log(energy);
-    summary->sample_count++;
-    double weight = 1 / fmax(energy, exp(summary->log_energy_sum / summary->sample_count));
+static void add_to_bins(hr_value_summary *summary, const float *x, int64_t count, double weight) {
     for (int64_t i = 0; i < count; i++) {
         uint32_t bits;
         memcpy(&bits, &x[i], sizeof bits);
@@ -57,27 +53,50 @@ static void add_to_bins(hr_value_summary *summary, const float *x, int64_t count
     }
 }
 
+static void add_sample(hr_value_summary *summary, const float *x, int64_t count) {
+    const double very_loud = 16; /* times the typical mean square */
+    double energy = mean_square(x, count), weight = 1;
+    if (energy > 0) {
+        summary->log_energy_sum += log(energy);
+        double typical = exp(summary->log_energy_sum / ++summary->sample_count);
+        add_to_bins(summary, x, count, 1 / fmax(energy, typical));
+        weight = fmin(1, very_loud * typical / energy);
+    }
+    add_to_channels(summary, x, count, weight);
+}
+
 void hr_summary_add(hr_value_summary *summary, const hr_tensor *tensor) {
     int64_t count = hr_shape_count(&tensor->shape);
-    if (count == 0) return;
-    add_to_channels(summary, tensor, count);
-    int64_t size = tensor->shape.rank > 1 ? count / tensor->shape.dims[0] : count;
+    int64_t size = hr_shape_product(&tensor->shape, tensor->shape.rank > 1, tensor->shape.rank);
     for (int64_t start = 0; start < count; start += size)
-        add_to_bins(summary, (const float *)tensor->data + start, size);
+        add_sample(summary, (const float *)tensor->data + start, size);
+}
+
+static float clamp_to(float x, hr_interval range) {
+    return x < range.low ? range.low : x > range.high ? range.high : x;
+}
+
+void hr_summary_drop_outliers(hr_value_summary *summary) {
+    summary->plausible = HR_UNBOUNDED;
+    hr_interval best = hr_summary_best_range(summary, HR_UNBOUNDED);
+    float reach = 2 * fmaxf(-best.low, best.high);
+    summary->plausible = (hr_interval){-reach, reach};
+}
+
+hr_interval hr_summary_channel_range(const hr_value_summary *summary, int64_t channel) {
+    hr_interval range = summary->channels[channel].range;
+    return (hr_interval){clamp_to(range.low, summary->plausible),
+                         clamp_to(range.high, summary->plausible)};
 }
 
 hr_interval hr_summary_range(const hr_value_summary *summary, const float *factors) {
     hr_interval range = {0, 0};
     for (int64_t c = 0; c < summary->channel_count; c++) {
-        float factor = factors ? factors[c] : 1;
-        range.low = fminf(range.low, summary->channels[c].range.low / factor);
-        range.high = fmaxf(range.high, summary->channels[c].range.high / factor);
+        hr_interval channel = hr_summary_channel_range(summary, c);
+        range.low = fminf(range.low, channel.low / (factors ? factors[c] : 1));
+        range.high = fmaxf(range.high, channel.high / (factors ? factors[c] : 1));
     }
     return range;
-}
-
-static float clamp_to(float x, hr_interval range) {
-    return x < range.low ? range.low : x > range.high ? range.high : x;
 }
 
 /* The weighted squared error of rounding to `range` the values clamped to `whole`. */

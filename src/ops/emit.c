@@ -108,6 +108,8 @@ void hr_emit_like(hr_emitter *e, const hr_node *node, hr_value *const *inputs, h
 }
 
 hr_value *hr_emit_constant_copy(hr_emitter *e, const hr_value *constant) {
+    /* After a failure, a value that was never copied need not be a constant. */
+    if (e->status != HR_OK) return hr_emit_failure(e, e->status);
     if (constant->tensor.data) {
         hr_value *copy = hr_emit_constant(e, constant->name, &constant->tensor);
         copy->constant_id = constant->constant_id;

@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 from PIL import Image
 
+from tool_samples import node, parameters
 from tool_support import Tool, port
-from training_support import node, parameters
 
 QUANTIZE = ["quantize", "model.onnx", "-o", "out.onnx", "--threads", "1"]
 

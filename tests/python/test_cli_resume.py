@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tool_support import Tool
-from training_support import (
+from tool_samples import (
     FILES,
     assert_same_weights,
     linear,
@@ -19,6 +18,7 @@ from training_support import (
     wait_for_steps,
     weights,
 )
+from tool_support import Tool
 
 TRAIN = ["train", "model.onnx", *FILES, "--threads", "1", "--log", "log.jsonl", "-o", "out.onnx"]
 LONG = [*TRAIN, "--epochs", "3", "--batch", "4", "--schedule", "cosine", "--val-split", "0.1"]
@@ -133,13 +133,15 @@ def find_rank(launcher, rank):
     return next(int(pid) for pid in children if mark in Path(f"/proc/{pid}/environ").read_bytes())
 
 
-@pytest.mark.parametrize("rank", [0, 1])
-def test_a_lost_rank_leaves_a_checkpoint(cli, mpi, rank):
+@pytest.mark.parametrize(
+    ("rank", "number"), [(0, signal.SIGKILL), (1, signal.SIGKILL), (1, signal.SIGTERM)]
+)
+def test_a_lost_rank_leaves_a_checkpoint(cli, mpi, rank, number):
     small_cnn(cli, 16)
     samples(cli, 200, (3, 16, 16))
     command = [*LONG, "--total-steps=100", "--batch=8"]
     launcher = start(cli, [*MPIRUN, cli.path, *command, "--epochs=1000000"], 5)
-    os.kill(find_rank(launcher, rank), signal.SIGKILL)
+    os.kill(find_rank(launcher, rank), number)
     launcher.communicate(timeout=60)
     assert launcher.returncode != 0
     command.append(f"--epochs={records(cli, 'step')[-1]['epoch'] + 1}")

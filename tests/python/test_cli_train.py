@@ -13,8 +13,7 @@ from PIL import Image
 
 from paddle_support import CASES, array_of, recorded
 from support import shared_model
-from tool_support import Tool, port
-from training_support import (
+from tool_samples import (
     FILES,
     PLAIN_SGD,
     assert_same_weights,
@@ -26,6 +25,7 @@ from training_support import (
     small_cnn,
     weights,
 )
+from tool_support import Tool, port
 
 TRAIN = ["train", "model.onnx", "-o", "out.onnx", "--threads", "1"]
 IN_ORDER = [*TRAIN, *PLAIN_SGD, "--no-shuffle", "--batch", "4"]
@@ -263,8 +263,6 @@ def test_shuffled_sequences_give_the_loss_of_paddle(cli, rng, name):
     arrays = {key: words.array, f"{key}.lod0": words.lod[0], "labels": labels}
     np.savez(cli.folder / "d.npz", **arrays)
     command = ["train", CASES / name, "--data=d.npz", "--batch=2", "--threads=1", "--lr=1e-12"]
-    if "gru" in name:  # which has no gradient
-        command += ["--freeze=*", "--unfreeze=fc_15.*"]
     assert "--checkpoint in place of --out" in cli.error(*command, "-o", "out.onnx")
     cli(*command, "--checkpoint=weights", "--log=log.jsonl", "--epochs=3")
     expected = -np.log(scores[range(len(scores)), labels]).mean()

@@ -32,14 +32,14 @@ CASES: dict[str, tuple[Path, Callable[[Shape], dict[str, Any]], list[range]]] = 
     "ppocr_det": (
         MODELS / "onnx/ppocr_det/model.onnx",
         picture,
-        [range(1, 2), range(3, 4), range(32, 513, 32), range(32, 513, 32)],
+        [range(1, 2), range(3, 4), range(32, 385, 32), range(32, 385, 32)],
     ),
     "ppocr_rec": (
         MODELS / "onnx/ppocr_rec/model.onnx",
         picture,
-        [range(1, 3), range(3, 4), range(32, 33), range(16, 401)],
+        [range(1, 2), range(3, 4), range(32, 33), range(16, 401)],
     ),
-    "minilm": (CACHE / "minilm/model.onnx", sentence, [range(1, 4), range(2, 65)]),
+    "minilm": (CACHE / "minilm/model.onnx", sentence, [range(1, 3), range(2, 41)]),
 }
 
 

@@ -3,6 +3,7 @@
 #include "api/arguments.h"
 #include "base/json.h"
 #include "formats/import.h"
+#include "graph/constant.h"
 #include "runtime/report.h"
 
 static void release_import(void *import) {
@@ -10,17 +11,26 @@ static void release_import(void *import) {
     hr_free(import);
 }
 
-/* From `buffer` if that is given, and otherwise from `path`. */
-static hr_status open_model(const char *path, hr_buffer *buffer, const hr_options *options,
-                            hr_model **out_model) {
+/* Constants are folded while a file is read, and run_bytes bounds those too. */
+static hr_status import_model(const char *path, hr_buffer *buffer, const hr_options *options,
+                              hr_import *import) {
     hr_import_request request = {0};
     if (options)
         request = (hr_import_request){options->weights, options->outputs.items,
                                       (int)options->outputs.count};
-    hr_import *import = hr_alloc(1, sizeof *import);
-    if (!import) return HR_NO_MEMORY;
+    size_t outer = hr_set_largest_constant(options ? (size_t)options->run_bytes : 0);
     hr_status status = buffer ? hr_import_buffer(buffer, &request, import)
                               : hr_import_path(path, &request, import);
+    hr_set_largest_constant(outer);
+    return status;
+}
+
+/* From `buffer` if that is given, and otherwise from `path`. */
+static hr_status open_model(const char *path, hr_buffer *buffer, const hr_options *options,
+                            hr_model **out_model) {
+    hr_import *import = hr_alloc(1, sizeof *import);
+    if (!import) return HR_NO_MEMORY;
+    hr_status status = import_model(path, buffer, options, import);
     if (status == HR_OK) status = hr_model_create(import->graph, options, out_model);
     if (status != HR_OK) {
         release_import(import);

@@ -116,19 +116,11 @@ size_t hr_cache_budget(const hr_cache *cache) {
     return cache->idle_budget;
 }
 
-static size_t read_locked(hr_cache *cache, const size_t *field) {
-    lock(cache);
-    size_t value = *field;
-    unlock(cache);
-    return value;
-}
-
-size_t hr_cache_idle_bytes(hr_cache *cache) {
-    return read_locked(cache, &cache->idle_bytes);
-}
-
 size_t hr_cache_lasting_bytes_held(hr_cache *cache) {
-    return read_locked(cache, &cache->lasting_bytes_held);
+    lock(cache);
+    size_t bytes = cache->lasting_bytes_held;
+    unlock(cache);
+    return bytes;
 }
 
 static size_t lasting_bytes(const entry *held) {

@@ -37,7 +37,7 @@ void hr_cache_trim_passing(hr_cache *cache);
 bool hr_cache_evict_oldest(hr_cache *cache);
 
 size_t hr_cache_budget(const hr_cache *cache);
-size_t hr_cache_idle_bytes(hr_cache *cache);
+
 size_t hr_cache_lasting_bytes_held(hr_cache *cache);
 
 /* Whether `item` was stored under this key: a check that needs no hashing and no lock. */

@@ -8,8 +8,10 @@
 
 typedef struct hr_output_file {
     FILE *stream;
-    const char *path; /* the caller's */
-    char *temporary_path;
+    const char *path;     /* the caller's */
+    char *temporary_path; /* in the same folder */
+    size_t folder_length;
+    bool has_name; /* whether the file is at the temporary path yet */
     uint64_t size; /* written so far */
 } hr_output_file;
 

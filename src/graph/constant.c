@@ -1,5 +1,15 @@
 #include "graph/constant.h"
 
+enum { MOST_WIDENING = 8 }; /* from bytes to f64 */
+
+static _Thread_local size_t largest_constant;
+
+size_t hr_set_largest_constant(size_t bytes) {
+    size_t before = largest_constant;
+    largest_constant = bytes;
+    return before;
+}
+
 static hr_status evaluate_into(const hr_node *node, const hr_tensor *const *inputs,
                                hr_tensor **outputs) {
     hr_tensor workspace = {0};
@@ -20,7 +30,12 @@ hr_status hr_evaluate(const hr_node *node, const hr_tensor *const *inputs, hr_te
     hr_tensor **pointers = hr_alloc(node->output_count, sizeof(hr_tensor *));
     if (!pointers) return HR_NO_MEMORY;
     for (int i = 0; i < node->output_count; i++) pointers[i] = &outputs[i];
+    size_t ceiling = largest_constant;
+    for (int i = 0; ceiling && i < node->input_count; i++)
+        if (inputs[i] && inputs[i]->data) ceiling += MOST_WIDENING * hr_tensor_bytes(inputs[i]);
+    size_t outer = ceiling ? hr_memory_set_ceiling(ceiling) : 0;
     hr_status status = evaluate_into(node, inputs, pointers);
+    if (ceiling) hr_memory_set_ceiling(outer);
     hr_free(pointers);
     return status;
 }

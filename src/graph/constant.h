@@ -16,4 +16,8 @@ hr_status hr_constant_load(const hr_value *constant, bool must_be_aligned, hr_te
 /* Gives back the pages of the mapped file that the constant comes from. */
 void hr_constant_drop_pages(const hr_value *constant);
 
+/* Bounds what this thread's evaluations may make, beyond a widened copy of their inputs; 0 for no
+ * bound. Returns the bound before. */
+size_t hr_set_largest_constant(size_t bytes);
+
 #endif

@@ -6,8 +6,9 @@
 #include "base/machine.h"
 #include "base/map.h"
 
-/* Once this many more runs have had a new shape than a recent one, plans are not worth keeping. */
-enum { RESTLESS = 64, LEAST_PLAN_BUDGET = 2 << 20 };
+/* A run at a new shape adds 2 to the restlessness, and one at a recent shape takes 1 away. Above
+ * this, shapes come again too seldom for their plans to be worth the memory. */
+enum { RESTLESS = 2 * HR_RECENT_SHAPES, LEAST_PLAN_BUDGET = 2 << 20 };
 
 hr_status hr_executor_init(hr_executor *executor, hr_cache *store, size_t plan_budget) {
     *executor = (hr_executor){.store = store, .machine_bytes = hr_machine_bytes()};
@@ -100,16 +101,14 @@ static void note_shapes(hr_executor *executor, size_t key_size) {
         return;
     }
     executor->recent_shapes[executor->new_shape_count++ % HR_RECENT_SHAPES] = hash;
-    executor->restlessness += executor->restlessness < 2 * RESTLESS;
+    if (executor->restlessness < 2 * RESTLESS) executor->restlessness += 2;
 }
 
 /* Keeps only as many plans as are small beside the memory that a run needs in any case. */
 static void shed_plans(const hr_executor *executor) {
     size_t needed = executor->packed_in_use + (executor->arenas ? executor->arenas[0].size : 0);
-    size_t before = hr_cache_idle_bytes(executor->plans), kept = LEAST_PLAN_BUDGET + needed / 16;
-    hr_cache_trim(executor->plans, kept);
+    hr_cache_trim(executor->plans, LEAST_PLAN_BUDGET + needed / 16);
     hr_cache_trim_passing(executor->store);
-    if (before > 2 * kept && executor->restlessness == RESTLESS + 1) hr_return_free_memory();
 }
 
 hr_status hr_executor_change_plan(hr_executor *executor, size_t key_size, hr_cache_maker *make,
@@ -119,8 +118,12 @@ hr_status hr_executor_change_plan(hr_executor *executor, size_t key_size, hr_cac
     executor->packed_in_use += (*plan)->borrowed_bytes;
     if (!before) return HR_OK;
     hr_executor_let_go(executor, before);
+    bool was_calm = executor->restlessness <= RESTLESS;
     if (executor->adapts_budget) note_shapes(executor, key_size);
-    if (executor->restlessness > RESTLESS) shed_plans(executor);
+    if (executor->restlessness > RESTLESS) {
+        shed_plans(executor);
+        if (was_calm) hr_return_free_memory();
+    }
     keep_store_within_budget(executor);
     return HR_OK;
 }

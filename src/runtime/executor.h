@@ -7,7 +7,7 @@
 
 typedef struct hr_runner hr_runner;
 
-enum { HR_DEEPEST_BODY = 128, HR_RECENT_SHAPES = 64 };
+enum { HR_DEEPEST_BODY = 128, HR_RECENT_SHAPES = 32 };
 
 typedef struct hr_arena {
     void *memory;
@@ -27,7 +27,7 @@ typedef struct hr_executor {
     size_t packed_in_use;              /* bytes, by the latest plan of each segment */
 
     bool adapts_budget; /* whether few plans are kept while shapes seldom come again */
-    int restlessness;   /* runs at a new shape, less those at a recent one */
+    int restlessness;   /* rises with new shapes, and falls with recent ones */
     uint64_t recent_shapes[HR_RECENT_SHAPES], new_shape_count, last_noted_run;
 } hr_executor;
 

@@ -18,11 +18,15 @@ static hr_status import_model(const char *path, hr_buffer *buffer, const hr_opti
     if (options)
         request = (hr_import_request){options->weights, options->outputs.items,
                                       (int)options->outputs.count};
+    uint64_t failures = hr_memory_failures();
     size_t outer = hr_set_largest_constant(options ? (size_t)options->run_bytes : 0);
     hr_status status = buffer ? hr_import_buffer(buffer, &request, import)
                               : hr_import_path(path, &request, import);
     hr_set_largest_constant(outer);
-    return status;
+    /* A file that could not be probed may have been passed over for another, such as an older
+     * epoch. */
+    if (status == HR_NO_MEMORY || hr_memory_failures() == failures) return status;
+    return hr_fail(HR_NO_MEMORY, "out of memory while reading %s", path ? path : "the model");
 }
 
 /* From `buffer` if that is given, and otherwise from `path`. */

@@ -19,9 +19,12 @@ json_t *hr_json_text(const char *text) {
 hr_status hr_json_finish(json_t *root, char **out_text) {
     size_t size = root ? json_dumpb(root, NULL, 0, JSON_COMPACT) : 0;
     char *text = size ? hr_alloc(size + 1, 1) : NULL;
-    if (text) json_dumpb(root, text, size, JSON_COMPACT);
+    bool is_written = text && json_dumpb(root, text, size, JSON_COMPACT) == size;
     json_decref(root);
-    if (!text) return hr_fail(HR_NO_MEMORY, "out of memory while writing JSON");
+    if (!is_written) {
+        hr_free(text);
+        return hr_fail(HR_NO_MEMORY, "out of memory while writing JSON");
+    }
     *out_text = text;
     return HR_OK;
 }

@@ -15,12 +15,17 @@
 enum { HUGE_PAGE = 2 << 20, FIRST_BLOCK = 2048, LARGEST_BLOCK = 64 << 10 };
 
 static _Thread_local size_t ceiling;
+static _Thread_local uint64_t failures;
 static atomic_uint_least64_t allocations_until_fault;
 
 size_t hr_memory_set_ceiling(size_t bytes) {
     size_t before = ceiling;
     ceiling = bytes;
     return before;
+}
+
+uint64_t hr_memory_failures(void) {
+    return failures;
 }
 
 uint64_t hr_memory_plant_fault(uint64_t nth) {
@@ -37,7 +42,7 @@ static bool is_planted_fault(void) {
 /* The system may grant more than it has, and kill the process later. The limit also keeps sums of
  * sizes from overflowing. */
 static bool may_allocate(size_t bytes) {
-    if (is_planted_fault()) return hr_fail(false, "out of memory: %zu bytes were needed", bytes);
+
     if (bytes <= LARGEST_BLOCK) return true;
     if (ceiling && bytes > ceiling)
         return hr_fail(false, "%zu bytes were needed at once, which is beyond the option run_bytes",
@@ -48,7 +53,14 @@ static bool may_allocate(size_t bytes) {
 }
 
 static void *counted(void *memory, size_t bytes) {
-    if (!memory) return hr_fail(NULL, "out of memory: %zu bytes were needed", bytes);
+    if (memory && is_planted_fault()) {
+        free(memory);
+        memory = NULL;
+    }
+    if (!memory) {
+        failures++;
+        return hr_fail(NULL, "out of memory: %zu bytes were needed", bytes);
+    }
     hr_counter_add(HR_COUNTER_ALLOCATIONS, 1);
     return memory;
 }

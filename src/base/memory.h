@@ -26,6 +26,10 @@ hr_status hr_check_headroom(size_t bytes, const char *purpose);
  * ceiling before. */
 size_t hr_memory_set_ceiling(size_t bytes);
 
+/* How many of this thread's allocations have failed: for callers of code that takes a failure for a
+ * "no", such as the probing of files. */
+uint64_t hr_memory_failures(void);
+
 /* For tests: makes the nth allocation from now fail, once; 0 for none. Returns what was left of the
  * count before, which is 0 if that fault has struck. */
 uint64_t hr_memory_plant_fault(uint64_t nth);

@@ -89,21 +89,21 @@ static bool holds_sizes(const hr_tensor *tensor) {
            count <= LONGEST_SIZES;
 }
 
-/* Stands encoded symbols in for what is unknown of the inputs; false where that cannot be done. */
-static bool encode_inputs(hr_graph *graph, const hr_node *node, const operands *room) {
+/* Stands encoded symbols in for what is unknown of the inputs, or returns HR_UNSUPPORTED. */
+static hr_status encode_inputs(hr_graph *graph, const hr_node *node, const operands *room) {
     for (int i = 0; i < node->input_count; i++) {
         const hr_tensor *input = room->in[i];
         if (!input || (input->data && hr_tensor_is_aligned(input))) continue;
-        if (!hr_op_moves_input(node->op, i) || !holds_sizes(input)) return false;
+        if (!hr_op_moves_input(node->op, i) || !holds_sizes(input)) return HR_UNSUPPORTED;
         int64_t count = hr_shape_count(&input->shape);
         int64_t *elements = hr_pool_alloc(&graph->pool, count, sizeof *elements);
-        if (!elements) return false;
+        if (!elements) return HR_NO_MEMORY;
         for (int64_t k = 0; k < count; k++)
             if (!hr_operand_size(input, k, &elements[k])) elements[k] += HR_SYMBOL_BASE;
         room->in_tensors[i] = hr_tensor_describe(HR_I64, &input->shape, elements);
         room->in[i] = &room->in_tensors[i];
     }
-    return true;
+    return HR_OK;
 }
 
 /* An operator that only moves elements moves symbols just as well as numbers. */
@@ -117,8 +117,9 @@ static hr_status follow_sizes(hr_graph *graph, const hr_node *node, const operan
             if (shape->dims[i] < 0) shape->dims[i] += HR_SYMBOL_BASE;
         room->in_tensors[0].dtype = room->in[0]->dtype;
         room->in[0] = &room->in_tensors[0];
-    } else if (!encode_inputs(graph, node, room)) {
-        return HR_OK;
+    } else {
+        hr_status status = encode_inputs(graph, node, room);
+        if (status != HR_OK) return status == HR_UNSUPPORTED ? HR_OK : status;
     }
     HR_TRY(hr_evaluate(node, room->in, room->out_tensors));
     for (int i = 0; i < node->output_count; i++) {

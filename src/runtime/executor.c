@@ -39,10 +39,10 @@ hr_status hr_executor_grow_arena(hr_executor *executor, int depth, size_t bytes)
                       sizeof *executor->arenas));
     hr_arena *arena = &executor->arenas[depth];
     /* Room to spare costs nothing until it is touched, and saves growing at every new token. */
-    size_t exact = bytes + 1, size = exact + (arena->memory ? bytes / 4 : 0);
+    size_t size = bytes + (arena->memory ? bytes / 4 : 0);
     hr_free_pages(arena->memory, arena->size);
     *arena = (hr_arena){hr_alloc_aligned(size), size};
-    if (!arena->memory && size > exact) *arena = (hr_arena){hr_alloc_aligned(exact), exact};
+    if (!arena->memory && size > bytes) *arena = (hr_arena){hr_alloc_aligned(bytes), bytes};
     if (arena->memory) return HR_OK;
     arena->size = 0;
     return hr_fail_in(HR_NO_MEMORY, "the working memory of the run");

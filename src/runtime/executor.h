@@ -37,7 +37,7 @@ void hr_executor_trim(hr_executor *executor);
 /* After its runners have been destroyed, and before its store is. */
 void hr_executor_clear(hr_executor *executor);
 
-/* Replaces an arena with one of more than `bytes`. */
+/* Replaces an arena with one of at least `bytes`. */
 hr_status hr_executor_grow_arena(hr_executor *executor, int depth, size_t bytes);
 
 /* Replaces *plan, which may be NULL, with that of the executor's key, and evicts what the budgets

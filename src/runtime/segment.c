@@ -61,7 +61,8 @@ static hr_status choose_plan(segment_run *run) {
 }
 
 static hr_status point_into_arena(hr_executor *executor, int depth, hr_plan *plan) {
-    if ((size_t)depth >= executor->arena_count || executor->arenas[depth].size <= plan->arena_bytes)
+    if ((size_t)depth >= executor->arena_count || !executor->arenas[depth].memory ||
+        executor->arenas[depth].size < plan->arena_bytes)
         HR_TRY(hr_executor_grow_arena(executor, depth, plan->arena_bytes));
     char *arena = executor->arenas[depth].memory;
     if (plan->arena == arena) return HR_OK;

@@ -25,8 +25,8 @@
 #define HR_NAME_FOR(name, isa) HR_JOIN(name, isa)
 #define HR_ROUTINE(name) HR_NAME_FOR(name, HR_ISA)
 
-/* For a function whose loops are to be unrolled for each set of constant arguments. */
-#if defined(__SANITIZE_ADDRESS__) /* instrumenting every copy takes minutes */
+/* Loops are unrolled for each set of constant arguments, but in test builds that takes minutes. */
+#if defined(__SANITIZE_ADDRESS__) || (HR_LANES == 16 && !defined(__AVX512F__))
 #define HR_INLINE static inline
 #define HR_UNROLL
 #else
@@ -102,8 +102,8 @@ HR_INLINE void store_some(float *to, vec x, int64_t count) {
 #endif
 }
 
-/* sum + a b, in the register of `sum` and in program order. For tiles that fill the registers, where
- * compilers otherwise shuffle sums about and spill some. */
+/* sum + a b, in the register of `sum` and in program order. For tiles that fill the registers,
+ * where compilers otherwise shuffle sums about and spill some. */
 HR_INLINE vec add_product(vec sum, vec a, vec b) {
 #if defined(HR_X86) && defined(__FMA__)
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

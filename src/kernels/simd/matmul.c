@@ -60,6 +60,8 @@ static bool accepts(hr_step *step) {
 static bool lay_out_for_transpose(hr_step *step) {
     params *p = step->params;
     const hr_node *reader = hr_value_sole_user(hr_step_result(step));
+    if (hr_node_is(reader, "Unbroadcast"))
+        reader = hr_value_sole_user(reader->outputs[0]); /* most often a view */
     const int64_t *perm;
     int rank = hr_step_result(step)->tensor.shape.rank, order[HR_MAX_RANK];
     if (p->is_one_product || step->input_count > 2 || !hr_node_is(reader, "Transpose") ||

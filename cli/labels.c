@@ -1,10 +1,8 @@
 #include "labels.h"
 
-#include <errno.h>
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "text.h"
 
@@ -51,15 +49,10 @@ label_list read_labels(const char *path) {
 }
 
 void write_labels(const label_list *labels, const char *path) {
-    char *temporary = format_text("%s.%d.tmp", path, (int)getpid());
-    FILE *file = fopen(temporary, "w");
-    for (size_t i = 0; file && i < labels->count; i++) fprintf(file, "%s\n", labels->names[i]);
-    if (!file || ferror(file) || fclose(file) != 0 || rename(temporary, path) != 0) {
-        int cause = errno;
-        remove(temporary);
-        fail("cannot write %s: %s", path, strerror(cause));
-    }
-    free(temporary);
+    text_builder lines;
+    FILE *stream = text_begin(&lines);
+    for (size_t i = 0; i < labels->count; i++) fprintf(stream, "%s\n", labels->names[i]);
+    write_file(path, text_end(&lines));
 }
 
 void free_labels(label_list *labels) {

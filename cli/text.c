@@ -62,6 +62,18 @@ void check_writable(const char *path) {
     free(copy);
 }
 
+void write_file(const char *path, char *text) {
+    char *temporary = format_text("%s.%d.tmp", path, (int)getpid());
+    FILE *file = fopen(temporary, "w");
+    if (!file || fputs(text, file) < 0 || fclose(file) != 0 || rename(temporary, path) != 0) {
+        int cause = errno;
+        remove(temporary);
+        fail("cannot write %s: %s", path, strerror(cause));
+    }
+    free(temporary);
+    free(text);
+}
+
 /* Three significant digits, in the first unit that keeps the number under 1000. */
 static short_text show_quantity(double value, const char *const *units, size_t unit_count) {
     size_t unit = 0;

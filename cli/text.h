@@ -20,6 +20,8 @@ char *text_end(text_builder *builder);
 
 /* The whole of a file, with a zero byte after it. */
 char *read_file(const char *path, size_t *out_size);
+/* Takes over `text`. On failure a file that was at `path` stays whole. */
+void write_file(const char *path, char *text);
 
 /* Fails now if a file could not be written at `path` later. */
 void check_writable(const char *path);

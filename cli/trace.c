@@ -1,10 +1,7 @@
 #include "trace.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "description.h"
 #include "text.h"
@@ -34,13 +31,6 @@ static json_t *trace_events(const json_t *steps) {
 
 void write_trace(const char *path, const json_t *steps) {
     json_t *trace = json_pack("{so}", "traceEvents", trace_events(steps));
-    char *temporary = format_text("%s.%d.tmp", path, (int)getpid());
-    if (json_dump_file(trace, temporary, JSON_COMPACT | JSON_ENSURE_ASCII) != 0 ||
-        rename(temporary, path) != 0) {
-        const int cause = errno;
-        unlink(temporary);
-        fail("cannot write %s: %s", path, strerror(cause));
-    }
-    free(temporary);
+    write_file(path, show_json(trace));
     json_decref(trace);
 }

@@ -9,6 +9,7 @@ import sys
 import tarfile
 import warnings
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -115,14 +116,27 @@ def npz(arrays, compression=zipfile.ZIP_STORED, zip64_limit=zipfile.ZIP64_LIMIT)
     return file.getvalue()
 
 
-def safetensors(values, dtype):
-    spans = {"a": [0, values.nbytes], "b": [values.nbytes, 2 * values.nbytes]}
-    entries = {
-        name: {"dtype": dtype, "shape": values.shape, "data_offsets": span}
-        for name, span in spans.items()
-    }
-    header = json.dumps({"__metadata__": {"note": "text"}, **entries}).encode()
-    return struct.pack("<Q", len(header)) + header + 2 * values.tobytes()
+def safetensors(values, dtype, names, metadata):
+    """Each of `names` gets the same values."""
+    header = {"__metadata__": metadata}
+    for index, name in enumerate(names):
+        span = [index * values.nbytes, (index + 1) * values.nbytes]
+        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": span}
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + len(names) * values.tobytes()
+
+
+def checkpoint_seeds():
+    """Of the classifier that the target trains."""
+    values = np.ones((3, 2), "f4")
+    numbers = {"version": 1, "seed": 7, "batches": 10, "updates": 10, "pending_batches": 0}
+    numbers |= {"pending_labels": 0, "checksum": 3 * zlib.crc32(values) % 2**32}
+    metadata = {"content": "headrace-checkpoint", "optimizer": "adam", "note": "epoch 2"}
+    metadata |= {key: str(number) for key, number in numbers.items()}
+    yield (
+        "checkpoint",
+        safetensors(values, "F32", ["w", "first_moment/w", "second_moment/w"], metadata),
+    )
 
 
 def tensor_seeds():
@@ -138,7 +152,7 @@ def tensor_seeds():
             yield "npz", npz({"a": values, "b": big}, compression, 10 if index else 2**31)
         idx = struct.pack(">HBB3I", 0, idx_code, 3, *values.shape) + big.tobytes()
         yield from (("idx", each) for each in (idx, gzip.compress(idx), gzip.compress(idx, 0)))
-        yield "safetensors", safetensors(values, name)
+        yield "safetensors", safetensors(values, name, "ab", {"note": "text"})
         # The ONNX tensor is what any file of no other format is tried as.
         yield "npy", numpy_helper.from_array(values, "x").SerializeToString()
         listed = helper.make_tensor(
@@ -148,7 +162,7 @@ def tensor_seeds():
 
 
 def main(folder):
-    for source in tensor_seeds, paddle_seeds, mxnet_seeds, onnx_seeds:
+    for source in tensor_seeds, checkpoint_seeds, paddle_seeds, mxnet_seeds, onnx_seeds:
         for index, (target, content) in enumerate(source()):
             if len(content) <= LARGEST:
                 Path(folder, target).mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,12 @@
 
 enum { MOST_PORTS = 32, LARGEST_INPUT = 1 << 14, MICROSECONDS_PER_RUN = 100000 };
 
+/* What all inputs of one run have in common. */
+typedef struct recipe {
+    int64_t batch, free_size; /* of the first axis and of the others, where they are free */
+    bool has_extreme_floats;  /* not in check mode: fast kernels may overflow, or lose a NaN */
+} recipe;
+
 static hr_context *volatile running;
 
 int64_t fuzz_integer(uint64_t *state) {
@@ -26,9 +32,10 @@ double fuzz_real(uint64_t *state) {
 }
 
 /* Most integers are good indices, so that the few bad ones are not the first to be checked. */
-static void fill(hr_tensor *tensor, uint64_t *state) {
+static void fill(hr_tensor *tensor, recipe how, uint64_t *state) {
     int64_t count = hr_tensor_count(tensor), odd_values = count ? fuzz_below(state, 4) / 2 * 2 : 0;
     bool is_float = hr_dtype_is_float(tensor->dtype);
+    if (is_float && !how.has_extreme_floats) odd_values = 0;
     uint32_t range = 2 + fuzz_below(state, 3);
     for (int64_t i = 0; i < count; i++)
         hr_tensor_set_float(tensor, i,
@@ -47,8 +54,7 @@ static hr_status cut_into_sequences(hr_tensor *tensor, int levels, uint64_t *sta
     return hr_tensor_set_lod(tensor, count, offsets + 2 - count, (size_t[]){3, 3});
 }
 
-/* All free axes but the first get `free_size`, so that inputs mostly agree. */
-static hr_status make_dense(const hr_port *port, int64_t batch, int64_t free_size, uint64_t *state,
+static hr_status make_dense(const hr_port *port, recipe how, uint64_t *state,
                             hr_tensor **out_tensor) {
     hr_shape shape = port->shape;
     if (shape.rank < 0) {
@@ -57,21 +63,23 @@ static hr_status make_dense(const hr_port *port, int64_t batch, int64_t free_siz
     }
     for (int i = 0; i < shape.rank; i++)
         if (shape.dims[i] < 0)
-            shape.dims[i] = port->dim_hints[i] > 0 ? port->dim_hints[i] : i ? free_size : batch;
+            shape.dims[i] = port->dim_hints[i] > 0 ? port->dim_hints[i]
+                            : i                    ? how.free_size
+                                                   : how.batch;
     if (!hr_shape_fits(&shape) || hr_shape_count(&shape) > LARGEST_INPUT)
         return hr_fail(HR_UNSUPPORTED, "input '%s' is too large to make up", port->name);
     HR_TRY(
         hr_tensor_create(port->dtype ? port->dtype : HR_F32, shape.rank, shape.dims, out_tensor));
-    fill(*out_tensor, state);
+    fill(*out_tensor, how, state);
     return port->lod_levels > 0 ? cut_into_sequences(*out_tensor, port->lod_levels, state) : HR_OK;
 }
 
-static hr_status make_input(const hr_port *port, int64_t batch, int64_t free_size, uint64_t *state,
+static hr_status make_input(const hr_port *port, recipe how, uint64_t *state,
                             hr_tensor **out_tensor) {
     if (port->is_optional && fuzz_below(state, 2)) return hr_tensor_create_absent(out_tensor);
-    if (port->kind != HR_ARRAY) return make_dense(port, batch, free_size, state, out_tensor);
+    if (port->kind != HR_ARRAY) return make_dense(port, how, state, out_tensor);
     hr_tensor *item = NULL;
-    hr_status status = make_dense(port, batch, free_size, state, &item);
+    hr_status status = make_dense(port, how, state, &item);
     if (status == HR_OK)
         status = hr_tensor_create_array((hr_tensor *[]){item, item, item}, fuzz_below(state, 4),
                                         out_tensor);
@@ -94,12 +102,13 @@ static void cancel_later(hr_context *context) {
 static hr_status run_once(hr_context *context, uint64_t *state) {
     static const int64_t sizes[] = {0, 1, 2, 3, 4, 4, 4, 6, 8, 9};
     const hr_graph *graph = context->model->graph;
-    int64_t batch = sizes[fuzz_below(state, 6)],
-            free_size = sizes[fuzz_below(state, HR_COUNT_OF(sizes))];
+    recipe how = {sizes[fuzz_below(state, 6)],
+                  .has_extreme_floats = !context->model->options.check};
+    how.free_size = sizes[fuzz_below(state, HR_COUNT_OF(sizes))];
     hr_tensor *inputs[MOST_PORTS] = {0}, *outputs[MOST_PORTS] = {0};
     hr_status status = HR_OK;
     for (int i = 0; i < graph->input_count && status == HR_OK; i++)
-        status = make_input(graph->inputs[i], batch, free_size, state, &inputs[i]);
+        status = make_input(graph->inputs[i], how, state, &inputs[i]);
     cancel_later(context);
     if (status == HR_OK)
         status = hr_context_run(context, inputs, graph->input_count, outputs, graph->output_count);

@@ -1,10 +1,16 @@
 #include "fuzz_targets.h"
 
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "formats/import.h"
 #include "formats/mxnet/params.h"
 #include "formats/mxnet/translate.h"
 #include "formats/paddle/translate.h"
 #include "formats/paddle/weights.h"
+#include "ops/emit.h"
+#include "runtime/model.h"
 
 enum { LARGEST_MADE_UP_WEIGHT = 1 << 14 };
 
@@ -133,6 +139,47 @@ static hr_status mxnet_symbol(hr_buffer *file) {
     return status;
 }
 
+/* y = x w, for w of 3 by 2. */
+static hr_status add_classifier(hr_graph *graph) {
+    hr_port input = {"x", .dtype = HR_F32, .shape = {2, {HR_UNKNOWN, 3}}},
+            output = hr_port_named("y");
+    hr_value *x;
+    HR_TRY(hr_graph_add_input(graph, &input, &x));
+    hr_emitter e = {graph};
+    hr_tensor weight = {(float[]){1, 2, 3, 4, 5, 6}, HR_F32, .shape = {2, {3, 2}}};
+    hr_value *y = hr_emit_binary(&e, "MatMul", x, hr_emit_constant(&e, "w", &weight));
+    HR_TRY(e.status);
+    return hr_graph_add_output(graph, &output, y);
+}
+
+static hr_status load_checkpoint(hr_trainer *trainer, const hr_buffer *file) {
+    int memory = memfd_create("checkpoint", MFD_CLOEXEC);
+    if (memory < 0) return hr_fail(HR_IO_ERROR, "no file could be made in memory");
+    char path[32], *note = NULL;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", memory);
+    hr_status status = write(memory, file->data, file->size) == (ssize_t)file->size
+                           ? hr_trainer_load_checkpoint(trainer, path, &note)
+                           : hr_fail(HR_IO_ERROR, "the file in memory could not be written");
+    hr_text_release(note);
+    close(memory);
+    return status;
+}
+
+static hr_status checkpoint(hr_buffer *file) {
+    hr_graph *classifier;
+    hr_model *model = NULL;
+    hr_trainer *trainer = NULL;
+    HR_TRY(hr_graph_create(&classifier));
+    hr_status status = add_classifier(classifier);
+    if (status == HR_OK) status = hr_model_create(classifier, NULL, &model);
+    if (status == HR_OK) status = hr_trainer_create(model, NULL, &trainer);
+    if (status == HR_OK) status = load_checkpoint(trainer, file);
+    hr_trainer_release(trainer);
+    hr_model_release(model);
+    hr_graph_release(classifier);
+    return status;
+}
+
 const fuzz_target fuzz_targets[] = {
     {"graph", FUZZ_PROTOBUF, graph},
     {"onnx", FUZZ_PROTOBUF, onnx},
@@ -145,6 +192,7 @@ const fuzz_target fuzz_targets[] = {
     {"npz", FUZZ_BINARY, tensor_file},
     {"idx", FUZZ_BINARY, tensor_file},
     {"safetensors", FUZZ_BINARY, tensor_file},
+    {"checkpoint", FUZZ_BINARY, checkpoint},
     {0},
 };
 

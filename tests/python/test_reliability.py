@@ -312,7 +312,8 @@ def test_threads_that_cannot_start_are_done_without_or_refused(script):
     expected = headrace.load(path, threads=1, kernels="simd").run(picture(64))["v1"]
     resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
     if headrace.library_info()["onednn"]:
-        error = refusal(lambda: headrace.load(path, threads=1000, kernels="onednn").run(picture(64)))
+        crowded = headrace.load(path, threads=1000, kernels="onednn")
+        error = refusal(lambda: crowded.run(picture(64)))
         assert "to start threads" in str(error), error
     y = headrace.load(path, threads=200, kernels="simd").run(picture(64))["v1"]
     assert np.allclose(y, expected, atol=1e-5)

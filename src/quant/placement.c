@@ -74,12 +74,13 @@ static void trace_back(const placer *p, const hr_node *node) {
         is_inner |= p->is_inner[node->outputs[i]->id];
         is_wanted |= p->is_wanted[after_clamp(p, node->outputs[i])->id];
     }
-    for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && !(node->op->flags & HR_OP_READS_SHAPE_ONLY))
-            p->is_inner[node->inputs[i]->id] |= is_inner;
-    if (layer ? p->placement->is_integer[node->id] : is_wanted && carries_integers(node))
-        for (int i = 0; i < hr_activation_count(node); i++)
-            p->is_wanted[node->inputs[i]->id] = true;
+    bool wants_integers =
+        layer ? p->placement->is_integer[node->id] : is_wanted && carries_integers(node);
+    for (int i = 0; i < node->input_count && !(node->op->flags & HR_OP_READS_SHAPE_ONLY); i++) {
+        if (!node->inputs[i]) continue;
+        p->is_inner[node->inputs[i]->id] |= is_inner;
+        p->is_wanted[node->inputs[i]->id] |= wants_integers && i < hr_activation_count(node);
+    }
 }
 
 typedef struct readers {

@@ -103,10 +103,9 @@ def exact_outputs(file: File) -> list[Array]:
 
 
 def error_of(found: list[Array], exact: list[Array]) -> float:
-    """The largest of any output."""
-    return max(
-        float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in zip(found, exact, strict=True)
-    )
+    """Over all outputs together, since one of them may be all zeros."""
+    a, b = (np.concatenate([y.ravel() for y in outputs]) for outputs in (found, exact))
+    return float(np.linalg.norm(a - b) / np.linalg.norm(b))
 
 
 def measure(file: File, threads: int, rounds: int, exact: list[Array]) -> Row:

@@ -7,6 +7,8 @@ set(CMAKE_BUILD_TYPE Release)
 set(CMAKE_C_FLAGS_RELEASE -O1)
 # Undefined behaviour is recorded and the search goes on, so that one run finds many faults.
 add_compile_options(-fsanitize=address,undefined -fno-omit-frame-pointer -g1)
+# GCC defines this by itself. The SIMD routines then take a form that compiles far more quickly.
+add_compile_definitions(__SANITIZE_ADDRESS__)
 add_subdirectory(../.. headrace EXCLUDE_FROM_ALL)
 
 # The SIMD routines are checked too, but counting their loops would only slow the search.

@@ -1,7 +1,5 @@
 /* Frees the batch size of a model that was exported with a fixed one. The graph is copied with that
  * size as a symbol, and a node that has the old size built in is restated. */
-#include <inttypes.h>
-
 #include "base/map.h"
 #include "formats/onnx/export/export.h"
 #include "ops/list.h"
@@ -76,6 +74,19 @@ static void restate_concat(opener *o, const hr_node *node, hr_value **inputs) {
             inputs[i] = hr_emit_binary(&o->e, "Expand", inputs[i], hr_emit_with_size(&o->e, hr_emit_ints(&o->e, ones, rank), 0, emit_batch_size(&o->e, inputs[batched])));
 }
 
+/* x[arange(batch), i] is exported as a lookup among the rows of all samples, and at batch 1 each
+ * sample's offset has become a constant 0. */
+static void restate_gather(opener *o, const hr_node *node, hr_value **inputs) {
+    hr_emitter *e = &o->e;
+    const hr_tensor *indices = &node->inputs[1]->tensor;
+    if (o->batch != 1 || hr_attr_int(node, "axis", 0) != 0 || batch_axis(o, node->inputs[0]) != 0 || indices->dtype != HR_I64 || indices->shape.rank < 1 || indices->shape.dims[0] != 1) return;
+    int64_t column[HR_MAX_RANK];
+    for (int i = 0; i < indices->shape.rank; i++) column[i] = i ? 1 : -1;
+    hr_value *rows = hr_emit_unary(e, "Squeeze", emit_batch_size(e, inputs[0]));
+    hr_value *offsets = hr_emit(e, "Range", HR_IN(hr_emit_int(e, 0), rows, hr_emit_int(e, node->inputs[0]->tensor.shape.dims[0])), HR_NO_ATTRS);
+    inputs[1] = hr_emit_binary(e, "Add", inputs[1], hr_emit_binary(e, "Reshape", offsets, hr_emit_ints(e, column, indices->shape.rank)));
+}
+
 static hr_value *emit_axes_to_squeeze(hr_emitter *e, const hr_shape *shape) {
     int64_t axes[HR_MAX_RANK];
     int count = 0;
@@ -104,6 +115,7 @@ static void copy_node(opener *o, const hr_node *node) {
     int64_t factor = 1;
     e->name = node->name;
     if (hr_node_is(node, "Reshape")) factor = restate_reshape(o, node, inputs);
+    if (hr_node_is(node, "Gather")) restate_gather(o, node, inputs);
     if (hr_node_is(node, "Concat")) restate_concat(o, node, inputs);
     if (hr_node_is(node, "Resize") && node->input_count == 4 && !hr_attrs_find(node->attrs, "axes") && batch_axis(o, node->inputs[0]) == 0 && starts_with_batch(o, inputs[3]))
         inputs[3] = hr_emit_with_size(e, inputs[3], 0, emit_batch_size(e, inputs[0]));
@@ -132,7 +144,7 @@ static void copy_graph(opener *o, const hr_graph *model, const bool *is_needed) 
         hr_emit_output_like(&o->e, model->outputs[i], hr_emit_copy_of(&o->e, model->outputs[i]->value, o->copies));
 }
 
-static hr_status copy_model(const hr_graph *model, int64_t batch, hr_graph **out_graph) {
+hr_status hr_open_batch(const hr_graph *model, int64_t batch, hr_graph **out_graph) {
     HR_TRY(hr_graph_create(out_graph));
     opener o = {{*out_graph}, batch, hr_alloc(model->value_count, sizeof(hr_value *))};
     bool *is_needed = hr_graph_needed_nodes(model);
@@ -145,18 +157,3 @@ static hr_status copy_model(const hr_graph *model, int64_t batch, hr_graph **out
     return o.e.status;
 }
 
-hr_status hr_open_batch(hr_trainee *trainee, const hr_graph *model, hr_graph **out_graph) {
-    const hr_shape *first = model->input_count ? &model->inputs[0]->shape : NULL;
-    int64_t batch = first && first->rank > 0 ? first->dims[0] : 0;
-    if (batch <= 0) return copy_model(model, 0, out_graph);
-    hr_status status = copy_model(model, batch, out_graph);
-    if (status == HR_NO_MEMORY) return status;
-    if (status == HR_OK && hr_tensor_is_typed(&(*out_graph)->outputs[trainee->loss_output]->value->tensor)) {
-        hr_trainee_notice(trainee, "the batch size was fixed at %" PRId64 ", and is now free", batch);
-        return HR_OK;
-    }
-    hr_trainee_notice(trainee, "the batch size stays %" PRId64 ", as the graph depends on it", batch);
-    hr_graph_release(*out_graph);
-    *out_graph = NULL;
-    return copy_model(model, 0, out_graph);
-}

@@ -49,7 +49,7 @@ hr_status hr_check_train_option(const char *name, const char *text) {
 }
 
 hr_status hr_read_train_settings(const hr_options *options, hr_train_settings *out_settings) {
-    hr_train_settings s = {.rate = 1e-3, .momentum = 0.9, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .weight_decay = -1,
+    hr_train_settings s = {.threads = options->threads, .rate = 1e-3, .momentum = 0.9, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .weight_decay = -1,
         .decay = 0.1, .ignore_label = -100, .accumulate = 1, .drops_out = true, .given = &options->of_tasks};
     for (size_t i = 0; i + 1 < s.given->count; i += 2) {
         hr_status status = set(&s, s.given->items[i], s.given->items[i + 1]);

@@ -12,7 +12,7 @@ enum hr_schedule { HR_CONSTANT_RATE, HR_STEP_RATE, HR_COSINE_RATE };
 extern const char *const hr_loss_names[], *const hr_method_names[];
 
 typedef struct hr_train_settings {
-    int loss, method, schedule, freezes_batch_norm;
+    int threads, loss, method, schedule, freezes_batch_norm;
     const char *loss_output; /* NULL for the first */
     double label_smoothing, rate, momentum, beta1, beta2, epsilon, weight_decay, decay, clip_norm;
     int64_t ignore_label, warmup_steps, total_steps, decay_steps, accumulate, classes, seed, replica;

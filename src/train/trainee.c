@@ -1,5 +1,6 @@
 #include "train/trainee.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -113,14 +114,32 @@ static hr_status choose_what_changes(hr_trainee *trainee, const hr_train_setting
     return trains_any ? HR_OK : hr_fail(HR_INVALID, "there is nothing to train: every parameter that the loss depends on is frozen");
 }
 
-hr_status hr_trainee_init(hr_trainee *trainee, const hr_graph *model, const hr_train_settings *settings) {
+static hr_status take_model(hr_trainee *trainee, const hr_graph *model, int64_t batch, const hr_train_settings *settings) {
     if (!(trainee->notices = json_array())) return hr_fail(HR_NO_MEMORY, "out of memory");
     HR_TRY(find_loss_output(model, settings->loss_output, &trainee->loss_output));
     hr_graph *opened = NULL;
-    hr_status status = hr_open_batch(trainee, model, &opened);
+    hr_status status = hr_open_batch(model, batch, &opened);
     if (status == HR_OK) status = hr_lift_parameters(trainee, opened, settings);
     hr_graph_release(opened);
-    HR_TRY(status);
+    return status == HR_OK && batch ? hr_probe_batch(trainee, model, batch, settings->threads) : status;
+}
+
+static hr_status take_at_any_batch(hr_trainee *trainee, const hr_graph *model, const hr_train_settings *settings) {
+    const hr_shape *first = model->input_count ? &model->inputs[0]->shape : NULL;
+    int64_t batch = first && first->rank > 0 ? first->dims[0] : 0;
+    if (batch <= 0) return take_model(trainee, model, 0, settings);
+    hr_status status = take_model(trainee, model, batch, settings);
+    if (status == HR_OK) hr_trainee_notice(trainee, "the batch size was fixed at %" PRId64 ", and is now free", batch);
+    if (status == HR_OK || status == HR_NO_MEMORY) return status;
+    hr_trainee_clear(trainee);
+    *trainee = (hr_trainee){0};
+    HR_TRY(take_model(trainee, model, 0, settings));
+    hr_trainee_notice(trainee, "the batch size stays %" PRId64 ", as the graph depends on it; for larger ones, use the option accumulate or export with a free size", batch);
+    return HR_OK;
+}
+
+hr_status hr_trainee_init(hr_trainee *trainee, const hr_graph *model, const hr_train_settings *settings) {
+    HR_TRY(take_at_any_batch(trainee, model, settings));
     if (!trainee->parameter_count) return hr_fail(HR_INVALID, "there is nothing to train: the model has no floating-point parameters");
     HR_TRY(check_patterns(trainee, settings->given));
     if (settings->classes) HR_TRY(hr_replace_classifier(trainee, settings->classes));

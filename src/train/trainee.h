@@ -1,4 +1,4 @@
-/* A trainee: a model's graph as inference runs it, with its parameters taken out as inputs. The
+/* A trainee is a model's graph as inference runs it, with its parameters taken out as inputs. The
  * training graph, the evaluation graph and the trained model are all made from it. */
 #ifndef HR_TRAIN_TRAINEE_H
 #define HR_TRAIN_TRAINEE_H
@@ -74,9 +74,12 @@ void hr_emit_output_like(hr_emitter *e, const hr_port *port, hr_value *value);
 /* A vector of sizes with one replaced, spelled so that the others stay known. */
 hr_value *hr_emit_with_size(hr_emitter *e, hr_value *sizes, int axis, hr_value *size);
 
-/* A copy in which every input has a type and a rank and, if the graph allows it, a batch size that
- * was fixed is free. The caller releases it. */
-hr_status hr_open_batch(hr_trainee *trainee, const hr_graph *model, hr_graph **out_graph);
+/* A copy in which every input has a type and a rank, and a first size of `batch` is free unless that
+ * is 0. The caller releases it, even after a failure. */
+hr_status hr_open_batch(const hr_graph *model, int64_t batch, hr_graph **out_graph);
+/* Fails unless the trainee, whose batch was freed, treats its samples as the model does. */
+hr_status hr_probe_batch(const hr_trainee *trainee, const hr_graph *model, int64_t batch, int threads);
+hr_status hr_open_context(hr_graph *graph, const hr_options *options, hr_context **out_context);
 
 /* A product or a convolution. Accepts NULL. */
 bool hr_is_layer(const hr_node *node);

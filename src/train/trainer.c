@@ -4,18 +4,10 @@
 
 #include "formats/import.h"
 
-static hr_status open_context(const hr_trainer *t, hr_graph *graph, hr_context **out_context) {
-    hr_model *model;
-    HR_TRY(hr_model_create(graph, &t->options, &model));
-    hr_status status = hr_context_create(model, out_context);
-    hr_model_release(model);
-    return status;
-}
-
 static hr_status open_evaluation(hr_trainer *t) {
     hr_task_graph task = {0};
     hr_status status = hr_make_task_graph(&t->trainee, &t->settings, t->options.passes, false, &task);
-    if (status == HR_OK) status = open_context(t, task.graph, &t->evaluation);
+    if (status == HR_OK) status = hr_open_context(task.graph, &t->options, &t->evaluation);
     hr_task_graph_clear(&task);
     return status;
 }
@@ -80,7 +72,7 @@ hr_status hr_trainer_init(hr_trainer *trainer, const hr_model *model, const hr_o
     HR_TRY(hr_make_task_graph(&t->trainee, &t->settings, t->options.passes, true, &t->task));
     name_labels(t);
     if (t->task.loss.skipped) hr_trainee_notice(&t->trainee, "the final %s is part of the loss, and is not applied twice", t->task.loss.skipped);
-    HR_TRY(open_context(t, t->task.graph, &t->training));
+    HR_TRY(hr_open_context(t->task.graph, &t->options, &t->training));
     HR_TRY(open_evaluation(t));
     HR_TRY(hr_store_init(&t->store, &t->trainee, &t->settings));
     HR_TRY(wire_inputs(t));

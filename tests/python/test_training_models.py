@@ -114,6 +114,24 @@ def test_a_fixed_batch_is_freed_through_attention(rng):
     assert_close(y, expected)
 
 
+def test_a_fixed_batch_is_freed_through_a_flat_lookup(rng):
+    net = Net(x=floats(1, 5, 4))
+    net.dense(net.Gather(net.Flatten("x", axis=2), [3]), 4, 3, "head")
+    x, _ = draw_batch(net, rng)
+    (y,) = headrace.Trainer(net.model()).build().run({"x": x}).values()
+    assert_close(y, x[:, 3] @ net.constants["head.weight"].T + net.constants["head.bias"])
+
+
+def test_a_batch_stays_fixed_where_samples_would_mix(rng):
+    net = Net(x=floats(1, 4))
+    net.dense(net.Sub("x", net.ReduceMean("x")), 4, 3, "head")
+    trainer = headrace.Trainer(net.model())
+    assert "stays 1" in trainer.info["notices"][0]
+    trainer.step(*draw_batch(net, rng, 1))
+    with pytest.raises(headrace.Error, match="input 'x'"):
+        trainer.step(*draw_batch(net, rng, 2))
+
+
 def test_running_statistics_follow_the_batches(rng):
     net = Net(x=floats("n", 3, 2))
     net.Flatten(net.batch_norm("x", 3, "norm", momentum=0.75))

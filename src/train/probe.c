@@ -1,0 +1,113 @@
+/* A graph can have its batch size built in where no shape shows it, such as in a list of indices. So
+ * one whose batch was freed is tried: two batches together must give what each gives alone. */
+#include <math.h>
+
+#include "ops/math/random.h"
+#include "runtime/model.h"
+#include "train/trainee.h"
+
+enum { FIRST, SECOND, BOTH, RUN_COUNT };
+
+typedef struct probe {
+    const hr_graph *original;
+    int64_t batch;
+    hr_context *context;
+    hr_tensor **inputs, **outputs;
+    hr_tensor results[RUN_COUNT];
+} probe;
+
+/* Integers are 0 or 1, which serves for ids and masks alike, and a row starts with 1. */
+static hr_status make_input(const probe *p, int index, int run, hr_tensor *input) {
+    enum { SIDE = 64, LENGTH = 16 };
+    const hr_port *port = p->context->model->graph->inputs[index];
+    hr_shape shape = port->shape;
+    bool has_batch = p->original->inputs[index]->shape.rank > 0 && p->original->inputs[index]->shape.dims[0] == p->batch;
+    for (int i = 0; i < shape.rank; i++)
+        if (shape.dims[i] < 0) shape.dims[i] = port->dim_hints[i] > 0 ? port->dim_hints[i] : shape.rank > 3 ? SIDE : LENGTH;
+    if (has_batch) shape.dims[0] = run == BOTH ? 2 * p->batch : p->batch;
+    HR_TRY(hr_tensor_resize(input, port->dtype, &shape));
+    int64_t count = hr_shape_count(&shape), first = has_batch && run == SECOND ? count : 0;
+    int64_t row = shape.rank > 1 ? shape.dims[shape.rank - 1] : 1;
+    for (int64_t i = 0; i < count; i++) {
+        double draw = hr_random_fraction(index, first + i);
+        hr_tensor_set_float(input, i, hr_dtype_is_float(port->dtype) ? draw : draw < 0.5 || (row > 1 && i % row == 0));
+    }
+    return HR_OK;
+}
+
+static hr_status run_once(probe *p, int run, int output) {
+    for (int i = 0; i < p->original->input_count; i++) {
+        if (!p->inputs[i]) HR_TRY(hr_tensor_new(&p->inputs[i]));
+        HR_TRY(make_input(p, i, run, p->inputs[i]));
+    }
+    HR_TRY(hr_context_run_checked(p->context, p->inputs, p->outputs));
+    return hr_tensor_assign(&p->results[run], p->outputs[output]);
+}
+
+/* The joint result is the two others side by side along some axis or, if it is one number, their mean or sum. */
+static bool results_agree(const hr_tensor *results) {
+    const hr_tensor *both = &results[BOTH];
+    const hr_shape *shape = &results[FIRST].shape;
+    if (both->kind != HR_DENSE || !hr_shape_equal(shape, &results[SECOND].shape)) return false;
+    double tolerance = hr_dtype_is_half(both->dtype) ? 2e-2 : 5e-4, largest = 0, error = 0;
+    int64_t count = hr_shape_count(shape);
+    if (count == 1 && hr_shape_count(&both->shape) == 1) {
+        double sum = hr_tensor_float(&results[FIRST], 0) + hr_tensor_float(&results[SECOND], 0), joint = hr_tensor_float(both, 0);
+        return !(fmin(fabs(joint - sum), fabs(2 * joint - sum)) > tolerance * fabs(sum));
+    }
+    if (both->shape.rank != shape->rank || hr_shape_count(&both->shape) != 2 * count) return false;
+    int axis = 0;
+    while (axis < shape->rank && both->shape.dims[axis] == shape->dims[axis]) axis++;
+    int64_t part = hr_shape_product(shape, axis, shape->rank);
+    for (int64_t i = 0; i < 2 * count; i++) {
+        double alone = hr_tensor_float(&results[i / part % 2], i / part / 2 * part + i % part);
+        largest = fmax(largest, fabs(alone));
+        error = fmax(error, fabs(alone - hr_tensor_float(both, i)));
+    }
+    return error <= tolerance * largest;
+}
+
+static hr_status open_context(const hr_trainee *trainee, int threads, hr_context **out_context) {
+    hr_emitter e = {0};
+    HR_TRY(hr_graph_create(&e.graph));
+    hr_emit_with_constants(&e, trainee->graph, trainee->input_count, trainee->parameters);
+    hr_options options;
+    hr_status status = hr_options_init(&options, NULL);
+    options.threads = threads;
+    if (status == HR_OK) status = e.status;
+    if (status == HR_OK) status = hr_open_context(e.graph, &options, out_context);
+    hr_options_clear(&options);
+    hr_graph_release(e.graph);
+    return status;
+}
+
+static hr_status try_batches(probe *p, int output) {
+    for (int run = 0; run < RUN_COUNT; run++) {
+        hr_status status = run_once(p, run, output);
+        /* The model may refuse made-up inputs at any batch size, which tells nothing. */
+        if (status != HR_OK) return status == HR_NO_MEMORY || run == BOTH ? status : HR_OK;
+    }
+    return results_agree(p->results) ? HR_OK : hr_fail(HR_MISMATCH, "samples would affect each other");
+}
+
+hr_status hr_probe_batch(const hr_trainee *trainee, const hr_graph *model, int64_t batch, int threads) {
+    int count = model->input_count + model->output_count;
+    probe p = {model, batch, .inputs = hr_alloc(count, sizeof(hr_tensor *))};
+    if (!p.inputs) return HR_NO_MEMORY;
+    p.outputs = p.inputs + model->input_count;
+    hr_status status = open_context(trainee, threads, &p.context);
+    if (status == HR_OK) status = try_batches(&p, trainee->loss_output);
+    for (int i = 0; i < count; i++) hr_tensor_release(p.inputs[i]);
+    for (int i = 0; i < RUN_COUNT; i++) hr_tensor_clear(&p.results[i]);
+    hr_free(p.inputs);
+    hr_context_release(p.context);
+    return status;
+}
+
+hr_status hr_open_context(hr_graph *graph, const hr_options *options, hr_context **out_context) {
+    hr_model *model;
+    HR_TRY(hr_model_create(graph, options, &model));
+    hr_status status = hr_context_create(model, out_context);
+    hr_model_release(model);
+    return status;
+}

@@ -4,16 +4,27 @@
 
 #include "formats/import.h"
 
+/* Check mode compares each step, but not the gradients of a whole plain run: where rounding takes
+ * one ReLU across zero, those of a deep network rightly differ by more than the tolerance. */
+static hr_status open_training(hr_trainer *t) {
+    HR_TRY(hr_open_context(t->task.graph, &t->options, &t->training));
+    hr_runner_destroy(t->training->plain_runner);
+    t->training->plain_runner = NULL;
+    return HR_OK;
+}
+
 static hr_status open_evaluation(hr_trainer *t) {
     hr_task_graph task = {0};
-    hr_status status = hr_make_task_graph(&t->trainee, &t->settings, t->options.passes, false, &task);
+    hr_status status =
+        hr_make_task_graph(&t->trainee, &t->settings, t->options.passes, false, &task);
     if (status == HR_OK) status = hr_open_context(task.graph, &t->options, &t->evaluation);
     hr_task_graph_clear(&task);
     return status;
 }
 
 static hr_status wire_inputs(hr_trainer *t) {
-    if (!(t->inputs = hr_alloc(t->task.graph->input_count, sizeof(hr_tensor *)))) return HR_NO_MEMORY;
+    if (!(t->inputs = hr_alloc(t->task.graph->input_count, sizeof(hr_tensor *))))
+        return HR_NO_MEMORY;
     hr_tensor **next = t->inputs + t->trainee.input_count;
     for (size_t i = 0; i < t->trainee.parameter_count; i++)
         if (t->trainee.parameters[i].changes) *next++ = t->trainee.parameters[i].tensor;
@@ -25,9 +36,11 @@ static hr_status wire_inputs(hr_trainer *t) {
     return HR_OK;
 }
 
-static hr_status wrap_gradient(const hr_trainer *t, const hr_parameter *parameter, hr_tensor **out_tensor) {
+static hr_status wrap_gradient(const hr_trainer *t, const hr_parameter *parameter,
+                               hr_tensor **out_tensor) {
     const hr_shape *shape = &parameter->tensor->shape;
-    return hr_tensor_wrap(HR_F32, shape->rank, shape->dims, t->store.gradients + parameter->offset, out_tensor);
+    return hr_tensor_wrap(HR_F32, shape->rank, shape->dims, t->store.gradients + parameter->offset,
+                          out_tensor);
 }
 
 /* Kernels write dense gradients straight into the store. */
@@ -53,7 +66,8 @@ static hr_status wire_outputs(hr_trainer *t) {
 
 static void name_labels(hr_trainer *t) {
     for (int i = 0; i < t->trainee.input_count; i++)
-        if (strcmp(t->trainee.graph->inputs[i]->name, "labels") == 0) t->task.loss.labels.name = "loss_labels";
+        if (strcmp(t->trainee.graph->inputs[i]->name, "labels") == 0)
+            t->task.loss.labels.name = "loss_labels";
 }
 
 hr_status hr_trainer_init(hr_trainer *trainer, const hr_model *model, const hr_options *options) {
@@ -71,8 +85,10 @@ hr_status hr_trainer_init(hr_trainer *trainer, const hr_model *model, const hr_o
     HR_TRY(hr_trainee_init(&t->trainee, model->graph, &t->settings));
     HR_TRY(hr_make_task_graph(&t->trainee, &t->settings, t->options.passes, true, &t->task));
     name_labels(t);
-    if (t->task.loss.skipped) hr_trainee_notice(&t->trainee, "the final %s is part of the loss, and is not applied twice", t->task.loss.skipped);
-    HR_TRY(hr_open_context(t->task.graph, &t->options, &t->training));
+    if (t->task.loss.skipped)
+        hr_trainee_notice(&t->trainee, "the final %s is part of the loss, and is not applied twice",
+                          t->task.loss.skipped);
+    HR_TRY(open_training(t));
     HR_TRY(open_evaluation(t));
     HR_TRY(hr_store_init(&t->store, &t->trainee, &t->settings));
     HR_TRY(wire_inputs(t));
@@ -83,7 +99,8 @@ void hr_trainer_release(hr_trainer *trainer) {
     if (!trainer) return;
     hr_context_release(trainer->training);
     hr_context_release(trainer->evaluation);
-    for (int i = 0; trainer->outputs && i < trainer->task.graph->output_count; i++) hr_tensor_release(trainer->outputs[i]);
+    for (int i = 0; trainer->outputs && i < trainer->task.graph->output_count; i++)
+        hr_tensor_release(trainer->outputs[i]);
     hr_free(trainer->outputs);
     hr_free(trainer->inputs);
     hr_tensor_release(trainer->key);

@@ -128,7 +128,7 @@ def test_a_batch_stays_fixed_where_samples_would_mix(rng):
     trainer = headrace.Trainer(net.model())
     assert "stays 1" in trainer.info["notices"][0]
     trainer.step(*draw_batch(net, rng, 1))
-    with pytest.raises(headrace.Error, match="input 'x'"):
+    with pytest.raises(headrace.Error, match=r"expected i64\[1\]"):
         trainer.step(*draw_batch(net, rng, 2))
 
 

@@ -122,6 +122,14 @@ static hr_value *emit_rows(hr_emitter *e, hr_value *matrices) {
                : hr_emit(e, "Flatten", HR_IN(matrices), HR_ATTRS(hr_int("axis", -1)));
 }
 
+/* One matrix that serves the whole batch gets its sum from a single product. If it is the transpose
+ * of a stored one, so is its gradient, and the two transposes cancel. */
+static hr_value *emit_matrix_gradient(hr_emitter *e, hr_value *a, const hr_value *b, hr_value *dy) {
+    if (hr_node_is(b->producer, "Transpose"))
+        return emit_transposed(e, emit_gemm(e, 1, emit_rows(e, dy), true, emit_rows(e, a), false));
+    return emit_gemm(e, 1, emit_rows(e, a), true, emit_rows(e, dy), false);
+}
+
 static void matmul_gradient(hr_backward *backward) {
     hr_emitter *e = backward->emitter;
     hr_value *a = backward->node->inputs[0], *b = backward->node->inputs[1],
@@ -148,10 +156,9 @@ static void matmul_gradient(hr_backward *backward) {
         backward->in_grads[0] = a_rank == 1 ? hr_emit_binary(e, "Squeeze", da, HR_INTS(e, -2)) : da;
     }
     if (backward->is_wanted[1]) {
-        /* One matrix that serves the whole batch gets its sum from a single product. */
         hr_value *db =
             b_rank <= 2
-                ? emit_gemm(e, 1, emit_rows(e, a), true, emit_rows(e, dy), false)
+                ? emit_matrix_gradient(e, a, b, dy)
                 : hr_emit_unbroadcast(e, hr_emit_binary(e, "MatMul", emit_transposed(e, a), dy), b);
         backward->in_grads[1] = b_rank == 1 ? hr_emit_binary(e, "Squeeze", db, HR_INTS(e, -1)) : db;
     }

@@ -48,7 +48,8 @@ static hr_value *emit_training_dropout(maker *m, const hr_node *node) {
         return NULL;
     hr_value *x = hr_emit_copy_of(&m->e, node->inputs[0], m->copies);
     hr_value *y = hr_emit(&m->e, "KeyedDropout", HR_IN(hr_emit_cast(&m->e, x, HR_F32), m->key),
-                          HR_ATTRS(hr_float("ratio", ratio), hr_int("stream", m->dropout_count++)));
+                          HR_ATTRS(hr_float("ratio", ratio), hr_int("stream", m->dropout_count)));
+    m->dropout_count++;
     return hr_emit_cast(&m->e, y, x->tensor.dtype);
 }
 

@@ -1,7 +1,7 @@
 /* The gradients of the activations. At a corner, the slope is that of the flatter side. */
 
 static inline T TYPED(between)(T x, T low, T high, T value) {
-    return (x > low) & (x < high) ? value : 0;
+    return ((x > low) & (x < high)) ? value : 0;
 }
 
 static inline T TYPED(hard_swish_slope)(T x, T alpha, T beta) {

@@ -65,6 +65,17 @@ def test_one_large_pair_among_small_weights(rng, pair):
     np.testing.assert_array_equal(run_integer("MatMulInteger", x, {"w": w})[0], x @ np.int64(w))
 
 
+@pytest.mark.parametrize("size", [3, 8, 15, 25])
+def test_weights_with_outliers_are_exact_at_their_extremes(rng, size):
+    """Each row drives every 16-bit sum of one column to an end of its range."""
+    zeros = rng.integers(0, 256, 45, np.uint8)
+    w = np.uint8(np.clip(zeros + size * rng.standard_t(3, (333, 45)), 0, 255))
+    centred = np.int64(w) - zeros
+    x = np.concatenate([255 * (centred.T > 0), 255 * (centred.T < 0)]).astype(np.uint8)
+    y, _ = run_integer("MatMulInteger", x, {"w": w, "xz": np.uint8(0), "wz": zeros})
+    np.testing.assert_array_equal(y, x @ centred)
+
+
 @pytest.mark.parametrize(("x_type", "w_type"), [*itertools.product(BYTES, BYTES)])
 def test_sums_of_the_farthest_values_from_their_zero_points(x_type, w_type):
     x_range, w_range = np.iinfo(x_type), np.iinfo(w_type)
@@ -270,6 +281,11 @@ def test_a_bias_that_would_overflow_the_sums_is_added_in_floats(g):
     bias = g.constants[g.nodes[-1].input[0]]
     bias[:] = np.iinfo(np.int32).max - 1000 * np.arange(8)
     assert g.judge(g.add("Conv", g.x, w, g.nodes[-1].output[0]), step=0) == ["product"]
+
+
+def test_results_far_beyond_their_grid_saturate(g):
+    y = g.add("Mul", g.conv(8, 20, 1, 1), np.float32([1e9, -1e12, 1, 1, 1, 1, 1, 1])[:, None, None])
+    assert g.judge(g.rounded(y)) == ["product", "elementwise"]
 
 
 @pytest.mark.parametrize("offset", [-9, 0, 9])

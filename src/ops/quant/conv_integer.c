@@ -163,8 +163,13 @@ static hr_status run_conv_integer(const hr_call *call) {
     return HR_OK;
 }
 
+static double count_operations(const hr_call *call) {
+    const hr_shape *w = &call->in[W]->shape;
+    return 2 * (double)hr_shape_count(&call->out[0]->shape) * (double)hr_shape_product(w, 1, w->rank);
+}
+
 const hr_op hr_conv_integer_ops[] = {
     {"ConvInteger", "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I", 2, 4,
      .variant = &(const hr_conv_variant){HR_CONV_FORWARD}, .infer = infer_conv_integer,
-     .run = run_conv_integer},
+     .run = run_conv_integer, .flops = count_operations},
     {0}};

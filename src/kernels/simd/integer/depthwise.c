@@ -59,13 +59,14 @@ static int64_t weights_size(const state *s) {
 static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
     const state *s = packing->argument;
     const int64_t height = s->window.axes[1].kernel, width = s->window.axes[2].kernel;
-    int16_t *halves = memset(packed, 0, packing->bytes);
+    const uint8_t *bytes = sources[0]->data, flip = hr_flip_of(sources[0]->dtype);
+int16_t *halves = memset(packed, 0, packing->bytes);
     hr_column_totals *totals = (hr_column_totals *)(halves + 2 * weights_size(s));
     for (int64_t c = 0, index = 0; c < s->channels; c++) {
         const int zero = hr_weight_zero(sources, c);
         for (int64_t row = 0; row < height; row++)
             for (int64_t tap = 0; tap < width; tap++) {
-                int weight = hr_centred_weight(sources, index++, zero);
+                int weight = (bytes[index++] ^ flip) - zero;
                 int64_t term = c / s->lanes * s->terms + row * s->pairs_across + tap / 2;
                 halves[2 * (term * s->lanes + c % s->lanes) + tap % 2] = (int16_t)weight;
                 totals[c].weights += (uint32_t)weight;

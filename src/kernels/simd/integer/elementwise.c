@@ -3,7 +3,7 @@
 #include "kernels/simd/integer/kernels.h"
 #include "tensor/walk.h"
 
-enum { BLOCK = 2048, SHORTEST_DIRECT_SUM = 256 };
+enum { BLOCK = 2048, SHORTEST_DIRECT_SUM = 256, LARGEST_RATIO = 256 };
 
 /* Port i is operand i. */
 typedef struct params {
@@ -105,8 +105,8 @@ static hr_status reshape(hr_binding *binding) {
     s->tasks_across = hr_ceil_div(length, BLOCK);
     s->adds_directly = p->binary.kind == HR_POST_ADD && !p->activates && length >= SHORTEST_DIRECT_SUM &&
                        hr_walk_step(&s->walk, 1) && hr_walk_step(&s->walk, 2) &&
-                       binding->in[1]->dtype != HR_F32 && binding->out[0]->dtype != HR_F32;
-    return HR_OK;
+                       binding->in[1]->dtype != HR_F32 && binding->out[0]->dtype != HR_F32 && p->grids[0].scale + p->grids[1].scale < LARGEST_RATIO * p->grids[2].scale;
+return HR_OK;
 }
 
 static int64_t pitch_of(const state *s, int operand) {

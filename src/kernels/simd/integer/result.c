@@ -107,15 +107,24 @@ static void find_factors(const hr_result *r, const hr_result_plan *plan) {
         if (kind == HR_POST_ADD || i > 0)
             r->simd->combine(kind, shift_row, shift_row, terms, 1, columns);
     }
-    for (int64_t c = 0; r->is_direct && c < columns; c++) {
-        scales[c] /= r->grid.scale;
-        shifts[c] /= r->grid.scale;
-    }
 }
 
 static void find_terms(hr_result *r) {
     find_initial_sums(r, r->binding->step->params);
     find_factors(r, r->binding->step->params);
+}
+
+/* Restates the factors in steps of the result, unless some sum could then exceed 32 bits. */
+static void try_direct(hr_result *r) {
+    const float step = r->grid.scale;
+    for (int64_t c = 0; c < r->columns; c++)
+        if (!(fabsf(r->scales[c]) + fabsf(r->shifts[c]) / (float)INT32_MAX < 0.9f * step)) return;
+    for (int64_t c = 0; c < r->columns; c++) {
+        r->scales[c] /= step;
+        r->shifts[c] /= step;
+    }
+    if (r->finish.clamp.clamps) hr_grid_clamp(&r->grid, r->finish.clamp.low, r->finish.clamp.high);
+    r->is_direct = true;
 }
 
 static bool is_variable(const hr_step *step, int port) {
@@ -134,10 +143,6 @@ hr_status hr_result_prepare(const hr_binding *binding, const hr_column_totals *t
                      .grid = plan->grid,
                      hr_flip_of(binding->in[0]->dtype)};
     if (plan->is_cast) HR_TRY(hr_finish_prepare(binding, &plan->finish, &r->finish));
-    r->is_direct = plan->is_quantised && !hr_finish_has_rest(&r->finish) &&
-                   r->finish.bias_port == HR_NO_PORT && r->finish.residual_port == HR_NO_PORT;
-    if (r->is_direct && r->finish.clamp.clamps)
-        hr_grid_clamp(&r->grid, r->finish.clamp.low, r->finish.clamp.high);
 
     size_t room = (size_t)r->columns + HR_WIDEST_PANEL;
     r->initial = hr_pool_alloc(binding->pool, room, sizeof *r->initial);
@@ -147,7 +152,9 @@ hr_status hr_result_prepare(const hr_binding *binding, const hr_column_totals *t
     r->varies = is_variable(step, plan->zero_port) || is_variable(step, plan->bias_port);
     for (int i = 0; i < plan->affine_count; i++)
         r->varies |= is_variable(step, plan->affine[i].port);
-    if (!r->varies) find_terms(r);
+    if (r->varies) return HR_OK;
+find_terms(r);
+if (plan->is_quantised && !hr_finish_has_rest(&r->finish) && r->finish.bias_port == HR_NO_PORT && r->finish.residual_port == HR_NO_PORT) try_direct(r);
     return HR_OK;
 }
 

@@ -19,10 +19,14 @@ enum { HR_STEP_BYTES = 4 };
 /* The weights of two vectors of columns, with four bytes of each column for each step.
  *
  * Where these are 8-bit, the products of a run of steps are added in 16 bits. Each run is preceded
- * by the values from which those additions start, which keep them in range. */
+ * by the values from which those additions start, which keep them in range. Weights that are too
+ * large for that are spread over several steps, which read the same activations. */
 typedef struct hr_integer_panel {
     int64_t offset; /* in bytes, among the packed weights */
     int64_t run;    /* 0 for 16-bit weights */
+    int64_t steps;
+    int64_t sources; /* if it has more steps than the product, the offset of an i32 for each: which
+                        of the product's it is part of */
 } hr_integer_panel;
 
 /* The sums are written as [panel][row][column of the panel], with the last panel filled up. */
@@ -34,6 +38,7 @@ typedef struct hr_integer_product {
     const hr_integer_panel *panels; /* and one more, to prefetch */
     const int32_t *initial;         /* per column, and readable to the end of the panel */
     int32_t *sums;
+ int64_t *room; /* for the steps of any panel */
 } hr_integer_product;
 
 /* Joins two rows of pixels into pairs of 16 bits, as [vector of channels][pixel][lane]. Both are
@@ -82,13 +87,14 @@ struct hr_integer_routines {
     void (*multiply)(const hr_integer_product *product);
     void (*pair_up)(const hr_pairing *pairing);
     void (*weigh)(const hr_weighing *line);
-    /* The scales and shifts give steps of the grid, whose own scale is not used. */
+    /* The scales and shifts give steps of the grid, whose own scale is not used. Whatever the sums
+ * are, those must fit in 32 bits. */
     void (*requantise)(const hr_scaled_sums *block, const hr_grid *grid, uint8_t *y, int64_t pitch);
     void (*rescale)(const hr_scaled_sums *block, const hr_store *finish, int64_t residual_pitch,
                     hr_rows y);
     void (*quantise)(uint8_t *y, const float *x, int64_t count, const hr_grid *grid);
     void (*dequantise)(float *y, const uint8_t *x, int64_t count, const hr_grid *grid);
-    /* The grids are those of a, b and y. */
+    /* The grids are those of a, b and y. The sums, in steps of y, must fit in 32 bits. */
     void (*add)(uint8_t *y, const uint8_t *a, const uint8_t *b, int64_t count,
                 const hr_grid grids[3]);
     /* Copies unsigned activations, as elements of one or two bytes. */

@@ -6,8 +6,18 @@ enum {
     RUN_LIMIT = UINT16_MAX / UINT8_MAX  /* of the magnitudes of all weights in one 16-bit sum */
 };
 
-/* Weights of 7 bits always allow the last. A run of one step would be no faster than 16 bits. */
 static const int runs[] = {16, 12, 8, 6, 5, 4, 3, 2};
+
+/* The two weights that go into each 16-bit sum of a step or, if they are 16-bit, into each sum. */
+typedef struct pairs {
+    int16_t first[MOST_HALVES], second[MOST_HALVES];
+} pairs;
+
+/* The steps that a panel has been cut into so far, for one length of run. */
+typedef struct cutter {
+    int64_t run, steps, steps_left; /* in the present run */
+    int16_t room[MOST_HALVES];      /* for the magnitudes of more weights in it */
+} cutter;
 
 typedef struct packer {
     const hr_weights_form *form;
@@ -44,75 +54,111 @@ static reader reader_of(const packer *p, int64_t panel) {
     return r;
 }
 
-/* Gives [column][element of the step], with zeros where there is no weight. */
-static void read_step(const reader *r, int64_t step, int16_t values[2 * MOST_HALVES]) {
+/* With zeros where there is no weight. */
+static pairs read_step(const reader *r, int64_t step) {
     const hr_weights_form form = *r->packer->form;
     const hr_integer_weights *w = r->packer->weights;
-    const int64_t elements = w->element_size == 1 ? HR_STEP_BYTES : HR_STEP_BYTES / 2,
-                  first = step % w->segment_steps * elements,
+    const hr_tensor *source = r->packer->sources[0];
+    const uint8_t flip = hr_flip_of(source->dtype);
+    const int64_t per_column = w->element_size == 1 ? 2 : 1, columns = r->columns,
+                  first = step % w->segment_steps * 2 * per_column,
                   depth = step / w->segment_steps * form.segment_length + first;
-    memset(values, 0, sizeof *values * 2 * MOST_HALVES);
+    pairs values = {0};
     int64_t tap = depth / form.channels, channel = depth % form.channels;
-    for (int64_t i = 0; i < hr_min(elements, form.segment_length - first); i++) {
-        int64_t index = r->column * form.column_step + channel * form.channel_step + tap;
-        for (int64_t c = 0; c < r->columns; c++, index += form.column_step)
-            values[c * elements + i] =
-                (int16_t)hr_centred_weight(r->packer->sources, index, r->zeros[c]);
+    for (int64_t i = 0; i < hr_min(2 * per_column, form.segment_length - first); i++) {
+        const uint8_t *from = (const uint8_t *)source->data + r->column * form.column_step +
+                              channel * form.channel_step + tap;
+        int16_t *to = (i % 2 ? values.second : values.first) + i / 2;
+        for (int64_t c = 0; c < columns; c++)
+            to[c * per_column] = (int16_t)((from[c * form.column_step] ^ flip) - r->zeros[c]);
         if (++channel < form.channels) continue;
         channel = 0;
         tap++;
     }
+    return values;
 }
 
-/* Gives the magnitude of each pair, and returns whether all can be multiplied as bytes. */
-static bool measure_pairs(const int16_t *values, int16_t *magnitudes) {
-    int16_t is_beyond = 0;
-    for (int64_t h = 0; h < MOST_HALVES; h++) {
-        int16_t a = values[2 * h], b = values[2 * h + 1], sum = (int16_t)(a + b);
-        is_beyond |= (a > INT8_MAX) | (b > INT8_MAX) | (a < INT8_MIN) | (b < INT8_MIN) |
-                     (sum > PAIR_LIMIT) | (sum < -PAIR_LIMIT);
-        magnitudes[h] = (int16_t)((a < 0 ? -a : a) + (b < 0 ? -b : b));
-    }
-    return !is_beyond;
+static int16_t within(int16_t x, int16_t low, int16_t high) {
+    x = (int16_t)(x < low ? low : x);
+    return (int16_t)(x > high ? high : x);
 }
 
-/* Returns whether all stay within the limit. */
-static bool add_magnitudes(int16_t *sums, const int16_t *magnitudes) {
-    int16_t is_beyond = 0;
-    for (int h = 0; h < MOST_HALVES; h++) {
-        sums[h] = (int16_t)(sums[h] + magnitudes[h]);
-        is_beyond |= sums[h] > RUN_LIMIT;
-    }
-    return !is_beyond;
+/* Takes from `*weight` as much as is a signed byte and fits in `*room`. */
+static int16_t take(int16_t *weight, int16_t *room, int16_t low, int16_t high) {
+    int16_t most = within(*room, 0, INT8_MAX),
+            taken = within(within(*weight, low, high), (int16_t)-most, most),
+            opposite = (int16_t)-taken;
+    *weight = (int16_t)(*weight - taken);
+    *room = (int16_t)(*room - (taken > opposite ? taken : opposite));
+    return taken;
 }
 
-/* 0 if there is none. */
-static int64_t longest_run(const reader *r) {
-    int16_t values[2 * MOST_HALVES], magnitudes[MOST_HALVES], sums[HR_COUNT_OF(runs)][MOST_HALVES];
-    unsigned open = (1u << HR_COUNT_OF(runs)) - 1;
-    for (int64_t step = 0; open && step < r->packer->weights->steps; step++) {
-        read_step(r, step, values);
-        if (!measure_pairs(values, magnitudes)) return 0;
-        for (int i = 0; i < HR_COUNT_OF(runs); i++) {
-            if (!(open >> i & 1)) continue;
-            if (step % runs[i] == 0) memset(sums[i], 0, sizeof sums[i]);
-            if (!add_magnitudes(sums[i], magnitudes)) open &= ~(1u << i);
-        }
+/* Moves as much of `rest` into one more step as is safe. Returns whether any is left. */
+static bool cut_step(cutter *restrict c, int64_t halves, pairs *restrict rest, pairs *restrict step) {
+    if (c->steps_left == 0) {
+        c->steps_left = c->run;
+        for (int h = 0; h < MOST_HALVES; h++) c->room[h] = RUN_LIMIT;
     }
-    return open ? runs[__builtin_ctz(open)] : 0;
+    c->steps++;
+    c->steps_left--;
+    int16_t left = 0;
+    for (int64_t h = 0; h < halves; h++) {
+        int16_t a = take(&rest->first[h], &c->room[h], -PAIR_LIMIT, PAIR_LIMIT);
+        step->first[h] = a;
+        step->second[h] = take(&rest->second[h], &c->room[h], (int16_t)(-PAIR_LIMIT - a), (int16_t)(PAIR_LIMIT - a));
+        left = (int16_t)(left | rest->first[h] | rest->second[h]);
+    }
+    return left != 0;
+}
+
+/* In quarters of a step. The end of a run costs a little more than a step. */
+static int64_t cost_of(int64_t steps, int64_t run) {
+    return 4 * steps + (run ? 5 * hr_ceil_div(steps, run) : 0);
+}
+
+/* Tries all lengths of run side by side, and now and then gives up those that are far behind. */
+static hr_integer_panel cheapest_cut(const reader *r) {
+    enum { STEPS_BETWEEN_CULLS = 16 };
+    const int64_t steps = r->packer->weights->steps;
+    cutter cutters[HR_COUNT_OF(runs)];
+    int count = HR_COUNT_OF(runs);
+    for (int i = 0; i < count; i++) cutters[i] = (cutter){runs[i]};
+    for (int64_t step = 1;; step++) {
+        const pairs values = read_step(r, step - 1);
+        for (int i = 0; i < count; i++)
+            for (pairs rest = values, part; cut_step(&cutters[i], 2 * r->packer->width, &rest, &part);) continue;
+        if (step % STEPS_BETWEEN_CULLS && step < steps) continue;
+        hr_integer_panel best = {.run = cutters[0].run, cutters[0].steps};
+        for (int i = 1; i < count; i++)
+            if (cost_of(cutters[i].steps, cutters[i].run) < cost_of(best.steps, best.run))
+                best = (hr_integer_panel){.run = cutters[i].run, cutters[i].steps};
+        if (step == steps) return best;
+        for (int i = count - 1; i >= 0; i--)
+            if (cost_of(cutters[i].steps, cutters[i].run) > cost_of(best.steps + STEPS_BETWEEN_CULLS / 2, best.run))
+                cutters[i] = cutters[--count];
+    }
 }
 
 static void survey_panels(void *argument, int64_t begin, int64_t end, int thread) {
     const packer *p = argument;
-    hr_integer_panel *panels = p->target;
     for (int64_t i = begin; i < end; i++) {
         reader r = reader_of(p, i);
-        if (!(panels[i].run = longest_run(&r))) return;
+        ((hr_integer_panel *)p->target)[i] = cheapest_cut(&r);
     }
 }
 
-static int64_t panel_cost(const packer *p) {
-    return p->weights->steps * p->width * HR_STEP_BYTES;
+static int64_t row_bytes(const packer *p) {
+    return p->width * HR_STEP_BYTES;
+}
+
+static bool are_bytes_cheaper(packer *p, const hr_integer_panel *panels) {
+    if (!hr_simd_routines()->integer->multiplies_bytes) return false;
+    count_steps(p, 1);
+    hr_parallel_for(count_panels(p), p->weights->steps * row_bytes(p), survey_panels, p);
+    count_steps(p, 2);
+    int64_t saving = count_panels(p) * cost_of(p->weights->steps, 0);
+    for (int64_t i = 0; i < count_panels(p); i++) saving -= cost_of(panels[i].steps, panels[i].run);
+    return saving > 0;
 }
 
 /* Settles the runs, and from them the places, of all panels. */
@@ -120,54 +166,65 @@ static hr_status survey(const hr_packing *packing, const hr_tensor *const *sourc
     packer *p = packing->argument;
     hr_integer_panel *panels = p->target = memset(packed, 0, packing->bytes);
     p->sources = sources;
-    count_steps(p, 1);
-    if (hr_simd_routines()->integer->multiplies_bytes)
-        hr_parallel_for(count_panels(p), panel_cost(p), survey_panels, p);
-    bool is_bytes = true;
-    for (int64_t i = 0; i < count_panels(p); i++) is_bytes &= panels[i].run > 0;
+    const bool is_bytes = are_bytes_cheaper(p, panels);
     count_steps(p, is_bytes ? 1 : 2);
-    for (int64_t i = 0, steps = p->weights->steps; i < count_panels(p); i++) {
-        if (!is_bytes) panels[i].run = 0;
-        int64_t rows = steps + (is_bytes ? hr_ceil_div(steps, panels[i].run) : 0);
-        panels[i + 1].offset = panels[i].offset + rows * p->width * HR_STEP_BYTES;
+    for (hr_integer_panel *panel = panels; panel < panels + count_panels(p); panel++) {
+        if (!is_bytes) *panel = (hr_integer_panel){panel->offset, 0, p->weights->steps};
+        int64_t rows = panel->steps + (is_bytes ? hr_ceil_div(panel->steps, panel->run) : 0);
+        panel[1].offset = panel->sources = panel->offset + rows * row_bytes(p);
+        if (panel->steps > p->weights->steps)
+            panel[1].offset += (int64_t)hr_align((size_t)panel->steps * sizeof(int32_t));
     }
     return HR_OK;
 }
 
-static void pack_words(const reader *r, uint8_t *to, hr_column_totals *totals) {
-    const size_t row_bytes = (size_t)r->packer->width * HR_STEP_BYTES;
-    int16_t values[2 * MOST_HALVES];
-    for (int64_t step = 0; step < r->packer->weights->steps; step++, to += row_bytes) {
-        read_step(r, step, values);
-        memcpy(to, values, row_bytes);
+static void pack_words(const reader *r, int16_t *to, hr_column_totals *totals) {
+    const int64_t width = r->packer->width;
+    for (int64_t step = 0; step < r->packer->weights->steps; step++, to += 2 * width) {
+        const pairs values = read_step(r, step);
+        for (int64_t c = 0; c < width; c++) {
+            to[2 * c] = values.first[c];
+            to[2 * c + 1] = values.second[c];
+        }
         for (int64_t c = 0; c < r->columns; c++)
-            totals[c].weights += (uint32_t)(values[2 * c] + values[2 * c + 1]);
+            totals[c].weights += (uint32_t)(values.first[c] + values.second[c]);
     }
 }
 
-/* Each 16-bit sum starts so that the least it can become is INT16_MIN. Returns the end. */
-static uint8_t *pack_run(const reader *r, int64_t begin, int64_t end, uint8_t *starts,
-                         hr_column_totals *totals) {
-    const int64_t halves = 2 * r->packer->width;
-    int16_t values[2 * MOST_HALVES], sums[MOST_HALVES] = {0}, negatives[MOST_HALVES] = {0};
-    uint8_t *to = starts + 2 * halves;
-    for (int64_t step = begin; step < end; step++, to += 2 * halves) {
-        read_step(r, step, values);
-        for (int64_t i = 0; i < 2 * halves; i++) to[i] = (uint8_t)values[i];
-        for (int64_t h = 0; h < halves; h++) {
-            int16_t a = values[2 * h], b = values[2 * h + 1];
-            sums[h] = (int16_t)(sums[h] + a + b);
-            negatives[h] = (int16_t)(negatives[h] - (a < 0 ? a : 0) - (b < 0 ? b : 0));
+/* Each 16-bit sum starts so that the least it can become is INT16_MIN. `sums` are its weights. */
+static void close_run(const reader *r, const cutter *c, int16_t *sums, int16_t *starts,
+                      hr_column_totals *totals) {
+    for (int64_t h = 0; h < 2 * r->packer->width; h++)
+        starts[h] = (int16_t)(INT16_MIN + UINT8_MAX * ((RUN_LIMIT - c->room[h] - sums[h]) >> 1));
+    for (int64_t column = 0; column < r->columns; column++) {
+        totals[column].weights += (uint32_t)(sums[2 * column] + sums[2 * column + 1]);
+        totals[column].excess += (uint32_t)(starts[2 * column] + starts[2 * column + 1]);
+    }
+    memset(sums, 0, MOST_HALVES * sizeof *sums);
+}
+
+static void pack_bytes(const reader *r, const hr_integer_panel *panel, hr_column_totals *totals) {
+    const packer *p = r->packer;
+    const int64_t halves = 2 * p->width;
+    int8_t *starts = (int8_t *)p->target + panel->offset, *to = starts + row_bytes(p);
+    int32_t *sources = (int32_t *)((char *)p->target + panel->sources);
+    int16_t sums[MOST_HALVES] = {0};
+    cutter c = {panel->run};
+    for (int64_t step = 0; step < p->weights->steps; step++) {
+        pairs rest = read_step(r, step), part;
+        for (bool goes_on = true; goes_on; to += row_bytes(p)) {
+            if (panel->steps > p->weights->steps) sources[c.steps] = (int32_t)step;
+            goes_on = cut_step(&c, halves, &rest, &part);
+            for (int64_t h = 0; h < halves; h++) {
+                to[2 * h] = (int8_t)part.first[h];
+                to[2 * h + 1] = (int8_t)part.second[h];
+                sums[h] = (int16_t)(sums[h] + part.first[h] + part.second[h]);
+            }
+            if (c.steps_left && c.steps < panel->steps) continue;
+            close_run(r, &c, sums, (int16_t *)starts, totals);
+            starts = to += row_bytes(p);
         }
     }
-    for (int64_t h = 0; h < halves; h++) {
-        int16_t start = (int16_t)(INT16_MIN + UINT8_MAX * negatives[h]);
-        memcpy(starts + 2 * h, &start, sizeof start);
-        if (h / 2 >= r->columns) continue;
-        totals[h / 2].weights += (uint32_t)sums[h];
-        totals[h / 2].excess += (uint32_t)start;
-    }
-    return to;
 }
 
 /* The totals follow the panels. */
@@ -180,14 +237,11 @@ static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) 
     const hr_integer_weights *w = p->weights;
     for (int64_t i = begin; i < end; i++) {
         const reader r = reader_of(p, i);
-        const int64_t run = w->panels[i].run;
-        uint8_t *to = (uint8_t *)p->target + w->panels[i].offset;
+        
         hr_column_totals *totals =
             (hr_column_totals *)((char *)p->target + totals_offset(p)) + r.column;
         memset(totals, 0, (size_t)r.columns * sizeof *totals);
-        if (!run) pack_words(&r, to, totals);
-        for (int64_t step = 0; run && step < w->steps; step += run)
-            to = pack_run(&r, step, hr_min(step + run, w->steps), to, totals);
+if (w->panels[i].run) pack_bytes(&r, &w->panels[i], totals); else pack_words(&r, (int16_t *)((char *)p->target + w->panels[i].offset), totals);
     }
 }
 
@@ -195,7 +249,7 @@ static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources
     packer *p = packing->argument;
     p->sources = sources;
     p->target = packed;
-    hr_parallel_for(count_panels(p), panel_cost(p), pack_panels, p);
+    hr_parallel_for(count_panels(p), p->weights->steps * row_bytes(p), pack_panels, p);
     return HR_OK;
 }
 
@@ -209,7 +263,8 @@ hr_status hr_pack_integer_weights(hr_binding *binding, const hr_weights_form *fo
                           .fill = survey, &p};
     HR_TRY(hr_binding_pack(binding, &packing, (const void **)&w->panels));
     count_steps(&p, w->panels[0].run ? 1 : 2);
-    packing.name = "integer weights";
+    for (int64_t i = 0; i < count_panels(&p); i++) w->most_steps = hr_max(w->most_steps, w->panels[i].steps);
+packing.name = "integer weights";
     packing.bytes =
         (size_t)totals_offset(&p) + (size_t)(form->groups * form->columns) * sizeof *w->totals;
     packing.fill = pack;

@@ -1,7 +1,7 @@
 /* The weights of integer products, less their zero points, packed once.
  *
- * They stay 8-bit only where they prove that no 16-bit sum of products can be wrong, whatever the
- * activations are. docs/integer-kernels.md has the proof. */
+ * They stay 8-bit where that is cheaper, and are then cut so that no 16-bit sum of products can be
+ * wrong, whatever the activations are. docs/integer-kernels.md has the proof. */
 #ifndef HR_KERNELS_SIMD_INTEGER_WEIGHTS_H
 #define HR_KERNELS_SIMD_INTEGER_WEIGHTS_H
 
@@ -18,6 +18,7 @@ typedef struct hr_weights_form {
 typedef struct hr_integer_weights {
     int64_t element_size; /* of the weights, and of the activations that they take */
     int64_t steps, segment_steps, group_panels;
+int64_t most_steps; /* of any panel */
     const hr_integer_panel *panels; /* of all groups, and one more */
     const uint8_t *packed;
     const hr_column_totals *totals;
@@ -27,12 +28,7 @@ typedef struct hr_integer_weights {
 hr_status hr_pack_integer_weights(hr_binding *binding, const hr_weights_form *form,
                                   hr_integer_weights *out_weights);
 
-/* A weight less its zero point. `sources` are the weights and their zero points, or NULL. */
-static inline int hr_centred_weight(const hr_tensor *const *sources, int64_t index, int zero) {
-    return (((const uint8_t *)sources[0]->data)[index] ^ hr_flip_of(sources[0]->dtype)) - zero;
-}
-
-/* The `zero` that goes with that, for a column. */
+/* The zero point of a column, flipped. `sources` are the weights, and their zero points or NULL. */
 static inline int hr_weight_zero(const hr_tensor *const *sources, int64_t column) {
     const hr_tensor *zeros = sources[1];
     uint8_t zero =

@@ -118,26 +118,35 @@ HR_INLINE uvec settled(uvec x) {
 
 /* A grid, ready for to_bytes. */
 typedef struct rounder {
-    vec lowest, highest;
     wvec zero;
-    bvec low, flip;
+    bvec low, high, flip;
 } rounder;
 
 HR_INLINE rounder rounder_of(const hr_grid *grid) {
-    return (rounder){splat((float)(grid->low - grid->zero)),
-                     splat((float)(grid->high - grid->zero)), (uint16_t)grid->zero + (wvec){0},
-                     (uint8_t)grid->low + (bvec){0}, grid->flip + (bvec){0}};
+    return (rounder){(uint16_t)grid->zero + (wvec){0}, (uint8_t)grid->low + (bvec){0},
+                     (uint8_t)grid->high + (bvec){0}, grid->flip + (bvec){0}};
 }
 
-/* From steps to bytes in the same order, rounding to nearest even. NaN gives the lowest. */
-HR_INLINE bvec to_bytes(const vec steps[4], const rounder *r) {
+/* Enough steps to leave any grid. */
+#define BEYOND_ANY_GRID 512.0f
+
+/* Rounds to nearest even, for to_bytes. `steps` is below 2^31; NaN counts as the lowest. */
+HR_INLINE uvec to_whole(vec steps) {
 #if defined(HR_X86)
-    xvec whole[4];
-    HR_UNROLL
-    for (int i = 0; i < 4; i++) whole[i] = HR_X86(cvtps_epi32)(at_most(steps[i], r->highest));
-    xvec left = HR_X86(adds_epi16)(HR_X86(packs_epi32)(whole[0], whole[1]), (xvec)r->zero),
-         right = HR_X86(adds_epi16)(HR_X86(packs_epi32)(whole[2], whole[3]), (xvec)r->zero),
-         bytes = HR_X86(max_epu8)(HR_X86(packus_epi16)(left, right), (xvec)r->low);
+    return (uvec)HR_X86(cvtps_epi32)(steps);
+#else /* adding 1.5 * 2^23 leaves the rounded value in the low bits */
+    const vec bound = splat(BEYOND_ANY_GRID), shifter = splat(0x1.8p23f);
+    return (uvec)(at_most(choose(steps > -bound, steps, -bound), bound) + shifter) - (uvec)shifter;
+#endif
+}
+
+/* From whole steps to bytes in the same order. */
+HR_INLINE bvec to_bytes(const uvec whole[4], const rounder *r) {
+#if defined(HR_X86)
+    xvec left = HR_X86(packs_epi32)((xvec)whole[0], (xvec)whole[1]),
+         right = HR_X86(packs_epi32)((xvec)whole[2], (xvec)whole[3]),
+         bytes = HR_X86(packus_epi16)(HR_X86(adds_epi16)(left, (xvec)r->zero), HR_X86(adds_epi16)(right, (xvec)r->zero));
+    bytes = HR_X86(min_epu8)(HR_X86(max_epu8)(bytes, (xvec)r->low), (xvec)r->high);
 #if HR_LANES == 16
     bytes = _mm512_permutexvar_epi32(
         (xvec)(ivec){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, bytes);
@@ -146,11 +155,13 @@ HR_INLINE bvec to_bytes(const vec steps[4], const rounder *r) {
 #endif
     return (bvec)bytes ^ r->flip;
 #else
+    const ivec low = r->low[0] + (ivec){0}, high = r->high[0] + (ivec){0};
     lane_bytes parts[4];
     HR_UNROLL
-    for (int i = 0; i < 4; i++) { /* adding 1.5 * 2^23 leaves the rounded value in the low bits */
-        vec bounded = at_most(choose(steps[i] > r->lowest, steps[i], r->lowest), r->highest);
-        parts[i] = __builtin_convertvector((uvec)(bounded + 0x1.8p23f) + r->zero[0], lane_bytes);
+    for (int i = 0; i < 4; i++) {
+        ivec level = (ivec)whole[i] + r->zero[0];
+        level ^= (level ^ low) & (level < low);
+        parts[i] = __builtin_convertvector(level ^ ((level ^ high) & (level > high)), lane_bytes);
     }
     return (bvec)load_bits(parts) ^ r->flip;
 #endif

@@ -16,15 +16,17 @@ HR_INLINE vec scaled(const factors *f, const int32_t *row, int vector) {
 }
 
 /* Two rows, which may be the same, fill a vector of bytes. */
-HR_INLINE void requantise_rows(const factors *f, const rounder *r, const int32_t *upper,
-                               const int32_t *lower, uint8_t *top, uint8_t *bottom, int64_t width) {
-    const vec steps[4] = {scaled(f, upper, 0), scaled(f, upper, 1), scaled(f, lower, 0),
-                          scaled(f, lower, 1)};
-    union {
+HR_INLINE void round_rows(const factors *f, const int32_t *upper, const int32_t *lower, uvec whole[4]) {
+    HR_UNROLL
+    for (int i = 0; i < 4; i++) whole[i] = to_whole(scaled(f, i < 2 ? upper : lower, i % 2));
+}
+
+HR_INLINE void store_rows(bvec bytes, uint8_t *top, uint8_t *bottom, int64_t width) {
+    const union {
         bvec whole;
         half_bytes halves[2];
         uint8_t bytes[VECTOR_BYTES];
-    } result = {to_bytes(steps, r)};
+    } result = {bytes};
     if (width < PANEL) {
         copy_few(top, result.bytes, width & (PANEL - 1));
         copy_few(bottom, result.bytes + PANEL, width & (PANEL - 1));
@@ -39,10 +41,17 @@ HR_INLINE void requantise_panel(const hr_scaled_sums *block, int64_t column, int
                                 const rounder *r, uint8_t *y, int64_t pitch) {
     const factors f = factors_at(block, column);
     const int32_t *sums = block->sums + column * block->rows;
-    int64_t left = block->rows;
-    for (y += column; left > 1; left -= 2, sums += 2 * PANEL, y += 2 * pitch)
-        requantise_rows(&f, r, sums, sums + PANEL, y, y + pitch, width);
-    if (left) requantise_rows(&f, r, sums, sums, y, y, width);
+    const int32_t *last = sums + (block->rows - 1) * PANEL;
+    uvec whole[4];
+    /* The next rows are begun early: the way from a sum to a byte is too long to overlap unaided. */
+    round_rows(&f, sums, sums < last ? sums + PANEL : sums, whole);
+    for (y += column; last - sums > PANEL; y += 2 * pitch) {
+        const bvec bytes = to_bytes(whole, r);
+        sums += 2 * PANEL;
+        round_rows(&f, sums, sums < last ? sums + PANEL : sums, whole);
+        store_rows(bytes, y, y + pitch, width);
+    }
+    store_rows(to_bytes(whole, r), y, sums < last ? y + pitch : y, width);
 }
 
 void HR_ROUTINE(requantise)(const hr_scaled_sums *block, const hr_grid *grid, uint8_t *y,
@@ -86,10 +95,10 @@ void HR_ROUTINE(rescale)(const hr_scaled_sums *block, const hr_store *finish,
 
 /* It divides, because a product with the reciprocal can round across a tie. */
 HR_INLINE void quantise_vector(uint8_t *y, const float *x, vec scale, const rounder *r) {
-    vec steps[4];
-    HR_UNROLL
-    for (int i = 0; i < 4; i++) steps[i] = load(x + i * LANES) / scale;
-    store_bits(y, (uvec)to_bytes(steps, r));
+    uvec whole[4];
+HR_UNROLL
+for (int i = 0; i < 4; i++) whole[i] = to_whole(at_most(load(x + i * LANES) / scale, splat(BEYOND_ANY_GRID)));
+store_bits(y, (uvec)to_bytes(whole, r));
 }
 
 void HR_ROUTINE(quantise)(uint8_t *y, const float *x, int64_t count, const hr_grid *grid) {
@@ -121,12 +130,11 @@ void HR_ROUTINE(dequantise)(float *y, const uint8_t *x, int64_t count, const hr_
 /* The scales of the grids are in steps of the result. */
 HR_INLINE void add_vector(uint8_t *y, const uint8_t *a, const uint8_t *b, const hr_grid grids[2],
                           const rounder *r) {
-    vec steps[4];
+    uvec whole[4];
     HR_UNROLL
     for (int i = 0; i < 4; i++)
-        steps[i] = centred(a + i * LANES, &grids[0]) * grids[0].scale +
-                   centred(b + i * LANES, &grids[1]) * grids[1].scale;
-    store_bits(y, (uvec)to_bytes(steps, r));
+        whole[i] = to_whole(centred(a + i * LANES, &grids[0]) * grids[0].scale + centred(b + i * LANES, &grids[1]) * grids[1].scale);
+    store_bits(y, (uvec)to_bytes(whole, r));
 }
 
 void HR_ROUTINE(add_bytes)(uint8_t *y, const uint8_t *a, const uint8_t *b, int64_t count,

@@ -6,7 +6,8 @@ enum { PANEL_BYTES = 2 * VECTOR_BYTES, CACHE_LINE = 64 };
 typedef struct sweep {
     const uint8_t *b;
     int64_t run;
-    const int32_t *initial;
+ const int64_t *step_offsets, *end;
+ const int32_t *initial;
     int32_t *sums;
     /* The next panel is fetched a little at a time, as weights stream from memory. */
     uintptr_t ahead, ahead_step;
@@ -34,11 +35,11 @@ HR_INLINE void fetch_ahead(uintptr_t *ahead, uintptr_t step) {
     *ahead += step;
 }
 
-HR_INLINE void multiply_words(int rows, int vectors, const hr_integer_product *p, sweep *s,
+HR_INLINE void multiply_words(int rows, int vectors, sweep *s,
                               const uint8_t *const *a, int32_t *out) {
     uvec sums[HR_TILE_ROWS][2];
     const uint8_t *b = s->b;
-    const int64_t *step = p->step_offsets, *end = step + p->steps;
+    const int64_t *step = s->step_offsets, *end = s->end;
     uintptr_t ahead = s->ahead;
     HR_UNROLL
     for (int i = 0; i < rows * vectors; i++)
@@ -56,11 +57,11 @@ HR_INLINE void multiply_words(int rows, int vectors, const hr_integer_product *p
 }
 
 /* The registers hold the 16-bit sums of a run, and the 32-bit ones stay in memory. */
-HR_INLINE void multiply_bytes(int rows, int vectors, const hr_integer_product *p, sweep *s,
+HR_INLINE void multiply_bytes(int rows, int vectors, sweep *s,
                               const uint8_t *const *a, int32_t *out) {
     static const uint8_t ones[HR_STEP_BYTES] = {1, 0, 1, 0};
     const uint8_t *b = s->b;
-    const int64_t *step = p->step_offsets, *end = step + p->steps;
+    const int64_t *step = s->step_offsets, *end = s->end;
     HR_UNROLL
     for (int v = 0; v < vectors; v++) {
         uvec initial = load_bits(s->initial + v * LANES);
@@ -92,9 +93,9 @@ HR_INLINE int64_t multiply_tiles(bool is_bytes, int rows, int vectors, const hr_
         HR_UNROLL
         for (int r = 0; r < rows; r++) a[r] = p->a + p->row_offsets[row + r];
         if (is_bytes)
-            multiply_bytes(rows, vectors, p, s, a, s->sums + row * PANEL);
+            multiply_bytes(rows, vectors, s, a, s->sums + row * PANEL);
         else
-            multiply_words(rows, vectors, p, s, a, s->sums + row * PANEL);
+            multiply_words(rows, vectors, s, a, s->sums + row * PANEL);
     }
     return row;
 }
@@ -119,13 +120,20 @@ __attribute__((noinline)) static void sweep_words_narrow(const hr_integer_produc
     sweep_panel(false, 1, p, s);
 }
 
+static const int64_t *offsets_of_steps(const hr_integer_product *p, const hr_integer_panel *panel) {
+    if (panel->steps == p->steps) return p->step_offsets;
+    const int32_t *sources = (const int32_t *)(const void *)(p->weights + panel->sources);
+    for (int64_t i = 0, count = panel->steps; i < count; i++) p->room[i] = p->step_offsets[sources[i]];
+    return p->room;
+}
+
 void HR_ROUTINE(multiply_integers)(const hr_integer_product *p) {
     const uint32_t tiles = (uint32_t)hr_ceil_div(p->rows, HR_TILE_ROWS);
     const hr_integer_panel *panel = p->panels;
     for (int64_t column = 0; column < p->columns; column += PANEL, panel++) {
         uint32_t bytes_per_turn = (uint32_t)(panel->run ? panel->run + 1 : 2) * PANEL_BYTES;
-        sweep s = {p->weights + panel->offset,
-                   panel->run,
+        const int64_t *offsets = offsets_of_steps(p, panel);
+sweep s = {p->weights + panel->offset, panel->run, offsets, offsets + panel->steps,
                    p->initial + column,
                    p->sums + column * p->rows,
                    (uintptr_t)(p->weights + panel[1].offset),

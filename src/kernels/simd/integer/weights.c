@@ -6,6 +6,8 @@ enum {
     RUN_LIMIT = UINT16_MAX / UINT8_MAX  /* of the magnitudes of all weights in one 16-bit sum */
 };
 
+enum { STEP_COST = 24, RUN_COST = 30 };
+
 static const int runs[] = {16, 12, 8, 6, 5, 4, 3, 2};
 
 /* The two weights that go into each 16-bit sum of a step or, if they are 16-bit, into each sum. */
@@ -111,9 +113,10 @@ static bool cut_step(cutter *restrict c, int64_t halves, pairs *restrict rest, p
     return left != 0;
 }
 
-/* In quarters of a step. The end of a run costs a little more than a step. */
-static int64_t cost_of(int64_t steps, int64_t run) {
-    return 4 * steps + (run ? 5 * hr_ceil_div(steps, run) : 0);
+/* Of cutting `least` steps into `steps`. The end of a run costs a little more than a step, and
+ * steps that have been spread must be looked up. */
+static int64_t cost_of(int64_t least, int64_t steps, int64_t run) {
+    return STEP_COST * steps + RUN_COST * hr_ceil_div(steps, run) + (steps > least ? steps : 0);
 }
 
 /* Tries all lengths of run side by side, and now and then gives up those that are far behind. */
@@ -130,11 +133,11 @@ static hr_integer_panel cheapest_cut(const reader *r) {
         if (step % STEPS_BETWEEN_CULLS && step < steps) continue;
         hr_integer_panel best = {.run = cutters[0].run, cutters[0].steps};
         for (int i = 1; i < count; i++)
-            if (cost_of(cutters[i].steps, cutters[i].run) < cost_of(best.steps, best.run))
+            if (cost_of(step, cutters[i].steps, cutters[i].run) < cost_of(step, best.steps, best.run))
                 best = (hr_integer_panel){.run = cutters[i].run, cutters[i].steps};
         if (step == steps) return best;
         for (int i = count - 1; i >= 0; i--)
-            if (cost_of(cutters[i].steps, cutters[i].run) > cost_of(best.steps + STEPS_BETWEEN_CULLS / 2, best.run))
+            if (cost_of(step, cutters[i].steps, cutters[i].run) > cost_of(step, best.steps + STEPS_BETWEEN_CULLS / 2, best.run))
                 cutters[i] = cutters[--count];
     }
 }
@@ -155,9 +158,10 @@ static bool are_bytes_cheaper(packer *p, const hr_integer_panel *panels) {
     if (!hr_simd_routines()->integer->multiplies_bytes) return false;
     count_steps(p, 1);
     hr_parallel_for(count_panels(p), p->weights->steps * row_bytes(p), survey_panels, p);
+    int64_t saving = 0;
+    for (int64_t i = 0; i < count_panels(p); i++) saving -= cost_of(p->weights->steps, panels[i].steps, panels[i].run);
     count_steps(p, 2);
-    int64_t saving = count_panels(p) * cost_of(p->weights->steps, 0);
-    for (int64_t i = 0; i < count_panels(p); i++) saving -= cost_of(panels[i].steps, panels[i].run);
+    saving += count_panels(p) * p->weights->steps * STEP_COST;
     return saving > 0;
 }
 

@@ -21,37 +21,31 @@ HR_INLINE void round_rows(const factors *f, const int32_t *upper, const int32_t 
     for (int i = 0; i < 4; i++) whole[i] = to_whole(scaled(f, i < 2 ? upper : lower, i % 2));
 }
 
-HR_INLINE void store_rows(bvec bytes, uint8_t *top, uint8_t *bottom, int64_t width) {
-    const union {
-        bvec whole;
-        half_bytes halves[2];
-        uint8_t bytes[VECTOR_BYTES];
-    } result = {bytes};
-    if (width < PANEL) {
-        copy_few(top, result.bytes, width & (PANEL - 1));
-        copy_few(bottom, result.bytes + PANEL, width & (PANEL - 1));
-        return;
-    }
-    const half_bytes first = result.halves[0], second = result.halves[1];
-    memcpy(top, &first, PANEL);
-    memcpy(bottom, &second, PANEL);
+HR_INLINE void store_half(uint8_t *to, half_bytes bytes, int64_t width) {
+    if (width < PANEL)
+        copy_few(to, (const uint8_t *)&bytes, width & (PANEL - 1));
+    else
+        memcpy(to, &bytes, PANEL);
+}
+
+HR_INLINE void store_rows(halves bytes, uint8_t *top, uint8_t *bottom, int64_t width) {
+    store_half(top, bytes.parts[0], width);
+    store_half(bottom, bytes.parts[1], width);
 }
 
 HR_INLINE void requantise_panel(const hr_scaled_sums *block, int64_t column, int64_t width,
                                 const rounder *r, uint8_t *y, int64_t pitch) {
     const factors f = factors_at(block, column);
     const int32_t *sums = block->sums + column * block->rows;
-    const int32_t *last = sums + (block->rows - 1) * PANEL;
+    int64_t left = block->rows;
     uvec whole[4];
-    /* The next rows are begun early: the way from a sum to a byte is too long to overlap unaided. */
-    round_rows(&f, sums, sums < last ? sums + PANEL : sums, whole);
-    for (y += column; last - sums > PANEL; y += 2 * pitch) {
-        const bvec bytes = to_bytes(whole, r);
-        sums += 2 * PANEL;
-        round_rows(&f, sums, sums < last ? sums + PANEL : sums, whole);
-        store_rows(bytes, y, y + pitch, width);
+    for (y += column; left > 1; left -= 2, sums += 2 * PANEL, y += 2 * pitch) {
+        round_rows(&f, sums, sums + PANEL, whole);
+        store_rows(to_bytes(whole, r), y, y + pitch, width);
     }
-    store_rows(to_bytes(whole, r), y, sums < last ? y + pitch : y, width);
+    if (!left) return;
+    round_rows(&f, sums, sums, whole);
+    store_half(y, to_bytes(whole, r).parts[0], width);
 }
 
 void HR_ROUTINE(requantise)(const hr_scaled_sums *block, const hr_grid *grid, uint8_t *y,
@@ -98,7 +92,7 @@ HR_INLINE void quantise_vector(uint8_t *y, const float *x, vec scale, const roun
     uvec whole[4];
 HR_UNROLL
 for (int i = 0; i < 4; i++) whole[i] = to_whole(at_most(load(x + i * LANES) / scale, splat(BEYOND_ANY_GRID)));
-store_bits(y, (uvec)to_bytes(whole, r));
+store_rows(to_bytes(whole, r), y, y + PANEL, PANEL);
 }
 
 void HR_ROUTINE(quantise)(uint8_t *y, const float *x, int64_t count, const hr_grid *grid) {
@@ -134,7 +128,7 @@ HR_INLINE void add_vector(uint8_t *y, const uint8_t *a, const uint8_t *b, const 
     HR_UNROLL
     for (int i = 0; i < 4; i++)
         whole[i] = to_whole(centred(a + i * LANES, &grids[0]) * grids[0].scale + centred(b + i * LANES, &grids[1]) * grids[1].scale);
-    store_bits(y, (uvec)to_bytes(whole, r));
+    store_rows(to_bytes(whole, r), y, y + PANEL, PANEL);
 }
 
 void HR_ROUTINE(add_bytes)(uint8_t *y, const uint8_t *a, const uint8_t *b, int64_t count,

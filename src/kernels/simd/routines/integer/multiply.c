@@ -56,33 +56,30 @@ HR_INLINE void multiply_words(int rows, int vectors, sweep *s,
         store_bits(out + i / vectors * PANEL + i % vectors * LANES, sums[i / vectors][i % vectors]);
 }
 
-/* The registers hold the 16-bit sums of a run, and the 32-bit ones stay in memory. */
-HR_INLINE void multiply_bytes(int rows, int vectors, sweep *s,
-                              const uint8_t *const *a, int32_t *out) {
+/* The registers hold the 16-bit sums of a run, and the 32-bit ones stay in memory. It advances
+ * `step` and `b`, and adds to rows of totals that are `pitch` apart. */
+HR_INLINE void multiply_run(int rows, int vectors, sweep *s, const uint8_t *const *a, const int64_t **step,
+                            const uint8_t **b, const int32_t *totals, int pitch, int32_t *out) {
     static const uint8_t ones[HR_STEP_BYTES] = {1, 0, 1, 0};
-    const uint8_t *b = s->b;
-    const int64_t *step = s->step_offsets, *end = s->end;
+    const int64_t *end = *step + hr_min(s->run, s->end - *step);
+    uvec sums[HR_TILE_ROWS][2];
+    fetch_ahead(&s->ahead, s->ahead_step);
+    accumulate(true, rows, vectors, sums, *b, a, *(*step)++, *b + PANEL_BYTES);
+    for (*b += 2 * PANEL_BYTES; *step != end; *b += PANEL_BYTES)
+        accumulate(true, rows, vectors, sums, NULL, a, *(*step)++, *b);
+    const uvec factors = spread(ones);
     HR_UNROLL
-    for (int v = 0; v < vectors; v++) {
-        uvec initial = load_bits(s->initial + v * LANES);
-        HR_UNROLL
-        for (int r = 0; r < rows; r++) store_bits(out + r * PANEL + v * LANES, initial);
+    for (int i = 0; i < rows * vectors; i++) {
+        const int r = i / vectors, v = i % vectors;
+        store_bits(out + r * PANEL + v * LANES, add_word_products(load_bits(totals + r * pitch + v * LANES), sums[r][v], factors));
     }
-    while (step != end) {
-        const int64_t *run_end = step + hr_min(s->run, end - step);
-        uvec sums[HR_TILE_ROWS][2];
-        fetch_ahead(&s->ahead, s->ahead_step);
-        accumulate(true, rows, vectors, sums, b, a, *step++, b + PANEL_BYTES);
-        for (b += 2 * PANEL_BYTES; step != run_end; b += PANEL_BYTES)
-            accumulate(true, rows, vectors, sums, NULL, a, *step++, b);
-        const uvec factors = spread(ones);
-        HR_UNROLL
-        for (int i = 0; i < rows * vectors; i++) {
-            int32_t *total = out + i / vectors * PANEL + i % vectors * LANES;
-            store_bits(total, add_word_products(load_bits(total), sums[i / vectors][i % vectors],
-                                                factors));
-        }
-    }
+}
+
+HR_INLINE void multiply_bytes(int rows, int vectors, sweep *s, const uint8_t *const *a, int32_t *out) {
+    const uint8_t *b = s->b;
+    const int64_t *step = s->step_offsets;
+    multiply_run(rows, vectors, s, a, &step, &b, s->initial, 0, out);
+    while (step != s->end) multiply_run(rows, vectors, s, a, &step, &b, out, PANEL, out);
 }
 
 /* As many tiles of this height as fit from `row` on. Returns the row after them. */
@@ -123,7 +120,9 @@ __attribute__((noinline)) static void sweep_words_narrow(const hr_integer_produc
 static const int64_t *offsets_of_steps(const hr_integer_product *p, const hr_integer_panel *panel) {
     if (panel->steps == p->steps) return p->step_offsets;
     const int32_t *sources = (const int32_t *)(const void *)(p->weights + panel->sources);
-    for (int64_t i = 0, count = panel->steps; i < count; i++) p->room[i] = p->step_offsets[sources[i]];
+    const int64_t *own = p->step_offsets;
+int64_t *room = p->room;
+for (int64_t i = 0, count = panel->steps; i < count; i++) room[i] = own[sources[i]];
     return p->room;
 }
 

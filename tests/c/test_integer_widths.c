@@ -1,0 +1,130 @@
+/* A quantised network in check mode: at each vector width, and on oneDNN's integer primitives. Its
+ * weights have 7 bits there, with which those are exact even without VNNI. */
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#include "kernels/onednn/integer.h"
+#include "kernels/simd/simd.h"
+#include "ops/emit.h"
+#include "runtime/model.h"
+
+extern const hr_simd hr_routines_baseline, hr_routines_generic16;
+
+typedef struct variant {
+    const hr_simd *routines;
+    const hr_kernel *first_kernel;
+    hr_dtype activations;
+    int largest_weight;
+    const char *expected; /* in the plan */
+} variant;
+
+typedef struct network {
+    hr_emitter e;
+    const variant *variant;
+} network;
+
+static hr_tensor *noise(hr_dtype dtype, hr_shape shape, int largest) {
+    static uint32_t seed = 7;
+    hr_tensor *tensor = NULL;
+    assert_int_equal(hr_tensor_create(dtype, shape.rank, shape.dims, &tensor), HR_OK);
+    for (int64_t i = 0, count = hr_shape_count(&shape); i < count; i++) {
+        seed = seed * 22695477u + 1;
+        hr_tensor_set_float(tensor, i, (int)(seed >> 12) % (2 * largest + 1) - largest);
+    }
+    return tensor;
+}
+
+static hr_value *constant(network *n, hr_dtype dtype, hr_shape shape, int largest) {
+    hr_tensor *values = noise(dtype, shape, largest);
+    hr_value *value = hr_emit_constant(&n->e, "", values);
+    hr_tensor_release(values);
+    return value;
+}
+
+static hr_value *dequantised(network *n, hr_value *integers, double scale) {
+    return hr_emit_binary(&n->e, "DequantizeLinear", integers, hr_emit_scalar(&n->e, HR_F32, scale));
+}
+
+static hr_value *rounded(network *n, hr_value *x, int zero) {
+    hr_dtype dtype = n->variant->activations;
+    hr_value *scale = hr_emit_scalar(&n->e, HR_F32, 1),
+             *point = hr_emit_scalar(&n->e, dtype, dtype == HR_I8 ? zero - 128 : zero);
+    x = hr_emit(&n->e, "QuantizeLinear", HR_IN(x, scale, point), HR_NO_ATTRS);
+    return hr_emit(&n->e, "DequantizeLinear", HR_IN(x, scale, point), HR_NO_ATTRS);
+}
+
+static hr_value *conv(network *n, hr_value *x, int64_t outputs, int64_t side, int64_t groups) {
+    const hr_shape shape = {4, {outputs, x->tensor.shape.dims[1] / groups, side, side}};
+    const int largest = n->variant->largest_weight;
+    const double scale = 1.7 / largest / (double)side / sqrt((double)shape.dims[1]);
+    hr_value *w = dequantised(n, constant(n, HR_I8, shape, largest), scale),
+             *bias = dequantised(n, constant(n, HR_I32, (hr_shape){1, {outputs}}, 900), scale);
+    return hr_emit(&n->e, "Conv", HR_IN(x, w, bias),
+                   HR_ATTRS(hr_int("group", groups), hr_text("auto_pad", "SAME_UPPER")));
+}
+
+static hr_value *layers(network *n, hr_value *x) {
+    hr_emitter *e = &n->e;
+    x = rounded(n, hr_emit_unary(e, "Relu", conv(n, rounded(n, x, 128), 48, 3, 1)), 0);
+    hr_value *y = rounded(n, hr_emit_unary(e, "Relu", conv(n, x, 70, 1, 1)), 20);
+    y = rounded(n, conv(n, rounded(n, conv(n, y, 70, 5, 70), 110), 48, 3, 1), 130);
+    x = rounded(n, hr_emit_binary(e, "Add", x, y), 100);
+    x = hr_emit(e, "MaxPool", HR_IN(x), HR_ATTRS(hr_ints("kernel_shape", (int64_t[]){2, 3}, 2)));
+    x = rounded(n, hr_emit_unary(e, "HardSwish", conv(n, x, 32, 3, 2)), 3);
+    x = hr_emit_binary(e, "Add", conv(n, x, 32, 1, 1), x);
+
+    hr_value *parts[3];
+    hr_emit_many(e, "DynamicQuantizeLinear", HR_IN(x), HR_NO_ATTRS, parts, 3);
+    hr_value *w = constant(n, HR_I8, (hr_shape){2, {x->tensor.shape.dims[3], 37}}, n->variant->largest_weight);
+    x = hr_emit(e, "MatMulInteger", HR_IN(parts[0], w, parts[2]), HR_NO_ATTRS);
+    return hr_emit_binary(e, "Mul", hr_emit_cast(e, x, HR_F32), parts[1]);
+}
+
+static void agrees_with_the_plain_kernels(void **state) {
+    network n = {.variant = *state};
+    hr_simd_override(n.variant->routines);
+    hr_port x = {"x", .dtype = HR_F32, .shape = {4, {2, 3, 11, 21}}}, y = hr_port_named("y");
+    assert_int_equal(hr_graph_create(&n.e.graph), HR_OK);
+    assert_int_equal(hr_graph_add_input(n.e.graph, &x, &x.value), HR_OK);
+    assert_int_equal(hr_graph_add_output(n.e.graph, &y, layers(&n, x.value)), HR_OK);
+    assert_int_equal(n.e.status, HR_OK);
+
+    hr_options options;
+    assert_int_equal(hr_options_init(&options, NULL), HR_OK);
+    options.first_kernel = n.variant->first_kernel;
+    options.providers = 1u << HR_PROVIDER_SIMD;
+    options.check = true;
+    hr_model *model = NULL;
+    hr_context *context = NULL;
+    hr_tensor *tensors[2] = {noise(HR_F32, x.shape, 90)};
+    char *plan = NULL;
+    if (hr_model_create(n.e.graph, &options, &model) || hr_context_create(model, &context) ||
+        hr_context_run(context, tensors, 1, tensors + 1, 1) || hr_context_describe(context, &plan))
+        fail_msg("%s", hr_last_error());
+    assert_non_null(strstr(plan, n.variant->expected));
+    assert_non_null(strstr(plan, "simd_integer_depthwise"));
+    assert_null(strstr(plan, "fallback"));
+
+    hr_text_release(plan);
+    for (int i = 0; i < 2; i++) hr_tensor_release(tensors[i]);
+    hr_context_release(context);
+    hr_model_release(model);
+    hr_graph_release(n.e.graph);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        {"this CPU's width", agrees_with_the_plain_kernels, .initial_state = &(variant){NULL, NULL, HR_I8, 63, "simd_integer_product"}},
+        {"4 lanes", agrees_with_the_plain_kernels, .initial_state = &(variant){&hr_routines_baseline, NULL, HR_I8, 127, "16-bit"}},
+        {"16 lanes of words", agrees_with_the_plain_kernels, .initial_state = &(variant){&hr_routines_generic16, NULL, HR_U8, 127, "16-bit"}},
+        {"16 lanes of bytes", agrees_with_the_plain_kernels, .initial_state = &(variant){&hr_routines_generic16, NULL, HR_I8, 40, "8-bit"}},
+#if HR_ONEDNN && defined(__x86_64__)
+        {"oneDNN", agrees_with_the_plain_kernels, .initial_state = &(variant){NULL, &hr_onednn_integer_kernel, HR_U8, 63, "onednn_integer_product"}},
+#endif
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import onnxruntime
 import pytest
-from support import make_model, node
 
 import headrace
+from support import make_model, node
 
 BYTES = [np.uint8, np.int8]
 
@@ -181,7 +181,7 @@ class Layers:
         )
 
     def judge(self, y, step=0.047):
-        """Runs in check mode. All but a few ties must be as onnxruntime has them. Gives the kernels."""
+        """Runs in check mode. All but a few ties must match onnxruntime. Gives the kernels."""
         source = make_model(self.nodes, self.feeds, [y], self.constants)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

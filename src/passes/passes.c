@@ -81,9 +81,11 @@ hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
     hr_emitter e = {*out_graph};
     hr_specialise(&e, source, inputs, settings);
     HR_TRY(e.status);
-    if (settings->optimises && settings->prefers_elementwise && dequantises(e.graph)) use_integers(&e);
+    if (settings->optimises && settings->prefers_elementwise && dequantises(e.graph))
+        use_integers(&e);
     hr_remove_dead_code(e.graph);
     if (settings->optimises) optimise(&e, settings);
+    if (settings->optimises && settings->prefers_elementwise) hr_recompute_for_gradients(&e);
     if (settings->narrows_to_bf16) hr_narrow_to_bf16(&e);
     HR_TRY(e.status);
     hr_defer_untyped(&e);

@@ -151,6 +151,8 @@ static hr_value *move_scales_past_product(hr_emitter *e, const hr_node *node) {
     if (node->inputs[0]->is_constant || node->inputs[1]->is_constant ||
         node->inputs[0]->tensor.dtype != HR_F32)
         return NULL;
+    if (shape_of(node->inputs[1])->rank == 2)
+        return NULL; /* weights in training: the scale may end a GELU */
     hr_value *left = unscaled(node->inputs[0], &scale), *right = unscaled(node->inputs[1], &scale);
     if (left == node->inputs[0] && right == node->inputs[1]) return NULL;
     return hr_emit_binary(e, "Mul", hr_emit_binary(e, "MatMul", left, right),

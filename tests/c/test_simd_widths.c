@@ -265,6 +265,10 @@ static void batch_norm_gradients_agree(void **state) {
         hr_value *x = input(&e, shapes[i]),
                  *y = hr_emit_binary(&e, "Add", x, hr_emit_scalar_like(&e, x, 30));
         y = hr_emit_unary(&e, "Relu", batch_norm(&e, y, false));
+        if (shapes[i].rank == 3)
+            y = hr_emit(&e, "MaxPool", HR_IN(y),
+                        HR_ATTRS(hr_ints("kernel_shape", (int64_t[]){2}, 1),
+                                 hr_ints("pads", (int64_t[]){0, 1}, 2)));
         y = hr_emit(&e, "Clip",
                     HR_IN(batch_norm(&e, y, false), hr_emit_scalar_like(&e, x, 0),
                           hr_emit_scalar_like(&e, x, 0.75)),
@@ -336,8 +340,8 @@ static void encoder_gradients_agree(void **state) {
         y = hr_emit(&e, "LayerNormalization", HR_IN(y, scale, input(&e, (hr_shape){1, {21}})),
                     HR_NO_ATTRS);
         check_gradients(&e, y, 1 + i % 3,
-                        NAMES("simd_outer_product", "simd_unbroadcast", "simd_softmax_grad",
-                              "simd_layer_norm_grad", "simd_activation_grad"));
+                        NAMES("simd_attention", "simd_outer_product", "simd_unbroadcast",
+                              "simd_softmax_grad", "simd_layer_norm_grad", "simd_activation_grad"));
     }
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/list.h"
 
 #include "base/cpu.h"
+#include "kernels/onednn/integer.h"
 #include "kernels/onednn/onednn.h"
 #include "kernels/plain.h"
 #include "kernels/simd/simd.h"
@@ -22,6 +23,10 @@ int hr_list_kernels(unsigned providers, const hr_kernel *kernels[HR_MOST_KERNELS
     bool yields_to_onednn = HR_ONEDNN && (providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN)) &&
                             hr_cpu_isa() == HR_ISA_AVX512;
     int count = 0;
+#if HR_ONEDNN
+    if ((providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN)) && hr_onednn_has_exact_bytes())
+        kernels[count++] = &hr_onednn_integer_kernel;
+#endif
     if (has_simd) {
         count = append(kernels, count, hr_simd_integer_kernels);
         count = append(kernels, count, hr_simd_training_kernels);

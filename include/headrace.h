@@ -336,7 +336,9 @@ HR_API void hr_context_cancel(hr_context *context);
  */
 HR_API void hr_context_trim(hr_context *context);
 
-/* A JSON object that describes the latest run: "threads", "arena_bytes", "reorders" and "steps".
+/* A JSON object that describes the latest run: "threads", "arena_bytes", "reorders", "steps" and
+ * "outputs" (the names of the values that become the model's outputs).
+ *
  * A step has "kernel", "provider" (plain, onednn or simd), "implementation", "nodes" (each with
  * "name" and "op"), "inputs" and "outputs" (each with "name", "dtype", "shape" and "layout"),
  * "declined" (each with "kernel" and "reason"), "runs" (false for a view or for work done when the
@@ -474,7 +476,8 @@ typedef struct hr_trainer hr_trainer;
  *   classes          replace the classifier with a new one of this many classes
  *   batch_norm       train (default) for the batch's statistics, or frozen for the running ones
  *   dropout          on (default) or off
- *   keep_tied +      a pattern of parameters that stay one, though several nodes read them
+ *   keep_tied +      a pattern of parameters that stay one, though several nodes read them; an
+ *                    embedding that is also the output layer always does
  *   seed             of new parameters and of dropout; 0 by default
  *   replica          a number that gives each of several processes its own dropout; 0 by default
  */
@@ -519,9 +522,9 @@ HR_API hr_status hr_trainer_gradients(const hr_trainer *trainer, hr_bundle **out
 /* Replaces each of `values` with its sum over all processes, and returns whether it could. */
 typedef bool hr_gradient_hook(void *user, float *values, size_t count);
 
-/* Makes the trainer one of several that share each batch: before an update it calls `hook`, equally
- * often and with equal counts in every process, on gradients, running statistics and label counts.
- * All then make the same update, or all fail. A NULL hook ends that. */
+/* Makes the trainer one of several that share each batch. Every step, even a failed or an empty
+ * one, calls `hook` once, with the same count in every process, on gradients, running statistics
+ * and label counts. All then make the same update, or all fail. A NULL hook ends that. */
 HR_API hr_status hr_trainer_set_gradient_hook(hr_trainer *trainer, hr_gradient_hook *hook,
                                               void *user);
 
@@ -544,7 +547,7 @@ HR_API hr_status hr_trainer_describe(const hr_trainer *trainer, char **out_json)
 
 /* ---- Quantising ------------------------------------------------------------------------------ */
 
-/* Turns a model's convolutions and products into 8-bit ones, in standard ONNX operators. */
+/* Makes a model's convolutions, products and large embeddings 8-bit, in standard ONNX operators. */
 typedef struct hr_quantizer hr_quantizer;
 
 /* The model is left as it is. Options:
@@ -553,7 +556,7 @@ typedef struct hr_quantizer hr_quantizer;
  *                 at each run; auto (default): static if there are samples
  *   weight_bits   8, or 7 (default), which cannot saturate in any runtime on CPUs without VNNI
  *   per_channel   on (default) or off: whether each output channel has a scale of its own
- *   keep_f32 +    a pattern of nodes to leave in f32
+ *   keep_f32 +    a pattern of nodes to leave in f32; it must match one
  *   error_budget  leave the worst layers in f32 until no output's relative error is above this
  */
 HR_API hr_status hr_quantizer_create(hr_model *model, const hr_options *options,

@@ -82,9 +82,9 @@ typedef struct hr_slide {
     int64_t x_pitch, x_row_pitch, x_channel_step;
     int64_t ring_rows; /* input row r lies in row r % ring_rows; fewer than all only if depthwise */
     float *y;          /* channels-last, from the first line on */
-    int64_t y_pitch, y_ahead; /* the latter: how far on the lines that come next lie, to prefetch */
-    const float *weights;     /* [vector of channels][tap][input of the group][lane] */
-    hr_store store;           /* without a residual */
+    int64_t y_pitch;
+    const float *weights; /* [vector of channels][tap][input of the group][lane] */
+    hr_store store;       /* without a residual */
 } hr_slide;
 
 /* One Winograd tile of channels-last data. Its transformed form has a row of channels for each

@@ -6,7 +6,7 @@
 #include "kernels/simd/sliding.h"
 
 enum {
-    RING_FLOATS = 4 << 10,
+    RING_FLOATS = 16 << 10,
     BAND_FLOATS = 40 << 10,
     FEWEST_BAND_PIXELS = 96, /* for each band reads all the weights */
     FEWEST_LINES = 12        /* per thread, which expands the rows at its borders once more */

@@ -100,7 +100,6 @@ void hr_sliding_part(const hr_sliding *conv, hr_slide *part, int64_t picture, in
     part->weights =
         conv->whole.weights + channel * hr_filter_taps(&conv->filter) * part->group_inputs;
     part->store = hr_finish_store(finish, 0, channel);
-    part->y_ahead = KNOB2(Y_AHEAD, 1) * part->lines * width * part->y_pitch;
     finish->simd->slide(part);
     hr_finish_block(finish, (hr_rows){part->y, part->y_pitch, 1},
                     (picture * part->down.out + part->first_line) * width, part->lines * width,

@@ -28,9 +28,39 @@ HR_INLINE void reduce_pixel(reduction kind, int vectors, int64_t last, const hr_
     }
 }
 
+/* Outputs [first, end), whose square windows lie inside the input, on whole vectors. */
+HR_INLINE void reduce_squares(reduction kind, int side, const hr_window_row *row, int64_t first,
+                              int64_t end) {
+    const int64_t pitch = row->pitch;
+    for (int64_t out = first; out < end; out++) {
+        const float *x = row->x + (out * row->stride - row->pad) * pitch;
+        for (int64_t c = 0; c < row->channels; c += LANES) {
+            vec result = splat(kind == LARGEST ? -INFINITY : 0);
+            HR_UNROLL
+            for (int i = 0; i < side * side; i++) {
+                vec value = load(x + c + i / side * row->row_step + i % side * pitch);
+                result = kind == LARGEST ? at_least(result, value) : result + value;
+            }
+            store(row->y + out * pitch + c, kind == AVERAGE ? result * row->scales[out] : result);
+        }
+    }
+}
+
 HR_INLINE void reduce_row(reduction kind, const hr_window_row *shared) {
     const hr_window_row copy = *shared, *row = &copy; /* which no store can be taken to change */
+    const int64_t side = row->kernel;
+    int64_t first = 0, end = 0;
+    if ((side == 2 || side == 3) && row->tap_rows == side && row->dilation == 1 &&
+        row->channels % LANES == 0 && row->in_width >= side) {
+        first = hr_ceil_div(hr_max(row->pad, 0), row->stride);
+        end = hr_min((row->in_width - side + row->pad) / row->stride + 1, row->out_width);
+        if (side == 2)
+            reduce_squares(kind, 2, row, first, end);
+        else
+            reduce_squares(kind, 3, row, first, end);
+    }
     for (int64_t out = 0; out < row->out_width; out++) {
+        if (out == first && first < end && (out = end) == row->out_width) break;
         int64_t start = out * row->stride - row->pad, first_tap = 0, end_tap = row->kernel, c = 0;
         if (start < 0) first_tap = hr_ceil_div(-start, row->dilation);
         if (start + (end_tap - 1) * row->dilation >= row->in_width)

@@ -54,6 +54,15 @@ HR_INLINE pitches pitches_of(uintptr_t pitch) {
     return p;
 }
 
+/* For `index` from 0 on. */
+HR_INLINE uintptr_t next_column(uintptr_t *base, const pitches *pitch, int index) {
+    if (index && index % 4 == 0) {
+        *base += pitch->of[4];
+        HR_HIDE(*base);
+    }
+    return *base + pitch->of[index % 4];
+}
+
 /* One row of taps. Of the columns that the run reads, from `x` on, [begin, end) are in the input.
  */
 HR_INLINE void add_row(run_shape shape, vec *sums, uintptr_t x, pitches pitch, int64_t begin,
@@ -65,12 +74,9 @@ HR_INLINE void add_row(run_shape shape, vec *sums, uintptr_t x, pitches pitch, i
     for (int t = 0; t < kernel; t++) taps[t] = load(weights + t * tap_size);
     HR_UNROLL
     for (int j = 0; j < span; j++) {
-        if (j && j % 4 == 0) {
-            x += pitch.of[4];
-            HR_HIDE(x);
-        }
+        const uintptr_t address = next_column(&x, &pitch, j);
         if ((j < kernel / 2 && j < begin) || (j >= span - kernel / 2 && j >= end)) continue;
-        vec column = read_pixel(shape.source, x + pitch.of[j % 4], input, LANES);
+        vec column = read_pixel(shape.source, address, input, LANES);
         HR_UNROLL
         for (int t = 0; t < kernel; t++) {
             int output = (j - t) / stride;
@@ -100,90 +106,168 @@ HR_INLINE void add_any_row(run_shape shape, const hr_window_axis *across, vec *s
     }
 }
 
-/* One vector of channels, of the run that starts at column `out`, in every line. */
-HR_INLINE void slide_vector(run_shape shape, const sweep *w, int64_t out, int64_t c,
+/* What the runs of one vector of channels share. */
+typedef struct lane_group {
+    pitches x, y;
+    int64_t inputs, count; /* channels read, and written */
+    uintptr_t input_step;
+    uintptr_t y_ahead; /* to the next line, or 0 where that needs no prefetch */
+    vec bias;
+} lane_group;
+
+/* One row of taps, on each input channel. `start` is the column at `x`. */
+HR_INLINE void add_taps(run_shape shape, const sweep *w, const lane_group *g, vec *sums,
+                        uintptr_t x, int64_t start, const float *weights) {
+    const int64_t tap_size = g->inputs * LANES;
+    int64_t input = 0;
+    do {
+        if (shape.kernel)
+            add_row(shape, sums, x, g->x, -start, w->s.across.in - start, input, weights, tap_size);
+        else
+            add_any_row(shape, &w->s.across, sums, x, g->x.of[1], start, input, g->count, weights,
+                        tap_size);
+        x += g->input_step;
+        weights += LANES;
+    } while (++input < g->inputs);
+}
+
+HR_INLINE uintptr_t next_row(run_shape shape, const sweep *w, uintptr_t row) {
+    row += w->row_step;
+    return shape.source == HR_OWN_CHANNELS && __builtin_expect(row >= w->ring_end, 0)
+               ? row - w->ring_size
+               : row;
+}
+
+/* The run that reads from column `start` on, which lies `offset` into each row. */
+HR_INLINE void slide_run(run_shape shape, const sweep *w, const lane_group *g, const line *this,
+                         const float *weights, int64_t start, uintptr_t offset, uintptr_t y,
+                         int64_t outputs) {
+    const int64_t row_size = (shape.kernel ? shape.kernel : w->s.across.kernel) * g->inputs * LANES;
+    vec sums[LONGEST_RUN];
+    HR_UNROLL
+    for (int i = 0; i < shape.length; i++) sums[i] = g->bias;
+    if (shape.source == HR_OWN_CHANNELS && g->y_ahead) { /* the hardware misses scattered stores */
+        uintptr_t ahead = y + g->y_ahead;
+        HR_UNROLL
+        for (int i = 0; i < shape.length; i++)
+            __builtin_prefetch(at_address(next_column(&ahead, &g->y, i)), 1);
+    }
+    uintptr_t row = (uintptr_t)this->x;
+    if (shape.source == HR_OWN_CHANNELS && shape.kernel == 3 && this->rows == 3) {
+        HR_UNROLL
+        for (int r = 0; r < 3; r++, row = next_row(shape, w, row))
+            add_taps(shape, w, g, sums, row + offset, start, weights + r * row_size);
+    } else {
+        for (int64_t r = this->rows; r > 0; r--, row = next_row(shape, w, row), weights += row_size)
+            add_taps(shape, w, g, sums, row + offset, start, weights);
+    }
+    clamp_all(sums, shape.length, &w->s.store);
+    HR_UNROLL
+    for (int i = 0; i < shape.length; i++) {
+        if (i >= outputs) break;
+        store_some((float *)at_address(next_column(&y, &g->y, i)), sums[i], g->count);
+    }
+}
+
+/* Channels [c, c + count) of `runs` runs from column `out` on, in every line. */
+HR_INLINE void slide_vector(run_shape shape, const sweep *w, int64_t out, int64_t runs, int64_t c,
                             int64_t count) {
     const hr_slide *s = &w->s;
     const bool is_shared = shape.source == HR_SHARED_CHANNELS;
-    const int64_t start = out * s->across.stride - s->across.pad_begin,
-                  inside = s->across.in - start;
-    const int64_t inputs = shape.source == HR_OWN_CHANNELS ? 1 : s->group_inputs;
-    const int64_t tap_size = inputs * LANES,
-                  row_size = (shape.kernel ? shape.kernel : s->across.kernel) * tap_size;
+    const lane_group g = {
+        pitches_of(s->x_pitch * sizeof(float)),
+        pitches_of(s->y_pitch * sizeof(float)),
+        shape.source == HR_OWN_CHANNELS ? 1 : s->group_inputs,
+        count,
+        is_shared ? s->x_channel_step * sizeof(float) : 0,
+        s->y_pitch > s->channels && c % CACHE_LINE_FLOATS == 0 ? w->y_row_pitch * sizeof(float) : 0,
+        s->store.bias ? load_some(s->store.bias + c, count) : splat(0)};
+    const int64_t stride = shape.kernel ? shape.stride : s->across.stride,
+                  first = out * stride - s->across.pad_begin, step = shape.length * stride;
     const int64_t channel = !is_shared ? c
                             : c < s->group_outputs
                                 ? 0
-                                : c / s->group_outputs * inputs * s->x_channel_step;
-    const pitches pitch = pitches_of(s->x_pitch * sizeof(float));
-    const uintptr_t offset = start * pitch.of[1] + channel * sizeof(float),
-                    input_step = is_shared ? s->x_channel_step * sizeof(float) : 0;
-    const int64_t y_pitch = s->y_pitch, outputs = shape.kernel ? shape.length : s->across.out - out;
+                                : c / s->group_outputs * g.inputs * s->x_channel_step;
     const float *vector = s->weights + c / LANES * w->vector_size;
-    const vec bias = s->store.bias ? load_some(s->store.bias + c, count) : splat(0);
-    const uintptr_t ahead = c % CACHE_LINE_FLOATS ? 0 : s->y_ahead * sizeof(float);
-    float *y_line = s->y + out * y_pitch + c;
-    for (const line *this = w->lines, *end = this + s->lines; this < end;
-         this ++, y_line += w->y_row_pitch) {
-        vec sums[LONGEST_RUN];
-        HR_UNROLL
-        for (int i = 0; i < shape.length; i++) sums[i] = bias;
-        const float *weights = vector + this->weights;
-        uintptr_t row = (uintptr_t)this->x;
-        for (int64_t r = this->rows; r > 0; r--, weights += row_size) {
-            uintptr_t x = row + offset;
-            for (int64_t input = 0; input < inputs; input++, x += input_step) {
-                const float *taps = weights + input * LANES;
-                if (shape.kernel)
-                    add_row(shape, sums, x, pitch, -start, inside, input, taps, tap_size);
-                else
-                    add_any_row(shape, &s->across, sums, x, pitch.of[1], start, input, count, taps,
-                                tap_size);
-            }
-            row += w->row_step;
-            if (shape.source == HR_OWN_CHANNELS && row >= w->ring_end) row -= w->ring_size;
-        }
-        clamp_all(sums, shape.length, &s->store);
-        float *y = y_line;
-        HR_UNROLL
-        for (int i = 0; i < shape.length; i++) {
-            if (i >= outputs) break;
-            if (i) y += y_pitch;
-            HR_HIDE(y);
-            store_some(y, sums[i], count);
-            if (shape.source == HR_OWN_CHANNELS)
-                __builtin_prefetch(at_address((uintptr_t)y + ahead), 1, 2);
+    for (int64_t l = 0; l < s->lines; l++) {
+        const line *this = &w->lines[l];
+        uintptr_t offset = first * g.x.of[1] + channel * sizeof(float);
+        uintptr_t y = (uintptr_t)(s->y + l * w->y_row_pitch + out * s->y_pitch + c);
+        for (int64_t start = first, left = s->across.out - out; start < first + runs * step;
+             start += step, left -= shape.length) {
+            slide_run(shape, w, &g, this, vector + this->weights, start, offset, y,
+                      shape.kernel ? shape.length : left);
+            offset += step * g.x.of[1];
+            y += shape.length * g.y.of[1];
         }
     }
 }
 
-HR_INLINE void slide_run(run_shape shape, const sweep *w, int64_t out, int64_t first, int64_t end) {
-    for (int64_t c = first; c < end; c += LANES)
-        slide_vector(shape, w, out, c, shape.kernel ? LANES : end - c);
-}
+/* slide_vector for one shape of run. Each is a function of its own, for the sake of its registers.
+ */
+typedef void runner(const sweep *w, int64_t out, int64_t runs, int64_t c);
 
-/* The length of the next run, so that the last one repeats as little as may be. */
-static int run_length(int64_t left, int64_t width, bool may_be_long) {
-    if (left <= SHORTEST_RUN || left == 2 * SHORTEST_RUN || width < USUAL_RUN) return SHORTEST_RUN;
-    bool ends_usually = left == USUAL_RUN + SHORTEST_RUN ||
-                        (left % USUAL_RUN == 0 && left < USUAL_RUN * LONGEST_RUN);
-    return may_be_long && left >= LONGEST_RUN && !(ends_usually && width % LONGEST_RUN)
-               ? LONGEST_RUN
-               : USUAL_RUN;
-}
+#define RUNNER(name, ...)                                                                          \
+    static void name(const sweep *w, int64_t out, int64_t runs, int64_t c) {                       \
+        const run_shape shape = {__VA_ARGS__};                                                     \
+        slide_vector(shape, w, out, runs, c, shape.kernel ? LANES : w->s.channels - c);            \
+    }
+#define SHORT_RUNNERS(name, ...)                                                                   \
+    RUNNER(name##_shortest, __VA_ARGS__, SHORTEST_RUN) RUNNER(name##_usual, __VA_ARGS__, USUAL_RUN)
+#define RUNNERS(name, ...)                                                                         \
+    SHORT_RUNNERS(name, __VA_ARGS__) RUNNER(name##_longest, __VA_ARGS__, LONGEST_RUN)
 
-HR_INLINE void slide_window(hr_slide_source source, int kernel, int stride, const sweep *w,
-                            int64_t channels) {
-    const bool may_be_long = kernel < (source == HR_GROUPS_OF_FOUR ? 5 : 7); /* for the registers */
+RUNNERS(own_3_1, HR_OWN_CHANNELS, 3, 1)
+RUNNERS(own_3_2, HR_OWN_CHANNELS, 3, 2)
+RUNNERS(own_5_1, HR_OWN_CHANNELS, 5, 1)
+RUNNERS(own_5_2, HR_OWN_CHANNELS, 5, 2)
+SHORT_RUNNERS(own_7_1, HR_OWN_CHANNELS, 7, 1)
+RUNNERS(fours_3_1, HR_GROUPS_OF_FOUR, 3, 1)
+RUNNERS(fours_3_2, HR_GROUPS_OF_FOUR, 3, 2)
+RUNNERS(shared_3_1, HR_SHARED_CHANNELS, 3, 1)
+RUNNERS(shared_3_2, HR_SHARED_CHANNELS, 3, 2)
+RUNNERS(shared_5_1, HR_SHARED_CHANNELS, 5, 1)
+SHORT_RUNNERS(shared_7_2, HR_SHARED_CHANNELS, 7, 2)
+RUNNER(own_any, HR_OWN_CHANNELS, 0, 0, USUAL_RUN)
+RUNNER(fours_any, HR_GROUPS_OF_FOUR, 0, 0, USUAL_RUN)
+RUNNER(shared_any, HR_SHARED_CHANNELS, 0, 0, USUAL_RUN)
+
+typedef struct window {
+    hr_slide_source source;
+    int kernel, stride;
+    runner *shortest, *usual, *longest; /* the last, where the taps leave it the registers */
+} window;
+
+static const window unrolled[] = {
+    {HR_OWN_CHANNELS, 3, 1, own_3_1_shortest, own_3_1_usual, own_3_1_longest},
+    {HR_OWN_CHANNELS, 3, 2, own_3_2_shortest, own_3_2_usual, own_3_2_longest},
+    {HR_OWN_CHANNELS, 5, 1, own_5_1_shortest, own_5_1_usual, own_5_1_longest},
+    {HR_OWN_CHANNELS, 5, 2, own_5_2_shortest, own_5_2_usual, own_5_2_longest},
+    {HR_OWN_CHANNELS, 7, 1, own_7_1_shortest, own_7_1_usual},
+    {HR_GROUPS_OF_FOUR, 3, 1, fours_3_1_shortest, fours_3_1_usual, fours_3_1_longest},
+    {HR_GROUPS_OF_FOUR, 3, 2, fours_3_2_shortest, fours_3_2_usual, fours_3_2_longest},
+    {HR_SHARED_CHANNELS, 3, 1, shared_3_1_shortest, shared_3_1_usual, shared_3_1_longest},
+    {HR_SHARED_CHANNELS, 3, 2, shared_3_2_shortest, shared_3_2_usual, shared_3_2_longest},
+    {HR_SHARED_CHANNELS, 5, 1, shared_5_1_shortest, shared_5_1_usual, shared_5_1_longest},
+    {HR_SHARED_CHANNELS, 7, 2, shared_7_2_shortest, shared_7_2_usual},
+};
+
+static void slide_unrolled(const window *runners, const sweep *w, int64_t channels) {
     const int64_t width = w->s.across.out;
-    for (int64_t next = 0, length; next < width; next += length) {
-        length = run_length(width - next, width, may_be_long);
-        int64_t out = hr_min(next, width - length);
-        if (length == SHORTEST_RUN)
-            slide_run((run_shape){source, kernel, stride, SHORTEST_RUN}, w, out, 0, channels);
-        else if (length == USUAL_RUN || !may_be_long)
-            slide_run((run_shape){source, kernel, stride, USUAL_RUN}, w, out, 0, channels);
-        else
-            slide_run((run_shape){source, kernel, stride, LONGEST_RUN}, w, out, 0, channels);
+    /* Up to two usual runs follow the long ones where that fits exactly. A last run that is too
+     * long moves back, and repeats some outputs. */
+    int64_t longs = runners->longest ? width / LONGEST_RUN : 0;
+    for (int64_t fewer = hr_max(longs - 2, 0); fewer < longs && width % LONGEST_RUN; fewer++)
+        if ((width - fewer * LONGEST_RUN) % USUAL_RUN == 0) longs = fewer;
+    const int64_t middle = longs * LONGEST_RUN, usuals = (width - middle) / USUAL_RUN,
+                  end = middle + usuals * USUAL_RUN;
+    const bool ends_usually = width - end > SHORTEST_RUN && width >= USUAL_RUN;
+    for (int64_t c = 0; c < channels; c += LANES) {
+        if (longs) runners->longest(w, 0, longs, c);
+        if (usuals) runners->usual(w, middle, usuals, c);
+        if (ends_usually) runners->usual(w, width - USUAL_RUN, 1, c);
+        for (int64_t out = end; !ends_usually && out < width; out += SHORTEST_RUN)
+            runners->shortest(w, hr_min(out, width - SHORTEST_RUN), 1, c);
     }
 }
 
@@ -195,36 +279,21 @@ static bool has_usual_edges(const hr_window_axis *across) {
            across->pad_begin <= across->kernel / 2 && overhang <= across->kernel / 2;
 }
 
-HR_INLINE void slide_from(hr_slide_source source, const sweep *w) {
+static void slide_lines(const sweep *w) {
+    static runner *const any_window[] = {own_any, fours_any, shared_any};
     const hr_window_axis *across = &w->s.across;
-    const int64_t kernel = has_usual_edges(across) ? across->kernel : 0, stride = across->stride;
-    int64_t done = w->s.channels / LANES * LANES;
-    if (kernel == 3 && stride == 1)
-        slide_window(source, 3, 1, w, done);
-    else if (kernel == 3 && stride == 2)
-        slide_window(source, 3, 2, w, done);
-    else if (source != HR_GROUPS_OF_FOUR && kernel == 5 && stride == 1)
-        slide_window(source, 5, 1, w, done);
-    else if (source == HR_OWN_CHANNELS && kernel == 5 && stride == 2)
-        slide_window(source, 5, 2, w, done);
-    else if (source == HR_OWN_CHANNELS && kernel == 7 && stride == 1)
-        slide_window(source, 7, 1, w, done);
-    else if (source == HR_SHARED_CHANNELS && kernel == 7 && stride == 2)
-        slide_window(source, 7, 2, w, done);
-    else
-        done = 0;
-    for (int64_t out = 0; done < w->s.channels && out < across->out; out += USUAL_RUN)
-        slide_run((run_shape){source, .length = USUAL_RUN}, w, out, done, w->s.channels);
-}
-
-__attribute__((noinline)) static void slide_own(const sweep *w) {
-    slide_from(HR_OWN_CHANNELS, w);
-}
-__attribute__((noinline)) static void slide_fours(const sweep *w) {
-    slide_from(HR_GROUPS_OF_FOUR, w);
-}
-__attribute__((noinline)) static void slide_shared(const sweep *w) {
-    slide_from(HR_SHARED_CHANNELS, w);
+    int64_t done = 0;
+    for (int i = 0; i < HR_COUNT_OF(unrolled); i++) {
+        const window *runners = &unrolled[i];
+        if (runners->source != w->s.source || runners->kernel != across->kernel ||
+            runners->stride != across->stride)
+            continue;
+        if (has_usual_edges(across))
+            slide_unrolled(runners, w, done = w->s.channels / LANES * LANES);
+        break;
+    }
+    for (; done < w->s.channels; done += LANES)
+        any_window[w->s.source](w, 0, hr_ceil_div(across->out, USUAL_RUN), done);
 }
 
 static void find_lines(sweep *w) {
@@ -249,7 +318,7 @@ static void find_lines(sweep *w) {
 }
 
 void HR_ROUTINE(slide)(const hr_slide *slide) {
-    static void (*const by_source[])(const sweep *) = {slide_own, slide_fours, slide_shared};
+
     const hr_window_axis *across = &slide->across;
     sweep w;
     w.s = *slide;
@@ -272,6 +341,6 @@ void HR_ROUTINE(slide)(const hr_slide *slide) {
             w.s.y = slide->y + phase * slide->y_pitch;
             for (int64_t l = 0; phase && l < slide->lines; l++) w.lines[l].x += slide->x_pitch;
         }
-        by_source[slide->source](&w);
+        slide_lines(&w);
     }
 }

@@ -102,8 +102,8 @@ HR_INLINE void store_some(float *to, vec x, int64_t count) {
 #endif
 }
 
-/* sum + a b, in the register of `sum` and in program order. For tiles that fill the registers,
- * where compilers otherwise shuffle sums about and spill some. */
+/* sum + a b, in program order. For tiles that fill the registers, where compilers otherwise move
+ * loads ahead and spill sums. */
 HR_INLINE vec add_product(vec sum, vec a, vec b) {
 #if defined(HR_X86) && defined(__FMA__)
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

@@ -18,8 +18,7 @@ static hr_status evaluate_into(const hr_node *node, const hr_tensor *const *inpu
     HR_TRY(hr_call_infer(&call));
     for (int i = 0; !call.is_dynamic && i < node->output_count; i++)
         HR_TRY(hr_tensor_resize(outputs[i], outputs[i]->dtype, &outputs[i]->shape));
-    if (!(call.scratch = hr_alloc_aligned(call.scratch_bytes)))
-        return HR_NO_MEMORY;
+    if (!(call.scratch = hr_alloc_aligned(call.scratch_bytes))) return HR_NO_MEMORY;
     hr_status status = hr_call_run(&call);
     hr_free(call.scratch);
     hr_tensor_clear(&workspace);

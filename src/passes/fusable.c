@@ -1,6 +1,6 @@
 /* Exchanges of neighbouring operators that let elementwise work join the product before it, and so
  * save a pass over a large tensor. */
-#include "passes/fusable.h"
+#include "passes/rewrite.h"
 
 static bool is_plain_pointwise(const hr_node *conv) {
     const hr_value *weights = conv->inputs[1];
@@ -20,7 +20,9 @@ static hr_value *pool_before_conv(hr_emitter *e, const hr_node *node) {
     const hr_node *conv = hr_made_by(node->inputs[0], "Conv");
     if (!conv || !is_plain_pointwise(conv)) return NULL;
     const hr_shape *weights = &conv->inputs[1]->tensor.shape;
-    if (weights->dims[1] * hr_attr_int(conv, "group", 1) > weights->dims[0] || hr_shape_count(weights) > MOST_WEIGHTS) return NULL;
+    if (weights->dims[1] * hr_attr_int(conv, "group", 1) > weights->dims[0] ||
+        hr_shape_count(weights) > MOST_WEIGHTS)
+        return NULL;
     hr_value *pooled = hr_emit_unary(e, "GlobalAveragePool", conv->inputs[0]);
     return hr_emit(e, "Conv", HR_IN(pooled, conv->inputs[1], hr_node_input(conv, 2)), conv->attrs);
 }
@@ -35,8 +37,12 @@ static hr_value *join_gated_residual(hr_emitter *e, const hr_node *node) {
     for (int i = 0; i < 4; i++) {
         hr_value *x = node->inputs[i / 2], *gated = node->inputs[1 - i / 2];
         const hr_node *product = hr_value_sole_user(gated) ? hr_made_by(gated, "Mul") : NULL;
-        if (!product || product->inputs[i % 2] != x || is_gate(x) || !is_gate(product->inputs[1 - i % 2])) continue;
-        return hr_emit_binary(e, "Mul", x, hr_emit_binary(e, "Add", product->inputs[1 - i % 2], hr_emit_scalar(e, HR_F32, 1)));
+        if (!product || product->inputs[i % 2] != x || is_gate(x) ||
+            !is_gate(product->inputs[1 - i % 2]))
+            continue;
+        return hr_emit_binary(
+            e, "Mul", x,
+            hr_emit_binary(e, "Add", product->inputs[1 - i % 2], hr_emit_scalar(e, HR_F32, 1)));
     }
     return NULL;
 }
@@ -57,18 +63,25 @@ static hr_value *move_before_transpose(hr_emitter *e, const hr_node *node) {
     static const int64_t leading_axes[HR_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
     const int rank = node->outputs[0]->tensor.shape.rank;
     for (int side = 0; side < 2; side++) {
-        const hr_node *transpose = hr_value_sole_user(node->inputs[side]) ? hr_made_by(node->inputs[side], "Transpose") : NULL;
+        const hr_node *transpose = hr_value_sole_user(node->inputs[side])
+                                       ? hr_made_by(node->inputs[side], "Transpose")
+                                       : NULL;
         const int64_t *order;
-        if (!transpose || hr_attr_ints(transpose, "perm", &order) != rank || !ends_product_chain(transpose->inputs[0])) continue;
+        if (!transpose || hr_attr_ints(transpose, "perm", &order) != rank ||
+            !ends_product_chain(transpose->inputs[0]))
+            continue;
         hr_value *other = node->inputs[1 - side];
         const int missing = rank - other->tensor.shape.rank;
         /* Others may lie in any order, and would then be copied. */
         if (!other->is_constant && !(rank == 4 && order[1] == 3 && order[2] == 1)) continue;
         int64_t inverse[HR_MAX_RANK];
         for (int i = 0; i < rank; i++) inverse[(order[i] + rank) % rank] = i;
-        if (missing) other = hr_emit_binary(e, "Unsqueeze", other, hr_emit_ints(e, leading_axes, missing));
+        if (missing)
+            other = hr_emit_binary(e, "Unsqueeze", other, hr_emit_ints(e, leading_axes, missing));
         other = hr_emit(e, "Transpose", HR_IN(other), HR_ATTRS(hr_ints("perm", inverse, rank)));
-        return hr_emit(e, "Transpose", HR_IN(hr_emit_binary(e, node->op->name, transpose->inputs[0], other)), transpose->attrs);
+        return hr_emit(e, "Transpose",
+                       HR_IN(hr_emit_binary(e, node->op->name, transpose->inputs[0], other)),
+                       transpose->attrs);
     }
     return NULL;
 }

@@ -41,8 +41,9 @@ static bool find_weights(const hr_node *node, weights *out) {
         hr_shape_count(shape) <= 0)
         return false;
     int axis = is_conv || is_transposed ? 0 : 1;
-    *out = (weights){dequantiser->inputs[0], dequantiser->inputs[1], hr_node_input(dequantiser, 2),
-                     is_transposed, shape->dims[axis], hr_shape_count(shape) / shape->dims[axis]};
+    *out = (weights){
+        dequantiser->inputs[0], dequantiser->inputs[1], hr_node_input(dequantiser, 2),
+        is_transposed,          shape->dims[axis],      hr_shape_count(shape) / shape->dims[axis]};
     if (hr_shape_count(&out->scales->tensor.shape) == 1) return true;
     return !hr_attr_int(dequantiser, "block_size", 0) &&
            (hr_attr_int(dequantiser, "axis", 1) + shape->rank) % shape->rank == axis;
@@ -67,7 +68,8 @@ static hr_value *find_integer_bias(const hr_value *bias, const weights *w, doubl
         double step = dequantiser ? element_of(maker->inputs[1], i) : 1;
         if (!(fabs(x_scale * element_of(w->scales, i) - step) <= 2 * FLT_EPSILON * step) ||
             (maker->input_count > 2 && element_of(maker->inputs[2], i) != 0) ||
-            fabs(element_of(maker->inputs[0], i)) > (double)(INT32_MAX - w->depth * LARGEST_PRODUCT))
+            fabs(element_of(maker->inputs[0], i)) >
+                (double)(INT32_MAX - w->depth * LARGEST_PRODUCT))
             return NULL;
     }
     return maker->inputs[0];
@@ -89,11 +91,12 @@ static hr_value *emit_sums(hr_emitter *e, const hr_node *node, const hr_node *de
     bool is_conv = hr_node_is(node, "Conv");
     hr_value *x = dequantiser->inputs[0], *x_zero = hr_node_input(dequantiser, 2);
     if (hr_attr_int(node, "transA", 0)) x = hr_emit_unary(e, "Transpose", x);
-    return hr_emit(e, is_conv ? "ConvInteger" : "MatMulInteger",
-                   HR_IN(x, w->is_transposed ? hr_emit_unary(e, "Transpose", w->integers) : w->integers,
-                         x_zero ? emit_column(e, x_zero, 0) : NULL,
-                         w->zeros ? emit_column(e, w->zeros, 0) : NULL),
-                   is_conv ? node->attrs : HR_NO_ATTRS);
+    return hr_emit(
+        e, is_conv ? "ConvInteger" : "MatMulInteger",
+        HR_IN(x, w->is_transposed ? hr_emit_unary(e, "Transpose", w->integers) : w->integers,
+              x_zero ? emit_column(e, x_zero, 0) : NULL,
+              w->zeros ? emit_column(e, w->zeros, 0) : NULL),
+        is_conv ? node->attrs : HR_NO_ATTRS);
 }
 
 hr_value *hr_multiply_in_integers(hr_emitter *e, const hr_node *node) {
@@ -116,7 +119,8 @@ hr_value *hr_multiply_in_integers(hr_emitter *e, const hr_node *node) {
     hr_value *scales = emit_times(e, emit_column(e, w.scales, trailing), grid.scale * alpha);
     y = hr_emit_binary(e, "Mul", hr_emit_cast(e, y, HR_F32), scales);
     if (!bias || integer_bias) return y;
-    return hr_emit_binary(e, "Add", y, is_conv ? emit_column(e, bias, trailing) : emit_times(e, bias, beta));
+    return hr_emit_binary(e, "Add", y,
+                          is_conv ? emit_column(e, bias, trailing) : emit_times(e, bias, beta));
 }
 
 static hr_value *emit_centred(hr_emitter *e, hr_value *integers, hr_value *zero) {

@@ -1,6 +1,5 @@
 #include "passes/passes.h"
 
-#include "passes/fusable.h"
 #include "passes/narrow.h"
 #include "passes/rewrite.h"
 

@@ -167,7 +167,8 @@ static bool is_fed_by_integers(const hr_value *value, int reach) {
            is_fed_by_integers(hr_node_input(node, 1), reach - 1);
 }
 
-static hr_value *emit_rounding(hr_emitter *e, const hr_node *quantiser, hr_uniform_grid from, hr_uniform_grid to) {
+static hr_value *emit_rounding(hr_emitter *e, const hr_node *quantiser, hr_uniform_grid from,
+                               hr_uniform_grid to) {
     hr_dtype dtype = quantiser->outputs[0]->tensor.dtype;
     double levels = hr_dtype_size(dtype) == 1 ? 256 : 65536,
            lowest = hr_dtype_is_signed_integer(dtype) ? -levels / 2 : 0;

@@ -49,6 +49,8 @@ hr_rewrite hr_recognise_layer_norm;
 /* Folds batch normalisation, and products and sums with a constant per channel, into the weights
  * and bias of the convolution or matrix product before them. */
 hr_rewrite hr_fold_into_weights;
+/* Exchanges neighbours so that elementwise work can join the product before it. */
+hr_rewrite hr_make_fusable;
 /* Restates the remaining frozen batch normalisations as a product and a sum. */
 hr_rewrite hr_expand_batch_norm;
 

@@ -25,7 +25,8 @@ typedef struct hr_calibration {
 } hr_calibration;
 
 /* Clear it even after a failure, and before the network. */
-hr_status hr_calibration_init(hr_calibration *calibration, hr_network *network, const hr_options *options);
+hr_status hr_calibration_init(hr_calibration *calibration, hr_network *network,
+                              const hr_options *options);
 void hr_calibration_clear(hr_calibration *calibration);
 
 hr_status hr_calibration_add(hr_calibration *calibration, hr_tensor *const *inputs);
@@ -34,6 +35,7 @@ hr_status hr_calibration_add(hr_calibration *calibration, hr_tensor *const *inpu
 hr_status hr_calibration_make_up(hr_calibration *calibration);
 
 /* A context that alone keeps its model alive. */
-hr_status hr_context_for_graph(hr_graph *graph, const hr_options *options, hr_context **out_context);
+hr_status hr_context_for_graph(hr_graph *graph, const hr_options *options,
+                               hr_context **out_context);
 
 #endif

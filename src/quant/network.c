@@ -34,7 +34,8 @@ static hr_status inline_calls(hr_graph *graph) {
         e.before = node;
         hr_emit_graph(&e, hr_attr_graph(node, "body"), node->inputs, outputs);
         HR_TRY(e.status);
-        for (int i = 0; i < node->output_count; i++) hr_graph_replace_uses(graph, node->outputs[i], outputs[i]);
+        for (int i = 0; i < node->output_count; i++)
+            hr_graph_replace_uses(graph, node->outputs[i], outputs[i]);
         hr_graph_remove_node(graph, node);
     }
     return e.status;
@@ -43,7 +44,8 @@ static hr_status inline_calls(hr_graph *graph) {
 static hr_status simplify(const hr_graph *source, hr_tensor *const *sample, hr_graph **out_graph) {
     hr_known_input *inputs = hr_alloc(source->input_count, sizeof *inputs);
     if (!inputs) return HR_NO_MEMORY;
-    for (int i = 0; i < source->input_count; i++) inputs[i].port = typed_port(source->inputs[i], sample ? sample[i] : NULL);
+    for (int i = 0; i < source->input_count; i++)
+        inputs[i].port = typed_port(source->inputs[i], sample ? sample[i] : NULL);
     hr_pass_settings settings = {.optimises = true, .widens_f16 = true, .widens_bf16 = true};
     hr_status status = hr_run_passes(source, inputs, &settings, out_graph);
     hr_free(inputs);
@@ -61,7 +63,8 @@ static bool is_product(const hr_node *node) {
 }
 
 static bool multiplies(const hr_node *node) {
-    return is_product(node) || is_recurrent(node) || hr_node_is(node, "Conv") || hr_node_is(node, "ConvTranspose");
+    return is_product(node) || is_recurrent(node) || hr_node_is(node, "Conv") ||
+           hr_node_is(node, "ConvTranspose");
 }
 
 static bool reads_large_table(const hr_node *node) {
@@ -85,7 +88,9 @@ static void take_following_bias(hr_layer *layer) {
     const hr_node *sum = hr_value_sole_user(product);
     if (!hr_node_is(sum, "Add")) return;
     const hr_value *term = sum->inputs[sum->inputs[0] == product];
-    if (!is_row(term, layer->outputs, product->tensor.shape.rank > 1 ? product->tensor.shape.rank : 1)) return;
+    if (!is_row(term, layer->outputs,
+                product->tensor.shape.rank > 1 ? product->tensor.shape.rank : 1))
+        return;
     layer->bias = term;
     layer->last = sum;
 }
@@ -98,19 +103,24 @@ static const char *read_product(hr_layer *layer) {
     layer->inputs = shape->dims[is_transposed];
     layer->outputs = shape->dims[!is_transposed];
     if (hr_node_is(layer->node, "MatMul")) take_following_bias(layer);
-    return !layer->bias || is_row(layer->bias, layer->outputs, HR_MAX_RANK) ? NULL : "its bias is not a constant row";
+    return !layer->bias || is_row(layer->bias, layer->outputs, HR_MAX_RANK)
+               ? NULL
+               : "its bias is not a constant row";
 }
 
 static const char *read_conv(hr_layer *layer) {
     const hr_shape *shape = &layer->weights->tensor.shape;
     int64_t groups = hr_attr_int(layer->node, "group", 1);
     /* The shape rule has not seen a node whose input has no rank. */
-    if (shape->rank < 3 || groups < 1 || shape->dims[0] % groups) return "its weights do not fit its groups";
+    if (shape->rank < 3 || groups < 1 || shape->dims[0] % groups)
+        return "its weights do not fit its groups";
     layer->groups = groups;
     layer->outputs = shape->dims[0];
     layer->inputs = shape->dims[1] * groups;
     layer->taps = hr_shape_product(shape, 2, shape->rank);
-    return !layer->bias || is_row(layer->bias, layer->outputs, 1) ? NULL : "its bias is not a constant row";
+    return !layer->bias || is_row(layer->bias, layer->outputs, 1)
+               ? NULL
+               : "its bias is not a constant row";
 }
 
 static bool is_dequantised(const hr_value *value) {
@@ -128,23 +138,30 @@ static const char *read_layer(hr_layer *layer, int largest_weight) {
         layer->inputs = layer->weights->tensor.shape.dims[1];
         return NULL;
     }
-    layer->kind = is_product(node) ? HR_LAYER_PRODUCT : hr_node_is(node, "Conv") ? HR_LAYER_CONV : HR_LAYER_OTHER;
+    layer->kind = is_product(node)           ? HR_LAYER_PRODUCT
+                  : hr_node_is(node, "Conv") ? HR_LAYER_CONV
+                                             : HR_LAYER_OTHER;
     layer->weights = node->inputs[1];
     if (layer->kind == HR_LAYER_OTHER) return "runtimes have no 8-bit kernel for this operator";
-    if (is_dequantised(node->inputs[0]) && (is_dequantised(layer->weights) || layer->weights->is_constant)) return "the model quantises it already";
+    if (is_dequantised(node->inputs[0]) &&
+        (is_dequantised(layer->weights) || layer->weights->is_constant))
+        return "the model quantises it already";
     if (!layer->weights->is_constant) return "its second operand is not constant";
     if (layer->weights->tensor.dtype != HR_F32) return "it is not in f32";
     if (hr_shape_count(&layer->weights->tensor.shape) <= 0) return "it has no weights";
     layer->bias = hr_node_input(node, 2);
     const char *obstacle = layer->kind == HR_LAYER_CONV ? read_conv(layer) : read_product(layer);
     /* Half of the accumulator is for the bias. */
-    if (!obstacle && hr_layer_depth(layer) > INT32_MAX / 2 / UINT8_MAX / largest_weight) return "its sums could overflow 32 bits";
+    if (!obstacle && hr_layer_depth(layer) > INT32_MAX / 2 / UINT8_MAX / largest_weight)
+        return "its sums could overflow 32 bits";
     return obstacle;
 }
 
 static void find_twin(hr_network *network, hr_layer *layer) {
     for (hr_layer *other = network->layers; other < layer && !layer->twin; other++)
-        if (!other->obstacle && other->weights == layer->weights && other->node->op == layer->node->op && hr_attrs_equal(other->node->attrs, layer->node->attrs))
+        if (!other->obstacle && other->weights == layer->weights &&
+            other->node->op == layer->node->op &&
+            hr_attrs_equal(other->node->attrs, layer->node->attrs))
             layer->twin = other->twin = other;
 }
 
@@ -152,7 +169,8 @@ static hr_status add_layer(hr_network *network, const hr_node *node) {
     hr_layer *layer = network->layer_of[node->id] = &network->layers[network->layer_count++];
     *layer = (hr_layer){.node = node, .last = node, .groups = 1, .taps = 1, .error = NAN};
     layer->name = *node->name ? node->name : node->outputs[0]->name;
-    if (!*layer->name && !(layer->name = hr_pool_format(&network->graph->pool, "%s_%d", node->op->name, network->layer_count - 1)))
+    if (!*layer->name && !(layer->name = hr_pool_format(&network->graph->pool, "%s_%d",
+                                                        node->op->name, network->layer_count - 1)))
         return HR_NO_MEMORY;
     layer->obstacle = read_layer(layer, network->settings->largest_weight);
     if (!layer->obstacle && hr_network_keeps(network, node)) layer->obstacle = "keep_f32 names it";
@@ -164,7 +182,8 @@ static int count_nested_layers(const hr_node *outer) {
     int count = 0;
     for (int i = 0; i < outer->attrs.count; i++) {
         const hr_attr *attr = &outer->attrs.items[i];
-        for (const hr_node *node = attr->type == HR_ATTR_GRAPH ? attr->graph->first : NULL; node; node = node->next)
+        for (const hr_node *node = attr->type == HR_ATTR_GRAPH ? attr->graph->first : NULL; node;
+             node = node->next)
             count += multiplies(node) + count_nested_layers(node);
     }
     return count;
@@ -199,7 +218,9 @@ static bool names_any_node(const char *pattern, const hr_graph *graph) {
     for (const hr_node *node = graph->first; node; node = node->next) {
         if (names_node(pattern, node)) return true;
         for (int i = 0; i < node->attrs.count; i++)
-            if (node->attrs.items[i].type == HR_ATTR_GRAPH && names_any_node(pattern, node->attrs.items[i].graph)) return true;
+            if (node->attrs.items[i].type == HR_ATTR_GRAPH &&
+                names_any_node(pattern, node->attrs.items[i].graph))
+                return true;
     }
     return false;
 }
@@ -208,7 +229,8 @@ bool hr_network_keeps(const hr_network *network, const hr_node *node) {
     const hr_layer *layer = network->layer_of[node->id];
     const char *pattern;
     for (size_t i = 0; (pattern = hr_quant_kept_pattern(network->settings, i)); i++)
-        if (layer ? hr_pattern_matches(pattern, layer->name) : names_node(pattern, node)) return true;
+        if (layer ? hr_pattern_matches(pattern, layer->name) : names_node(pattern, node))
+            return true;
     return false;
 }
 
@@ -216,19 +238,25 @@ static hr_status check_patterns(const hr_network *network, const hr_graph *sourc
     const char *pattern;
     for (size_t i = 0; (pattern = hr_quant_kept_pattern(network->settings, i)); i++) {
         bool is_found = names_any_node(pattern, source);
-        for (int k = 0; k < network->layer_count; k++) is_found |= hr_pattern_matches(pattern, network->layers[k].name);
-        if (!is_found) return hr_fail(HR_INVALID, "option keep_f32: no node of the model matches '%s'", pattern);
+        for (int k = 0; k < network->layer_count; k++)
+            is_found |= hr_pattern_matches(pattern, network->layers[k].name);
+        if (!is_found)
+            return hr_fail(HR_INVALID, "option keep_f32: no node of the model matches '%s'",
+                           pattern);
     }
     return HR_OK;
 }
 
 /* ---- The whole ---- */
 
-hr_status hr_network_init(hr_network *network, const hr_graph *source, hr_tensor *const *sample, const hr_quant_settings *settings) {
-    *network = (hr_network){.settings = settings, .is_static = sample && settings->mode != HR_QUANT_DYNAMIC};
+hr_status hr_network_init(hr_network *network, const hr_graph *source, hr_tensor *const *sample,
+                          const hr_quant_settings *settings) {
+    *network = (hr_network){.settings = settings,
+                            .is_static = sample && settings->mode != HR_QUANT_DYNAMIC};
     HR_TRY(simplify(source, sample, &network->graph));
     HR_TRY(find_layers(network));
-    for (hr_layer *layer = network->layers; !network->is_static && layer < network->layers + network->layer_count; layer++)
+    for (hr_layer *layer = network->layers;
+         !network->is_static && layer < network->layers + network->layer_count; layer++)
         if (!layer->obstacle && layer->groups > 1 && layer->groups == layer->inputs)
             layer->obstacle = "a depthwise convolution gains nothing in dynamic mode";
     return check_patterns(network, source);
@@ -253,7 +281,8 @@ void hr_network_clear(hr_network *network) {
 
 static double size_between(const hr_shape *shape, int begin, int end) {
     double size = 1;
-    for (int i = begin < 0 ? 0 : begin; i < end; i++) size *= shape->dims[i] < 0 ? 1 : (double)shape->dims[i];
+    for (int i = begin < 0 ? 0 : begin; i < end; i++)
+        size *= shape->dims[i] < 0 ? 1 : (double)shape->dims[i];
     return size;
 }
 
@@ -261,19 +290,28 @@ static double size_from(const hr_shape *shape, int axis) {
     return size_between(shape, axis, shape->rank);
 }
 
-double hr_layer_multiply_adds(const hr_layer *layer, const hr_shape *input, const hr_shape *output) {
+double hr_layer_multiply_adds(const hr_layer *layer, const hr_shape *input,
+                              const hr_shape *output) {
     const hr_node *node = layer->node;
     const hr_shape *weights = &layer->weights->tensor.shape;
     if (layer->kind == HR_LAYER_TABLE) return 0;
     if (input->rank < 0 || output->rank < 0) return size_from(weights, 0);
     if (is_recurrent(node))
-        return size_between(input, 0, input->rank - 1) * (size_from(weights, 0) + size_from(&node->inputs[2]->tensor.shape, 0));
-    if (layer->kind != HR_LAYER_PRODUCT) return size_from(layer->kind == HR_LAYER_CONV ? output : input, 0) * size_from(weights, 1);
+        return size_between(input, 0, input->rank - 1) *
+               (size_from(weights, 0) + size_from(&node->inputs[2]->tensor.shape, 0));
+    if (layer->kind != HR_LAYER_PRODUCT)
+        return size_from(layer->kind == HR_LAYER_CONV ? output : input, 0) * size_from(weights, 1);
     if (layer->inputs) return size_from(output, 0) * (double)layer->inputs;
-    return size_from(output, 0) * (hr_attr_int(node, "transA", 0) ? size_between(input, 0, 1) : size_from(input, input->rank - 1));
+    return size_from(output, 0) * (hr_attr_int(node, "transA", 0)
+                                       ? size_between(input, 0, 1)
+                                       : size_from(input, input->rank - 1));
 }
 
 const hr_value_summary *hr_layer_input_summary(const hr_network *network, const hr_layer *layer) {
-    const hr_value_summary *summary = layer->kind == HR_LAYER_TABLE ? NULL : hr_layer_site(network, layer)->summary;
-    return summary && summary->count_per_channel > 0 && summary->axis == hr_layer_axis(layer) && summary->channel_count == layer->inputs ? summary : NULL;
+    const hr_value_summary *summary =
+        layer->kind == HR_LAYER_TABLE ? NULL : hr_layer_site(network, layer)->summary;
+    return summary && summary->count_per_channel > 0 && summary->axis == hr_layer_axis(layer) &&
+                   summary->channel_count == layer->inputs
+               ? summary
+               : NULL;
 }

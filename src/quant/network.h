@@ -1,4 +1,5 @@
-/* A model as the quantiser sees it: a simplified f32 graph, its layers, and what is known of its values. */
+/* A model as the quantiser sees it: a simplified f32 graph, its layers, and what is known of its
+ * values. */
 #ifndef HR_QUANT_NETWORK_H
 #define HR_QUANT_NETWORK_H
 
@@ -18,14 +19,15 @@ typedef struct hr_layer {
     hr_layer_kind kind;
     const char *obstacle; /* why it cannot be quantised, or NULL */
 
-    /* The weights count as [outputs][inputs / groups][taps], however they are stored. A table's rows are its outputs. */
+    /* The weights count as [outputs][inputs / groups][taps], however they are stored. A table's
+     * rows are its outputs. */
     const hr_value *weights, *bias;
     int64_t outputs, inputs, groups, taps;
-    const hr_node *last;    /* the Add of a MatMul's bias; otherwise `node` */
-    struct hr_layer *twin;  /* the first layer with these weights, if there are several */
-    double multiply_adds;   /* over all samples */
+    const hr_node *last;   /* the Add of a MatMul's bias; otherwise `node` */
+    struct hr_layer *twin; /* the first layer with these weights, if there are several */
+    double multiply_adds;  /* over all samples */
 
-    hr_tensor integers;    /* in the shape and type in which they are written */
+    hr_tensor integers; /* in the shape and type in which they are written */
     uint64_t integers_id;
     float *scales, *shifts; /* per output: of the weights, and the corrected bias */
     double noise;           /* the squared relative error expected of its own result */
@@ -46,14 +48,16 @@ typedef struct hr_network {
     hr_graph *graph;
     hr_layer *layers;
     int layer_count;
-    int nested_count; /* of the layers within branches and loops, which are not among those */
+    int nested_count;    /* of the layers within branches and loops, which are not among those */
     hr_layer **layer_of; /* by node id */
     hr_site *sites;      /* by value id */
     bool is_static;
 } hr_network;
 
-/* `sample` may be NULL; it gives the types and ranks that the model leaves open. Clear the network even after a failure. */
-hr_status hr_network_init(hr_network *network, const hr_graph *source, hr_tensor *const *sample, const hr_quant_settings *settings);
+/* `sample` may be NULL; it gives the types and ranks that the model leaves open. Clear the network
+ * even after a failure. */
+hr_status hr_network_init(hr_network *network, const hr_graph *source, hr_tensor *const *sample,
+                          const hr_quant_settings *settings);
 void hr_network_clear(hr_network *network);
 
 /* Whether keep_f32 names the node. */
@@ -76,10 +80,12 @@ static inline int hr_layer_axis(const hr_layer *layer) {
     return layer->kind == HR_LAYER_CONV ? 1 : -1;
 }
 
-/* Whether static mode adds the bias to the integer sums. A MatMul of matrices becomes a Gemm for that. */
+/* Whether static mode adds the bias to the integer sums. A MatMul of matrices becomes a Gemm for
+ * that. */
 static inline bool hr_layer_has_integer_bias(const hr_layer *layer) {
     if (layer->kind == HR_LAYER_TABLE) return false;
-    return !hr_node_is(layer->node, "MatMul") || (layer->bias && layer->node->inputs[0]->tensor.shape.rank == 2);
+    return !hr_node_is(layer->node, "MatMul") ||
+           (layer->bias && layer->node->inputs[0]->tensor.shape.rank == 2);
 }
 
 /* How many weights one output has. */

@@ -27,6 +27,7 @@ hr_status hr_quantizer_observe(hr_quantizer *quantizer, hr_tensor *const *inputs
 hr_status hr_quantizer_write(hr_quantizer *quantizer, hr_graph **out_graph);
 
 /* `differences` is NULL where nothing could be measured. Returns NULL where memory ran out. */
-json_t *hr_quantizer_report(const hr_quantizer *quantizer, const hr_difference *differences, int measured_layers);
+json_t *hr_quantizer_report(const hr_quantizer *quantizer, const hr_difference *differences,
+                            int measured_layers);
 
 #endif

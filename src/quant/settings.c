@@ -7,7 +7,8 @@
 static hr_status set(hr_quant_settings *settings, const char *name, const char *text) {
     if (strcmp(name, "mode") == 0) {
         int mode = 0;
-        HR_TRY(hr_parse_choice(text, (const char *const[]){"auto", "static", "dynamic", NULL}, &mode));
+        HR_TRY(
+            hr_parse_choice(text, (const char *const[]){"auto", "static", "dynamic", NULL}, &mode));
         settings->mode = (hr_quant_mode)mode;
         return HR_OK;
     }
@@ -18,7 +19,8 @@ static hr_status set(hr_quant_settings *settings, const char *name, const char *
         return HR_OK;
     }
     if (strcmp(name, "per_channel") == 0) return hr_parse_switch(text, &settings->per_channel);
-    if (strcmp(name, "error_budget") == 0) return hr_parse_real(text, 0, FLT_MAX, &settings->error_budget);
+    if (strcmp(name, "error_budget") == 0)
+        return hr_parse_real(text, 0, FLT_MAX, &settings->error_budget);
     return strcmp(name, "keep_f32") == 0 ? HR_OK : HR_UNSUPPORTED;
 }
 
@@ -28,9 +30,11 @@ hr_status hr_check_quant_option(const char *name, const char *text) {
 
 hr_quant_settings hr_quant_settings_of(const hr_options *options) {
     const hr_names *given = &options->of_tasks;
-    hr_quant_settings settings = {.largest_weight = INT8_MAX / 2, .per_channel = true, .error_budget = -1, .given = given};
+    hr_quant_settings settings = {
+        .largest_weight = INT8_MAX / 2, .per_channel = true, .error_budget = -1, .given = given};
     /* The values were checked when they were set, and the other names are the trainer's. */
-    for (size_t i = 0; i + 1 < given->count; i += 2) set(&settings, given->items[i], given->items[i + 1]);
+    for (size_t i = 0; i + 1 < given->count; i += 2)
+        set(&settings, given->items[i], given->items[i + 1]);
     return settings;
 }
 

@@ -1,4 +1,6 @@
-/* Evening out the channels of activations. One grid serves all channels of a value, so a few large ones leave the others few steps. Dividing each by a factor, and multiplying the weights that read it by the same, changes nothing in f32. */
+/* Evening out the channels of activations. One grid serves all channels of a value, so a few large
+ * ones leave the others few steps. Dividing each by a factor, and multiplying the weights that read
+ * it by the same, changes nothing in f32. */
 #ifndef HR_QUANT_SMOOTHING_H
 #define HR_QUANT_SMOOTHING_H
 

@@ -163,8 +163,11 @@ static hr_value *emit_static_layer(writer *w, const hr_layer *layer) {
     hr_value *weights = emit_dequantised(w, layer, emit_integers(w, layer), 1, is_conv ? 0 : 1);
     hr_value *bias = takes_bias ? emit_integer_bias(w, layer) : NULL;
     w->e.name = layer->name;
-    hr_value *y = hr_emit(&w->e, is_conv ? "Conv" : takes_bias ? "Gemm" : "MatMul", HR_IN(x, weights, bias),
-                          is_conv ? layer->node->attrs : HR_NO_ATTRS);
+    hr_value *y = hr_emit(&w->e,
+                          is_conv      ? "Conv"
+                          : takes_bias ? "Gemm"
+                                       : "MatMul",
+                          HR_IN(x, weights, bias), is_conv ? layer->node->attrs : HR_NO_ATTRS);
     return takes_bias ? y : add_float_bias(w, layer, y);
 }
 

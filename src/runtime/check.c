@@ -153,7 +153,8 @@ static hr_status compare_bytes_across_ties(const hr_bound_step *step) {
     const float *floats = hr_fallback_result(&shortened, 0)->data;
     hr_tensor got = {0}, nearest = {0};
     hr_status status = hr_tensor_assign(&got, step->binding.out[0]);
-    if (status == HR_OK) status = hr_tensor_assign(&nearest, hr_fallback_result(step->reference, 0));
+    if (status == HR_OK)
+        status = hr_tensor_assign(&nearest, hr_fallback_result(step->reference, 0));
     for (int64_t i = 0, count = hr_shape_count(&got.shape); status == HR_OK && i < count; i++) {
         uint8_t ours = ((const uint8_t *)got.data)[i], *best = (uint8_t *)nearest.data + i;
         if (ours != *best &&
@@ -196,7 +197,8 @@ static double tolerance_within(const hr_graph *graph) {
             (!hr_node_input(node, 2) ||
              (hr_value_scalar(node->inputs[2], &is_training) && is_training == 0));
         if ((node->op->flags & HR_OP_RANDOM) && !is_idle_dropout) return INFINITY;
-        if (hr_node_is(node, "QuantizeLinear") || hr_node_is(node, "DynamicQuantizeLinear")) tolerance = fmax(tolerance, quantised_tolerance);
+        if (hr_node_is(node, "QuantizeLinear") || hr_node_is(node, "DynamicQuantizeLinear"))
+            tolerance = fmax(tolerance, quantised_tolerance);
         tolerance =
             fmax(tolerance, whole_model_factor * tolerance_of(node->outputs[0]->tensor.dtype));
         for (int i = 0; i < node->attrs.count; i++)

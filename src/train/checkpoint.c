@@ -18,21 +18,26 @@ typedef struct number_field {
 } number_field;
 
 static const number_field number_fields[] = {
-    {"seed", offsetof(hr_progress, seed)}, {"batches", offsetof(hr_progress, batches)}, {"updates", offsetof(hr_progress, updates)},
-    {"pending_batches", offsetof(hr_progress, pending_batches)}, {"pending_labels", offsetof(hr_progress, pending_labels)}};
+    {"seed", offsetof(hr_progress, seed)},
+    {"batches", offsetof(hr_progress, batches)},
+    {"updates", offsetof(hr_progress, updates)},
+    {"pending_batches", offsetof(hr_progress, pending_batches)},
+    {"pending_labels", offsetof(hr_progress, pending_labels)}};
 
 static int64_t *number_in(hr_progress *progress, int field) {
     return (int64_t *)((char *)progress + number_fields[field].offset);
 }
 
-static hr_status list_array(const hr_trainer *t, const char *prefix, float *array, hr_bundle *state) {
+static hr_status list_array(const hr_trainer *t, const char *prefix, float *array,
+                            hr_bundle *state) {
     for (size_t i = 0; array && i < t->trainee.parameter_count; i++) {
         const hr_parameter *parameter = &t->trainee.parameters[i];
         if (!hr_parameter_is_trained(parameter)) continue;
         const char *name = hr_pool_format(&state->names, "%s/%s", prefix, parameter->name);
         if (!name) return HR_NO_MEMORY;
         hr_tensor *view;
-        HR_TRY(hr_tensor_wrap(HR_F32, parameter->tensor->shape.rank, parameter->tensor->shape.dims, array + parameter->offset, &view));
+        HR_TRY(hr_tensor_wrap(HR_F32, parameter->tensor->shape.rank, parameter->tensor->shape.dims,
+                              array + parameter->offset, &view));
         hr_status status = hr_bundle_append(state, name, strlen(name), view);
         hr_tensor_release(view);
         HR_TRY(status);
@@ -44,18 +49,21 @@ static hr_status list_array(const hr_trainer *t, const char *prefix, float *arra
 static hr_status list_state(const hr_trainer *t, const hr_progress *progress, hr_bundle *state) {
     for (size_t i = 0; i < t->trainee.parameter_count; i++) {
         const hr_parameter *parameter = &t->trainee.parameters[i];
-        HR_TRY(hr_bundle_append(state, parameter->name, strlen(parameter->name), parameter->tensor));
+        HR_TRY(
+            hr_bundle_append(state, parameter->name, strlen(parameter->name), parameter->tensor));
     }
     HR_TRY(list_array(t, "first_moment", t->store.moments[0], state));
     HR_TRY(list_array(t, "second_moment", t->store.moments[1], state));
-    return list_array(t, "accumulated", progress->pending_batches ? t->store.accumulated : NULL, state);
+    return list_array(t, "accumulated", progress->pending_batches ? t->store.accumulated : NULL,
+                      state);
 }
 
 /* A sum, so that the order of the tensors does not matter. */
 static int64_t checksum(const hr_bundle *bundle) {
     uint32_t sum = 0;
     for (size_t i = 0; i < bundle->count; i++)
-        sum += (uint32_t)crc32_z(0, bundle->entries[i].tensor->data, hr_tensor_bytes(bundle->entries[i].tensor));
+        sum += (uint32_t)crc32_z(0, bundle->entries[i].tensor->data,
+                                 hr_tensor_bytes(bundle->entries[i].tensor));
     return sum;
 }
 
@@ -66,13 +74,18 @@ static bool put_number(json_t *metadata, const char *key, int64_t number) {
 static hr_status save(const hr_trainer *t, hr_bundle *state, json_t *metadata, const char *path) {
     hr_progress progress = t->progress;
     HR_TRY(list_state(t, &progress, state));
-    bool has_room = put_number(metadata, "version", VERSION) && put_number(metadata, "checksum", checksum(state));
-    for (int i = 0; i < HR_COUNT_OF(number_fields); i++) has_room &= put_number(metadata, number_fields[i].key, *number_in(&progress, i));
-    return has_room ? hr_safetensors_write(state, metadata, path) : hr_fail(HR_NO_MEMORY, "out of memory while writing JSON");
+    bool has_room = put_number(metadata, "version", VERSION) &&
+                    put_number(metadata, "checksum", checksum(state));
+    for (int i = 0; i < HR_COUNT_OF(number_fields); i++)
+        has_room &= put_number(metadata, number_fields[i].key, *number_in(&progress, i));
+    return has_room ? hr_safetensors_write(state, metadata, path)
+                    : hr_fail(HR_NO_MEMORY, "out of memory while writing JSON");
 }
 
 hr_status hr_checkpoint_save(const hr_trainer *trainer, const char *path, const char *note) {
-    json_t *metadata = json_pack("{ss ss ss}", "content", format_name, "optimizer", hr_method_names[trainer->settings.method], "note", note ? note : "");
+    json_t *metadata =
+        json_pack("{ss ss ss}", "content", format_name, "optimizer",
+                  hr_method_names[trainer->settings.method], "note", note ? note : "");
     if (!metadata) return hr_fail(HR_INVALID, "the note is not UTF-8");
     hr_bundle state = {0};
     hr_status status = save(trainer, &state, metadata, path);
@@ -93,24 +106,36 @@ static const char *text_of(const loading *l, const char *key) {
     return text ? text : "";
 }
 
-static hr_status number_of(const loading *l, const char *key, int64_t highest, int64_t *out_number) {
-    return hr_parse_integer(text_of(l, key), 0, highest, out_number) == HR_OK ? HR_OK : hr_fail_in(HR_BAD_FILE, "'%s' is '%s'", key, text_of(l, key));
+static hr_status number_of(const loading *l, const char *key, int64_t highest,
+                           int64_t *out_number) {
+    return hr_parse_integer(text_of(l, key), 0, highest, out_number) == HR_OK
+               ? HR_OK
+               : hr_fail_in(HR_BAD_FILE, "'%s' is '%s'", key, text_of(l, key));
 }
 
 static hr_status read_metadata(const hr_trainer *t, loading *l) {
     int64_t version, sum;
-    if (strcmp(text_of(l, "content"), format_name) != 0) return hr_fail(HR_BAD_FILE, "the file is safetensors, but not a checkpoint");
+    if (strcmp(text_of(l, "content"), format_name) != 0)
+        return hr_fail(HR_BAD_FILE, "the file is safetensors, but not a checkpoint");
     HR_TRY(number_of(l, "version", INT64_MAX, &version));
-    if (version != VERSION) return hr_fail(HR_UNSUPPORTED, "the checkpoint has format version %" PRId64 "; expected %d", version, VERSION);
+    if (version != VERSION)
+        return hr_fail(HR_UNSUPPORTED, "the checkpoint has format version %" PRId64 "; expected %d",
+                       version, VERSION);
     for (int i = 0; i < HR_COUNT_OF(number_fields); i++) /* all but the seed will be added to */
-        HR_TRY(number_of(l, number_fields[i].key, i ? INT64_MAX / 2 : INT64_MAX, number_in(&l->progress, i)));
+        HR_TRY(number_of(l, number_fields[i].key, i ? INT64_MAX / 2 : INT64_MAX,
+                         number_in(&l->progress, i)));
     HR_TRY(number_of(l, "checksum", UINT32_MAX, &sum));
-    if (sum != checksum(&l->saved)) return hr_fail(HR_BAD_FILE, "the checkpoint is corrupt: its checksum does not match");
+    if (sum != checksum(&l->saved))
+        return hr_fail(HR_BAD_FILE, "the checkpoint is corrupt: its checksum does not match");
     const char *method = hr_method_names[t->settings.method];
     if (strcmp(text_of(l, "optimizer"), method) != 0)
-        return hr_fail(HR_INVALID, "the checkpoint's optimizer is %s; expected %s", text_of(l, "optimizer"), method);
+        return hr_fail(HR_INVALID, "the checkpoint's optimizer is %s; expected %s",
+                       text_of(l, "optimizer"), method);
     if (l->progress.pending_batches >= t->settings.accumulate)
-        return hr_fail(HR_INVALID, "the checkpoint has accumulated %" PRId64 " batches; expected fewer than %" PRId64, l->progress.pending_batches, t->settings.accumulate);
+        return hr_fail(HR_INVALID,
+                       "the checkpoint has accumulated %" PRId64
+                       " batches; expected fewer than %" PRId64,
+                       l->progress.pending_batches, t->settings.accumulate);
     return HR_OK;
 }
 
@@ -121,17 +146,26 @@ static bool is_frozen(const hr_trainer *t, size_t entry) {
 static hr_status check_tensors(const hr_trainer *t, const loading *l) {
     for (size_t i = 0; i < l->state.count; i++) {
         const char *name = l->state.entries[i].name;
-        const hr_tensor *own = l->state.entries[i].tensor, *saved = hr_map_get_text(&l->saved.by_name, name);
-        if (!saved) return hr_fail(HR_INVALID, "the checkpoint lacks '%s': it is of another model, or other parameters were frozen", name);
+        const hr_tensor *own = l->state.entries[i].tensor,
+                        *saved = hr_map_get_text(&l->saved.by_name, name);
+        if (!saved)
+            return hr_fail(HR_INVALID,
+                           "the checkpoint lacks '%s': it is of another model, or other parameters "
+                           "were frozen",
+                           name);
         if (saved->dtype != HR_F32 || !hr_shape_equal(&saved->shape, &own->shape))
-            return hr_fail(HR_INVALID, "the checkpoint's '%s' is %s%s; expected f32%s", name, hr_dtype_name(saved->dtype), hr_shape_show(&saved->shape).text, hr_shape_show(&own->shape).text);
+            return hr_fail(HR_INVALID, "the checkpoint's '%s' is %s%s; expected f32%s", name,
+                           hr_dtype_name(saved->dtype), hr_shape_show(&saved->shape).text,
+                           hr_shape_show(&own->shape).text);
         /* Frozen parameters are constants of the graphs. */
         if (is_frozen(t, i) && memcmp(own->data, saved->data, hr_tensor_bytes(own)) != 0)
-            return hr_fail(HR_INVALID, "'%s' is frozen, but has other values in the checkpoint", name);
+            return hr_fail(HR_INVALID, "'%s' is frozen, but has other values in the checkpoint",
+                           name);
     }
     for (size_t i = 0; i < l->saved.count; i++)
         if (!hr_map_get_text(&l->state.by_name, l->saved.entries[i].name))
-            return hr_fail(HR_INVALID, "the checkpoint has '%s', and this trainer has not", l->saved.entries[i].name);
+            return hr_fail(HR_INVALID, "the checkpoint has '%s', and this trainer has not",
+                           l->saved.entries[i].name);
     return HR_OK;
 }
 
@@ -149,9 +183,11 @@ static hr_status load(hr_trainer *t, loading *l, char **out_note) {
     HR_TRY(read_metadata(t, l));
     HR_TRY(list_state(t, &l->progress, &l->state));
     HR_TRY(check_tensors(t, l));
-    if (out_note && !(*out_note = hr_copy_text(text_of(l, "note"), strlen(text_of(l, "note"))))) return HR_NO_MEMORY;
+    if (out_note && !(*out_note = hr_copy_text(text_of(l, "note"), strlen(text_of(l, "note")))))
+        return HR_NO_MEMORY;
     for (size_t i = 0; i < l->state.count; i++) {
-        const hr_tensor *own = l->state.entries[i].tensor, *saved = hr_map_get_text(&l->saved.by_name, l->state.entries[i].name);
+        const hr_tensor *own = l->state.entries[i].tensor,
+                        *saved = hr_map_get_text(&l->saved.by_name, l->state.entries[i].name);
         copy_changes(own->data, saved->data, hr_tensor_bytes(own));
         hr_buffer_drop_pages(l->file, saved->data, hr_tensor_bytes(own));
     }

@@ -1,5 +1,5 @@
-/* A graph can have its batch size built in where no shape shows it, such as in a list of indices. So
- * one whose batch was freed is tried: two batches together must give what each gives alone. */
+/* A graph can have its batch size built in where no shape shows it, such as in a list of indices.
+ * So one whose batch was freed is tried: two batches together must give what each gives alone. */
 #include <math.h>
 
 #include "ops/math/random.h"
@@ -21,16 +21,22 @@ static hr_status make_input(const probe *p, int index, int run, hr_tensor *input
     enum { SIDE = 64, LENGTH = 16 };
     const hr_port *port = p->context->model->graph->inputs[index];
     hr_shape shape = port->shape;
-    bool has_batch = p->original->inputs[index]->shape.rank > 0 && p->original->inputs[index]->shape.dims[0] == p->batch;
+    bool has_batch = p->original->inputs[index]->shape.rank > 0 &&
+                     p->original->inputs[index]->shape.dims[0] == p->batch;
     for (int i = 0; i < shape.rank; i++)
-        if (shape.dims[i] < 0) shape.dims[i] = port->dim_hints[i] > 0 ? port->dim_hints[i] : shape.rank > 3 ? SIDE : LENGTH;
+        if (shape.dims[i] < 0)
+            shape.dims[i] = port->dim_hints[i] > 0 ? port->dim_hints[i]
+                            : shape.rank > 3       ? SIDE
+                                                   : LENGTH;
     if (has_batch) shape.dims[0] = run == BOTH ? 2 * p->batch : p->batch;
     HR_TRY(hr_tensor_resize(input, port->dtype, &shape));
     int64_t count = hr_shape_count(&shape), first = has_batch && run == SECOND ? count : 0;
     int64_t row = shape.rank > 1 ? shape.dims[shape.rank - 1] : 1;
     for (int64_t i = 0; i < count; i++) {
         double draw = hr_random_fraction(index, first + i);
-        hr_tensor_set_float(input, i, hr_dtype_is_float(port->dtype) ? draw : draw < 0.5 || (row > 1 && i % row == 0));
+        hr_tensor_set_float(
+            input, i,
+            hr_dtype_is_float(port->dtype) ? draw : draw < 0.5 || (row > 1 && i % row == 0));
     }
     return HR_OK;
 }
@@ -44,7 +50,8 @@ static hr_status run_once(probe *p, int run, int output) {
     return hr_tensor_assign(&p->results[run], p->outputs[output]);
 }
 
-/* The joint result is the two others side by side along some axis or, if it is one number, their mean or sum. */
+/* The joint result is the two others side by side along some axis or, if it is one number, their
+ * mean or sum. */
 static bool results_agree(const hr_tensor *results) {
     const hr_tensor *both = &results[BOTH];
     const hr_shape *shape = &results[FIRST].shape;
@@ -52,7 +59,8 @@ static bool results_agree(const hr_tensor *results) {
     double tolerance = hr_dtype_is_half(both->dtype) ? 2e-2 : 5e-4, largest = 0, error = 0;
     int64_t count = hr_shape_count(shape);
     if (count == 1 && hr_shape_count(&both->shape) == 1) {
-        double sum = hr_tensor_float(&results[FIRST], 0) + hr_tensor_float(&results[SECOND], 0), joint = hr_tensor_float(both, 0);
+        double sum = hr_tensor_float(&results[FIRST], 0) + hr_tensor_float(&results[SECOND], 0),
+               joint = hr_tensor_float(both, 0);
         return !(fmin(fabs(joint - sum), fabs(2 * joint - sum)) > tolerance * fabs(sum));
     }
     if (both->shape.rank != shape->rank || hr_shape_count(&both->shape) != 2 * count) return false;
@@ -87,10 +95,12 @@ static hr_status try_batches(probe *p, int output) {
         /* The model may refuse made-up inputs at any batch size, which tells nothing. */
         if (status != HR_OK) return status == HR_NO_MEMORY || run == BOTH ? status : HR_OK;
     }
-    return results_agree(p->results) ? HR_OK : hr_fail(HR_MISMATCH, "samples would affect each other");
+    return results_agree(p->results) ? HR_OK
+                                     : hr_fail(HR_MISMATCH, "samples would affect each other");
 }
 
-hr_status hr_probe_batch(const hr_trainee *trainee, const hr_graph *model, int64_t batch, int threads) {
+hr_status hr_probe_batch(const hr_trainee *trainee, const hr_graph *model, int64_t batch,
+                         int threads) {
     int count = model->input_count + model->output_count;
     probe p = {model, batch, .inputs = hr_alloc(count, sizeof(hr_tensor *))};
     if (!p.inputs) return HR_NO_MEMORY;

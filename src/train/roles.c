@@ -3,15 +3,40 @@
 #include "train/trainee.h"
 
 /* A letter of hr_role per input; the last serves for any further ones. */
-static const struct { const char *op, *roles; } readers[] = {
-    {"Conv", "-wb"}, {"ConvTranspose", "-wb"}, {"Gemm", "wwb"}, {"MatMul", "w"}, {"Einsum", "w"}, {"SequenceConv", "--w"},
-    {"RNN", "-wwb-"}, {"GRU", "-wwb-"}, {"LSTM", "-wwb---b"}, {"LSTMWithCells", "-wwb---b"}, {"DeformConv", "-w-b-"},
-    {"BatchNormalization", "-gbmv"}, {"LayerNormalization", "-gb"}, {"GroupNormalization", "-gb"}, {"InstanceNormalization", "-gb"},
-    {"PRelu", "-s"}, {"Gather", "t-"}, {"Embedding", "t-"}, {"Add", "+"}, {"Sum", "+"}, {"Sub", "+-"}, {"Mul", "*"}, {"Concat", "+"},
-    {"Expand", "+-"}, {"Tile", "+-"}, {"Slice", "+-"}, {"Reshape", "+-"}, {"Resize", "+-"}};
+static const struct {
+    const char *op, *roles;
+} readers[] = {{"Conv", "-wb"},
+               {"ConvTranspose", "-wb"},
+               {"Gemm", "wwb"},
+               {"MatMul", "w"},
+               {"Einsum", "w"},
+               {"SequenceConv", "--w"},
+               {"RNN", "-wwb-"},
+               {"GRU", "-wwb-"},
+               {"LSTM", "-wwb---b"},
+               {"LSTMWithCells", "-wwb---b"},
+               {"DeformConv", "-w-b-"},
+               {"BatchNormalization", "-gbmv"},
+               {"LayerNormalization", "-gb"},
+               {"GroupNormalization", "-gb"},
+               {"InstanceNormalization", "-gb"},
+               {"PRelu", "-s"},
+               {"Gather", "t-"},
+               {"Embedding", "t-"},
+               {"Add", "+"},
+               {"Sum", "+"},
+               {"Sub", "+-"},
+               {"Mul", "*"},
+               {"Concat", "+"},
+               {"Expand", "+-"},
+               {"Tile", "+-"},
+               {"Slice", "+-"},
+               {"Reshape", "+-"},
+               {"Resize", "+-"}};
 
 bool hr_is_layer(const hr_node *node) {
-    return hr_node_is(node, "MatMul") || hr_node_is(node, "Gemm") || hr_node_is(node, "Conv") || hr_node_is(node, "ConvTranspose");
+    return hr_node_is(node, "MatMul") || hr_node_is(node, "Gemm") || hr_node_is(node, "Conv") ||
+           hr_node_is(node, "ConvTranspose");
 }
 
 static int axes_above_one(const hr_shape *shape) {
@@ -23,21 +48,26 @@ static int axes_above_one(const hr_shape *shape) {
 hr_role hr_role_of_input(const hr_node *node, int index, bool follows_parameter) {
     hr_role role = HR_ROLE_NONE;
     for (int i = 0; i < HR_COUNT_OF(readers); i++)
-        if (hr_node_is(node, readers[i].op)) role = (hr_role)readers[i].roles[hr_min(index, (int64_t)strlen(readers[i].roles) - 1)];
+        if (hr_node_is(node, readers[i].op))
+            role = (hr_role)readers[i].roles[hr_min(index, (int64_t)strlen(readers[i].roles) - 1)];
     if (role != HR_ROLE_TERM && role != HR_ROLE_FACTOR) return role;
     if (hr_node_is(node, "Add")) {
         const hr_node *layer = node->inputs[1 - index]->producer;
-        if (hr_is_layer(layer) && layer->inputs[1]->is_constant && layer->input_count == 2) return HR_ROLE_BIAS;
+        if (hr_is_layer(layer) && layer->inputs[1]->is_constant && layer->input_count == 2)
+            return HR_ROLE_BIAS;
     }
     if (follows_parameter || (node->op->flags & HR_OP_MOVES_DATA)) return role;
     /* Arithmetic on a raw input standardises it, unless it adds a vector per position. */
-    return role == HR_ROLE_TERM && axes_above_one(&node->inputs[index]->tensor.shape) > 1 ? role : HR_ROLE_NONE;
+    return role == HR_ROLE_TERM && axes_above_one(&node->inputs[index]->tensor.shape) > 1
+               ? role
+               : HR_ROLE_NONE;
 }
 
 int64_t hr_fan_in(const hr_node *node, int index) {
     const hr_shape *shape = &node->inputs[index]->tensor.shape;
     if (shape->rank < 2) return hr_shape_count(shape);
-    if (hr_node_is(node, "Conv") || hr_node_is(node, "ConvTranspose")) return hr_shape_product(shape, 1, shape->rank);
+    if (hr_node_is(node, "Conv") || hr_node_is(node, "ConvTranspose"))
+        return hr_shape_product(shape, 1, shape->rank);
     bool sums_rows = hr_node_is(node, "SequenceConv") || (hr_is_layer(node) && index == 1);
     if (hr_attr_int(node, index ? "transB" : "transA", 0)) sums_rows = !sums_rows;
     return shape->dims[shape->rank - 1 - sums_rows];
@@ -55,25 +85,32 @@ static bool is_mask(const hr_tensor *tensor) {
     for (int64_t i = 0, count = hr_shape_count(&tensor->shape); i < count; i++) {
         double value = hr_tensor_float(tensor, i);
         if (value != 0 && other != 0 && value != other) return false;
-        if (value == 0) has_zero = true;
-        else other = value;
+        if (value == 0)
+            has_zero = true;
+        else
+            other = value;
     }
     return other <= -50 || (has_zero && other == 1);
 }
 
 bool hr_looks_learnt(const hr_value *constant, const char *name, hr_role role) {
     static const char *const literal_words[] = {"Constant", "constant", NULL},
-        *const parameter_words[] = {"weight", "bias", "gamma", "beta", ".w_", ".b_", NULL};
+                             *const parameter_words[] = {"weight", "bias", "gamma", "beta",
+                                                         ".w_",    ".b_",  NULL};
     const hr_tensor *tensor = &constant->tensor;
     int64_t count = hr_shape_count(&tensor->shape);
     if (role == HR_ROLE_NONE || !hr_dtype_is_float(tensor->dtype) || count == 0) return false;
-    if (role == HR_ROLE_WEIGHTS || hr_role_is_statistic(role)) return tensor->shape.rank > 0 && (*name || count > 1);
+    if (role == HR_ROLE_WEIGHTS || hr_role_is_statistic(role))
+        return tensor->shape.rank > 0 && (*name || count > 1);
     if (role == HR_ROLE_TABLE) return tensor->shape.rank > 1 && !is_mask(tensor);
-    bool is_named_so = mentions(name, parameter_words), is_doubtful = role == HR_ROLE_TERM || role == HR_ROLE_FACTOR;
+    bool is_named_so = mentions(name, parameter_words),
+         is_doubtful = role == HR_ROLE_TERM || role == HR_ROLE_FACTOR;
     if (is_named_so) return !is_doubtful || count == 1 || !is_mask(tensor);
-    if (tensor->shape.rank == 0 || (is_doubtful && (!*name || count == 1 || is_mask(tensor)))) return false;
+    if (tensor->shape.rank == 0 || (is_doubtful && (!*name || count == 1 || is_mask(tensor))))
+        return false;
     if (!mentions(name, literal_words)) return true;
-    /* Tracers name the literals of the source so, such as the ones and zeros of a norm without parameters. */
+    /* Tracers name the literals of the source so, such as the ones and zeros of a norm without
+     * parameters. */
     for (int64_t i = 1; !is_doubtful && i < count; i++)
         if (hr_tensor_float(tensor, i) != hr_tensor_float(tensor, 0)) return true;
     return false;

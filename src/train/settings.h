@@ -15,7 +15,8 @@ typedef struct hr_train_settings {
     int threads, loss, method, schedule, freezes_batch_norm;
     const char *loss_output; /* NULL for the first */
     double label_smoothing, rate, momentum, beta1, beta2, epsilon, weight_decay, decay, clip_norm;
-    int64_t ignore_label, warmup_steps, total_steps, decay_steps, accumulate, classes, seed, replica;
+    int64_t ignore_label, warmup_steps, total_steps, decay_steps, accumulate, classes, seed,
+        replica;
     bool drops_out;
     const hr_names *given; /* names and values in turn: the lists are read from here */
 } hr_train_settings;

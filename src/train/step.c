@@ -13,10 +13,14 @@ _Static_assert((int)HR_NOT_FINITE < (int)HR_TALLY_SIZE, "every status has a plac
 
 static hr_status take_labels(hr_trainer *t, const hr_tensor *labels) {
     const hr_port *port = &t->task.loss.labels;
-    bool has_type = port->dtype == HR_I64 ? hr_dtype_is_integer(labels->dtype) : labels->dtype != HR_NO_DTYPE;
-    bool has_shape = labels->shape.rank != port->shape.rank || hr_shape_may_equal(&labels->shape, &port->shape);
+    bool has_type =
+        port->dtype == HR_I64 ? hr_dtype_is_integer(labels->dtype) : labels->dtype != HR_NO_DTYPE;
+    bool has_shape =
+        labels->shape.rank != port->shape.rank || hr_shape_may_equal(&labels->shape, &port->shape);
     if (labels->kind != HR_DENSE || !has_type || !has_shape)
-        return hr_fail(HR_INVALID, "the labels are %s%s; expected %s%s", hr_dtype_name(labels->dtype), hr_shape_show(&labels->shape).text, hr_dtype_name(port->dtype), hr_shape_show(&port->shape).text);
+        return hr_fail(HR_INVALID, "the labels are %s%s; expected %s%s",
+                       hr_dtype_name(labels->dtype), hr_shape_show(&labels->shape).text,
+                       hr_dtype_name(port->dtype), hr_shape_show(&port->shape).text);
     int64_t count = hr_shape_count(&labels->shape);
     if (!hr_tensor_is_row_major(labels)) {
         HR_TRY(hr_tensor_assign(&t->given_labels, labels));
@@ -27,23 +31,31 @@ static hr_status take_labels(hr_trainer *t, const hr_tensor *labels) {
     return HR_OK;
 }
 
-static hr_status take_batch(hr_trainer *t, hr_tensor *const *batch, size_t count, bool *out_is_empty) {
+static hr_status take_batch(hr_trainer *t, hr_tensor *const *batch, size_t count,
+                            bool *out_is_empty) {
     size_t expected = hr_trainer_input_count(t);
     if (count != expected)
-        return hr_fail(HR_INVALID, "%zu inputs were given; expected %zu%s", count, expected, t->label_vector ? ", with the labels last" : "");
+        return hr_fail(HR_INVALID, "%zu inputs were given; expected %zu%s", count, expected,
+                       t->label_vector ? ", with the labels last" : "");
     *out_is_empty = count > 0;
     for (size_t i = 0; i < count; i++) {
-        if (!batch || !batch[i]) return hr_fail(HR_INVALID, "input '%s' is missing", hr_trainer_input(t, i)->name);
+        if (!batch || !batch[i])
+            return hr_fail(HR_INVALID, "input '%s' is missing", hr_trainer_input(t, i)->name);
         bool decides = i == 0 || i == (size_t)t->trainee.input_count;
-        if (decides && (batch[i]->kind != HR_DENSE || batch[i]->shape.rank < 1 || batch[i]->shape.dims[0])) *out_is_empty = false;
-        if (i < (size_t)t->trainee.input_count) t->inputs[i] = batch[i];
-        else HR_TRY(take_labels(t, batch[i]));
+        if (decides &&
+            (batch[i]->kind != HR_DENSE || batch[i]->shape.rank < 1 || batch[i]->shape.dims[0]))
+            *out_is_empty = false;
+        if (i < (size_t)t->trainee.input_count)
+            t->inputs[i] = batch[i];
+        else
+            HR_TRY(take_labels(t, batch[i]));
     }
     return HR_OK;
 }
 
 /* An empty batch is not run, and leaves the summary as zeros. */
-static hr_status run_batch(hr_trainer *t, hr_context *context, hr_tensor *const *batch, size_t count, double *summary) {
+static hr_status run_batch(hr_trainer *t, hr_context *context, hr_tensor *const *batch,
+                           size_t count, double *summary) {
     bool is_empty;
     HR_TRY(take_batch(t, batch, count, &is_empty));
     if (is_empty) return HR_OK;
@@ -60,12 +72,14 @@ hr_status hr_trainer_evaluate_on(hr_trainer *trainer, hr_tensor *const *batch, s
 }
 
 /* Turns a batch's statistic into the next running one. */
-static hr_status advance(const hr_store *store, const hr_parameter *statistic, double kept, double correction) {
+static hr_status advance(const hr_store *store, const hr_parameter *statistic, double kept,
+                         double correction) {
     float *next = store->gradients + statistic->offset;
     const float *present = store->values + statistic->offset;
     for (int64_t i = 0; i < statistic->tensor->shape.dims[0]; i++) {
         next[i] = (float)(kept * present[i] + (1 - kept) * correction * next[i]);
-        if (!isfinite(next[i])) return hr_fail(HR_NOT_FINITE, "the statistic '%s' is not finite", statistic->name);
+        if (!isfinite(next[i]))
+            return hr_fail(HR_NOT_FINITE, "the statistic '%s' is not finite", statistic->name);
     }
     return HR_OK;
 }
@@ -86,12 +100,17 @@ static hr_status gather_outputs(const hr_trainer *t) {
     return HR_OK;
 }
 
-static hr_status find_gradients(hr_trainer *t, hr_tensor *const *batch, size_t count, double *summary) {
-    uint64_t key = hr_random_bits(hr_random_bits((uint64_t)t->progress.seed, t->settings.replica), t->progress.batches);
+static hr_status find_gradients(hr_trainer *t, hr_tensor *const *batch, size_t count,
+                                double *summary) {
+    uint64_t key = hr_random_bits(hr_random_bits((uint64_t)t->progress.seed, t->settings.replica),
+                                  t->progress.batches);
     memcpy(t->key->data, &key, sizeof key);
     HR_TRY(run_batch(t, t->training, batch, count, summary));
     if (!isfinite(summary[HR_LOSS_MEAN]))
-        return hr_fail(HR_NOT_FINITE, "the loss is %s, which is not finite: look for NaN in the batch, or lower the learning rate", isnan(summary[HR_LOSS_MEAN]) ? "NaN" : "infinite");
+        return hr_fail(HR_NOT_FINITE,
+                       "the loss is %s, which is not finite: look for NaN in the batch, or lower "
+                       "the learning rate",
+                       isnan(summary[HR_LOSS_MEAN]) ? "NaN" : "infinite");
     return summary[HR_LOSS_TERMS] > 0 ? gather_outputs(t) : HR_OK;
 }
 
@@ -117,7 +136,8 @@ static hr_status exchange(const hr_trainer *t, hr_status own, share *batch) {
     if (own != HR_OK) return hr_fail(own, "%s", cause);
     if (!has_summed) return hr_fail(HR_IO_ERROR, "the gradient hook failed");
     for (int status = HR_OK + 1; status < HR_TALLY_SIZE; status++)
-        if (tally[status] != 0) return hr_fail((hr_status)status, "the step failed in another process");
+        if (tally[status] != 0)
+            return hr_fail((hr_status)status, "the step failed in another process");
     *batch = (share){llroundf(tally[HR_OK]), 1 / fmax(tally[HR_OK], 1)};
     float *statistics = all + store->trained_size;
     hr_blend(statistics, (float)batch->scale, statistics, NULL, store->size - store->trained_size);
@@ -127,18 +147,22 @@ static hr_status exchange(const hr_trainer *t, hr_status own, share *batch) {
 /* Writes the sum over all labels since the latest update. */
 static void add_pending(const hr_trainer *t, float *to, share batch) {
     const hr_store *store = &t->store;
-    hr_blend(to, (float)((double)batch.labels * batch.scale), store->gradients, t->progress.pending_batches ? store->accumulated : NULL, store->trained_size);
+    hr_blend(to, (float)((double)batch.labels * batch.scale), store->gradients,
+             t->progress.pending_batches ? store->accumulated : NULL, store->trained_size);
 }
 
 static void update(hr_trainer *t, double norm) {
     const double margin = 1e-6; /* PyTorch's */
-    double limit = t->settings.clip_norm, clipping = limit > 0 ? fmin(1, limit / (norm + margin)) : 1;
-    hr_update_parameters(&t->store, &t->settings, t->progress.updates++, t->gradient_scale * clipping);
+    double limit = t->settings.clip_norm,
+           clipping = limit > 0 ? fmin(1, limit / (norm + margin)) : 1;
+    hr_update_parameters(&t->store, &t->settings, t->progress.updates++,
+                         t->gradient_scale * clipping);
     t->gradient_norm = norm;
 }
 
 static void keep_statistics(const hr_store *store) {
-    memcpy(store->values + store->trained_size, store->gradients + store->trained_size, (store->size - store->trained_size) * sizeof(float));
+    memcpy(store->values + store->trained_size, store->gradients + store->trained_size,
+           (store->size - store->trained_size) * sizeof(float));
 }
 
 static hr_status apply(hr_trainer *t, share batch) {
@@ -156,8 +180,10 @@ static hr_status apply(hr_trainer *t, share batch) {
     double norm;
     HR_TRY(hr_measure_gradients(store, &norm));
     t->gradient_scale = all.scale;
-    if (!is_last) add_pending(t, store->accumulated, batch);
-    else if (all.labels) update(t, norm * all.scale);
+    if (!is_last)
+        add_pending(t, store->accumulated, batch);
+    else if (all.labels)
+        update(t, norm * all.scale);
     if (batch.labels) keep_statistics(store);
     progress->batches++;
     progress->pending_batches = is_last ? 0 : progress->pending_batches + 1;

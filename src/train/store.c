@@ -35,7 +35,8 @@ hr_status hr_store_init(hr_store *store, hr_trainee *trainee, const hr_train_set
     store->zeroed = hr_alloc(LINE_FLOATS + exchanged + others * store->trained_size, sizeof(float));
     store->marks = hr_pool_alloc(&store->pool, trainee->parameter_count, sizeof(uint8_t *));
     if (!store->values || !store->zeroed || !store->marks) return HR_NO_MEMORY;
-    store->gradients = (float *)store->zeroed + -(uintptr_t)store->zeroed % HR_ALIGNMENT / sizeof(float);
+    store->gradients =
+        (float *)store->zeroed + -(uintptr_t)store->zeroed % HR_ALIGNMENT / sizeof(float);
     float *next = store->gradients + exchanged;
     for (int i = 0; i < moments; i++, next += store->trained_size) store->moments[i] = next;
     if (settings->accumulate > 1) store->accumulated = next;
@@ -44,16 +45,22 @@ hr_status hr_store_init(hr_store *store, hr_trainee *trainee, const hr_train_set
     return HR_OK;
 }
 
-hr_status hr_store_add_blocks(hr_store *store, const hr_trainee *trainee, size_t index, bool is_sparse) {
+hr_status hr_store_add_blocks(hr_store *store, const hr_trainee *trainee, size_t index,
+                              bool is_sparse) {
     const hr_parameter *parameter = &trainee->parameters[index];
     const hr_shape *shape = &parameter->tensor->shape;
-    int64_t count = hr_shape_count(shape), row = is_sparse ? shape->dims[1] : 1, step = hr_round_up(BLOCK_FLOATS, row);
-    if (is_sparse && !(store->marks[index] = hr_pool_alloc(&store->pool, shape->dims[0], 1))) return HR_NO_MEMORY;
+    int64_t count = hr_shape_count(shape), row = is_sparse ? shape->dims[1] : 1,
+            step = hr_round_up(BLOCK_FLOATS, row);
+    if (is_sparse && !(store->marks[index] = hr_pool_alloc(&store->pool, shape->dims[0], 1)))
+        return HR_NO_MEMORY;
     for (int64_t first = 0; first < count; first += step) {
         int64_t length = hr_min(step, count - first);
-        HR_TRY(hr_reserve(&store->blocks, &store->block_capacity, store->block_count + 1, sizeof(hr_block)));
-        store->blocks[store->block_count++] = is_sparse ? (hr_block){parameter, parameter->offset + first, length / row, row, store->marks[index] + first / row}
-                                                        : (hr_block){parameter, parameter->offset + first, 1, length};
+        HR_TRY(hr_reserve(&store->blocks, &store->block_capacity, store->block_count + 1,
+                          sizeof(hr_block)));
+        store->blocks[store->block_count++] =
+            is_sparse ? (hr_block){parameter, parameter->offset + first, length / row, row,
+                                   store->marks[index] + first / row}
+                      : (hr_block){parameter, parameter->offset + first, 1, length};
     }
     return HR_OK;
 }
@@ -65,7 +72,8 @@ void hr_store_clear(hr_store *store) {
     hr_pool_free(&store->pool);
 }
 
-void hr_store_set_rows(const hr_store *store, const hr_trainee *trainee, size_t index, const hr_tensor *rows) {
+void hr_store_set_rows(const hr_store *store, const hr_trainee *trainee, size_t index,
+                       const hr_tensor *rows) {
     const hr_parameter *table = &trainee->parameters[index];
     int64_t height = table->tensor->shape.dims[0], width = table->tensor->shape.dims[1];
     float *gradient = store->gradients + table->offset;
@@ -86,7 +94,8 @@ void hr_store_set_rows(const hr_store *store, const hr_trainee *trainee, size_t 
 void hr_store_mark_all_rows(const hr_store *store) {
     for (size_t i = 0; i < store->block_count; i++) {
         const hr_block *block = &store->blocks[i];
-        for (int64_t row = 0; block->marks && row < block->rows; row++) block->marks[row] |= HR_ROW_HAS_GRADIENT;
+        for (int64_t row = 0; block->marks && row < block->rows; row++)
+            block->marks[row] |= HR_ROW_HAS_GRADIENT;
     }
 }
 
@@ -100,14 +109,17 @@ void hr_store_find_moments(const hr_store *store) {
     for (const hr_block *block = store->blocks; block < store->blocks + store->block_count; block++)
         for (int64_t row = 0; block->marks && row < block->rows; row++)
             for (int i = 0; i < HR_MOST_MOMENTS && store->moments[i]; i++)
-                if (!is_zero(store->moments[i] + block->offset + row * block->row_length, block->row_length)) block->marks[row] |= HR_ROW_HAS_MOMENTS;
+                if (!is_zero(store->moments[i] + block->offset + row * block->row_length,
+                             block->row_length))
+                    block->marks[row] |= HR_ROW_HAS_MOMENTS;
 }
 
 static void copy_scaled(float *to, const float *from, float scale, int64_t count) {
     for (int64_t i = 0; i < count; i++) to[i] = scale * from[i];
 }
 
-hr_status hr_store_copy_gradient(const hr_store *store, const hr_trainee *trainee, size_t index, float scale, hr_tensor *to) {
+hr_status hr_store_copy_gradient(const hr_store *store, const hr_trainee *trainee, size_t index,
+                                 float scale, hr_tensor *to) {
     const hr_shape *shape = &trainee->parameters[index].tensor->shape;
     const float *gradient = store->gradients + trainee->parameters[index].offset;
     if (!store->marks[index]) {
@@ -116,7 +128,8 @@ hr_status hr_store_copy_gradient(const hr_store *store, const hr_trainee *traine
         return HR_OK;
     }
     int64_t width = shape->dims[1], count = 0;
-    for (int64_t row = 0; row < shape->dims[0]; row++) count += !is_zero(gradient + row * width, width);
+    for (int64_t row = 0; row < shape->dims[0]; row++)
+        count += !is_zero(gradient + row * width, width);
     HR_TRY(hr_tensor_resize_items(to, HR_SPARSE_ROWS, HR_F32, 2));
     to->shape = *shape;
     HR_TRY(hr_tensor_resize(to->items[0], HR_I64, &(hr_shape){1, {count}}));
@@ -124,7 +137,8 @@ hr_status hr_store_copy_gradient(const hr_store *store, const hr_trainee *traine
     for (int64_t row = 0, i = 0; i < count; row++) {
         if (is_zero(gradient + row * width, width)) continue;
         ((int64_t *)to->items[0]->data)[i] = row;
-        copy_scaled((float *)to->items[1]->data + i++ * width, gradient + row * width, scale, width);
+        copy_scaled((float *)to->items[1]->data + i++ * width, gradient + row * width, scale,
+                    width);
     }
     return HR_OK;
 }

@@ -39,20 +39,25 @@ typedef struct hr_store {
     hr_pool pool;
 } hr_store;
 
-/* Moves the parameters that change into the store. Leaves it to be cleared, even after a failure. */
+/* Moves the parameters that change into the store. Leaves it to be cleared, even after a failure.
+ */
 hr_status hr_store_init(hr_store *store, hr_trainee *trainee, const hr_train_settings *settings);
 /* Call it for each trained parameter. */
-hr_status hr_store_add_blocks(hr_store *store, const hr_trainee *trainee, size_t index, bool is_sparse);
+hr_status hr_store_add_blocks(hr_store *store, const hr_trainee *trainee, size_t index,
+                              bool is_sparse);
 void hr_store_clear(hr_store *store);
 
 /* Replaces the gradient of a table with the sum of sparse rows, or with zeros if they are NULL. */
-void hr_store_set_rows(const hr_store *store, const hr_trainee *trainee, size_t index, const hr_tensor *rows);
+void hr_store_set_rows(const hr_store *store, const hr_trainee *trainee, size_t index,
+                       const hr_tensor *rows);
 /* For gradients that have been added to densely. */
 void hr_store_mark_all_rows(const hr_store *store);
 /* For moments that have been loaded. */
 void hr_store_find_moments(const hr_store *store);
 
-/* Makes `to` a copy of a trained parameter's gradient times `scale`: for a table, the sparse rows that are not zero. */
-hr_status hr_store_copy_gradient(const hr_store *store, const hr_trainee *trainee, size_t index, float scale, hr_tensor *to);
+/* Makes `to` a copy of a trained parameter's gradient times `scale`: for a table, the sparse rows
+ * that are not zero. */
+hr_status hr_store_copy_gradient(const hr_store *store, const hr_trainee *trainee, size_t index,
+                                 float scale, hr_tensor *to);
 
 #endif

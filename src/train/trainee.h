@@ -53,7 +53,8 @@ typedef struct hr_trainee {
 } hr_trainee;
 
 /* Leaves the trainee to be cleared, even after a failure. */
-hr_status hr_trainee_init(hr_trainee *trainee, const hr_graph *model, const hr_train_settings *settings);
+hr_status hr_trainee_init(hr_trainee *trainee, const hr_graph *model,
+                          const hr_train_settings *settings);
 void hr_trainee_clear(hr_trainee *trainee);
 
 void hr_trainee_notice(hr_trainee *trainee, const char *format, ...) HR_PRINTF(2);
@@ -63,7 +64,8 @@ hr_parameter *hr_trainee_parameter(const hr_trainee *trainee, const hr_value *va
 
 /* Fills the emitter's graph with a copy of `graph`, in which the inputs from `input_count` on are
  * constants: the present values of the parameters. */
-void hr_emit_with_constants(hr_emitter *e, const hr_graph *graph, int input_count, const hr_parameter *parameters);
+void hr_emit_with_constants(hr_emitter *e, const hr_graph *graph, int input_count,
+                            const hr_parameter *parameters);
 
 /* ---- The stages of hr_trainee_init ---- */
 
@@ -74,11 +76,12 @@ void hr_emit_output_like(hr_emitter *e, const hr_port *port, hr_value *value);
 /* A vector of sizes with one replaced, spelled so that the others stay known. */
 hr_value *hr_emit_with_size(hr_emitter *e, hr_value *sizes, int axis, hr_value *size);
 
-/* A copy in which every input has a type and a rank, and a first size of `batch` is free unless that
- * is 0. The caller releases it, even after a failure. */
+/* A copy in which every input has a type and a rank, and a first size of `batch` is free unless
+ * that is 0. The caller releases it, even after a failure. */
 hr_status hr_open_batch(const hr_graph *model, int64_t batch, hr_graph **out_graph);
 /* Fails unless the trainee, whose batch was freed, treats its samples as the model does. */
-hr_status hr_probe_batch(const hr_trainee *trainee, const hr_graph *model, int64_t batch, int threads);
+hr_status hr_probe_batch(const hr_trainee *trainee, const hr_graph *model, int64_t batch,
+                         int threads);
 hr_status hr_open_context(hr_graph *graph, const hr_options *options, hr_context **out_context);
 
 /* A product or a convolution. Accepts NULL. */
@@ -90,7 +93,8 @@ hr_role hr_role_of_input(const hr_node *node, int index, bool follows_parameter)
 int64_t hr_fan_in(const hr_node *node, int index);
 
 /* Makes the trainee's graph and parameters. */
-hr_status hr_lift_parameters(hr_trainee *trainee, const hr_graph *model, const hr_train_settings *settings);
+hr_status hr_lift_parameters(hr_trainee *trainee, const hr_graph *model,
+                             const hr_train_settings *settings);
 
 /* Resizes the last layer before the loss, and marks its parameters as new. */
 hr_status hr_replace_classifier(hr_trainee *trainee, int64_t classes);

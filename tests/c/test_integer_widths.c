@@ -46,7 +46,8 @@ static hr_value *constant(network *n, hr_dtype dtype, hr_shape shape, int larges
 }
 
 static hr_value *dequantised(network *n, hr_value *integers, double scale) {
-    return hr_emit_binary(&n->e, "DequantizeLinear", integers, hr_emit_scalar(&n->e, HR_F32, scale));
+    return hr_emit_binary(&n->e, "DequantizeLinear", integers,
+                          hr_emit_scalar(&n->e, HR_F32, scale));
 }
 
 static hr_value *rounded(network *n, hr_value *x, int zero) {
@@ -79,7 +80,8 @@ static hr_value *layers(network *n, hr_value *x) {
 
     hr_value *parts[3];
     hr_emit_many(e, "DynamicQuantizeLinear", HR_IN(x), HR_NO_ATTRS, parts, 3);
-    hr_value *w = constant(n, HR_I8, (hr_shape){2, {x->tensor.shape.dims[3], 37}}, n->variant->largest_weight);
+    hr_value *w = constant(n, HR_I8, (hr_shape){2, {x->tensor.shape.dims[3], 37}},
+                           n->variant->largest_weight);
     x = hr_emit(e, "MatMulInteger", HR_IN(parts[0], w, parts[2]), HR_NO_ATTRS);
     return hr_emit_binary(e, "Mul", hr_emit_cast(e, x, HR_F32), parts[1]);
 }
@@ -118,12 +120,18 @@ static void agrees_with_the_plain_kernels(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        {"this CPU's width", agrees_with_the_plain_kernels, .initial_state = &(variant){NULL, NULL, HR_I8, 63, "simd_integer_product"}},
-        {"4 lanes", agrees_with_the_plain_kernels, .initial_state = &(variant){&hr_routines_baseline, NULL, HR_I8, 127, "16-bit"}},
-        {"16 lanes of words", agrees_with_the_plain_kernels, .initial_state = &(variant){&hr_routines_generic16, NULL, HR_U8, 127, "16-bit"}},
-        {"16 lanes of bytes", agrees_with_the_plain_kernels, .initial_state = &(variant){&hr_routines_generic16, NULL, HR_I8, 40, "8-bit"}},
+        {"this CPU's width", agrees_with_the_plain_kernels,
+         .initial_state = &(variant){NULL, NULL, HR_I8, 63, "simd_integer_product"}},
+        {"4 lanes", agrees_with_the_plain_kernels,
+         .initial_state = &(variant){&hr_routines_baseline, NULL, HR_I8, 127, "16-bit"}},
+        {"16 lanes of words", agrees_with_the_plain_kernels,
+         .initial_state = &(variant){&hr_routines_generic16, NULL, HR_U8, 127, "16-bit"}},
+        {"16 lanes of bytes", agrees_with_the_plain_kernels,
+         .initial_state = &(variant){&hr_routines_generic16, NULL, HR_I8, 40, "8-bit"}},
 #if HR_ONEDNN && defined(__x86_64__)
-        {"oneDNN", agrees_with_the_plain_kernels, .initial_state = &(variant){NULL, &hr_onednn_integer_kernel, HR_U8, 63, "onednn_integer_product"}},
+        {"oneDNN", agrees_with_the_plain_kernels,
+         .initial_state =
+             &(variant){NULL, &hr_onednn_integer_kernel, HR_U8, 63, "onednn_integer_product"}},
 #endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

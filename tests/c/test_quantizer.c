@@ -17,7 +17,8 @@ enum { SIDE = 16 };
 static hr_tensor *matrix(float step) {
     hr_tensor *tensor;
     OK(hr_tensor_create(HR_F32, 2, (int64_t[]){SIDE, SIDE}, &tensor));
-    for (int i = 0; i < SIDE * SIDE; i++) ((float *)hr_tensor_data(tensor))[i] = sinf(step * (float)(i * i));
+    for (int i = 0; i < SIDE * SIDE; i++)
+        ((float *)hr_tensor_data(tensor))[i] = sinf(step * (float)(i * i));
     return tensor;
 }
 
@@ -28,7 +29,8 @@ static hr_quantizer *quantizer_of(const hr_tensor *w) {
     hr_model *model;
     hr_quantizer *quantizer;
     OK(hr_builder_create(&builder));
-    OK(hr_builder_add_input(builder, "x", HR_DENSE, HR_F32, 2, (int64_t[]){-1, SIDE}, 0, &operands[0]));
+    OK(hr_builder_add_input(builder, "x", HR_DENSE, HR_F32, 2, (int64_t[]){-1, SIDE}, 0,
+                            &operands[0]));
     OK(hr_builder_add_constant(builder, "w", w, &operands[1]));
     OK(hr_builder_add_operator(builder, "MatMul", NULL, operands, 2, &y, 1));
     OK(hr_builder_add_output(builder, "y", y));
@@ -96,6 +98,8 @@ static void a_refused_call_leaves_the_quantiser_usable(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(samples_may_follow_a_build_and_models_outlive_the_quantiser), cmocka_unit_test(a_refused_call_leaves_the_quantiser_usable)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(samples_may_follow_a_build_and_models_outlive_the_quantiser),
+        cmocka_unit_test(a_refused_call_leaves_the_quantiser_usable)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

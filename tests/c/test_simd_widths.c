@@ -152,6 +152,20 @@ static void inference_agrees(void **state) {
                 "simd_attention", "simd_recurrent", "simd_softmax"));
 }
 
+static void narrow_convolutions_agree(void **state) {
+    hr_simd_override(*state);
+    hr_emitter e = new_graph();
+    hr_value *x = conv(&e, input(&e, (hr_shape){4, {2, 3, 45, 77}}), 32, 3, 2, 1);
+    x = conv(&e, conv(&e, conv(&e, x, 32, 3, 1, 8), 32, 3, 1, 2), 40, 1, 1, 1);
+    x = hr_emit_unary(&e, "Swish", conv(&e, x, 40, 3, 1, 40));
+    x = hr_emit_binary(&e, "Mul", x,
+                       hr_emit_unary(&e, "Sigmoid", hr_emit_unary(&e, "GlobalAveragePool", x)));
+    output(&e, hr_emit(&e, "ConvTranspose",
+                       HR_IN(conv(&e, x, 24, 1, 1, 1), weights(&e, (hr_shape){4, {24, 3, 2, 2}})),
+                       HR_ATTRS(hr_ints("strides", (int64_t[]){2, 2}, 2))));
+    check(&e, 2, NAMES("simd_sliding", "simd_separable", "simd_gated", "simd_patches"));
+}
+
 /* Checks y and the gradients of all inputs so far, for a dy of noise. */
 static void check_gradients(hr_emitter *e, hr_value *y, int threads, const char *const *expected) {
     hr_value *wanted[MOST_VALUES], *grads[MOST_VALUES];
@@ -347,7 +361,8 @@ static void encoder_gradients_agree(void **state) {
 
 int main(void) {
     const struct CMUnitTest each[] = {
-        cmocka_unit_test(inference_agrees), cmocka_unit_test(convolution_gradients_agree),
+        cmocka_unit_test(inference_agrees),           cmocka_unit_test(convolution_gradients_agree),
+        cmocka_unit_test(narrow_convolutions_agree),  cmocka_unit_test(convolution_gradients_agree),
         cmocka_unit_test(batch_norm_gradients_agree), cmocka_unit_test(pool_gradients_agree),
         cmocka_unit_test(encoder_gradients_agree)};
     const hr_simd *const widths[] = {hr_simd_routines(), &hr_routines_baseline,

@@ -388,3 +388,24 @@ def test_a_concatenation_takes_no_memory_for_its_parts(rng):
     feeds = {"x": normal(rng, 1, 4, 32, 32)}
     plan = headrace.load(make_model(nodes, feeds, ["y"], constants)).plan(feeds)
     assert plan["arena_bytes"] < 1.1 * 192 * 32 * 32 * 4
+
+
+def test_excitation_of_a_pointwise_convolution_joins_it(rng):
+    """The mean moves before the convolution, and x + x g becomes one product."""
+    constants = {"w": normal(rng, 24, 8, 1, 1), "b": normal(rng, 24)}
+    nodes = [node("Conv", ["x", "w", "b"], ["c"]), node("GlobalAveragePool", ["c"], ["mean"])]
+    nodes += [node("Sigmoid", ["mean"], ["g"]), node("Mul", ["c", "g"], ["gated"])]
+    nodes += [node("Add", ["c", "gated"], ["y"])]
+    judge(nodes, {"x": normal(rng, 2, 8, 9, 7)}, constants, "simd_conv", step_count=3)
+
+
+def test_a_scale_and_a_residual_pass_a_transpose_to_join_the_product(rng):
+    constants = {"w": normal(rng, 12, 12), "scale": normal(rng, 12, 1, 1)}
+    nodes = [
+        node("Transpose", ["x"], ["rows"], perm=[0, 2, 3, 1]),
+        node("MatMul", ["rows", "w"], ["product"]),
+        node("Transpose", ["product"], ["picture"], perm=[0, 3, 1, 2]),
+        node("Mul", ["scale", "picture"], ["scaled"]),
+        node("Add", ["x", "scaled"], ["y"]),
+    ]
+    judge(nodes, {"x": normal(rng, 2, 12, 5, 7)}, constants, "simd_matmul")

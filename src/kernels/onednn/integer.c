@@ -1,5 +1,5 @@
-/* ConvInteger and MatMulInteger with symmetric weights. The step is that of our own integer product,
- * which takes over any shape for which oneDNN has no fast and exact code. */
+/* ConvInteger and MatMulInteger with symmetric weights. The step is that of our own integer
+ * product, which takes over any shape for which oneDNN has no fast and exact code. */
 #include "kernels/onednn/integer.h"
 
 #include "kernels/onednn/kernels.h"
@@ -74,8 +74,9 @@ static dnnl_status_t describe(const hr_dnnl_request *r, dnnl_primitive_desc_t *o
     if (status) return status;
     if (p->algorithm != dnnl_convolution_direct)
         return dnnl_matmul_primitive_desc_create(out, r->engine, x, w, bias, y, r->attributes);
-    return dnnl_convolution_forward_primitive_desc_create(out, r->engine, p->propagation, p->algorithm,
-        x, w, bias, y, p->strides, p->gaps, p->pad_begin, p->pad_end, r->attributes);
+    return dnnl_convolution_forward_primitive_desc_create(
+        out, r->engine, p->propagation, p->algorithm, x, w, bias, y, p->strides, p->gaps,
+        p->pad_begin, p->pad_end, r->attributes);
 }
 
 /* Gives the shape of the weights as oneDNN has it, with an axis for several groups. */
@@ -138,15 +139,18 @@ static hr_status submit(hr_binding *binding) {
     const hr_call *call = &binding->calls[0];
     const hr_result *r = &s->result;
     hr_shape weights = call->in[1]->shape;
-    const int64_t columns = weights.dims[!is_conv(step)], depth = hr_shape_count(&weights) / columns;
+    const int64_t columns = weights.dims[!is_conv(step)],
+                  depth = hr_shape_count(&weights) / columns;
     const hr_column_totals *none = hr_pool_alloc(binding->pool, columns, sizeof *none);
-    if (!none || !(s->bias = hr_pool_alloc(binding->pool, columns, sizeof(float)))) return HR_NO_MEMORY;
+    if (!none || !(s->bias = hr_pool_alloc(binding->pool, columns, sizeof(float))))
+        return HR_NO_MEMORY;
     HR_TRY(hr_result_prepare(binding, none, &s->result));
     find_terms(s);
 
     hr_dnnl_job job;
     hr_dnnl_start(&job, binding, describe,
-                  (double)hr_shape_count(&binding->out[0]->shape) * (double)depth / HR_DNNL_FLOPS_PER_COST);
+                  (double)hr_shape_count(&binding->out[0]->shape) * (double)depth /
+                      HR_DNNL_FLOPS_PER_COST);
     job.problem.kilobytes = is_conv(step) ? CONV_KILOBYTES : MATMUL_KILOBYTES;
     job.problem.flags = 1 << 1;
     if (is_conv(step)) HR_TRY(state_window(call, &job.problem, &weights));
@@ -161,18 +165,21 @@ static hr_status submit(hr_binding *binding) {
     add_terms(&job, SCALES, r->scales, vector);
     /* Packed weights end in a correction for signed activations, and in one for a zero point. Their
      * key tells only how many there are, so the first never comes alone. */
-    if (r->varies || r->flip || s->zero) add_terms(&job, ZERO_POINT, &s->zero, hr_dnnl_vector(HR_I32, 1));
+    if (r->varies || r->flip || s->zero)
+        add_terms(&job, ZERO_POINT, &s->zero, hr_dnnl_vector(HR_I32, 1));
     add_result(&job, s);
     return hr_dnnl_submit(&job);
 }
 
 static bool names_exact_code(const char *implementation) {
-    return strstr(implementation, "vnni") || strstr(implementation, "amx") || strstr(implementation, "avx10");
+    return strstr(implementation, "vnni") || strstr(implementation, "amx") ||
+           strstr(implementation, "avx10");
 }
 
 static hr_status reshape(hr_binding *binding) {
     hr_status status = submit(binding);
-    bool may_saturate = status == HR_OK && hr_onednn_has_exact_bytes() && !names_exact_code(binding->implementation);
+    bool may_saturate = status == HR_OK && hr_onednn_has_exact_bytes() &&
+                        !names_exact_code(binding->implementation);
     if (status != HR_UNSUPPORTED && !may_saturate) return status;
     hr_binding_release(binding);
     binding->kernel = &hr_integer_product_kernel;
@@ -185,13 +192,15 @@ static void finish_rows(void *argument, int64_t begin, int64_t end, int thread) 
     const state *s = argument;
     const hr_result *r = &s->result;
     const hr_tensor *y = r->binding->out[0];
-    float *floats = y->dtype == HR_F32 ? y->data : (void *)((char *)r->binding->scratch + s->floats.index);
+    float *floats =
+        y->dtype == HR_F32 ? y->data : (void *)((char *)r->binding->scratch + s->floats.index);
     for (int64_t row = begin, rows; row < end; row += rows) {
         const int64_t first = row * r->columns;
         rows = hr_min(hr_ceil_div(VALUES_AT_ONCE, r->columns), end - row);
         hr_finish_unstored(&r->finish, (hr_rows){floats + first, r->columns, 1}, row, rows);
         if (y->dtype != HR_F32)
-            r->simd->integer->quantise((uint8_t *)y->data + first, floats + first, rows * r->columns, &r->grid);
+            r->simd->integer->quantise((uint8_t *)y->data + first, floats + first,
+                                       rows * r->columns, &r->grid);
     }
 }
 
@@ -202,11 +211,16 @@ static hr_status run(const hr_binding *binding) {
     if (r->varies) find_terms(s);
     HR_TRY(hr_dnnl_run(binding));
     if (!r->is_direct && (r->finish.epilogue->count || binding->out[0]->dtype != HR_F32))
-        hr_parallel_for(hr_shape_count(&binding->out[0]->shape) / r->columns, r->columns, finish_rows, s);
+        hr_parallel_for(hr_shape_count(&binding->out[0]->shape) / r->columns, r->columns,
+                        finish_rows, s);
     return HR_OK;
 }
 
 const hr_kernel hr_onednn_integer_kernel = {
     HR_DNNL_KERNEL_WITH_STATE("integer_product", state),
     .ops = (const char *const[]){"ConvInteger", "MatMulInteger", NULL},
-    .params_size = sizeof(hr_result_plan), .accepts = accepts, .lay_out = lay_out, .reshape = reshape, .run = run};
+    .params_size = sizeof(hr_result_plan),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run};

@@ -2,7 +2,6 @@
  * convolution that reads it. A large picture is scaled a block at a time, on its way through L1. */
 #include "base/parallel.h"
 #include "kernels/simd/conv.h"
-#include "kernels/simd/knob.h"
 
 enum { PICTURE, GATE, GATED_BLOCK = 4 << 10, FEWEST_PIXELS = 512, MOST_WEIGHTS = 32 << 10 };
 
@@ -22,8 +21,7 @@ static bool is_gate_of(const hr_value *gate, const hr_value *picture) {
 static bool accepts(hr_step *step) {
     const hr_node *product = step->nodes[0];
     const int gate = is_gate_of(product->inputs[1], product->inputs[0]);
-    if (!KNOB2(GATED, 1) || !is_gate_of(product->inputs[gate], product->inputs[1 - gate]))
-        return false;
+    if (!is_gate_of(product->inputs[gate], product->inputs[1 - gate])) return false;
     hr_node *conv = hr_step_follower(step);
     if (!hr_is_pointwise(conv, hr_step_result(step)) || !hr_simd_takes_pictures(step)) return false;
     hr_step_add_input(step, product->inputs[1 - gate]);
@@ -50,10 +48,9 @@ static hr_status reshape(hr_binding *binding) {
     s->pixels = x->shape.dims[2] * x->shape.dims[3];
     binding->scratch_bytes = hr_tensor_bytes(x);
     s->block_rows = s->pixels;
-    if (s->pixels >= KNOB(FEWEST_PIXELS) &&
-        s->channels * s->conv.finish.columns <= KNOB(MOST_WEIGHTS)) {
+    if (s->pixels >= FEWEST_PIXELS && s->channels * s->conv.finish.columns <= MOST_WEIGHTS) {
         s->block_rows =
-            hr_round_up(hr_ceil_div(KNOB(GATED_BLOCK), s->channels), 2 * (int64_t)HR_TILE_ROWS);
+            hr_round_up(hr_ceil_div(GATED_BLOCK, s->channels), 2 * (int64_t)HR_TILE_ROWS);
         s->thread_bytes = hr_align((size_t)(s->block_rows * s->channels) * sizeof(float));
         binding->scratch_bytes = s->thread_bytes * (size_t)hr_thread_count();
     }

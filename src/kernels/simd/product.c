@@ -1,7 +1,6 @@
 #include "kernels/simd/product.h"
 
 #include "base/parallel.h"
-#include "kernels/simd/knob.h"
 #include "tensor/copy.h"
 #include "tensor/layout.h"
 
@@ -70,16 +69,13 @@ static int64_t even_part(int64_t total, int64_t largest, int64_t unit) {
 
 void hr_multiply(const hr_simd *simd, const hr_product *product) {
     int64_t depth = product->depth, segments = product->segment_count, total = depth * segments;
-    if (total <= KNOB(DEEPEST_PASS) + KNOB(DEEPEST_PASS) / 2 ||
-        product->rows <= 2 * (int64_t)HR_TILE_ROWS) {
+    if (total <= DEEPEST_PASS + DEEPEST_PASS / 2 || product->rows <= 2 * (int64_t)HR_TILE_ROWS) {
         simd->multiply(product);
         return;
     }
     /* A pass is part of one long segment, or several short ones. */
-    int64_t pass_depth =
-        depth > KNOB(DEEPEST_PASS) ? even_part(depth, KNOB(DEEPEST_PASS), 16) : depth;
-    int64_t pass_segments =
-        depth > KNOB(DEEPEST_PASS) ? 1 : even_part(segments, KNOB(DEEPEST_PASS) / depth, 1);
+    int64_t pass_depth = depth > DEEPEST_PASS ? even_part(depth, DEEPEST_PASS, 16) : depth;
+    int64_t pass_segments = depth > DEEPEST_PASS ? 1 : even_part(segments, DEEPEST_PASS / depth, 1);
     hr_product pass = *product;
     for (int64_t done = 0; done < total;) {
         int64_t segment = done / depth, k = done % depth;
@@ -100,20 +96,19 @@ void hr_multiply(const hr_simd *simd, const hr_product *product) {
 hr_blocking hr_plan_blocks(const hr_simd *simd, int64_t rows, int64_t columns, int64_t depth,
                            int64_t copies) {
     const int64_t panel = hr_panel_width(simd), tile = HR_TILE_ROWS,
-                  pass = hr_min(depth, KNOB(DEEPEST_PASS));
-    bool is_resident = depth * columns <= KNOB(RESIDENT_WEIGHTS);
-    int64_t most_rows =
-        is_resident ? KNOB(SMALL_BLOCK) / hr_max(pass, columns) : KNOB(LARGE_BLOCK) / pass;
+                  pass = hr_min(depth, DEEPEST_PASS);
+    bool is_resident = depth * columns <= RESIDENT_WEIGHTS;
+    int64_t most_rows = is_resident ? SMALL_BLOCK / hr_max(pass, columns) : LARGE_BLOCK / pass;
     hr_blocking b = {
         rows, columns,
         even_part(rows, hr_clamp(most_rows, 4 * tile, HR_MOST_BLOCK_ROWS) / tile * tile, tile),
-        even_part(columns, is_resident ? columns : KNOB(WIDEST_BLOCK), panel),
+        even_part(columns, is_resident ? columns : WIDEST_BLOCK, panel),
         .splits_columns = columns > rows};
     int64_t threads = hr_threads_for(hr_cost_of_products(rows * columns * depth * copies));
     for (;;) {
         b.row_blocks = hr_ceil_div(rows, b.block_rows);
         b.column_blocks = hr_ceil_div(columns, b.block_columns);
-        if (threads == 1 || hr_task_count(&b) * copies >= KNOB(TASKS_PER_THREAD) * threads) break;
+        if (threads == 1 || hr_task_count(&b) * copies >= TASKS_PER_THREAD * threads) break;
         bool can_narrow = b.block_columns > panel, can_shorten = b.block_rows > 2 * tile;
         if (can_narrow && (!can_shorten || b.block_columns > b.block_rows))
             b.block_columns = hr_round_up(b.block_columns / 2, panel);

@@ -1,12 +1,12 @@
 /* A depthwise convolution with the pointwise ones before it (expand) and after it (project). The
  * tensors between them are the widest of a mobile network. The first is made a panel of channels at
- * a time, in a ring of rows that stays in L1; the second in bands of lines that stay in L2. */
+ * a time, in a ring of rows, and the second in bands of lines, so neither leaves the core's caches.
+ */
 #include "base/parallel.h"
-#include "kernels/simd/knob.h"
 #include "kernels/simd/sliding.h"
 
 enum {
-    RING_FLOATS = 16 << 10,
+    RING_FLOATS = 16 << 10, /* one that fits L1 would lose more by its short calls */
     BAND_FLOATS = 40 << 10,
     FEWEST_BAND_PIXELS = 96, /* for each band reads all the weights */
     FEWEST_LINES = 12        /* per thread, which expands the rows at its borders once more */
@@ -68,8 +68,8 @@ static bool accepts(hr_step *step) {
     hr_finish_claim(step, hr_node_input(node, 2), 1, false,
                     p->expands ? &p->expand : &p->depthwise);
     if (p->expands && !claim_stage(step, is_depthwise, false, &p->depthwise)) return false;
-    p->projects = !(KNOB2(PAIR, 1) && precedes_expansion(step)) &&
-                  claim_stage(step, hr_is_pointwise, true, &p->project);
+    p->projects =
+        !precedes_expansion(step) && claim_stage(step, hr_is_pointwise, true, &p->project);
     return p->expands || p->projects;
 }
 
@@ -92,19 +92,17 @@ static void plan_rings(state *s) {
     s->panel_width = hr_min(hr_panel_width(s->expand.finish.simd), whole->channels);
     s->panels = hr_ceil_div(whole->channels, s->panel_width);
     int64_t row = whole->across.in * s->panel_width;
-    s->ring_rows =
-        hr_min(hr_max(KNOB(RING_FLOATS) / row, window_rows(&whole->down) + KNOB2(RING_EXTRA, 0)),
-               whole->down.in);
+    s->ring_rows = hr_min(hr_max(RING_FLOATS / row, window_rows(&whole->down)), whole->down.in);
     s->ring_size = hr_round_up(s->ring_rows * row, HR_WIDEST_PANEL);
 }
 
 static int64_t choose_band(const state *s) {
     const hr_slide *whole = &s->depthwise.whole;
     const int64_t height = whole->down.out, width = whole->across.out, batch = s->depthwise.batch;
-    int64_t lines = hr_max(KNOB(BAND_FLOATS) / (width * whole->channels),
-                           hr_ceil_div(KNOB(FEWEST_BAND_PIXELS), width));
-    if (batch * height < KNOB(FEWEST_LINES) * hr_thread_count() && s->panels != 1) return 0;
-    if (height * width < 2 * KNOB(FEWEST_BAND_PIXELS) && batch > 1) return 0;
+    int64_t lines =
+        hr_max(BAND_FLOATS / (width * whole->channels), hr_ceil_div(FEWEST_BAND_PIXELS, width));
+    if (batch * height < FEWEST_LINES * hr_thread_count() && s->panels != 1) return 0;
+    if (height * width < 2 * FEWEST_BAND_PIXELS && batch > 1) return 0;
     return hr_ceil_div(height, hr_ceil_div(height, lines));
 }
 

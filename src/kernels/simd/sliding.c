@@ -1,11 +1,11 @@
 #include "kernels/simd/sliding.h"
 
 #include "base/parallel.h"
-#include "kernels/simd/knob.h"
 
 enum {
     FIRST_LAYER_INPUTS = 7,
     WIDEST_GROUP = 32,
+    FEWEST_LINES = 4,
     /* In floats. A task's weights, and the rows that a run reads as it goes down, stay in L1. */
     TASK_WEIGHTS = 1 << 10,
     TASK_OUTPUTS = 8 << 10
@@ -52,14 +52,12 @@ static void plan_tasks(hr_sliding *conv) {
     /* A task holds whole groups, or lies inside the only one. */
     int64_t unit =
         whole->source == HR_SHARED_CHANNELS && conv->filter.view.groups > 1 ? outputs : 2 * lanes;
-    int64_t fitting = hr_max(KNOB(TASK_WEIGHTS) / vector_size(conv) * lanes, 2 * lanes);
+    int64_t fitting = hr_max(TASK_WEIGHTS / vector_size(conv) * lanes, 2 * lanes);
     conv->task_channels =
         hr_round_up(hr_ceil_div(whole->channels, hr_ceil_div(whole->channels, fitting)), unit);
-    int64_t lines = hr_clamp(KNOB(TASK_OUTPUTS) /
-                                 (whole->across.out * hr_min(conv->task_channels, whole->channels)),
-                             KNOB2(FEWEST_SLIDE, 4), HR_MOST_SLIDE_LINES);
-    if (conv->filter.view.groups == 1)
-        lines = KNOB2(STEM_LINES, 1); /* the little that it reads is in L1 anyway */
+    int64_t lines =
+        hr_clamp(TASK_OUTPUTS / (whole->across.out * hr_min(conv->task_channels, whole->channels)),
+                 FEWEST_LINES, HR_MOST_SLIDE_LINES);
     conv->task_lines = hr_ceil_div(whole->down.out, hr_ceil_div(whole->down.out, lines));
 }
 
@@ -177,8 +175,8 @@ static bool has_few_inputs(const hr_node *node) {
                   outputs = w->dims[0] / groups;
     if (!has_unrolled_window(node, inputs, outputs)) return false;
     if (groups == 1)
-        return inputs <= KNOB(FIRST_LAYER_INPUTS) && outputs >= lanes && outputs % lanes == 0;
-    return inputs <= KNOB(WIDEST_GROUP) &&
+        return inputs <= FIRST_LAYER_INPUTS && outputs >= lanes && outputs % lanes == 0;
+    return inputs <= WIDEST_GROUP &&
            (outputs % lanes == 0 || source_of(inputs, outputs, lanes) == HR_GROUPS_OF_FOUR);
 }
 

@@ -5,7 +5,6 @@
 
 #include "base/parallel.h"
 #include "kernels/simd/conv.h"
-#include "kernels/simd/knob.h"
 
 enum {
     FEWEST_CHANNELS = 8,
@@ -136,11 +135,10 @@ static void plan_blocks(state *s, int64_t batch) {
     s->tiles_down = hr_ceil_div(axes[1].out, size);
     s->tiles_across = hr_ceil_div(axes[2].out, size);
     s->tiles = batch * s->tiles_down * s->tiles_across;
-    s->is_shared = s->tiles <= hr_max(KNOB(MOST_SHARED_TILES),
-                                      (int64_t)KNOB(FEWEST_BLOCK_TILES) * hr_thread_count());
-    int64_t fitting =
-        hr_clamp(KNOB(BLOCK_FLOATS) / (s->positions * (s->in_channels + s->out_channels)),
-                 KNOB(FEWEST_BLOCK_TILES), KNOB(MOST_SHARED_TILES));
+    s->is_shared =
+        s->tiles <= hr_max(MOST_SHARED_TILES, (int64_t)FEWEST_BLOCK_TILES * hr_thread_count());
+    int64_t fitting = hr_clamp(BLOCK_FLOATS / (s->positions * (s->in_channels + s->out_channels)),
+                               FEWEST_BLOCK_TILES, MOST_SHARED_TILES);
     int64_t blocks = hr_round_up(hr_ceil_div(s->tiles, fitting), hr_thread_count());
     s->block_tiles =
         s->is_shared ? s->tiles : hr_round_up(hr_ceil_div(s->tiles, blocks), HR_TILE_ROWS);

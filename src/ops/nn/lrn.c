@@ -34,9 +34,13 @@ static double flops(const hr_call *call) {
 
 /* The mean over `size` channels, of which `before` precede each one. */
 static hr_value *emit_window_mean(hr_emitter *e, hr_value *x, int64_t size, int64_t before) {
-    hr_value *planes = hr_emit_binary(e, "Unsqueeze", hr_emit_binary(e, "Reshape", x, HR_INTS(e, 0, 0, -1)), HR_INTS(e, 1));
-    hr_value *means = hr_emit(e, "AveragePool", HR_IN(planes), HR_ATTRS(hr_ints("kernel_shape", (const int64_t[]){size, 1}, 2),
-        hr_ints("pads", (const int64_t[]){before, 0, size - 1 - before, 0}, 4), hr_int("count_include_pad", 1)));
+    hr_value *planes = hr_emit_binary(
+        e, "Unsqueeze", hr_emit_binary(e, "Reshape", x, HR_INTS(e, 0, 0, -1)), HR_INTS(e, 1));
+    hr_value *means =
+        hr_emit(e, "AveragePool", HR_IN(planes),
+                HR_ATTRS(hr_ints("kernel_shape", (const int64_t[]){size, 1}, 2),
+                         hr_ints("pads", (const int64_t[]){before, 0, size - 1 - before, 0}, 4),
+                         hr_int("count_include_pad", 1)));
     return hr_emit_binary(e, "Reshape", means, hr_emit_unary(e, "Shape", x));
 }
 
@@ -44,12 +48,20 @@ static void gradient(hr_backward *b) {
     hr_emitter *e = b->emitter;
     hr_value *x = b->node->inputs[0], *dy = b->out_grads[0];
     int64_t size = hr_attr_int(b->node, "size", 1);
-    double alpha = hr_attr_float(b->node, "alpha", 1e-4), beta = hr_attr_float(b->node, "beta", 0.75);
+    double alpha = hr_attr_float(b->node, "alpha", 1e-4),
+           beta = hr_attr_float(b->node, "beta", 0.75);
     hr_value *energy = emit_window_mean(e, hr_emit_binary(e, "Mul", x, x), size, (size - 1) / 2);
-    hr_value *base = hr_emit_binary(e, "Add", hr_emit_binary(e, "Mul", energy, hr_emit_scalar_like(e, x, alpha)), hr_emit_scalar_like(e, x, hr_attr_float(b->node, "bias", 1)));
-    hr_value *direct = hr_emit_binary(e, "Mul", dy, hr_emit_binary(e, "Pow", base, hr_emit_scalar_like(e, x, -beta)));
-    hr_value *pulls = emit_window_mean(e, hr_emit_binary(e, "Div", hr_emit_binary(e, "Mul", direct, x), base), size, size / 2);
-    b->in_grads[0] = hr_emit_binary(e, "Sub", direct, hr_emit_binary(e, "Mul", pulls, hr_emit_binary(e, "Mul", x, hr_emit_scalar_like(e, x, 2 * alpha * beta))));
+    hr_value *base =
+        hr_emit_binary(e, "Add", hr_emit_binary(e, "Mul", energy, hr_emit_scalar_like(e, x, alpha)),
+                       hr_emit_scalar_like(e, x, hr_attr_float(b->node, "bias", 1)));
+    hr_value *direct = hr_emit_binary(
+        e, "Mul", dy, hr_emit_binary(e, "Pow", base, hr_emit_scalar_like(e, x, -beta)));
+    hr_value *pulls = emit_window_mean(
+        e, hr_emit_binary(e, "Div", hr_emit_binary(e, "Mul", direct, x), base), size, size / 2);
+    b->in_grads[0] = hr_emit_binary(
+        e, "Sub", direct,
+        hr_emit_binary(e, "Mul", pulls,
+                       hr_emit_binary(e, "Mul", x, hr_emit_scalar_like(e, x, 2 * alpha * beta))));
 }
 
 const hr_op hr_lrn_ops[] = {{"LRN", "alpha:f beta:f bias:f size:i!", 1, 1, 1, HR_OP_KEEPS_ROWS,

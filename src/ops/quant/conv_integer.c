@@ -165,7 +165,8 @@ static hr_status run_conv_integer(const hr_call *call) {
 
 static double count_operations(const hr_call *call) {
     const hr_shape *w = &call->in[W]->shape;
-    return 2 * (double)hr_shape_count(&call->out[0]->shape) * (double)hr_shape_product(w, 1, w->rank);
+    return 2 * (double)hr_shape_count(&call->out[0]->shape) *
+           (double)hr_shape_product(w, 1, w->rank);
 }
 
 const hr_op hr_conv_integer_ops[] = {

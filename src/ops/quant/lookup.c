@@ -1,7 +1,7 @@
 /* LookUpBytes(x, table): any function of a byte. The table has an entry for each of the 256
  * patterns of bits, in their order as unsigned numbers. */
-#include "base/parallel.h"
 #include "ops/quant/lookup.h"
+#include "base/parallel.h"
 #include "ops/rules.h"
 
 typedef struct job {

@@ -160,5 +160,7 @@ static double count_operations(const hr_call *call) {
     return 2 * (double)hr_shape_count(&call->out[0]->shape) * (double)a->dims[a->rank - 1];
 }
 
-const hr_op hr_matmul_integer_ops[] = {
-    {"MatMulInteger", "", 2, 4, .flags = HR_OP_KEEPS_ROWS, .infer = infer_matmul_integer, .run = run_matmul_integer, .flops = count_operations}, {0}};
+const hr_op hr_matmul_integer_ops[] = {{"MatMulInteger", "", 2, 4, .flags = HR_OP_KEEPS_ROWS,
+                                        .infer = infer_matmul_integer, .run = run_matmul_integer,
+                                        .flops = count_operations},
+                                       {0}};

@@ -93,13 +93,19 @@ static void scatter_gradient(hr_backward *b) {
     const char *reduction = hr_attr_text(node, "reduction", "none");
     bool adds = strcmp(reduction, "add") == 0, by_tuples = node->op->variant == &by_tuple;
     if (!adds && strcmp(reduction, "none") != 0) {
-        hr_emit_failure(e, hr_node_fail(node, hr_fail(HR_UNSUPPORTED, "the reduction is %s; expected none or add for a gradient", reduction)));
+        hr_emit_failure(
+            e,
+            hr_node_fail(node, hr_fail(HR_UNSUPPORTED,
+                                       "the reduction is %s; expected none or add for a gradient",
+                                       reduction)));
         return;
     }
     hr_value *dy = b->out_grads[0], *indices = node->inputs[1];
     b->in_grads[2] = by_tuples ? hr_emit_binary(e, "GatherND", dy, indices)
-        : hr_emit(e, "GatherElements", HR_IN(dy, indices), HR_ATTRS(hr_int("axis", hr_attr_int(node, "axis", 0))));
-    hr_value *zeros = hr_emit_binary(e, "Expand", hr_emit_scalar_like(e, dy, 0), hr_emit_unary(e, "Shape", node->inputs[2]));
+                               : hr_emit(e, "GatherElements", HR_IN(dy, indices),
+                                         HR_ATTRS(hr_int("axis", hr_attr_int(node, "axis", 0))));
+    hr_value *zeros = hr_emit_binary(e, "Expand", hr_emit_scalar_like(e, dy, 0),
+                                     hr_emit_unary(e, "Shape", node->inputs[2]));
     b->in_grads[0] = adds ? dy : hr_emit(e, node->op->name, HR_IN(dy, indices, zeros), node->attrs);
 }
 

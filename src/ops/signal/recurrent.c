@@ -25,9 +25,12 @@ static const hr_formula formulas[] = {
 #define TEMPLATE "ops/signal/recurrent_cell.inc"
 #include "ops/nn/each_float.inc"
 
-void hr_sweep_activate(const sweep *s, const hr_gate_function *function, void *values, int64_t count) {
-    if (s->dtype == HR_F32) activate_f32(function, INFINITY, values, count);
-    else activate_f64(function, INFINITY, values, count);
+void hr_sweep_activate(const sweep *s, const hr_gate_function *function, void *values,
+                       int64_t count) {
+    if (s->dtype == HR_F32)
+        activate_f32(function, INFINITY, values, count);
+    else
+        activate_f64(function, INFINITY, values, count);
 }
 
 void hr_sweep_carve(sweep *s, hr_carver *carver) {
@@ -154,7 +157,8 @@ static void run_step(sweep *s) {
 }
 
 static void record(const sweep *s, char *history, const char *state) {
-    for (int64_t row = 0; history && row < s->layer.batch; row++) copy_vector(s, history, row_in_x(s, row), state, row);
+    for (int64_t row = 0; history && row < s->layer.batch; row++)
+        copy_vector(s, history, row_in_x(s, row), state, row);
 }
 
 void hr_sweep_run_direction(sweep *s) {
@@ -204,7 +208,8 @@ static double recurrent_flops(const hr_call *call) {
 
 const hr_op hr_recurrent_ops[] = {
     {"RNN", SHARED_ATTRIBUTES, 3, 6, 2, .variant = &(const hr_cell){HR_CELL_RNN},
-     .infer = infer_recurrent, .run = run_recurrent, .gradient = hr_recurrent_gradient, .flops = recurrent_flops},
+     .infer = infer_recurrent, .run = run_recurrent, .gradient = hr_recurrent_gradient,
+     .flops = recurrent_flops},
     {"GRU", SHARED_ATTRIBUTES " linear_before_reset:i", 3, 6, 2,
      .variant = &(const hr_cell){HR_CELL_GRU}, .infer = infer_recurrent, .run = run_recurrent,
      .gradient = hr_recurrent_gradient, .flops = recurrent_flops},

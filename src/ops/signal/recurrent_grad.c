@@ -22,17 +22,28 @@ typedef struct retreat {
 static double slope(const hr_gate_function *function, double y) {
     double alpha = function->alpha;
     switch (function->kind) {
-    case HR_GATE_SIGMOID: return y * (1 - y);
-    case HR_GATE_TANH: return 1 - y * y;
-    case HR_GATE_RELU: return y > 0;
-    case HR_GATE_AFFINE: return alpha;
-    case HR_GATE_LEAKY_RELU: return y > 0 ? 1 : alpha;
-    case HR_GATE_THRESHOLDED_RELU: return y != 0;
-    case HR_GATE_SCALED_TANH: return alpha == 0 ? 0 : function->beta * (alpha - y * y / alpha);
-    case HR_GATE_HARD_SIGMOID: return y > 0 && y < 1 ? alpha : 0;
-    case HR_GATE_ELU: return y > 0 ? 1 : y + alpha;
-    case HR_GATE_SOFTSIGN: return (1 - fabs(y)) * (1 - fabs(y));
-    default: return -expm1(-y); /* softplus */
+    case HR_GATE_SIGMOID:
+        return y * (1 - y);
+    case HR_GATE_TANH:
+        return 1 - y * y;
+    case HR_GATE_RELU:
+        return y > 0;
+    case HR_GATE_AFFINE:
+        return alpha;
+    case HR_GATE_LEAKY_RELU:
+        return y > 0 ? 1 : alpha;
+    case HR_GATE_THRESHOLDED_RELU:
+        return y != 0;
+    case HR_GATE_SCALED_TANH:
+        return alpha == 0 ? 0 : function->beta * (alpha - y * y / alpha);
+    case HR_GATE_HARD_SIGMOID:
+        return y > 0 && y < 1 ? alpha : 0;
+    case HR_GATE_ELU:
+        return y > 0 ? 1 : y + alpha;
+    case HR_GATE_SOFTSIGN:
+        return (1 - fabs(y)) * (1 - fabs(y));
+    default:
+        return -expm1(-y); /* softplus */
     }
 }
 
@@ -40,10 +51,12 @@ static double slope(const hr_gate_function *function, double y) {
 #include "ops/nn/each_float.inc"
 
 static hr_status check_slopes(const hr_recurrent *layer) {
-    if (!isinf(layer->clip)) return hr_fail(HR_UNSUPPORTED, "a layer with the attribute 'clip' has no gradient");
+    if (!isinf(layer->clip))
+        return hr_fail(HR_UNSUPPORTED, "a layer with the attribute 'clip' has no gradient");
     for (int i = 0; i < layer->directions * 3; i++) {
         const hr_gate_function *function = &layer->functions[i / 3][i % 3];
-        if ((function->kind == HR_GATE_LEAKY_RELU || function->kind == HR_GATE_ELU) && function->alpha < 0)
+        if ((function->kind == HR_GATE_LEAKY_RELU || function->kind == HR_GATE_ELU) &&
+            function->alpha < 0)
             return hr_fail(HR_UNSUPPORTED, "an activation with a negative alpha has no gradient");
     }
     return HR_OK;
@@ -53,9 +66,11 @@ static size_t carve(retreat *r) {
     sweep *s = &r->s;
     hr_carver carver = {r->call->scratch};
     hr_sweep_carve(s, &carver);
-    char **histories[] = {&s->hidden_before, &s->extra_before, &s->extra_after}, **states[] = {&r->dh, &r->dc, &r->work};
+    char **histories[] = {&s->hidden_before, &s->extra_before, &s->extra_after},
+         **states[] = {&r->dh, &r->dc, &r->work};
     for (int i = 0; i < 3; i++) {
-        *histories[i] = hr_carve(&carver, s->layer.steps * s->layer.batch, s->layer.hidden_size, s->element_size);
+        *histories[i] = hr_carve(&carver, s->layer.steps * s->layer.batch, s->layer.hidden_size,
+                                 s->element_size);
         *states[i] = hr_carve(&carver, s->layer.batch, s->layer.hidden_size, s->element_size);
     }
     return carver.used;
@@ -63,19 +78,25 @@ static size_t carve(retreat *r) {
 
 static hr_status infer(hr_call *call) {
     hr_tensor y = {0}, state = {0};
-    retreat r = {call, {call->node, call->in, (hr_tensor *[]){&y, &state}, call->in_count < FIRST_GRAD ? call->in_count : FIRST_GRAD, 2}};
+    retreat r = {call,
+                 {call->node, call->in, (hr_tensor *[]){&y, &state},
+                  call->in_count < FIRST_GRAD ? call->in_count : FIRST_GRAD, 2}};
     HR_TRY(hr_sweep_infer(&r.forward, &r.s));
     HR_TRY(check_slopes(&r.s.layer));
-    if (call->out_count != OUTPUT_COUNT) return hr_fail(HR_INVALID, "%d outputs; expected %d", call->out_count, OUTPUT_COUNT);
+    if (call->out_count != OUTPUT_COUNT)
+        return hr_fail(HR_INVALID, "%d outputs; expected %d", call->out_count, OUTPUT_COUNT);
     for (int i = Y; i <= CELLS; i++) {
         HR_TRY(hr_expect_type(call, FIRST_GRAD + i, HR_TYPE(y.dtype)));
-        HR_TRY(hr_expect_shape(call, FIRST_GRAD + i, i == Y || i == CELLS ? &y.shape : &state.shape));
+        HR_TRY(
+            hr_expect_shape(call, FIRST_GRAD + i, i == Y || i == CELLS ? &y.shape : &state.shape));
     }
     int64_t ways = r.s.layer.directions, hidden = r.s.layer.hidden_size;
     for (int i = D_X; i <= D_R; i++) hr_set_output(call, i, y.dtype, &call->in[i]->shape);
     for (int i = D_INITIAL_H; i <= D_INITIAL_C; i++) hr_set_output(call, i, y.dtype, &state.shape);
-    hr_set_output(call, D_BIAS, y.dtype, &(hr_shape){2, {ways, hidden < 0 ? HR_UNKNOWN : 2 * hidden * r.s.layer.gates}});
-    hr_set_output(call, D_PEEPHOLES, y.dtype, &(hr_shape){2, {ways, hidden < 0 ? HR_UNKNOWN : 3 * hidden}});
+    hr_set_output(call, D_BIAS, y.dtype,
+                  &(hr_shape){2, {ways, hidden < 0 ? HR_UNKNOWN : 2 * hidden * r.s.layer.gates}});
+    hr_set_output(call, D_PEEPHOLES, y.dtype,
+                  &(hr_shape){2, {ways, hidden < 0 ? HR_UNKNOWN : 3 * hidden}});
     if (hr_shape_is_known(&y.shape)) call->scratch_bytes = carve(&r);
     return HR_OK;
 }
@@ -85,9 +106,18 @@ static const char *shifted(const sweep *s, const void *data, int64_t elements) {
 }
 
 /* to [batch, hidden] = from [batch, count * hidden] times the rows of R from gate `first` on. */
-static void pass_through_recurrence(const sweep *s, char *to, bool adds, hr_matrix from, int first, int count) {
+static void pass_through_recurrence(const sweep *s, char *to, bool adds, hr_matrix from, int first,
+                                    int count) {
     int64_t size = s->layer.hidden_size;
-    hr_gemm_run(&(hr_gemm){s->dtype, s->layer.batch, size, count * size, from, {shifted(s, s->recurrence, first * size * size), size, 1}, to, size, adds});
+    hr_gemm_run(&(hr_gemm){s->dtype,
+                           s->layer.batch,
+                           size,
+                           count * size,
+                           from,
+                           {shifted(s, s->recurrence, first * size * size), size, 1},
+                           to,
+                           size,
+                           adds});
 }
 
 static void step_back(const retreat *r) {
@@ -100,30 +130,47 @@ static void step_back(const retreat *r) {
             FOR_FLOAT(s->dtype, back_row)(r, row);
             continue;
         }
-        for (int i = 0; i < layer->gates; i++) copy_vector(s, s->sums, row_in_x(s, row) * layer->gates + i, NULL, 0);
+        for (int i = 0; i < layer->gates; i++)
+            copy_vector(s, s->sums, row_in_x(s, row) * layer->gates + i, NULL, 0);
         copy_vector(s, s->extra_after, row_in_x(s, row), NULL, 0);
     }
     if (is_gru && layer->linear_before_reset) {
-        hr_matrix linear = {shifted(s, s->extra_after, row_in_x(s, 0) * size), s->sums_stride / layer->gates, 1};
+        hr_matrix linear = {shifted(s, s->extra_after, row_in_x(s, 0) * size),
+                            s->sums_stride / layer->gates, 1};
         pass_through_recurrence(s, r->dh, true, linear, 2, 1);
     } else if (is_gru) {
-        pass_through_recurrence(s, r->work, false, (hr_matrix){shifted(s, s->step_sums, 2 * size), s->sums_stride, 1}, 2, 1);
+        pass_through_recurrence(s, r->work, false,
+                                (hr_matrix){shifted(s, s->step_sums, 2 * size), s->sums_stride, 1},
+                                2, 1);
         for (int64_t row = 0; row < layer->batch; row++)
             if (s->step < length_of(s, row)) FOR_FLOAT(s->dtype, back_reset)(r, row);
     }
-    pass_through_recurrence(s, r->dh, true, (hr_matrix){s->step_sums, s->sums_stride, 1}, 0, is_gru ? 2 : layer->gates);
+    pass_through_recurrence(s, r->dh, true, (hr_matrix){s->step_sums, s->sums_stride, 1}, 0,
+                            is_gru ? 2 : layer->gates);
 }
 
 /* This direction's part of the gradient of a weight, from an element on. */
 static void *part_of(const retreat *r, int output, int64_t offset) {
     const hr_tensor *all = r->call->out[output];
-    return (char *)all->data + (r->s.direction * hr_shape_product(&all->shape, 1, all->shape.rank) + offset) * r->s.element_size;
+    return (char *)all->data +
+           (r->s.direction * hr_shape_product(&all->shape, 1, all->shape.rank) + offset) *
+               r->s.element_size;
 }
 
-/* The gradients of a weight [count, depth] and its bias, from those of their sums over all steps. */
-static void add_weight_gradients(const sweep *s, void *weight, void *bias, hr_matrix sums, int64_t count, const void *operand, int64_t depth) {
+/* The gradients of a weight [count, depth] and its bias, from those of their sums over all steps.
+ */
+static void add_weight_gradients(const sweep *s, void *weight, void *bias, hr_matrix sums,
+                                 int64_t count, const void *operand, int64_t depth) {
     int64_t rows = s->layer.steps * s->layer.batch;
-    hr_gemm_run(&(hr_gemm){s->dtype, count, depth, rows, {sums.data, 1, sums.row_stride}, {operand, depth, 1}, weight, depth, true});
+    hr_gemm_run(&(hr_gemm){s->dtype,
+                           count,
+                           depth,
+                           rows,
+                           {sums.data, 1, sums.row_stride},
+                           {operand, depth, 1},
+                           weight,
+                           depth,
+                           true});
     FOR_FLOAT(s->dtype, add_columns)(bias, sums, rows, count);
 }
 
@@ -132,14 +179,26 @@ static void finish_direction(const retreat *r) {
     const hr_recurrent *layer = &s->layer;
     int64_t size = layer->hidden_size, width = layer->gates * size, depth = layer->input_size;
     hr_matrix sums = {s->sums, width, 1};
-    hr_gemm_run(&(hr_gemm){s->dtype, layer->steps * layer->batch, depth, width, sums, {weight_of(s, HR_RNN_W), depth, 1}, r->call->out[D_X]->data, depth, true});
-    add_weight_gradients(s, part_of(r, D_W, 0), part_of(r, D_BIAS, 0), sums, width, r->call->in[HR_RNN_X]->data, depth);
+    hr_gemm_run(&(hr_gemm){s->dtype,
+                           layer->steps * layer->batch,
+                           depth,
+                           width,
+                           sums,
+                           {weight_of(s, HR_RNN_W), depth, 1},
+                           r->call->out[D_X]->data,
+                           depth,
+                           true});
+    add_weight_gradients(s, part_of(r, D_W, 0), part_of(r, D_BIAS, 0), sums, width,
+                         r->call->in[HR_RNN_X]->data, depth);
     int64_t plain = layer->cell == HR_CELL_GRU ? 2 * size : width;
-    add_weight_gradients(s, part_of(r, D_R, 0), part_of(r, D_BIAS, width), sums, plain, s->hidden_before, size);
+    add_weight_gradients(s, part_of(r, D_R, 0), part_of(r, D_BIAS, width), sums, plain,
+                         s->hidden_before, size);
     if (layer->cell != HR_CELL_GRU) return;
     bool is_linear = layer->linear_before_reset;
     add_weight_gradients(s, part_of(r, D_R, plain * size), part_of(r, D_BIAS, width + plain),
-        is_linear ? (hr_matrix){s->extra_after, size, 1} : (hr_matrix){shifted(s, s->sums, plain), width, 1}, size, is_linear ? s->hidden_before : s->extra_after, size);
+                         is_linear ? (hr_matrix){s->extra_after, size, 1}
+                                   : (hr_matrix){shifted(s, s->sums, plain), width, 1},
+                         size, is_linear ? s->hidden_before : s->extra_after, size);
 }
 
 static void run_direction(retreat *r) {
@@ -149,7 +208,8 @@ static void run_direction(retreat *r) {
     for (int i = 0; i < 2; i++) {
         const hr_tensor *grad = hr_call_input(r->call, FIRST_GRAD + FINAL_H + i);
         for (int64_t row = 0; row < s->layer.batch; row++)
-            copy_vector(s, states[i], row, grad && length_of(s, row) ? grad->data : NULL, place_of(s, row, 1, 0));
+            copy_vector(s, states[i], row, grad && length_of(s, row) ? grad->data : NULL,
+                        place_of(s, row, 1, 0));
     }
     for (int64_t taken = s->layer.steps - 1; taken >= 0; taken--) {
         go_to_step(s, taken);
@@ -157,16 +217,20 @@ static void run_direction(retreat *r) {
     }
     for (int i = 0; i < 2; i++)
         for (int64_t row = 0; row < s->layer.batch; row++)
-            copy_vector(s, r->call->out[D_INITIAL_H + i]->data, place_of(s, row, 1, 0), states[i], row);
+            copy_vector(s, r->call->out[D_INITIAL_H + i]->data, place_of(s, row, 1, 0), states[i],
+                        row);
     finish_direction(r);
 }
 
 static hr_status run(const hr_call *call) {
-    retreat r = {call, {call->node, call->in, .in_count = call->in_count < FIRST_GRAD ? call->in_count : FIRST_GRAD}};
+    retreat r = {call,
+                 {call->node, call->in,
+                  .in_count = call->in_count < FIRST_GRAD ? call->in_count : FIRST_GRAD}};
     HR_TRY(hr_sweep_infer(&r.forward, &r.s));
     HR_TRY(hr_recurrent_check_lengths(&r.s.layer, hr_call_input(call, HR_RNN_LENGTHS)));
     for (int i = 0; i < OUTPUT_COUNT; i++)
-        if (hr_shape_count(&call->out[i]->shape)) memset(call->out[i]->data, 0, hr_tensor_bytes(call->out[i]));
+        if (hr_shape_count(&call->out[i]->shape))
+            memset(call->out[i]->data, 0, hr_tensor_bytes(call->out[i]));
     if (r.s.layer.steps * r.s.layer.batch * r.s.layer.hidden_size == 0) return HR_OK;
     carve(&r);
     for (; r.s.direction < r.s.layer.directions; r.s.direction++) run_direction(&r);
@@ -174,17 +238,21 @@ static hr_status run(const hr_call *call) {
 }
 
 void hr_recurrent_gradient(hr_backward *backward) {
-    static const char *const names[] = {[HR_CELL_RNN] = "RNNGrad", [HR_CELL_GRU] = "GRUGrad", [HR_CELL_LSTM] = "LSTMGrad"};
+    static const char *const names[] = {
+        [HR_CELL_RNN] = "RNNGrad", [HR_CELL_GRU] = "GRUGrad", [HR_CELL_LSTM] = "LSTMGrad"};
     const hr_node *node = backward->node;
     hr_value *inputs[INPUT_COUNT] = {0}, *grads[OUTPUT_COUNT];
     for (int i = 0; i < node->input_count; i++) inputs[i] = node->inputs[i];
     for (int i = 0; i < node->output_count; i++) inputs[FIRST_GRAD + i] = backward->out_grads[i];
-    hr_emit_many(backward->emitter, names[*(const hr_cell *)node->op->variant], (hr_values){inputs, INPUT_COUNT}, node->attrs, grads, OUTPUT_COUNT);
+    hr_emit_many(backward->emitter, names[*(const hr_cell *)node->op->variant],
+                 (hr_values){inputs, INPUT_COUNT}, node->attrs, grads, OUTPUT_COUNT);
     for (int i = 0; i < node->input_count; i++)
         if (backward->is_wanted[i]) backward->in_grads[i] = grads[i - (i > HR_RNN_LENGTHS)];
 }
 
-#define KERNEL(cell) 3, INPUT_COUNT, OUTPUT_COUNT, HR_OP_NOT_ONNX, .variant = &(const hr_cell){cell}, .infer = infer, .run = run
+#define KERNEL(cell)                                                                               \
+    3, INPUT_COUNT, OUTPUT_COUNT, HR_OP_NOT_ONNX, .variant = &(const hr_cell){cell},               \
+                                                  .infer = infer, .run = run
 
 const hr_op hr_recurrent_grad_ops[] = {
     {"RNNGrad", SHARED_ATTRIBUTES, KERNEL(HR_CELL_RNN)},

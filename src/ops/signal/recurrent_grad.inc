@@ -3,8 +3,10 @@
 
 static void TYPED(add_row)(const retreat *r, char *state, int64_t row, int output) {
     const hr_tensor *grad = hr_call_input(r->call, FIRST_GRAD + output);
-    int64_t size = r->s.layer.hidden_size, place = place_of(&r->s, row, r->s.layer.steps, r->s.step);
-    for (int64_t i = 0; grad && i < size; i++) ((T *)state)[row * size + i] += ((const T *)grad->data)[place * size + i];
+    int64_t size = r->s.layer.hidden_size,
+            place = place_of(&r->s, row, r->s.layer.steps, r->s.step);
+    for (int64_t i = 0; grad && i < size; i++)
+        ((T *)state)[row * size + i] += ((const T *)grad->data)[place * size + i];
 }
 
 static void TYPED(back_rnn)(const retreat *r, int64_t row) {
@@ -21,7 +23,8 @@ static void TYPED(back_rnn)(const retreat *r, int64_t row) {
 static void TYPED(back_gru)(const retreat *r, int64_t row) {
     const sweep *s = &r->s;
     int64_t size = s->layer.hidden_size, at = row_in_x(s, row) * size;
-    T *update = (T *)s->step_sums + row * s->sums_stride, *reset = update + size, *candidate = reset + size;
+    T *update = (T *)s->step_sums + row * s->sums_stride, *reset = update + size,
+      *candidate = reset + size;
     T *dh = (T *)r->dh + row * size, *linear = (T *)s->extra_after + at;
     const T *before = (const T *)s->hidden_before + at;
     for (int64_t i = 0; i < size; i++) {
@@ -41,7 +44,8 @@ static void TYPED(back_reset)(const retreat *r, int64_t row) {
     const sweep *s = &r->s;
     int64_t size = s->layer.hidden_size;
     T *reset = (T *)s->step_sums + row * s->sums_stride + size, *dh = (T *)r->dh + row * size;
-    const T *before = (const T *)s->hidden_before + row_in_x(s, row) * size, *scaled = (const T *)r->work + row * size;
+    const T *before = (const T *)s->hidden_before + row_in_x(s, row) * size,
+            *scaled = (const T *)r->work + row * size;
     for (int64_t i = 0; i < size; i++) {
         dh[i] += scaled[i] * reset[i];
         reset[i] = (T)(scaled[i] * before[i] * slope(&s->functions[0], reset[i]));
@@ -52,19 +56,24 @@ static void TYPED(back_lstm)(const retreat *r, int64_t row) {
     const sweep *s = &r->s;
     const hr_gate_function *f = s->functions;
     int64_t size = s->layer.hidden_size, at = row_in_x(s, row) * size;
-    T *input = (T *)s->step_sums + row * s->sums_stride, *output = input + size, *forget = output + size, *candidate = forget + size;
-    T *dh = (T *)r->dh + row * size, *dc = (T *)r->dc + row * size, *squashed = (T *)r->work + row * size;
+    T *input = (T *)s->step_sums + row * s->sums_stride, *output = input + size,
+      *forget = output + size, *candidate = forget + size;
+    T *dh = (T *)r->dh + row * size, *dc = (T *)r->dc + row * size,
+      *squashed = (T *)r->work + row * size;
     T *dp = (T *)r->call->out[D_PEEPHOLES]->data + 3 * size * s->direction;
-    const T *before = (const T *)s->extra_before + at, *cell = (const T *)s->extra_after + at, *peepholes = s->peepholes;
+    const T *before = (const T *)s->extra_before + at, *cell = (const T *)s->extra_after + at,
+            *peepholes = s->peepholes;
     memcpy(squashed, cell, size * sizeof(T));
     hr_sweep_activate(s, &f[2], squashed, size);
     for (int64_t i = 0; i < size; i++) {
         double d_output = dh[i] * squashed[i] * slope(&f[0], output[i]);
-        double d_cell = dc[i] + dh[i] * output[i] * slope(&f[2], squashed[i]) + (peepholes ? d_output * peepholes[size + i] : 0);
+        double d_cell = dc[i] + dh[i] * output[i] * slope(&f[2], squashed[i]) +
+                        (peepholes ? d_output * peepholes[size + i] : 0);
         double d_kept = d_cell * before[i], is_coupled = s->layer.couples_input_forget;
         double d_input = (d_cell * candidate[i] - is_coupled * d_kept) * slope(&f[0], input[i]);
         double d_forget = (1 - is_coupled) * d_kept * slope(&f[0], forget[i]);
-        dc[i] = (T)(d_cell * forget[i] + (peepholes ? d_input * peepholes[i] + d_forget * peepholes[2 * size + i] : 0));
+        dc[i] = (T)(d_cell * forget[i] +
+                    (peepholes ? d_input * peepholes[i] + d_forget * peepholes[2 * size + i] : 0));
         dh[i] = 0;
         candidate[i] = (T)(d_cell * input[i] * slope(&f[1], candidate[i]));
         dp[i] += (input[i] = (T)d_input) * before[i];
@@ -83,5 +92,6 @@ static void TYPED(back_row)(const retreat *r, int64_t row) {
 
 static void TYPED(add_columns)(void *sums, hr_matrix matrix, int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row++)
-        for (int64_t i = 0; i < columns; i++) ((T *)sums)[i] += ((const T *)matrix.data)[row * matrix.row_stride + i];
+        for (int64_t i = 0; i < columns; i++)
+            ((T *)sums)[i] += ((const T *)matrix.data)[row * matrix.row_stride + i];
 }

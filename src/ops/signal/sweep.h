@@ -23,7 +23,8 @@ struct sweep {
     const hr_gate_function *functions;
     const void *recurrence, *bias, *peepholes;
 
-    char *sums;           /* [steps * batch, gates * hidden], with rows in the order of X; they end as the gates */
+    char *sums; /* [steps * batch, gates * hidden], with rows in the order of X; they end as the
+                   gates */
     char *hidden, *extra; /* [batch, hidden]; `extra` is an LSTM's cell, or a GRU's to work in */
 
     /* For the gradient, or NULL: [steps * batch, hidden] each, with rows in the order of X. */
@@ -41,7 +42,8 @@ hr_status hr_sweep_infer(hr_call *call, sweep *s);
 void hr_sweep_carve(sweep *s, hr_carver *carver);
 void hr_sweep_run_direction(sweep *s);
 /* In place, on `count` elements of the sweep's type. */
-void hr_sweep_activate(const sweep *s, const hr_gate_function *function, void *values, int64_t count);
+void hr_sweep_activate(const sweep *s, const hr_gate_function *function, void *values,
+                       int64_t count);
 
 void hr_recurrent_gradient(hr_backward *backward);
 
@@ -60,7 +62,7 @@ static inline int64_t length_of(const sweep *s, int64_t row) {
 
 /* Copies one hidden vector between places counted in such vectors; from NULL, it writes zeros. */
 static inline void copy_vector(const sweep *s, void *to, int64_t to_index, const void *from,
-                        int64_t from_index) {
+                               int64_t from_index) {
     size_t bytes = s->layer.hidden_size * s->element_size;
     if (from)
         memcpy((char *)to + to_index * bytes, (const char *)from + from_index * bytes, bytes);
@@ -80,12 +82,14 @@ static inline void go_to_step(sweep *s, int64_t taken) {
     const hr_recurrent *layer = &s->layer;
     bool goes_back = layer->direction == HR_REVERSE || s->direction == 1;
     s->step = goes_back ? layer->steps - 1 - taken : taken;
-    s->step_sums = s->sums + s->step * (layer->is_batch_major ? 1 : layer->batch) * layer->gates * layer->hidden_size * s->element_size;
+    s->step_sums = s->sums + s->step * (layer->is_batch_major ? 1 : layer->batch) * layer->gates *
+                                 layer->hidden_size * s->element_size;
 }
 
 /* The row of X that a sequence is at. */
 static inline int64_t row_in_x(const sweep *s, int64_t row) {
-    return s->layer.is_batch_major ? row * s->layer.steps + s->step : s->step * s->layer.batch + row;
+    return s->layer.is_batch_major ? row * s->layer.steps + s->step
+                                   : s->step * s->layer.batch + row;
 }
 
 #endif

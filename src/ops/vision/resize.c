@@ -240,11 +240,13 @@ static hr_status run_resize(const hr_call *call) {
 
 static void gradient(hr_backward *b) {
     const hr_node *node = b->node;
-    b->in_grads[0] = hr_emit(b->emitter, "ResizeGrad", HR_IN(b->out_grads[0], node->inputs[0], hr_node_input(node, 1), hr_node_input(node, 2), hr_node_input(node, 3)), node->attrs);
+    b->in_grads[0] = hr_emit(b->emitter, "ResizeGrad",
+                             HR_IN(b->out_grads[0], node->inputs[0], hr_node_input(node, 1),
+                                   hr_node_input(node, 2), hr_node_input(node, 3)),
+                             node->attrs);
 }
 
-const hr_op hr_resize_ops[] = {
-    {"Resize",
-HR_RESIZE_ATTRIBUTES,
-     1, 4, .shape_operands = 1 << 1 | 1 << 2 | 1 << 3, .infer = infer_resize, .run = run_resize, .gradient = gradient},
-    {0}};
+const hr_op hr_resize_ops[] = {{"Resize", HR_RESIZE_ATTRIBUTES, 1, 4,
+                                .shape_operands = 1 << 1 | 1 << 2 | 1 << 3, .infer = infer_resize,
+                                .run = run_resize, .gradient = gradient},
+                               {0}};

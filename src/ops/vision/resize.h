@@ -5,9 +5,9 @@
 
 #include "graph/graph.h"
 
-#define HR_RESIZE_ATTRIBUTES \
-     "antialias:i axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside:i " \
-     "extrapolation_value:f keep_aspect_ratio_policy:s mode:s nearest_mode:s"
+#define HR_RESIZE_ATTRIBUTES                                                                       \
+    "antialias:i axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside:i "       \
+    "extrapolation_value:f keep_aspect_ratio_policy:s mode:s nearest_mode:s"
 
 typedef enum hr_resize_mode { HR_RESIZE_NEAREST, HR_RESIZE_LINEAR, HR_RESIZE_CUBIC } hr_resize_mode;
 

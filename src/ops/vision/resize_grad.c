@@ -1,5 +1,5 @@
-/* ResizeGrad(dy, and the inputs of Resize) spreads each output's gradient over its taps, one axis at
- * a time. It reads only the shape of x. */
+/* ResizeGrad(dy, and the inputs of Resize) spreads each output's gradient over its taps, one axis
+ * at a time. It reads only the shape of x. */
 #include "base/integer.h"
 #include "base/parallel.h"
 #include "ops/rules.h"
@@ -20,7 +20,8 @@ typedef struct pass {
 #include "ops/nn/each_float.inc"
 
 static hr_status read_resize(const hr_call *call, hr_resize *out_resize) {
-    return hr_resize_of(&(hr_call){call->node, call->in + 1, .in_count = call->in_count - 1}, out_resize);
+    return hr_resize_of(&(hr_call){call->node, call->in + 1, .in_count = call->in_count - 1},
+                        out_resize);
 }
 
 static size_t carve(const hr_call *call, const hr_resize *resize, pass *p, void *buffers[2]) {
@@ -36,7 +37,9 @@ static size_t carve(const hr_call *call, const hr_resize *resize, pass *p, void 
     }
     p->indices = hr_carve(&carver, entries, 1, sizeof(int32_t));
     p->weights = hr_carve(&carver, entries, 1, sizeof(double));
-    for (int i = 0; i < 2; i++) buffers[i] = hr_carve(&carver, largest, 1, call->in[0]->dtype == HR_F64 ? sizeof(double) : sizeof(float));
+    for (int i = 0; i < 2; i++)
+        buffers[i] = hr_carve(&carver, largest, 1,
+                              call->in[0]->dtype == HR_F64 ? sizeof(double) : sizeof(float));
     return carver.used;
 }
 
@@ -49,7 +52,8 @@ static hr_status infer(hr_call *call) {
     HR_TRY(hr_expect_shape(call, 0, &resized));
     hr_set_output(call, 0, call->in[0]->dtype, &call->in[1]->shape);
     void *buffers[2];
-    if (hr_shape_count(&resized) > 0 && hr_shape_count(&call->in[1]->shape) > 0 && hr_shape_is_known(&call->in[0]->shape))
+    if (hr_shape_count(&resized) > 0 && hr_shape_count(&call->in[1]->shape) > 0 &&
+        hr_shape_is_known(&call->in[0]->shape))
         call->scratch_bytes = carve(call, &resize, &(pass){0}, buffers);
     return HR_OK;
 }
@@ -59,7 +63,8 @@ static void fill_table(const hr_resize *resize, int axis, const pass *p) {
     hr_resize_table(resize, axis, p->indices, HR_F64, interpolates ? p->weights : NULL);
     for (int64_t tap = 0; tap < p->along->out * p->along->taps; tap++) {
         if (!interpolates) p->weights[tap] = 1;
-        if (resize->crops && hr_resize_is_outside(resize, axis, tap / p->along->taps)) p->weights[tap] = 0;
+        if (resize->crops && hr_resize_is_outside(resize, axis, tap / p->along->taps))
+            p->weights[tap] = 0;
     }
 }
 
@@ -80,12 +85,15 @@ static hr_status run(const hr_call *call) {
         p.inner = hr_shape_product(&dy->shape, axis + 1, resize.rank);
         p.to = buffers[count++ % 2];
         fill_table(&resize, axis, &p);
-        hr_parallel_for(hr_shape_product(&dx->shape, 0, axis), p.along->out * p.inner, FOR_FLOAT(dy->dtype, spread_planes), &p);
+        hr_parallel_for(hr_shape_product(&dx->shape, 0, axis), p.along->out * p.inner,
+                        FOR_FLOAT(dy->dtype, spread_planes), &p);
         p.from = p.to;
     }
     memcpy(dx->data, p.from, hr_tensor_bytes(dx));
     return HR_OK;
 }
 
-const hr_op hr_resize_grad_ops[] = {{"ResizeGrad", HR_RESIZE_ATTRIBUTES, 2, 5, .flags = HR_OP_NOT_ONNX,
-    .shape_operands = 1 << 2 | 1 << 3 | 1 << 4, .infer = infer, .run = run}, {0}};
+const hr_op hr_resize_grad_ops[] = {
+    {"ResizeGrad", HR_RESIZE_ATTRIBUTES, 2, 5, .flags = HR_OP_NOT_ONNX,
+     .shape_operands = 1 << 2 | 1 << 3 | 1 << 4, .infer = infer, .run = run},
+    {0}};

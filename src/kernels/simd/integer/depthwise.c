@@ -60,7 +60,7 @@ static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources
     const state *s = packing->argument;
     const int64_t height = s->window.axes[1].kernel, width = s->window.axes[2].kernel;
     const uint8_t *bytes = sources[0]->data, flip = hr_flip_of(sources[0]->dtype);
-int16_t *halves = memset(packed, 0, packing->bytes);
+    int16_t *halves = memset(packed, 0, packing->bytes);
     hr_column_totals *totals = (hr_column_totals *)(halves + 2 * weights_size(s));
     for (int64_t c = 0, index = 0; c < s->channels; c++) {
         const int zero = hr_weight_zero(sources, c);

@@ -30,7 +30,8 @@ static void claim_binary(hr_step *step, params *p) {
         return;
     p->binary = op;
     hr_node *other = op.operand->producer;
-    if (hr_dequantises_bytes(other) && hr_value_sole_user(op.operand) && hr_step_may_join(step, other)) {
+    if (hr_dequantises_bytes(other) && hr_value_sole_user(op.operand) &&
+        hr_step_may_join(step, other)) {
         hr_step_add_node(step, other);
         p->grids[1] = hr_grid_of(other);
         op.operand = other->inputs[0];
@@ -64,7 +65,8 @@ static bool accepts(hr_step *step) {
     claim_binary(step, p);
     claim_activation(step, p);
     if (!hr_claim_quantiser(step, &p->grids[2]) || !p->activates) return true;
-    if (p->activation.kind == HR_ACT_RELU) p->activation = (hr_activation){HR_ACT_CLIP, 0, INFINITY};
+    if (p->activation.kind == HR_ACT_RELU)
+        p->activation = (hr_activation){HR_ACT_CLIP, 0, INFINITY};
     p->activates = p->activation.kind != HR_ACT_CLIP;
     if (!p->activates) hr_grid_clamp(&p->grids[2], p->activation.alpha, p->activation.beta);
     return true;
@@ -103,10 +105,12 @@ static hr_status reshape(hr_binding *binding) {
     s->task_rows = hr_max(BLOCK / length, 1);
     s->tasks_down = hr_ceil_div(s->band, s->task_rows);
     s->tasks_across = hr_ceil_div(length, BLOCK);
-    s->adds_directly = p->binary.kind == HR_POST_ADD && !p->activates && length >= SHORTEST_DIRECT_SUM &&
-                       hr_walk_step(&s->walk, 1) && hr_walk_step(&s->walk, 2) &&
-                       binding->in[1]->dtype != HR_F32 && binding->out[0]->dtype != HR_F32 && p->grids[0].scale + p->grids[1].scale < LARGEST_RATIO * p->grids[2].scale;
-return HR_OK;
+    s->adds_directly = p->binary.kind == HR_POST_ADD && !p->activates &&
+                       length >= SHORTEST_DIRECT_SUM && hr_walk_step(&s->walk, 1) &&
+                       hr_walk_step(&s->walk, 2) && binding->in[1]->dtype != HR_F32 &&
+                       binding->out[0]->dtype != HR_F32 &&
+                       p->grids[0].scale + p->grids[1].scale < LARGEST_RATIO * p->grids[2].scale;
+    return HR_OK;
 }
 
 static int64_t pitch_of(const state *s, int operand) {
@@ -114,8 +118,8 @@ static int64_t pitch_of(const state *s, int operand) {
 }
 
 /* An operand has no gaps, so its part of a block is one run. */
-static hr_rows read_block(const state *s, int operand, int64_t offset, int64_t rows, int64_t columns,
-                          float *room) {
+static hr_rows read_block(const state *s, int operand, int64_t offset, int64_t rows,
+                          int64_t columns, float *room) {
     const hr_tensor *x = s->binding->in[operand];
     hr_rows block = {room, pitch_of(s, operand), hr_walk_step(&s->walk, 1 + operand) != 0};
     if (x->dtype == HR_F32)
@@ -165,9 +169,9 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
         hr_walk_seek(&s->walk, down / s->tasks_down * s->band + row, &at);
         for (int k = 0; k < s->walk.operand_count; k++)
             at.offsets[k] += column * hr_walk_step(&s->walk, k);
-        (s->adds_directly ? add_block : compute_block)(
-            s, at.offsets, hr_min(s->task_rows, s->band - row),
-            hr_min(BLOCK, hr_walk_length(&s->walk) - column));
+        (s->adds_directly ? add_block
+                          : compute_block)(s, at.offsets, hr_min(s->task_rows, s->band - row),
+                                           hr_min(BLOCK, hr_walk_length(&s->walk) - column));
     }
 }
 
@@ -179,6 +183,12 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_integer_elementwise_kernel = {
-    "simd_integer_elementwise", HR_PROVIDER_SIMD,
-    (const char *const[]){"QuantizeLinear", "DequantizeLinear", NULL}, sizeof(params), sizeof(state),
-    accepts, lay_out, reshape, run};
+    "simd_integer_elementwise",
+    HR_PROVIDER_SIMD,
+    (const char *const[]){"QuantizeLinear", "DequantizeLinear", NULL},
+    sizeof(params),
+    sizeof(state),
+    accepts,
+    lay_out,
+    reshape,
+    run};

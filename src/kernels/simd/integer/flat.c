@@ -53,9 +53,13 @@ static hr_status run_dynamic(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_integer_dynamic_kernel = {
-    "simd_dynamic_quantise", HR_PROVIDER_SIMD, (const char *const[]){"DynamicQuantizeLinear", NULL},
-    .accepts = accepts, hr_lay_out_flat, reshape_dynamic, run_dynamic};
+const hr_kernel hr_integer_dynamic_kernel = {"simd_dynamic_quantise",
+                                             HR_PROVIDER_SIMD,
+                                             (const char *const[]){"DynamicQuantizeLinear", NULL},
+                                             .accepts = accepts,
+                                             hr_lay_out_flat,
+                                             reshape_dynamic,
+                                             run_dynamic};
 
 static void lay_out_lookup(hr_step *step) {
     hr_lay_out_flat(step);
@@ -72,6 +76,10 @@ static hr_status run_lookup(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_integer_lookup_kernel = {
-    "simd_integer_lookup", HR_PROVIDER_SIMD, (const char *const[]){"LookUpBytes", NULL},
-    .accepts = accepts, lay_out_lookup, reshape_lookup, run_lookup};
+const hr_kernel hr_integer_lookup_kernel = {"simd_integer_lookup",
+                                            HR_PROVIDER_SIMD,
+                                            (const char *const[]){"LookUpBytes", NULL},
+                                            .accepts = accepts,
+                                            lay_out_lookup,
+                                            reshape_lookup,
+                                            run_lookup};

@@ -1,9 +1,10 @@
 #include "kernels/simd/integer/kernels.h"
 
 const hr_kernel *const hr_simd_integer_kernels[] = {
-    &hr_integer_depthwise_kernel, &hr_integer_product_kernel, &hr_integer_elementwise_kernel,
-    &hr_integer_dynamic_kernel,   &hr_integer_lookup_kernel,  &hr_integer_pool_kernel,
-    &hr_integer_resize_kernel,    NULL};
+    &hr_integer_depthwise_kernel,   &hr_integer_product_kernel,
+    &hr_integer_elementwise_kernel, &hr_integer_dynamic_kernel,
+    &hr_integer_lookup_kernel,      &hr_integer_pool_kernel,
+    &hr_integer_resize_kernel,      NULL};
 
 hr_grid hr_grid_for(hr_dtype dtype, hr_uniform_grid grid) {
     uint8_t flip = hr_flip_of(dtype);

@@ -7,7 +7,8 @@ static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
     int rank = node->inputs[0]->tensor.shape.rank;
     if (!hr_holds_bytes(node->inputs[0]) || node->output_count > 1) return false;
-    if (hr_node_is(node, "MaxPool") ? rank > 4
+    if (hr_node_is(node, "MaxPool")
+            ? rank > 4
             : rank != 4 || strcmp(hr_attr_text(node, "mode", "nearest"), "nearest") != 0)
         return hr_step_decline(step, "it only picks pixels of flat pictures");
     hr_step_add_input(step, node->inputs[0]);
@@ -32,7 +33,8 @@ static hr_status reshape_pool(hr_binding *binding) {
     *s = (pooler){binding, .channels = binding->in[0]->shape.dims[1]};
     HR_TRY(hr_pooling_of(binding->step->nodes[0], &binding->in[0]->shape, &s->pooling));
     const hr_window_axis *across = &s->pooling.window.axes[2];
-    int64_t reach = (across->out - 1) * across->stride + (across->kernel - 1) * across->dilation + 1,
+    int64_t reach =
+                (across->out - 1) * across->stride + (across->kernel - 1) * across->dilation + 1,
             width = hr_max(reach, across->pad_begin + across->in);
     if (across->pad_begin < 0 || width > 4 * across->in + UINT8_MAX)
         return hr_fail(HR_UNSUPPORTED, "the padding is negative or too wide");
@@ -48,7 +50,8 @@ static void pool_lines(void *argument, int64_t begin, int64_t end, int thread) {
     const uint8_t *x = s->binding->in[0]->data, flip = hr_flip_of(s->binding->in[0]->dtype);
     const int64_t channels = s->channels, length = across->in * channels;
     uint8_t *y = s->binding->out[0]->data,
-            *padded = memset(hr_thread_scratch(s->binding, s->line_bytes, thread), flip, s->line_bytes);
+            *padded =
+                memset(hr_thread_scratch(s->binding, s->line_bytes, thread), flip, s->line_bytes);
     for (int64_t line = begin; line < end; line++) {
         hr_pooling_span rows = hr_pooling_span_of(&s->pooling, 1, line % down->out);
         routines->maxima(&(hr_byte_maxima){
@@ -68,9 +71,15 @@ static hr_status run_pool(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_integer_pool_kernel = {
-    "simd_integer_pool", HR_PROVIDER_SIMD, (const char *const[]){"MaxPool", NULL}, 0, sizeof(pooler),
-    accepts, lay_out, reshape_pool, run_pool};
+const hr_kernel hr_integer_pool_kernel = {"simd_integer_pool",
+                                          HR_PROVIDER_SIMD,
+                                          (const char *const[]){"MaxPool", NULL},
+                                          0,
+                                          sizeof(pooler),
+                                          accepts,
+                                          lay_out,
+                                          reshape_pool,
+                                          run_pool};
 
 /* ---- Resize ---- */
 
@@ -88,7 +97,8 @@ static hr_status reshape_resize(hr_binding *binding) {
         resize.axes[2].taps * resize.axes[3].taps != 1)
         return hr_fail(HR_UNSUPPORTED, "it only picks among whole heights and widths");
     for (int i = 0; i < 2; i++) {
-        if (!(s->sources[i] = hr_pool_alloc(binding->pool, resize.axes[2 + i].out, sizeof(int32_t))))
+        if (!(s->sources[i] =
+                  hr_pool_alloc(binding->pool, resize.axes[2 + i].out, sizeof(int32_t))))
             return HR_NO_MEMORY;
         hr_resize_table(&resize, 2 + i, s->sources[i], HR_F32, NULL);
     }
@@ -114,6 +124,12 @@ static hr_status run_resize(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_integer_resize_kernel = {
-    "simd_integer_resize", HR_PROVIDER_SIMD, (const char *const[]){"Resize", NULL}, 0,
-    sizeof(resizer), accepts, lay_out, reshape_resize, run_resize};
+const hr_kernel hr_integer_resize_kernel = {"simd_integer_resize",
+                                            HR_PROVIDER_SIMD,
+                                            (const char *const[]){"Resize", NULL},
+                                            0,
+                                            sizeof(resizer),
+                                            accepts,
+                                            lay_out,
+                                            reshape_resize,
+                                            run_resize};

@@ -19,7 +19,7 @@ typedef struct state {
     int64_t row_length, part_columns;
     int64_t *step_offsets;
     /* The scratch memory has the staged input, and for each thread sums, steps and staged rows. */
-size_t shared_bytes, steps_offset, rows_offset, thread_bytes;
+    size_t shared_bytes, steps_offset, rows_offset, thread_bytes;
 } state;
 
 static bool is_conv(const hr_step *step) {
@@ -97,7 +97,8 @@ static void plan_blocks(hr_binding *binding, state *s) {
     s->part_columns = hr_min(most, s->blocking.block_columns);
     s->shared_bytes = s->is_staged && !s->is_pointwise ? s->staging.bytes : 0;
     s->steps_offset = hr_result_block_bytes(simd, rows, s->part_columns);
-s->thread_bytes = s->rows_offset = s->steps_offset + hr_align((size_t)s->weights.most_steps * sizeof(int64_t));
+    s->thread_bytes = s->rows_offset =
+        s->steps_offset + hr_align((size_t)s->weights.most_steps * sizeof(int64_t));
     if (s->is_staged && s->is_pointwise)
         s->thread_bytes +=
             hr_align((size_t)(rows * s->row_length * s->weights.element_size) + HR_STEP_BYTES);
@@ -147,7 +148,8 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
                                   .row_offsets = offsets,
                                   s->step_offsets,
                                   w->packed,
-                                  .sums = (int32_t *)scratch, (int64_t *)(scratch + s->steps_offset)};
+                                  .sums = (int32_t *)scratch,
+                                  (int64_t *)(scratch + s->steps_offset)};
     for (int64_t task = begin; task < end; task++) {
         const int64_t group = task % s->form.groups;
         const hr_block block = hr_block_of(&s->blocking, task / s->form.groups);

@@ -153,8 +153,10 @@ hr_status hr_result_prepare(const hr_binding *binding, const hr_column_totals *t
     for (int i = 0; i < plan->affine_count; i++)
         r->varies |= is_variable(step, plan->affine[i].port);
     if (r->varies) return HR_OK;
-find_terms(r);
-if (plan->is_quantised && !hr_finish_has_rest(&r->finish) && r->finish.bias_port == HR_NO_PORT && r->finish.residual_port == HR_NO_PORT) try_direct(r);
+    find_terms(r);
+    if (plan->is_quantised && !hr_finish_has_rest(&r->finish) &&
+        r->finish.bias_port == HR_NO_PORT && r->finish.residual_port == HR_NO_PORT)
+        try_direct(r);
     return HR_OK;
 }
 

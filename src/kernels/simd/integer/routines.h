@@ -38,7 +38,7 @@ typedef struct hr_integer_product {
     const hr_integer_panel *panels; /* and one more, to prefetch */
     const int32_t *initial;         /* per column, and readable to the end of the panel */
     int32_t *sums;
- int64_t *room; /* for the steps of any panel */
+    int64_t *room; /* for the steps of any panel */
 } hr_integer_product;
 
 /* Joins two rows of pixels into pairs of 16 bits, as [vector of channels][pixel][lane]. Both are
@@ -88,7 +88,7 @@ struct hr_integer_routines {
     void (*pair_up)(const hr_pairing *pairing);
     void (*weigh)(const hr_weighing *line);
     /* The scales and shifts give steps of the grid, whose own scale is not used. Whatever the sums
- * are, those must fit in 32 bits. */
+     * are, those must fit in 32 bits. */
     void (*requantise)(const hr_scaled_sums *block, const hr_grid *grid, uint8_t *y, int64_t pitch);
     void (*rescale)(const hr_scaled_sums *block, const hr_store *finish, int64_t residual_pitch,
                     hr_rows y);

@@ -8,8 +8,9 @@ hr_status hr_staging_plan(hr_staging *s) {
     int64_t step = s->pixel_step = x->shape.dims[1] * s->element_size;
     for (int i = HR_MAX_SPATIAL - 1; i >= 0; i--) {
         const hr_window_axis *axis = &s->window.axes[i];
-        s->dims[i] = hr_max(axis->pad_begin + axis->in,
-                            (axis->out - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1);
+        s->dims[i] =
+            hr_max(axis->pad_begin + axis->in,
+                   (axis->out - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1);
         if (axis->pad_begin < 0 || s->dims[i] > HR_MAX_ELEMENTS / step / x->shape.dims[0])
             return hr_fail(HR_UNSUPPORTED, "the padding is negative or too wide");
         s->is_padded |= s->dims[i] > axis->in;
@@ -79,7 +80,8 @@ void hr_staging_windows(const hr_staging *s, int64_t pixel, int64_t count, int64
     const hr_window_axis *across = &s->window.axes[2];
     const int64_t step = across->stride * s->pixel_step;
     for (const int64_t end = pixel + count; pixel < end;) {
-        int64_t offset = 0, rest = pixel, in_line = hr_min(across->out - pixel % across->out, end - pixel);
+        int64_t offset = 0, rest = pixel,
+                in_line = hr_min(across->out - pixel % across->out, end - pixel);
         for (int i = HR_MAX_SPATIAL - 1; i >= 0; rest /= s->window.axes[i--].out)
             offset += rest % s->window.axes[i].out * s->window.axes[i].stride * s->steps[i];
         offset += rest * s->batch_step;

@@ -1,7 +1,7 @@
 #include "kernels/simd/integer/weights.h"
 
 enum {
-    MOST_HALVES = 2 * HR_WIDEST_PANEL, /* the 16-bit sums of a row of a panel */
+    MOST_HALVES = 2 * HR_WIDEST_PANEL,  /* the 16-bit sums of a row of a panel */
     PAIR_LIMIT = INT16_MAX / UINT8_MAX, /* of the weights of one sign in a pair */
     RUN_LIMIT = UINT16_MAX / UINT8_MAX  /* of the magnitudes of all weights in one 16-bit sum */
 };
@@ -96,7 +96,8 @@ static int16_t take(int16_t *weight, int16_t *room, int16_t low, int16_t high) {
 }
 
 /* Moves as much of `rest` into one more step as is safe. Returns whether any is left. */
-static bool cut_step(cutter *restrict c, int64_t halves, pairs *restrict rest, pairs *restrict step) {
+static bool cut_step(cutter *restrict c, int64_t halves, pairs *restrict rest,
+                     pairs *restrict step) {
     if (c->steps_left == 0) {
         c->steps_left = c->run;
         for (int h = 0; h < MOST_HALVES; h++) c->room[h] = RUN_LIMIT;
@@ -107,7 +108,8 @@ static bool cut_step(cutter *restrict c, int64_t halves, pairs *restrict rest, p
     for (int64_t h = 0; h < halves; h++) {
         int16_t a = take(&rest->first[h], &c->room[h], -PAIR_LIMIT, PAIR_LIMIT);
         step->first[h] = a;
-        step->second[h] = take(&rest->second[h], &c->room[h], (int16_t)(-PAIR_LIMIT - a), (int16_t)(PAIR_LIMIT - a));
+        step->second[h] = take(&rest->second[h], &c->room[h], (int16_t)(-PAIR_LIMIT - a),
+                               (int16_t)(PAIR_LIMIT - a));
         left = (int16_t)(left | rest->first[h] | rest->second[h]);
     }
     return left != 0;
@@ -129,15 +131,19 @@ static hr_integer_panel cheapest_cut(const reader *r) {
     for (int64_t step = 1;; step++) {
         const pairs values = read_step(r, step - 1);
         for (int i = 0; i < count; i++)
-            for (pairs rest = values, part; cut_step(&cutters[i], 2 * r->packer->width, &rest, &part);) continue;
+            for (pairs rest = values, part;
+                 cut_step(&cutters[i], 2 * r->packer->width, &rest, &part);)
+                continue;
         if (step % STEPS_BETWEEN_CULLS && step < steps) continue;
         hr_integer_panel best = {.run = cutters[0].run, cutters[0].steps};
         for (int i = 1; i < count; i++)
-            if (cost_of(step, cutters[i].steps, cutters[i].run) < cost_of(step, best.steps, best.run))
+            if (cost_of(step, cutters[i].steps, cutters[i].run) <
+                cost_of(step, best.steps, best.run))
                 best = (hr_integer_panel){.run = cutters[i].run, cutters[i].steps};
         if (step == steps) return best;
         for (int i = count - 1; i >= 0; i--)
-            if (cost_of(step, cutters[i].steps, cutters[i].run) > cost_of(step, best.steps + STEPS_BETWEEN_CULLS / 2, best.run))
+            if (cost_of(step, cutters[i].steps, cutters[i].run) >
+                cost_of(step, best.steps + STEPS_BETWEEN_CULLS / 2, best.run))
                 cutters[i] = cutters[--count];
     }
 }
@@ -159,7 +165,8 @@ static bool are_bytes_cheaper(packer *p, const hr_integer_panel *panels) {
     count_steps(p, 1);
     hr_parallel_for(count_panels(p), p->weights->steps * row_bytes(p), survey_panels, p);
     int64_t saving = 0;
-    for (int64_t i = 0; i < count_panels(p); i++) saving -= cost_of(p->weights->steps, panels[i].steps, panels[i].run);
+    for (int64_t i = 0; i < count_panels(p); i++)
+        saving -= cost_of(p->weights->steps, panels[i].steps, panels[i].run);
     count_steps(p, 2);
     saving += count_panels(p) * p->weights->steps * STEP_COST;
     return saving > 0;
@@ -241,11 +248,14 @@ static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) 
     const hr_integer_weights *w = p->weights;
     for (int64_t i = begin; i < end; i++) {
         const reader r = reader_of(p, i);
-        
+
         hr_column_totals *totals =
             (hr_column_totals *)((char *)p->target + totals_offset(p)) + r.column;
         memset(totals, 0, (size_t)r.columns * sizeof *totals);
-if (w->panels[i].run) pack_bytes(&r, &w->panels[i], totals); else pack_words(&r, (int16_t *)((char *)p->target + w->panels[i].offset), totals);
+        if (w->panels[i].run)
+            pack_bytes(&r, &w->panels[i], totals);
+        else
+            pack_words(&r, (int16_t *)((char *)p->target + w->panels[i].offset), totals);
     }
 }
 
@@ -262,13 +272,18 @@ hr_status hr_pack_integer_weights(hr_binding *binding, const hr_weights_form *fo
     const hr_node *node = binding->step->nodes[0];
     packer p = {form, w, hr_panel_width(hr_simd_routines())};
     w->group_panels = hr_ceil_div(form->columns, p.width);
-    hr_packing packing = {"integer panels", {node->inputs[1], hr_node_input(node, 3)}, form,
-                          sizeof *form, (size_t)(count_panels(&p) + 1) * sizeof *w->panels,
-                          .fill = survey, &p};
+    hr_packing packing = {"integer panels",
+                          {node->inputs[1], hr_node_input(node, 3)},
+                          form,
+                          sizeof *form,
+                          (size_t)(count_panels(&p) + 1) * sizeof *w->panels,
+                          .fill = survey,
+                          &p};
     HR_TRY(hr_binding_pack(binding, &packing, (const void **)&w->panels));
     count_steps(&p, w->panels[0].run ? 1 : 2);
-    for (int64_t i = 0; i < count_panels(&p); i++) w->most_steps = hr_max(w->most_steps, w->panels[i].steps);
-packing.name = "integer weights";
+    for (int64_t i = 0; i < count_panels(&p); i++)
+        w->most_steps = hr_max(w->most_steps, w->panels[i].steps);
+    packing.name = "integer weights";
     packing.bytes =
         (size_t)totals_offset(&p) + (size_t)(form->groups * form->columns) * sizeof *w->totals;
     packing.fill = pack;

@@ -18,7 +18,7 @@ typedef struct hr_weights_form {
 typedef struct hr_integer_weights {
     int64_t element_size; /* of the weights, and of the activations that they take */
     int64_t steps, segment_steps, group_panels;
-int64_t most_steps; /* of any panel */
+    int64_t most_steps;             /* of any panel */
     const hr_integer_panel *panels; /* of all groups, and one more */
     const uint8_t *packed;
     const hr_column_totals *totals;

@@ -150,7 +150,8 @@ HR_INLINE halves to_bytes(const uvec whole[4], const rounder *r) {
 #if defined(HR_X86)
     xvec left = HR_X86(packs_epi32)((xvec)whole[0], (xvec)whole[1]),
          right = HR_X86(packs_epi32)((xvec)whole[2], (xvec)whole[3]),
-         bytes = HR_X86(packus_epi16)(HR_X86(adds_epi16)(left, (xvec)r->zero), HR_X86(adds_epi16)(right, (xvec)r->zero));
+         bytes = HR_X86(packus_epi16)(HR_X86(adds_epi16)(left, (xvec)r->zero),
+                                      HR_X86(adds_epi16)(right, (xvec)r->zero));
     bytes = HR_X86(min_epu8)(HR_X86(max_epu8)(bytes, (xvec)r->low), (xvec)r->high);
     bytes ^= (xvec)r->flip;
 #if HR_LANES == 16
@@ -158,7 +159,8 @@ HR_INLINE halves to_bytes(const uvec whole[4], const rounder *r) {
         (xvec)(ivec){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, bytes)};
 #elif HR_LANES == 8 /* a permutation across the halves is slow on AMD */
     __m128i low = _mm256_castsi256_si128(bytes), high = _mm256_extracti128_si256(bytes, 1);
-    return (halves){.parts = {(half_bytes)_mm_unpacklo_epi32(low, high), (half_bytes)_mm_unpackhi_epi32(low, high)}};
+    return (halves){.parts = {(half_bytes)_mm_unpacklo_epi32(low, high),
+                              (half_bytes)_mm_unpackhi_epi32(low, high)}};
 #else
     return (halves){(bvec)bytes};
 #endif

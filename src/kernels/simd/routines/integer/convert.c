@@ -16,7 +16,8 @@ HR_INLINE vec scaled(const factors *f, const int32_t *row, int vector) {
 }
 
 /* Two rows, which may be the same, fill a vector of bytes. */
-HR_INLINE void round_rows(const factors *f, const int32_t *upper, const int32_t *lower, uvec whole[4]) {
+HR_INLINE void round_rows(const factors *f, const int32_t *upper, const int32_t *lower,
+                          uvec whole[4]) {
     HR_UNROLL
     for (int i = 0; i < 4; i++) whole[i] = to_whole(scaled(f, i < 2 ? upper : lower, i % 2));
 }
@@ -90,9 +91,10 @@ void HR_ROUTINE(rescale)(const hr_scaled_sums *block, const hr_store *finish,
 /* It divides, because a product with the reciprocal can round across a tie. */
 HR_INLINE void quantise_vector(uint8_t *y, const float *x, vec scale, const rounder *r) {
     uvec whole[4];
-HR_UNROLL
-for (int i = 0; i < 4; i++) whole[i] = to_whole(at_most(load(x + i * LANES) / scale, splat(BEYOND_ANY_GRID)));
-store_rows(to_bytes(whole, r), y, y + PANEL, PANEL);
+    HR_UNROLL
+    for (int i = 0; i < 4; i++)
+        whole[i] = to_whole(at_most(load(x + i * LANES) / scale, splat(BEYOND_ANY_GRID)));
+    store_rows(to_bytes(whole, r), y, y + PANEL, PANEL);
 }
 
 void HR_ROUTINE(quantise)(uint8_t *y, const float *x, int64_t count, const hr_grid *grid) {
@@ -127,7 +129,8 @@ HR_INLINE void add_vector(uint8_t *y, const uint8_t *a, const uint8_t *b, const 
     uvec whole[4];
     HR_UNROLL
     for (int i = 0; i < 4; i++)
-        whole[i] = to_whole(centred(a + i * LANES, &grids[0]) * grids[0].scale + centred(b + i * LANES, &grids[1]) * grids[1].scale);
+        whole[i] = to_whole(centred(a + i * LANES, &grids[0]) * grids[0].scale +
+                            centred(b + i * LANES, &grids[1]) * grids[1].scale);
     store_rows(to_bytes(whole, r), y, y + PANEL, PANEL);
 }
 

@@ -6,8 +6,8 @@ enum { PANEL_BYTES = 2 * VECTOR_BYTES, CACHE_LINE = 64 };
 typedef struct sweep {
     const uint8_t *b;
     int64_t run;
- const int64_t *step_offsets, *end;
- const int32_t *initial;
+    const int64_t *step_offsets, *end;
+    const int32_t *initial;
     int32_t *sums;
     /* The next panel is fetched a little at a time, as weights stream from memory. */
     uintptr_t ahead, ahead_step;
@@ -35,8 +35,8 @@ HR_INLINE void fetch_ahead(uintptr_t *ahead, uintptr_t step) {
     *ahead += step;
 }
 
-HR_INLINE void multiply_words(int rows, int vectors, sweep *s,
-                              const uint8_t *const *a, int32_t *out) {
+HR_INLINE void multiply_words(int rows, int vectors, sweep *s, const uint8_t *const *a,
+                              int32_t *out) {
     uvec sums[HR_TILE_ROWS][2];
     const uint8_t *b = s->b;
     const int64_t *step = s->step_offsets, *end = s->end;
@@ -58,8 +58,9 @@ HR_INLINE void multiply_words(int rows, int vectors, sweep *s,
 
 /* The registers hold the 16-bit sums of a run, and the 32-bit ones stay in memory. It advances
  * `step` and `b`, and adds to rows of totals that are `pitch` apart. */
-HR_INLINE void multiply_run(int rows, int vectors, sweep *s, const uint8_t *const *a, const int64_t **step,
-                            const uint8_t **b, const int32_t *totals, int pitch, int32_t *out) {
+HR_INLINE void multiply_run(int rows, int vectors, sweep *s, const uint8_t *const *a,
+                            const int64_t **step, const uint8_t **b, const int32_t *totals,
+                            int pitch, int32_t *out) {
     static const uint8_t ones[HR_STEP_BYTES] = {1, 0, 1, 0};
     const int64_t *end = *step + hr_min(s->run, s->end - *step);
     uvec sums[HR_TILE_ROWS][2];
@@ -71,11 +72,14 @@ HR_INLINE void multiply_run(int rows, int vectors, sweep *s, const uint8_t *cons
     HR_UNROLL
     for (int i = 0; i < rows * vectors; i++) {
         const int r = i / vectors, v = i % vectors;
-        store_bits(out + r * PANEL + v * LANES, add_word_products(load_bits(totals + r * pitch + v * LANES), sums[r][v], factors));
+        store_bits(
+            out + r * PANEL + v * LANES,
+            add_word_products(load_bits(totals + r * pitch + v * LANES), sums[r][v], factors));
     }
 }
 
-HR_INLINE void multiply_bytes(int rows, int vectors, sweep *s, const uint8_t *const *a, int32_t *out) {
+HR_INLINE void multiply_bytes(int rows, int vectors, sweep *s, const uint8_t *const *a,
+                              int32_t *out) {
     const uint8_t *b = s->b;
     const int64_t *step = s->step_offsets;
     multiply_run(rows, vectors, s, a, &step, &b, s->initial, 0, out);
@@ -121,8 +125,8 @@ static const int64_t *offsets_of_steps(const hr_integer_product *p, const hr_int
     if (panel->steps == p->steps) return p->step_offsets;
     const int32_t *sources = (const int32_t *)(const void *)(p->weights + panel->sources);
     const int64_t *own = p->step_offsets;
-int64_t *room = p->room;
-for (int64_t i = 0, count = panel->steps; i < count; i++) room[i] = own[sources[i]];
+    int64_t *room = p->room;
+    for (int64_t i = 0, count = panel->steps; i < count; i++) room[i] = own[sources[i]];
     return p->room;
 }
 
@@ -132,7 +136,10 @@ void HR_ROUTINE(multiply_integers)(const hr_integer_product *p) {
     for (int64_t column = 0; column < p->columns; column += PANEL, panel++) {
         uint32_t bytes_per_turn = (uint32_t)(panel->run ? panel->run + 1 : 2) * PANEL_BYTES;
         const int64_t *offsets = offsets_of_steps(p, panel);
-sweep s = {p->weights + panel->offset, panel->run, offsets, offsets + panel->steps,
+        sweep s = {p->weights + panel->offset,
+                   panel->run,
+                   offsets,
+                   offsets + panel->steps,
                    p->initial + column,
                    p->sums + column * p->rows,
                    (uintptr_t)(p->weights + panel[1].offset),

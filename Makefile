@@ -26,7 +26,7 @@ C_FILES = $(shell find include src cmake cli python tests examples bench -name '
 
 .PHONY: all setup python demo install uninstall dist wheel test test-c test-python test-older-onnx \
         test-aarch64 test-matrix test-fresh lint lint-c lint-python lint-format format docs \
-        record-names models sweep bench bench-eager clean distclean help
+        record-names models sweep bench bench-eager bench-scaling clean distclean help
 # The tasks share one build folder, and CMake runs its own jobs.
 .NOTPARALLEL:
 
@@ -127,6 +127,9 @@ sweep: python ## compare with ONNX Runtime on 40 exported models; ARGS=--help li
 bench: python ## time against ONNX Runtime and OpenVINO; ARGS=--help lists options
 	@$(if $(OWN_VENV),$(PYTHON) -m pip install -q --disable-pip-version-check openvino matplotlib)
 	$(RUN_PYTHON) bench/compare.py $(ARGS)
+
+bench-scaling: python ## how time and memory grow with the batch, the picture and the length
+	$(RUN_PYTHON) bench/scaling.py $(ARGS)
 
 bench-eager: setup ## time eager calls: their overhead, layouts and each operator family
 	@scripts/packages.sh libcmocka-dev

@@ -47,9 +47,17 @@ static hr_value *join_gated_residual(hr_emitter *e, const hr_node *node) {
     return NULL;
 }
 
+/* A transpose that an earlier rewrite has passed is still there, unread. */
+static bool has_one_reader(const hr_value *value) {
+    int readers = 0;
+    for (const hr_use *use = value->uses; use && readers < 2; use = use->next)
+        readers += !hr_node_is(use->node, "Transpose") || use->node->outputs[0]->uses;
+    return readers == 1;
+}
+
 static bool ends_product_chain(const hr_value *value) {
     enum { LONGEST_CHAIN = 4 };
-    for (int i = 0; i < LONGEST_CHAIN && !value->is_constant && hr_value_sole_user(value); i++) {
+    for (int i = 0; i < LONGEST_CHAIN && !value->is_constant && has_one_reader(value); i++) {
         const hr_node *node = value->producer;
         if (hr_node_is(node, "MatMul")) return node->inputs[1]->is_constant;
         if (!hr_node_is(node, "Add") && !hr_node_is(node, "Mul")) break;

@@ -360,11 +360,12 @@ static void encoder_gradients_agree(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest each[] = {
-        cmocka_unit_test(inference_agrees),           cmocka_unit_test(convolution_gradients_agree),
-        cmocka_unit_test(narrow_convolutions_agree),  cmocka_unit_test(convolution_gradients_agree),
-        cmocka_unit_test(batch_norm_gradients_agree), cmocka_unit_test(pool_gradients_agree),
-        cmocka_unit_test(encoder_gradients_agree)};
+    const struct CMUnitTest each[] = {cmocka_unit_test(inference_agrees),
+                                      cmocka_unit_test(narrow_convolutions_agree),
+                                      cmocka_unit_test(convolution_gradients_agree),
+                                      cmocka_unit_test(batch_norm_gradients_agree),
+                                      cmocka_unit_test(pool_gradients_agree),
+                                      cmocka_unit_test(encoder_gradients_agree)};
     const hr_simd *const widths[] = {hr_simd_routines(), &hr_routines_baseline,
                                      &hr_routines_generic16};
     int failures = 0;

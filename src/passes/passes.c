@@ -70,6 +70,7 @@ static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     rewrite_backwards(e, hr_recognise_layer_norm);
     rewrite_forwards(e, hr_fold_into_weights);
     if (settings->prefers_elementwise) rewrite_forwards(e, hr_make_fusable);
+    if (settings->prefers_elementwise) rewrite_forwards(e, hr_join_siblings);
     if (settings->prefers_elementwise) rewrite_forwards(e, hr_expand_batch_norm);
     if (settings->prefers_elementwise) rewrite_forwards(e, hr_dequantise_at_use);
 }

@@ -1,5 +1,8 @@
 #include "plan/arena.h"
 
+/* Each placement searches the holes, so their number is bounded to keep planning linear. */
+enum { MOST_HOLES = 512 };
+
 typedef struct range {
     size_t offset, size;
 } range;
@@ -44,6 +47,13 @@ static range take(planner *p, size_t bytes) {
     return taken;
 }
 
+static void give_up_smallest_hole(planner *p) {
+    size_t smallest = 0;
+    for (size_t i = 1; i < p->hole_count; i++)
+        if (p->holes[i].size < p->holes[smallest].size) smallest = i;
+    remove_hole(p, smallest);
+}
+
 static void give_back(planner *p, range freed) {
     if (!freed.size) return;
     size_t at = 0;
@@ -58,6 +68,7 @@ static void give_back(planner *p, range freed) {
     }
     memmove(&p->holes[at + 1], &p->holes[at], (p->hole_count++ - at) * sizeof(range));
     p->holes[at] = freed;
+    if (p->hole_count > MOST_HOLES) give_up_smallest_hole(p);
 }
 
 static int root_of(const planner *p, int slot) {
@@ -180,8 +191,9 @@ static void settle_places(const planner *p) {
 
 hr_status hr_plan_memory(hr_plan *plan) {
     size_t slot_count = plan->segment->slot_count;
-    planner p = {plan, hr_alloc(slot_count, sizeof(block)),
-                 hr_alloc(slot_count + 2, sizeof(range))};
+    planner p = {
+        plan, hr_alloc(slot_count, sizeof(block)),
+        hr_alloc(slot_count < MOST_HOLES ? slot_count + 2 : MOST_HOLES + 2, sizeof(range))};
     plan->exports = hr_pool_alloc(&plan->pool, plan->segment->export_count, sizeof *plan->exports);
     plan->table_slots = hr_pool_alloc(&plan->pool, slot_count, sizeof(int));
     bool has_room = p.blocks && p.holes && plan->exports && plan->table_slots;

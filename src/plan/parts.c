@@ -1,5 +1,8 @@
 #include "plan/parts.h"
 
+/* Kernels count on rows of neighbouring elements, which a single channel would not have. */
+enum { NARROWEST_PART = 4 };
+
 static int64_t channels_of(const hr_step_port *port) {
     return port->value->tensor.shape.dims[1];
 }
@@ -16,7 +19,8 @@ static void place_inputs(const hr_segment *segment, const hr_task *task, bool *m
     for (int i = 0; i < step->input_count; i++) {
         int slot = task->port_slots[i];
         if (channels_of(&step->inputs[i]) <= 0) return;
-        if (may_move[slot]) segment->slots[slot].part = part;
+        if (may_move[slot] && channels_of(&step->inputs[i]) >= NARROWEST_PART)
+            segment->slots[slot].part = part;
         may_move[slot] = false;
         part.first_channel += channels_of(&step->inputs[i]);
     }

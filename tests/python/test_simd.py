@@ -409,3 +409,53 @@ def test_a_scale_and_a_residual_pass_a_transpose_to_join_the_product(rng):
         node("Add", ["x", "scaled"], ["y"]),
     ]
     judge(nodes, {"x": normal(rng, 2, 12, 5, 7)}, constants, "simd_matmul")
+
+
+@pytest.mark.parametrize(("depthwise", "step_count"), [("", 1), ("abc", 1), ("ab", 3)])
+def test_narrow_heads_are_one_convolution(rng, depthwise, step_count):
+    nodes, constants = [], {}
+    for name, channels in zip("abc", (1, 4, 10), strict=True):
+        constants |= {
+            f"w{name}": normal(rng, channels, 20, 1, 1),
+            f"b{name}": normal(rng, channels),
+        }
+        head = f"wide_{name}" if name in depthwise else name
+        nodes.append(node("Conv", ["x", f"w{name}", f"b{name}"], [head]))
+        if name in depthwise:
+            constants[f"d{name}"] = normal(rng, channels, 1, 3, 3)
+            operands = [head, f"d{name}", f"b{name}"]
+            nodes.append(node("Conv", operands, [name], group=channels, pads=[1] * 4))
+    source = make_model(nodes, feeds := {"x": normal(rng, 2, 20, 9, 8)}, list("abc"), constants)
+    model = headrace.load(source, kernels="simd", check=True)
+    assert_agrees(Judge(source), feeds, model.run(feeds))
+    steps = [step for step in running_steps(model, feeds) if step["nodes"][0]["op"] == "Conv"]
+    assert len(steps) == step_count
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_concatenations_of_any_parts(seed):
+    """Parts of any width, from any kernel, which other nodes read and join again."""
+    rng = np.random.default_rng(seed)
+    size = rng.choice([1, 2, 9, 13], rng.integers(1, 3)).tolist()
+    nodes, constants, channels = [], {}, {"x": 9}
+    for name in (f"v{i}" for i in range(14)):
+        source, kind = rng.choice(list(channels)), rng.integers(5) if len(channels) > 2 else 0
+        count = channels[source]
+        if kind < 2:
+            side, groups = int(rng.choice([1, 3])), count if kind else 1
+            count = count if kind else int(rng.choice([1, 2, 4, 5, 16]))
+            w = normal(rng, count, channels[source] // groups, *[side] * len(size))
+            constants[f"w{name}"] = w / np.float32(np.sqrt(w[0].size))
+            window = {"pads": [side // 2] * 2 * len(size), "group": groups}
+            nodes.append(node("Conv", [source, f"w{name}"], [name], **window))
+        elif kind == 2:
+            nodes.append(node("Tanh", [source], [name]))
+        else:
+            parts = [source, *rng.choice(list(channels), 2)]
+            count = sum(channels[part] for part in parts)
+            nodes.append(node("Concat", parts, [name], axis=1))
+        channels[name] = count
+    nodes.append(node("Concat", list(channels), ["y"], axis=1))
+    source = make_model(nodes, feeds := {"x": normal(rng, 2, 9, *size)}, ["y"], constants)
+    model = headrace.load(source, kernels="simd", check=True)
+    assert_agrees(Judge(source), feeds, model.run(feeds))

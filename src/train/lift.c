@@ -22,7 +22,8 @@ typedef struct lifter {
     hr_value **copies; /* by the source's value ids, like the traces */
     trace *traces;
     hr_map names;
-    int reading; /* counts the (node, input) pairs */
+    int reading;       /* counts the (node, input) pairs */
+    hr_role role_read; /* of the constant that the reading started from */
     int64_t fan_in;
     int untied_count;
     const char *first_untied;
@@ -83,9 +84,17 @@ static bool has_real_tie(const hr_value *stored) {
     return is_read_in_parts || (is_looked_up && is_multiplied);
 }
 
+static bool is_matrix(const hr_shape *shape) {
+    for (int i = 0; i < shape->rank; i++)
+        if (shape->dims[i] == hr_shape_count(shape)) return false;
+    return shape->rank > 1;
+}
+
 /* `name` is the stored constant's own, or that of an Identity of it. */
 static hr_value *lift_stored(lifter *l, const hr_value *stored, const char *name, hr_role role) {
     if (!hr_looks_learnt(stored, name, role)) return NULL;
+    /* What weights are computed from, by a norm or a mask, must be drawn anew as weights are. */
+    if (l->role_read == HR_ROLE_WEIGHTS && is_matrix(&stored->tensor.shape)) role = HR_ROLE_WEIGHTS;
     trace *t = &l->traces[stored->id];
     bool stays_tied =
         !hr_role_is_statistic(role) &&
@@ -172,7 +181,8 @@ static void copy_node(lifter *l, const hr_node *node) {
         if (!node->inputs[i]) continue;
         l->reading++;
         l->fan_in = hr_fan_in(node, i);
-        inputs[i] = lift(l, node->inputs[i], hr_role_of_input(node, i, made.follows_parameter), 0);
+        l->role_read = hr_role_of_input(node, i, made.follows_parameter);
+        inputs[i] = lift(l, node->inputs[i], l->role_read, 0);
         made.follows_parameter |= inputs[i] != NULL;
         if (!inputs[i]) inputs[i] = hr_emit_copy_of(&l->e, node->inputs[i], l->copies);
     }

@@ -93,6 +93,14 @@ static bool is_mask(const hr_tensor *tensor) {
     return other <= -50 || (has_zero && other == 1);
 }
 
+/* What frameworks call the statistics of a norm, which may be spelled out as arithmetic, and the
+ * tables of rotary positions. */
+static bool is_named_as_buffer(const char *name) {
+    static const char *const words[] = {"running_mean", "running_var", "moving_mean", "moving_var",
+                                        "inv_freq",     "cos_cached",  "sin_cached",  NULL};
+    return mentions(name, words);
+}
+
 bool hr_looks_learnt(const hr_value *constant, const char *name, hr_role role) {
     static const char *const literal_words[] = {"Constant", "constant", NULL},
                              *const parameter_words[] = {"weight", "bias", "gamma", "beta",
@@ -100,10 +108,14 @@ bool hr_looks_learnt(const hr_value *constant, const char *name, hr_role role) {
     const hr_tensor *tensor = &constant->tensor;
     int64_t count = hr_shape_count(&tensor->shape);
     if (role == HR_ROLE_NONE || !hr_dtype_is_float(tensor->dtype) || count == 0) return false;
+    /* An exporter may have merged a fresh bias or scale with statistics of the same values. */
+    bool is_layers_own = role == HR_ROLE_BIAS || role == HR_ROLE_GAIN || hr_role_is_statistic(role);
+    if (!is_layers_own && is_named_as_buffer(name)) return false;
     if (role == HR_ROLE_WEIGHTS || hr_role_is_statistic(role))
         return tensor->shape.rank > 0 && (*name || count > 1);
     if (role == HR_ROLE_TABLE) return tensor->shape.rank > 1 && !is_mask(tensor);
-    bool is_named_so = mentions(name, parameter_words),
+    /* A literal's name starts with the path of its module, which may hold any word. */
+    bool is_named_so = mentions(name, parameter_words) && !mentions(name, literal_words),
          is_doubtful = role == HR_ROLE_TERM || role == HR_ROLE_FACTOR;
     if (is_named_so) return !is_doubtful || count == 1 || !is_mask(tensor);
     if (tensor->shape.rank == 0 || (is_doubtful && (!*name || count == 1 || is_mask(tensor))))

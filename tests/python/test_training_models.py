@@ -52,6 +52,39 @@ def test_constant_nodes_are_trained_and_standardisation_is_not():
     assert trained_names(headrace.Trainer(net.model())) == {"fc_0.w_0"}
 
 
+def test_the_statistics_of_a_spelled_out_norm_are_not_trained():
+    net = Net(x=floats("n", 4))
+    variance = net.constant(np.float32([1, 2, 3, 4]), "norm.running_var")
+    scale = net.Div(net.weight(4, name="norm.weight"), net.Sqrt(variance))
+    shift = net.Mul(net.weight(4, name="norm.running_mean"), scale)
+    net.Add(net.Mul(net.MatMul("x", net.weight(4, 4, name="matrix")), scale), net.Neg(shift))
+    names = trained_names(headrace.Trainer(net.model()))
+    assert names == {"matrix", "norm.weight", "norm.weight.2"}
+
+
+def test_a_literal_is_not_trained_for_the_name_of_its_module():
+    net = Net(x=floats("n", 4))
+    y = net.MatMul("x", net.weight(4, 3, name="matrix"))
+    net.Mul(y, net.constant(np.float32(0.5), "/bias_net/Constant_output_0"))
+    assert trained_names(headrace.Trainer(net.model())) == {"matrix"}
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_computed_weights_are_drawn_anew_as_weights(rng, is_pruned):
+    net = Net(x=floats("n", 16))
+    matrix = net.weight(16, 3, name="matrix")
+    if is_pruned:
+        weights = net.Mul(matrix, net.constant(np.tri(16, 3, dtype=np.float32), "mask"))
+    else:
+        weights = net.Div(matrix, net.ReduceL2(matrix))
+    net.MatMul("x", weights)
+    trainer = headrace.Trainer(net.model(), reinit="*")
+    assert trained_names(trainer) == {"matrix"}
+    drawn = trainer.parameters()["matrix"]
+    assert -1 / 4 <= drawn.min() < -0.1 < 0.1 < drawn.max() <= 1 / 4
+    assert np.isfinite(trainer.step(*draw_batch(net, rng)).loss)
+
+
 def test_freezing_and_drawing_anew(rng):
     net = cnn()
     trainer = headrace.Trainer(net.model(), freeze="*", unfreeze="head.*", reinit="head.*", seed=3)

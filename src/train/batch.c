@@ -104,6 +104,21 @@ static void restate_gather(opener *o, const hr_node *node, hr_value **inputs) {
         hr_emit_binary(e, "Reshape", offsets, hr_emit_ints(e, column, indices->shape.rank)));
 }
 
+static bool is_all_zeros(const hr_value *value) {
+    for (int64_t i = 0; value->tensor.data && i < hr_shape_count(&value->tensor.shape); i++)
+        if (hr_tensor_float(&value->tensor, i) != 0) return false;
+    return value->tensor.data;
+}
+
+/* Initial states of zeros have the batch size built in, and are what a layer assumes anyway. */
+static void restate_recurrent(const opener *o, hr_node *copy, hr_value **inputs) {
+    enum { INITIAL_HIDDEN = 5, INITIAL_CELL = 6 };
+    if (batch_axis(o, copy->inputs[0]) < 0) return;
+    for (int i = INITIAL_HIDDEN; i <= INITIAL_CELL && i < copy->input_count; i++)
+        if (copy->inputs[i] && is_all_zeros(copy->inputs[i])) inputs[i] = NULL;
+    while (copy->input_count > 1 && !inputs[copy->input_count - 1]) copy->input_count--;
+}
+
 static hr_value *emit_axes_to_squeeze(hr_emitter *e, const hr_shape *shape) {
     int64_t axes[HR_MAX_RANK];
     int count = 0;
@@ -139,6 +154,8 @@ static void copy_node(opener *o, const hr_node *node) {
     if (hr_node_is(node, "Reshape")) factor = restate_reshape(o, node, inputs);
     if (hr_node_is(node, "Gather")) restate_gather(o, node, inputs);
     if (hr_node_is(node, "Concat")) restate_concat(o, node, inputs);
+    if (hr_node_is(node, "RNN") || hr_node_is(node, "GRU") || hr_node_is(node, "LSTM"))
+        restate_recurrent(o, &copy, inputs);
     if (hr_node_is(node, "Resize") && node->input_count == 4 &&
         !hr_attrs_find(node->attrs, "axes") && batch_axis(o, node->inputs[0]) == 0 &&
         starts_with_batch(o, inputs[3]))

@@ -101,6 +101,17 @@ static bool is_named_as_buffer(const char *name) {
     return mentions(name, words);
 }
 
+/* PyTorch's newer exporter numbers literals and folded parameters alike, but what a norm reads
+ * directly is never folded. */
+static bool is_numbered_operand_of_norm(const hr_value *constant, const char *name) {
+    for (const hr_use *use = constant->uses; use; use = use->next)
+        if (hr_node_is(use->node, "InstanceNormalization") ||
+            hr_node_is(use->node, "GroupNormalization") ||
+            hr_node_is(use->node, "LayerNormalization"))
+            return strncmp(name, "val_", strlen("val_")) == 0;
+    return false;
+}
+
 bool hr_looks_learnt(const hr_value *constant, const char *name, hr_role role) {
     static const char *const literal_words[] = {"Constant", "constant", NULL},
                              *const parameter_words[] = {"weight", "bias", "gamma", "beta",
@@ -120,7 +131,7 @@ bool hr_looks_learnt(const hr_value *constant, const char *name, hr_role role) {
     if (is_named_so) return !is_doubtful || count == 1 || !is_mask(tensor);
     if (tensor->shape.rank == 0 || (is_doubtful && (!*name || count == 1 || is_mask(tensor))))
         return false;
-    if (!mentions(name, literal_words)) return true;
+    if (!mentions(name, literal_words) && !is_numbered_operand_of_norm(constant, name)) return true;
     /* Tracers name the literals of the source so, such as the ones and zeros of a norm without
      * parameters. */
     for (int64_t i = 1; !is_doubtful && i < count; i++)

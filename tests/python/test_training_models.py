@@ -155,6 +155,30 @@ def test_a_fixed_batch_is_freed_through_a_flat_lookup(rng):
     assert_close(y, x[:, 3] @ net.constants["head.weight"].T + net.constants["head.bias"])
 
 
+@pytest.mark.parametrize(("op", "gates", "states"), [("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)])
+def test_a_fixed_batch_is_freed_through_initial_states(rng, op, gates, states):
+    net = Net(x=floats(1, 5, 4))
+    zeros = net.constant(np.zeros((1, 1, 3), np.float32), "zeros")
+    weights = [net.weight(1, 3 * gates, 4), net.weight(1, 3 * gates, 3)]
+    inputs = [net.Transpose("x", perm=[1, 0, 2]), *weights, "", "", *[zeros] * states]
+    net.nodes.append(node(op, inputs, ["steps"], hidden_size=3))
+    net.Reshape(net.Gather("steps", 4), [1, 3])
+    x, _ = draw_batch(net, rng)
+    session = onnxruntime.InferenceSession(net.model())
+    expected = np.concatenate([session.run(None, {"x": one[None]})[0] for one in x])
+    (y,) = headrace.Trainer(net.model()).build().run({"x": x}).values()
+    assert_close(y, expected)
+
+
+def test_the_numbered_ones_and_zeros_of_a_group_norm_are_not_trained():
+    net = Net(x=floats("n", 2, 3))
+    ones = net.constant(np.ones(2, np.float32), "val_8")
+    zeros = net.constant(np.zeros(2, np.float32), "val_11")
+    y = net.InstanceNormalization(net.Conv("x", net.weight(2, 2, 1, name="filters")), ones, zeros)
+    net.Flatten(net.Mul(y, net.constant(np.ones((2, 1), np.float32), "val_14")))
+    assert trained_names(headrace.Trainer(net.model())) == {"filters", "val_14"}
+
+
 def test_a_batch_stays_fixed_where_samples_would_mix(rng):
     net = Net(x=floats(1, 4))
     net.dense(net.Sub("x", net.ReduceMean("x")), 4, 3, "head")

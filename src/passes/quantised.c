@@ -72,6 +72,10 @@ hr_value *hr_keep_bytes(hr_emitter *e, const hr_node *node) {
 }
 
 hr_value *hr_dequantise_at_use(hr_emitter *e, const hr_node *node) {
+    if (hr_node_is(node, "AveragePool") || hr_node_is(node, "GlobalAveragePool")) {
+        const hr_node *shared = dequantiser_of(node->inputs[0]);
+        return shared ? emit_on(e, node, emit_on(e, shared, shared->inputs[0])) : NULL;
+    }
     if (!(node->op->flags & HR_OP_ELEMENTWISE) || node->input_count != 2 ||
         node->inputs[0] == node->inputs[1])
         return NULL;

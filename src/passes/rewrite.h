@@ -36,7 +36,7 @@ hr_rewrite hr_keep_bytes;
 hr_rewrite hr_multiply_in_integers;
 /* Elementwise nodes from one tensor of bytes to another become LookUpBytes. */
 hr_rewrite hr_tabulate;
-/* Gives a binary node dequantisers of its own, so that one step can take them all. */
+/* Gives a binary node or an average pool its own dequantisers, so that its step can take them. */
 hr_rewrite hr_dequantise_at_use;
 /* Between floats, a quantiser and its inverse only round, which fuses and keeps the layout. */
 hr_rewrite hr_round_in_floats;

@@ -235,6 +235,21 @@ def test_binary_operators_broadcast(g, op, shape):
     assert set(g.judge(g.rounded(y, 0.0473), 0.0473)) == {"elementwise"}
 
 
+@pytest.mark.parametrize("activation", ["none", "relu", "hard swish"])
+def test_batch_normalisation_of_bytes_is_one_step(g, activation):
+    terms = np.float32(g.rng.uniform(0.5, 1.5, (4, 20)))
+    y = ACTIVATIONS[activation](g, g.add("BatchNormalization", g.x, *terms))
+    assert g.judge(y, step=0) == ["elementwise"]
+    assert g.judge(g.rounded(y)) == ["elementwise", "elementwise"]
+
+
+@pytest.mark.parametrize("shape", [(20, 1, 1), (17,), (3, 1, 1, 23, 1)])
+def test_a_sum_of_bytes_is_taken_from_a_constant(g, shape):
+    y = g.add("Add", g.x, g.input(2, 20, 23, 17))
+    y = g.add("Sub", np.float32(g.rng.uniform(2, 3, shape)), y)
+    assert set(g.judge(g.rounded(y))) == {"elementwise"}
+
+
 def test_a_function_of_one_byte_is_a_table(g):
     y = g.add("Mul", g.x, g.rounded(g.add("Sigmoid", g.x), 1 / 255, 0))
     assert g.judge(g.rounded(y), step=0) == ["lookup", "elementwise"]
@@ -255,6 +270,34 @@ def test_pooling_resizing_and_joining_stay_in_bytes(rng, dtype, channels, window
     y = g.add("Resize", pooled, "", np.float32([1, 1, 2, 1.5]))
     y = g.rounded(g.add("Concat", y, y, axis=1), g.grid[0], 90)
     assert g.judge(y, step=0) == ["pool", "resize", "concat", "elementwise"]
+
+
+AVERAGES = {
+    "global": ((19, 53), {}),
+    "global line": ((61,), {}),
+    "line": ((61,), {"kernel_shape": [5], "strides": [2], "pads": [2, 1]}),
+    "padded": ((9, 53), {"kernel_shape": [3, 3], "pads": [1] * 4}),
+    "padding counts": ((9, 8), {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1}),
+    "ceiling": ((9, 11), {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}),
+    "dilated": ((12, 9), {"kernel_shape": [3, 2], "dilations": [2, 3], "pads": [1, 0, 2, 1]}),
+}
+
+
+@pytest.mark.parametrize(("space", "window"), AVERAGES.values(), ids=AVERAGES)
+@pytest.mark.parametrize(("dtype", "channels"), [(np.uint8, 3), (np.int8, 16), (np.uint8, 41)])
+def test_an_average_is_one_step_on_bytes(rng, dtype, channels, space, window):
+    g = Layers(rng, dtype, 20, channels, *space)
+    y = g.add("AveragePool" if window else "GlobalAveragePool", g.x, **window)
+    assert g.judge(y, step=0) == ["average"]
+    scale = 0.017137 if window else 0.007319  # in no simple ratio to the input's, so ties are rare
+    assert g.judge(g.rounded(y, scale, 40), scale) == ["average", "elementwise"]
+
+
+def test_averages_of_the_same_bytes_each_read_them(g):
+    y = g.add(
+        "Add", g.add("AveragePool", g.x, kernel_shape=[2, 3]), g.add("GlobalAveragePool", g.x)
+    )
+    assert g.judge(y, step=0)[:2] == ["average", "average"]
 
 
 def test_concat_brings_its_parts_to_one_grid(g):

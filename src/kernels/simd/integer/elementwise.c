@@ -1,5 +1,6 @@
-/* Quantisers and dequantisers, with at most a binary operation and an activation between them.
- * Floats exist only a block at a time, and not at all in the sum of two tensors of bytes. */
+/* Quantisers and dequantisers, with at most a binary operation, another with a constant, and an
+ * activation between them. Floats exist only a block at a time, and not at all in the sum of two
+ * tensors of bytes. */
 #include "kernels/simd/integer/kernels.h"
 #include "tensor/walk.h"
 
@@ -8,7 +9,7 @@ enum { BLOCK = 2048, SHORTEST_DIRECT_SUM = 256, LARGEST_RATIO = 256 };
 /* Port i is operand i. */
 typedef struct params {
     hr_grid grids[3]; /* of those of the operands and the result that are bytes */
-    hr_post_op binary;
+    hr_post_op binary, with_constant;
     bool activates;
     hr_activation activation;
 } params;
@@ -40,6 +41,18 @@ static void claim_binary(hr_step *step, params *p) {
     hr_step_add_node(step, node);
 }
 
+/* Such as the shift of a batch normalisation, after its scale. */
+static void claim_constant(hr_step *step, params *p) {
+    hr_node *node = hr_step_follower(step);
+    hr_post_op op;
+    if (!node || !hr_post_op_of(node, hr_step_result(step), &op) || !op.operand ||
+        !op.operand->is_constant || op.operand->tensor.dtype != HR_F32)
+        return;
+    p->with_constant = op;
+    hr_step_add_input(step, op.operand);
+    hr_step_add_node(step, node);
+}
+
 static void claim_activation(hr_step *step, params *p) {
     hr_node *node = hr_step_follower(step);
     hr_post_op op;
@@ -63,6 +76,7 @@ static bool accepts(hr_step *step) {
     }
     p->grids[0] = hr_grid_of(node);
     claim_binary(step, p);
+    if (p->binary.operand) claim_constant(step, p);
     claim_activation(step, p);
     if (!hr_claim_quantiser(step, &p->grids[2]) || !p->activates) return true;
     if (p->activation.kind == HR_ACT_RELU)
@@ -105,10 +119,10 @@ static hr_status reshape(hr_binding *binding) {
     s->task_rows = hr_max(BLOCK / length, 1);
     s->tasks_down = hr_ceil_div(s->band, s->task_rows);
     s->tasks_across = hr_ceil_div(length, BLOCK);
-    s->adds_directly = p->binary.kind == HR_POST_ADD && !p->activates &&
-                       length >= SHORTEST_DIRECT_SUM && hr_walk_step(&s->walk, 1) &&
-                       hr_walk_step(&s->walk, 2) && binding->in[1]->dtype != HR_F32 &&
-                       binding->out[0]->dtype != HR_F32 &&
+    s->adds_directly = p->binary.kind == HR_POST_ADD && !p->with_constant.operand &&
+                       !p->activates && length >= SHORTEST_DIRECT_SUM &&
+                       hr_walk_step(&s->walk, 1) && hr_walk_step(&s->walk, 2) &&
+                       binding->in[1]->dtype != HR_F32 && binding->out[0]->dtype != HR_F32 &&
                        p->grids[0].scale + p->grids[1].scale < LARGEST_RATIO * p->grids[2].scale;
     return HR_OK;
 }
@@ -138,11 +152,12 @@ static void compute_block(const state *s, const int64_t *at, int64_t rows, int64
     _Alignas(64) float room[3][BLOCK];
     float *floats = y->dtype == HR_F32 ? (float *)y->data + at[0] : room[2];
     hr_rows result = read_block(s, 0, at[1], rows, columns, p->binary.operand ? room[0] : floats);
-    if (p->binary.operand) {
-        hr_rows own = result, other = read_block(s, 1, at[2], rows, columns, room[1]);
+    for (int i = 1; i < s->binding->step->input_count; i++) {
+        const hr_post_op *op = i == 1 ? &p->binary : &p->with_constant;
+        hr_rows own = result, other = read_block(s, i, at[1 + i], rows, columns, room[1]);
         result = (hr_rows){floats, columns, 1};
-        s->simd->combine(p->binary.kind, result, p->binary.is_reversed ? other : own,
-                         p->binary.is_reversed ? own : other, rows, columns);
+        s->simd->combine(op->kind, result, op->is_reversed ? other : own,
+                         op->is_reversed ? own : other, rows, columns);
     }
     result = (hr_rows){result.data, 0, 1};
     if (p->activates) s->simd->activate(p->activation, result, result, 1, rows * columns);

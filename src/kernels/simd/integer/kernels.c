@@ -1,10 +1,9 @@
 #include "kernels/simd/integer/kernels.h"
 
 const hr_kernel *const hr_simd_integer_kernels[] = {
-    &hr_integer_depthwise_kernel,   &hr_integer_product_kernel,
-    &hr_integer_elementwise_kernel, &hr_integer_dynamic_kernel,
-    &hr_integer_lookup_kernel,      &hr_integer_pool_kernel,
-    &hr_integer_resize_kernel,      NULL};
+    &hr_integer_depthwise_kernel,   &hr_integer_product_kernel, &hr_integer_average_kernel,
+    &hr_integer_elementwise_kernel, &hr_integer_dynamic_kernel, &hr_integer_lookup_kernel,
+    &hr_integer_pool_kernel,        &hr_integer_resize_kernel,  NULL};
 
 hr_grid hr_grid_for(hr_dtype dtype, hr_uniform_grid grid) {
     uint8_t flip = hr_flip_of(dtype);
@@ -39,4 +38,8 @@ void hr_lay_out_flat(hr_step *step) {
     hr_step_port *x = &step->inputs[0];
     if (x->format.block) x->format = hr_channels_last(x->value);
     step->outputs[0].format = x->format;
+}
+
+void hr_lay_out_pictures(hr_step *step) {
+    step->outputs[0].format = step->inputs[0].format = hr_channels_last(step->inputs[0].value);
 }

@@ -10,7 +10,7 @@
 
 extern const hr_kernel hr_integer_depthwise_kernel, hr_integer_product_kernel,
     hr_integer_elementwise_kernel, hr_integer_dynamic_kernel, hr_integer_lookup_kernel,
-    hr_integer_pool_kernel, hr_integer_resize_kernel;
+    hr_integer_pool_kernel, hr_integer_average_kernel, hr_integer_resize_kernel;
 
 static inline uint8_t hr_flip_of(hr_dtype dtype) {
     return dtype == HR_I8 ? 0x80 : 0;
@@ -27,5 +27,7 @@ bool hr_claim_quantiser(hr_step *step, hr_grid *out_grid);
 
 /* The `lay_out` of a step that maps input 0 to output 0 in the order of memory. */
 void hr_lay_out_flat(hr_step *step);
+/* That of a step from one picture to another, both channels-last. */
+void hr_lay_out_pictures(hr_step *step);
 
 #endif

@@ -15,10 +15,6 @@ static bool accepts(hr_step *step) {
     return true;
 }
 
-static void lay_out(hr_step *step) {
-    step->outputs[0].format = step->inputs[0].format = hr_channels_last(step->inputs[0].value);
-}
-
 /* ---- MaxPool: down the columns into a padded line, and then along that ---- */
 
 typedef struct pooler {
@@ -77,7 +73,7 @@ const hr_kernel hr_integer_pool_kernel = {"simd_integer_pool",
                                           0,
                                           sizeof(pooler),
                                           accepts,
-                                          lay_out,
+                                          hr_lay_out_pictures,
                                           reshape_pool,
                                           run_pool};
 
@@ -130,6 +126,6 @@ const hr_kernel hr_integer_resize_kernel = {"simd_integer_resize",
                                             0,
                                             sizeof(resizer),
                                             accepts,
-                                            lay_out,
+                                            hr_lay_out_pictures,
                                             reshape_resize,
                                             run_resize};

@@ -1,6 +1,7 @@
 """Makes the package in the build folder (HEADRACE_BUILD, or build/) the one that tests import."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +10,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HEADRACE_BUILD", ROOT / "build")).resolve()
+
+# A shell starts background jobs with Ctrl-C ignored, which the tests of it would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if (BUILD / "python").is_dir():
     sys.path.insert(0, str(BUILD / "python"))

@@ -79,14 +79,16 @@ static void split_samples(training_job *job, const dataset *data, const dataset 
 /* Any count is whole where the batch is 0, for free. */
 static size_t whole_batches(size_t count, size_t batch, const char *purpose) {
     if (!batch) return count;
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): it was tested just above. */
+    const size_t left_over = count % batch;
     if (count < batch)
         fail("the model takes batches of exactly %zu, but there are %zu samples to %s on", batch,
              count, purpose);
-    if (count % batch)
+    if (left_over)
         notice(
             "the model takes batches of exactly %zu, so %zu of the samples to %s on are left over",
-            batch, count % batch, purpose);
-    return count - count % batch;
+            batch, left_over, purpose);
+    return count - left_over;
 }
 
 static bool has_batch_statistics(const arguments *args, const hr_model *model) {

@@ -106,7 +106,7 @@ static bool is_scalar(const hr_value *value) {
 static hr_value *find_source(hr_value *value, int *budget) {
     const hr_node *node = value->is_constant ? NULL : value->producer;
     hr_value *source = NULL;
-    bool is_function = is_pointwise(node) && --*budget >= 0;
+    bool is_function = node && is_pointwise(node) && --*budget >= 0;
     for (int i = 0; is_function && i < node->input_count; i++) {
         if (is_scalar(node->inputs[i])) continue;
         hr_value *own = find_source(node->inputs[i], budget);

@@ -62,7 +62,7 @@ static int feature_axis(const hr_value *value, int depth) {
     if (!node || rank < 3 || depth == DEEPEST) return usual;
     if (hr_is_layer(node)) return hr_node_is(node, "MatMul") ? rank - 1 : 1;
     const hr_value *input = node->input_count ? node->inputs[0] : NULL;
-    if (hr_node_is(node, "Add") && !input->producer) input = node->inputs[1];
+    if (input && hr_node_is(node, "Add") && !input->producer) input = node->inputs[1];
     if (!input || input->tensor.shape.rank != rank || hr_node_is(node, "Reshape")) return usual;
     int axis = feature_axis(input, depth + 1);
     if (!hr_node_is(node, "Transpose")) return axis;

@@ -56,7 +56,7 @@ static int read_sizes(const json_t *list, int64_t *sizes, size_t room) {
 static hr_status locate(reader *r, const json_t *entry, hr_tensor *out_view) {
     hr_dtype dtype;
     hr_shape shape = {0};
-    int64_t range[2];
+    int64_t range[2] = {0};
     HR_TRY(read_type(entry, &dtype));
     shape.rank = read_sizes(json_object_get(entry, "shape"), shape.dims, HR_MAX_RANK);
     if (shape.rank < 0 || !hr_shape_fits(&shape))

@@ -48,7 +48,7 @@ void hr_result_lay_out(hr_step *step, hr_format format);
 
 /* For `reshape`. */
 hr_status hr_result_prepare(const hr_binding *binding, const hr_column_totals *totals,
-                            hr_result *out_result);
+                            hr_result *r);
 /* At the start of `run`. */
 void hr_result_update(hr_result *result);
 

@@ -26,7 +26,7 @@ typedef struct hr_integer_weights {
 
 /* For `reshape`, from the first node of the step. */
 hr_status hr_pack_integer_weights(hr_binding *binding, const hr_weights_form *form,
-                                  hr_integer_weights *out_weights);
+                                  hr_integer_weights *w);
 
 /* The zero point of a column, flipped. `sources` are the weights, and their zero points or NULL. */
 static inline int hr_weight_zero(const hr_tensor *const *sources, int64_t column) {

@@ -9,13 +9,13 @@
 void HR_ROUTINE(multiply_outer)(const hr_outer_product *product);
 void HR_ROUTINE(gather_rows)(hr_rows to, const float *from, const int64_t *offsets, int64_t rows,
                              int64_t length);
-void HR_ROUTINE(winograd_output_gradient)(const hr_winograd_tile *tile);
+void HR_ROUTINE(winograd_output_gradient)(const hr_winograd_tile *shared);
 void HR_ROUTINE(winograd_weight_gradient)(const float *transformed, int64_t position_stride,
                                           int64_t count, float *taps);
 void HR_ROUTINE(add_products)(float *sums, hr_rows a, hr_rows b, int64_t rows, int64_t columns);
 void HR_ROUTINE(add_scaled)(hr_rows y, hr_rows x, const float *factors, int64_t rows,
                             int64_t columns);
-void HR_ROUTINE(max_pool_gradient)(const hr_unpooling *unpooling);
+void HR_ROUTINE(max_pool_gradient)(const hr_unpooling *shared);
 void HR_ROUTINE(normalise)(const hr_channel_map *map, float *y, const float *x, int64_t rows);
 void HR_ROUTINE(add_moments)(const hr_channel_map *map, float *sums, const float *dy,
                              const float *x, int64_t rows);

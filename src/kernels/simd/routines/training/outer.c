@@ -1,12 +1,22 @@
 /* The product of a weight gradient, whose depth runs down the rows of both operands. */
 #include "kernels/simd/routines/training/declarations.h"
 
-enum { PANEL = 2 * LANES, CACHE_LINE = 64 };
+enum { PANEL = 2 * LANES, UNROLLED = 2, CACHE_LINE = 64 };
 
 typedef struct sweep {
     int64_t column, width;
     uintptr_t ahead, ahead_step;
 } sweep;
+
+HR_INLINE void accumulate(int rows, int vectors, vec sums[][2], const float *a, const float *b) {
+    vec left = load(b), right = vectors == 2 ? load(b + LANES) : left;
+    HR_UNROLL
+    for (int r = 0; r < rows; r++) {
+        vec factor = splat(a[r]);
+        sums[r][0] = add_product(sums[r][0], factor, left);
+        if (vectors == 2) sums[r][1] = add_product(sums[r][1], factor, right);
+    }
+}
 
 /* `rows` is even, so the last of them may lie past the product's. */
 HR_INLINE void multiply_tile(int rows, int vectors, int64_t last, const hr_outer_product *p,
@@ -22,16 +32,15 @@ HR_INLINE void multiply_tile(int rows, int vectors, int64_t last, const hr_outer
     }
     uintptr_t ahead = s->ahead;
     const uintptr_t ahead_step = s->ahead_step;
-    for (int64_t k = p->depth; k > 0; k--, a += a_pitch, b += b_pitch, ahead += ahead_step) {
+    const float *end = b + p->depth / UNROLLED * UNROLLED * b_pitch;
+    for (; b != end; ahead += ahead_step) {
         __builtin_prefetch((const void *)ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-        vec left = load(b), right = vectors == 2 ? load(b + LANES) : left;
         HR_UNROLL
-        for (int r = 0; r < rows; r++) {
-            vec factor = splat(a[r]);
-            sums[r][0] += factor * left;
-            if (vectors == 2) sums[r][1] += factor * right;
-        }
+        for (int i = 0; i < UNROLLED; i++, a += a_pitch, b += b_pitch)
+            accumulate(rows, vectors, sums, a, b);
     }
+    for (int64_t k = p->depth % UNROLLED; k > 0; k--, a += a_pitch, b += b_pitch)
+        accumulate(rows, vectors, sums, a, b);
     s->ahead = ahead;
     const bool accumulates = p->accumulates, is_short = row + rows > p->rows;
     HR_UNROLL
@@ -61,7 +70,8 @@ __attribute__((noinline)) static void sweep_one_vector(const hr_outer_product *p
 }
 
 void HR_ROUTINE(multiply_outer)(const hr_outer_product *p) {
-    int64_t turns = hr_ceil_div(p->rows, HR_TILE_ROWS) * hr_ceil_div(p->columns, PANEL) * p->depth;
+    int64_t turns = hr_ceil_div(p->rows, HR_TILE_ROWS) * hr_ceil_div(p->columns, PANEL) *
+                    hr_ceil_div(p->depth, UNROLLED);
     sweep s = {.ahead = (uintptr_t)(p->ahead_count ? p->ahead : p->b),
                .ahead_step = (uintptr_t)hr_min(
                    CACHE_LINE, hr_ceil_div(p->ahead_count * (int64_t)sizeof(float), turns))};

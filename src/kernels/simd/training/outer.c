@@ -2,7 +2,7 @@
 #include "kernels/simd/training/weights.h"
 
 /* A strip of each operand stays in L1, and both blocks in L2. */
-enum { PASS = 128, TALLEST_BLOCK = 192, WIDEST_BLOCK = 384, TASKS_PER_THREAD = 4 };
+enum { PASS = 128, TALLEST_BLOCK = 384, WIDEST_BLOCK = 384, TASKS_PER_THREAD = 4 };
 
 static int64_t block_count(const hr_outer *o) {
     return o->groups * hr_ceil_div(o->rows, o->block_rows) *

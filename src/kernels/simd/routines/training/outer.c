@@ -62,6 +62,9 @@ HR_INLINE void sweep_panel(int vectors, int64_t last, const hr_outer_product *p,
     if (row < rows) multiply_tile(2, vectors, last, p, s, row);
 }
 
+__attribute__((noinline)) static void sweep_full(const hr_outer_product *p, sweep *s) {
+    sweep_panel(2, LANES, p, s);
+}
 __attribute__((noinline)) static void sweep_two_vectors(const hr_outer_product *p, sweep *s) {
     sweep_panel(2, s->width - LANES, p, s);
 }
@@ -77,7 +80,10 @@ void HR_ROUTINE(multiply_outer)(const hr_outer_product *p) {
                    CACHE_LINE, hr_ceil_div(p->ahead_count * (int64_t)sizeof(float), turns))};
     for (; s.column < p->columns; s.column += PANEL) {
         s.width = hr_min(PANEL, p->columns - s.column);
-        (s.width > LANES ? sweep_two_vectors : sweep_one_vector)(p, &s);
+        if (s.width == PANEL)
+            sweep_full(p, &s);
+        else
+            (s.width > LANES ? sweep_two_vectors : sweep_one_vector)(p, &s);
     }
 }
 

@@ -53,7 +53,8 @@ HR_INLINE void prefetch(uintptr_t address) {
 /* Four bytes, in every lane. */
 HR_INLINE uvec spread(const uint8_t *from) {
 #if defined(HR_AVX2) /* the integer form takes a shuffle unit on AMD */
-    return (uvec)_mm256_broadcast_ss((const float *)(const void *)from);
+    typedef float unaligned_float __attribute__((aligned(1), may_alias));
+    return (uvec)_mm256_set1_ps(*(const unaligned_float *)from);
 #else
     uint32_t bits;
     memcpy(&bits, from, sizeof bits);

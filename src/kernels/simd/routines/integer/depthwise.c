@@ -5,8 +5,9 @@ HR_INLINE uvec pair_of(const uint8_t *first, const uint8_t *second) {
 #if defined(HR_AVX2) /* loads that broadcast need no shuffle between the halves */
     const bvec picks = {0, 128, 1, 128, 2,  128, 3,  128, 4,  128, 5,  128, 6,  128, 7,  128,
                         8, 128, 9, 128, 10, 128, 11, 128, 12, 128, 13, 128, 14, 128, 15, 128};
-    xvec low = (xvec)_mm256_broadcast_sd((const double *)(const void *)first),
-         high = (xvec)_mm256_broadcast_sd((const double *)(const void *)second);
+    typedef double unaligned_double __attribute__((aligned(1), may_alias));
+    xvec low = (xvec)_mm256_set1_pd(*(const unaligned_double *)first),
+         high = (xvec)_mm256_set1_pd(*(const unaligned_double *)second);
     return (uvec)_mm256_shuffle_epi8(_mm256_unpacklo_epi8(low, high), (xvec)picks);
 #else
     return load_widened(first) | load_widened(second) << 16;

@@ -23,4 +23,9 @@ static inline int64_t hr_round_up(int64_t x, int64_t step) {
     return hr_ceil_div(x, step) * step;
 }
 
+/* The size of the fewest equal parts that are at most `largest`. */
+static inline int64_t hr_even_part(int64_t total, int64_t largest) {
+    return hr_ceil_div(total, hr_ceil_div(total, largest));
+}
+
 #endif

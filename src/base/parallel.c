@@ -104,11 +104,13 @@ void hr_fork_unblock(void) {
     if (--fork_blocks == 0) pthread_rwlock_unlock(&fork_lock);
 }
 
-void hr_threads_enter(hr_thread_scope *scope, int threads) {
+void hr_threads_enter(hr_thread_scope *scope, int threads, bool sleeps) {
     if (threads > 1 && (omp_in_parallel() || (current && current->is_sharing))) threads = 1;
     if (threads > 1 && threads > omp_get_thread_limit()) threads = omp_get_thread_limit();
-    *scope = (hr_thread_scope){
-        .outer = current, .threads = threads, .callers_float_state = flush_denormals()};
+    *scope = (hr_thread_scope){.outer = current,
+                               .threads = threads,
+                               .callers_float_state = flush_denormals(),
+                               .sleeps = sleeps};
     current = scope;
     if (threads == 1) return;
     if (lending.last_end > 0) scope->gap = hr_seconds() - lending.last_end;

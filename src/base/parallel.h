@@ -12,14 +12,14 @@ typedef struct hr_thread_scope {
     int threads;
     int callers_omp_threads; /* 0 while OpenMP's setting is untouched */
     uint64_t callers_float_state;
-    bool sleeps;     /* the option wait=sleep; set it after entering */
+    bool sleeps;     /* the option wait=sleep */
     bool is_sharing; /* a loop is in progress */
     bool uses_openmp, has_lent;
     double gap; /* seconds since the end of the last call that lent */
 } hr_thread_scope;
 
 /* Sets the team size (1 inside the caller's own parallel region) and flushes denormals. */
-void hr_threads_enter(hr_thread_scope *scope, int threads);
+void hr_threads_enter(hr_thread_scope *scope, int threads, bool sleeps);
 /* Restores all that the caller and the workers had. */
 void hr_threads_leave(hr_thread_scope *scope);
 

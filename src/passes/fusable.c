@@ -1,16 +1,13 @@
 /* Exchanges of neighbouring operators that let elementwise work join the product before it, and so
  * save a pass over a large tensor. */
+#include "ops/nn/window.h"
 #include "passes/rewrite.h"
 
 static bool is_plain_pointwise(const hr_node *conv) {
     const hr_value *weights = conv->inputs[1];
     const hr_shape *shape = &weights->tensor.shape;
-    const int64_t *values;
-    for (int i = 0, count = hr_attr_ints(conv, "strides", &values); i < count; i++)
-        if (values[i] != 1) return false;
-    for (int i = 0, count = hr_attr_ints(conv, "pads", &values); i < count; i++)
-        if (values[i] != 0) return false;
-    return weights->is_constant && hr_shape_product(shape, 2, shape->rank) == 1;
+    return weights->is_constant && hr_shape_product(shape, 2, shape->rank) == 1 &&
+           hr_window_has_only(conv, "strides", 1) && hr_window_has_only(conv, "pads", 0);
 }
 
 /* A mean commutes with a pointwise convolution. Squeeze-and-excite then has its gate before that

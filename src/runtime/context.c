@@ -97,8 +97,7 @@ hr_status hr_context_run_checked(hr_context *context, hr_tensor *const *inputs,
     if (status == HR_OK) {
         hr_thread_scope scope;
         atomic_store_explicit(&context->executor.is_cancelled, false, memory_order_relaxed);
-        hr_threads_enter(&scope, context->model->threads);
-        scope.sleeps = context->model->options.workers_sleep;
+        hr_threads_enter(&scope, context->model->threads, context->model->options.workers_sleep);
         size_t outer_ceiling = hr_memory_set_ceiling(context->model->allocation_ceiling);
         status = run(context, (const hr_tensor *const *)inputs);
         hr_memory_set_ceiling(outer_ceiling);

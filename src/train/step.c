@@ -197,8 +197,7 @@ hr_status hr_trainer_train_on(hr_trainer *trainer, hr_tensor *const *batch, size
     hr_status status = find_gradients(trainer, batch, count, summary);
     share own = {(int64_t)summary[HR_LOSS_TERMS], 1};
     hr_thread_scope scope;
-    hr_threads_enter(&scope, trainer->options.threads);
-    scope.sleeps = trainer->options.workers_sleep;
+    hr_threads_enter(&scope, trainer->options.threads, trainer->options.workers_sleep);
     if (trainer->hook) status = exchange(trainer, status, &own);
     if (status == HR_OK) status = apply(trainer, own);
     hr_threads_leave(&scope);

@@ -129,8 +129,7 @@ static void every_item_of_a_loop_is_done_once(void **state) {
     int counts[ITEMS] = {0};
     for (int i = 0; i < LOOPS; i++) {
         hr_thread_scope scope;
-        hr_threads_enter(&scope, 2 + i % 7);
-        scope.sleeps = i % 3 == 0;
+        hr_threads_enter(&scope, 2 + i % 7, i % 3 == 0);
         (i % 2 ? hr_parallel_for : hr_parallel_balanced)(ITEMS, 1 << 20, count_items, counts);
         hr_threads_leave(&scope);
         for (int k = 0; k < ITEMS; k++) assert_int_equal(counts[k], i + 1);

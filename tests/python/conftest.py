@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tool_support import Tool
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HEADRACE_BUILD", ROOT / "build")).resolve()
 
@@ -29,6 +31,11 @@ def tool():
     if not path.exists():
         pytest.skip(f"{path} has not been built")
     return path
+
+
+@pytest.fixture
+def cli(tool, tmp_path):
+    return Tool(tool, tmp_path)
 
 
 @pytest.fixture

@@ -13,16 +13,11 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
-from tool_support import Tool, port
+from tool_support import port
 
 DEMO = Path(__file__).resolve().parents[2] / "examples" / "demo"
 FASHION = DEMO / "fashion.onnx"
 COMMANDS = ["run", "info", "bench", "check", "convert", "train", "quantize"]
-
-
-@pytest.fixture
-def cli(tool, tmp_path):
-    return Tool(tool, tmp_path)
 
 
 @pytest.fixture

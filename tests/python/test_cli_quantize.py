@@ -7,14 +7,9 @@ import pytest
 from PIL import Image
 
 from tool_samples import node, parameters
-from tool_support import Tool, port
+from tool_support import port
 
 QUANTIZE = ["quantize", "model.onnx", "-o", "out.onnx", "--threads", "1"]
-
-
-@pytest.fixture
-def cli(tool, tmp_path):
-    return Tool(tool, tmp_path)
 
 
 def network(cli, batch="batch"):

@@ -26,11 +26,6 @@ MPIRUN = ["mpirun", "-n", "2", "--oversubscribe", "--bind-to", "none", "--allow-
 
 
 @pytest.fixture
-def cli(tool, tmp_path):
-    return Tool(tool, tmp_path)
-
-
-@pytest.fixture
 def mpi(cli):
     """mpirun as a tool, whose first arguments start two ranks of ours."""
     if not shutil.which("mpirun") or not (cli.path.parents[1] / "lib/libheadrace_mpi.so").exists():

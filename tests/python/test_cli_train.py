@@ -25,15 +25,10 @@ from tool_samples import (
     small_cnn,
     weights,
 )
-from tool_support import Tool, port
+from tool_support import port
 
 TRAIN = ["train", "model.onnx", "-o", "out.onnx", "--threads", "1"]
 IN_ORDER = [*TRAIN, *PLAIN_SGD, "--no-shuffle", "--batch", "4"]
-
-
-@pytest.fixture
-def cli(tool, tmp_path):
-    return Tool(tool, tmp_path)
 
 
 def softmax(scores):

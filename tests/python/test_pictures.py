@@ -7,16 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from tool_support import Tool, port
+from tool_support import port
 
 FREE = ["n", 3, "h", "w"]
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 ORIENTATION = 0x0112
-
-
-@pytest.fixture
-def cli(tool, tmp_path):
-    return Tool(tool, tmp_path)
 
 
 @pytest.fixture

@@ -11,15 +11,10 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from tool_support import Tool, port
+from tool_support import port
 
 DTYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
 IDX_CODES = {"u1": 8, "i1": 9, "i2": 11, "i4": 12, "f4": 13, "f8": 14}
-
-
-@pytest.fixture
-def cli(tool, tmp_path):
-    return Tool(tool, tmp_path)
 
 
 def npy_bytes(values, version=None):

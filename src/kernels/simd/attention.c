@@ -88,8 +88,7 @@ static hr_status reshape(hr_binding *binding) {
     hr_stack_init(&s->keys, out, binding->in[KEYS]);
     hr_stack_init(&s->values, out, binding->in[p->values_port]);
     hr_stack_init(&s->result, out, out);
-    s->block_rows = hr_round_up(
-        hr_ceil_div(s->queries.rows, hr_ceil_div(s->queries.rows, BLOCK_ROWS)), HR_TILE_ROWS);
+    s->block_rows = hr_round_up(hr_even_part(s->queries.rows, BLOCK_ROWS), HR_TILE_ROWS);
     s->blocks = hr_ceil_div(s->queries.rows, s->block_rows);
     s->keys_size = hr_packed_size(s->finish.simd, s->keys.rows, s->keys.columns);
     s->values_size = hr_packed_size(s->finish.simd, s->values.rows, s->values.columns);

@@ -33,13 +33,6 @@ void hr_conv_lay_out(hr_step *step) {
     if (!hr_conv_weights(step->nodes[0])->is_constant) step->inputs[1].format = HR_ROW_MAJOR_FORMAT;
 }
 
-bool hr_conv_has_only(const hr_node *node, const char *attribute, int64_t value) {
-    const int64_t *values;
-    for (int i = 0, count = hr_attr_ints(node, attribute, &values); i < count; i++)
-        if (values[i] != value) return false;
-    return true;
-}
-
 bool hr_is_constant_conv(const hr_node *node, const hr_value *input) {
     return hr_node_is(node, "Conv") && node->inputs[0] == input && node->inputs[1]->is_constant &&
            node->inputs[1]->tensor.shape.rank == 4;
@@ -48,8 +41,8 @@ bool hr_is_constant_conv(const hr_node *node, const hr_value *input) {
 bool hr_is_pointwise(const hr_node *node, const hr_value *input) {
     return hr_is_constant_conv(node, input) &&
            hr_shape_product(&node->inputs[1]->tensor.shape, 2, 4) == 1 &&
-           hr_attr_int(node, "group", 1) == 1 && hr_conv_has_only(node, "strides", 1) &&
-           hr_conv_has_only(node, "pads", 0);
+           hr_attr_int(node, "group", 1) == 1 && hr_window_has_only(node, "strides", 1) &&
+           hr_window_has_only(node, "pads", 0);
 }
 
 /* Turns one axis round: the taps that reach the inputs of a phase, last first, slide over dy. */
@@ -349,7 +342,7 @@ void hr_pointwise_pixels(const hr_direct_conv *conv, const float *x, float *y, i
 }
 
 static bool accepts(hr_step *step) {
-    if (is_gradient(step->nodes[0]) && !hr_conv_has_only(step->nodes[0], "strides", 1))
+    if (is_gradient(step->nodes[0]) && !hr_window_has_only(step->nodes[0], "strides", 1))
         return false;
     return hr_conv_claim(step, true);
 }

@@ -14,9 +14,6 @@ void hr_conv_lay_out(hr_step *step);
 
 hr_value *hr_conv_weights(const hr_node *node);
 
-/* Whether each element of a list attribute is `value`; true of one that is not set. */
-bool hr_conv_has_only(const hr_node *node, const char *attribute, int64_t value);
-
 /* Whether `node`, which may be NULL, is a two-dimensional Conv of `input` with constant weights. */
 bool hr_is_constant_conv(const hr_node *node, const hr_value *input);
 /* The same, where each output pixel is a product with the input pixel at its place. */

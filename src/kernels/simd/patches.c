@@ -25,8 +25,8 @@ static bool accepts(hr_step *step) {
     if (hr_attr_int(node, "group", 1) != 1 || w->dims[1] >= hr_simd_routines()->lanes ||
         hr_shape_product(w, 1, w->rank) > LARGEST_PATCH)
         return false;
-    return hr_conv_has_only(node, "pads", 0) && hr_conv_has_only(node, "dilations", 1) &&
-           hr_conv_has_only(node, "output_padding", 0) &&
+    return hr_window_has_only(node, "pads", 0) && hr_window_has_only(node, "dilations", 1) &&
+           hr_window_has_only(node, "output_padding", 0) &&
            !hr_attrs_find(node->attrs, "output_shape") && hr_conv_claim(step, false);
 }
 

@@ -62,11 +62,6 @@ hr_product hr_plain_product(int64_t rows, int64_t columns, int64_t depth, int64_
                         .c_pitch = columns};
 }
 
-/* The size of equal parts that are at most `largest`, rounded up to a multiple of `unit`. */
-static int64_t even_part(int64_t total, int64_t largest, int64_t unit) {
-    return hr_round_up(hr_ceil_div(total, hr_ceil_div(total, largest)), unit);
-}
-
 void hr_multiply(const hr_simd *simd, const hr_product *product) {
     int64_t depth = product->depth, segments = product->segment_count, total = depth * segments;
     if (total <= DEEPEST_PASS + DEEPEST_PASS / 2 || product->rows <= 2 * (int64_t)HR_TILE_ROWS) {
@@ -74,8 +69,9 @@ void hr_multiply(const hr_simd *simd, const hr_product *product) {
         return;
     }
     /* A pass is part of one long segment, or several short ones. */
-    int64_t pass_depth = depth > DEEPEST_PASS ? even_part(depth, DEEPEST_PASS, 16) : depth;
-    int64_t pass_segments = depth > DEEPEST_PASS ? 1 : even_part(segments, DEEPEST_PASS / depth, 1);
+    int64_t pass_depth =
+        depth > DEEPEST_PASS ? hr_round_up(hr_even_part(depth, DEEPEST_PASS), 16) : depth;
+    int64_t pass_segments = depth > DEEPEST_PASS ? 1 : hr_even_part(segments, DEEPEST_PASS / depth);
     hr_product pass = *product;
     for (int64_t done = 0; done < total;) {
         int64_t segment = done / depth, k = done % depth;
@@ -101,8 +97,10 @@ hr_blocking hr_plan_blocks(const hr_simd *simd, int64_t rows, int64_t columns, i
     int64_t most_rows = is_resident ? SMALL_BLOCK / hr_max(pass, columns) : LARGE_BLOCK / pass;
     hr_blocking b = {
         rows, columns,
-        even_part(rows, hr_clamp(most_rows, 4 * tile, HR_MOST_BLOCK_ROWS) / tile * tile, tile),
-        even_part(columns, is_resident ? columns : WIDEST_BLOCK, panel),
+        hr_round_up(
+            hr_even_part(rows, hr_clamp(most_rows, 4 * tile, HR_MOST_BLOCK_ROWS) / tile * tile),
+            tile),
+        hr_round_up(hr_even_part(columns, is_resident ? columns : WIDEST_BLOCK), panel),
         .splits_columns = columns > rows};
     int64_t threads = hr_threads_for(hr_cost_of_products(rows * columns * depth * copies));
     for (;;) {

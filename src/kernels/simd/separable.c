@@ -103,7 +103,7 @@ static int64_t choose_band(const state *s) {
         hr_max(BAND_FLOATS / (width * whole->channels), hr_ceil_div(FEWEST_BAND_PIXELS, width));
     if (batch * height < FEWEST_LINES * hr_thread_count() && s->panels != 1) return 0;
     if (height * width < 2 * FEWEST_BAND_PIXELS && batch > 1) return 0;
-    return hr_ceil_div(height, hr_ceil_div(height, lines));
+    return hr_even_part(height, lines);
 }
 
 static hr_status reshape(hr_binding *binding) {
@@ -193,7 +193,7 @@ static void run_lines(void *argument, int64_t begin, int64_t end, int thread) {
     for (int64_t line = begin, lines, next_row = 0; line < end; line += lines) {
         int64_t first = line % height, left = hr_min(end - line, height - first);
         float *y = (float *)binding->out[0]->data + line * width * binding->out[0]->strides[3];
-        lines = hr_ceil_div(left, hr_ceil_div(left, s->band_lines));
+        lines = hr_even_part(left, s->band_lines);
         band b = {line / height, first, first + lines, first ? next_row : 0,
                   p->projects ? rings + s->panels * s->ring_size : y};
         for (int64_t panel = 0; panel < s->panels; panel++)

@@ -53,12 +53,11 @@ static void plan_tasks(hr_sliding *conv) {
     int64_t unit =
         whole->source == HR_SHARED_CHANNELS && conv->filter.view.groups > 1 ? outputs : 2 * lanes;
     int64_t fitting = hr_max(TASK_WEIGHTS / vector_size(conv) * lanes, 2 * lanes);
-    conv->task_channels =
-        hr_round_up(hr_ceil_div(whole->channels, hr_ceil_div(whole->channels, fitting)), unit);
+    conv->task_channels = hr_round_up(hr_even_part(whole->channels, fitting), unit);
     int64_t lines =
         hr_clamp(TASK_OUTPUTS / (whole->across.out * hr_min(conv->task_channels, whole->channels)),
                  FEWEST_LINES, HR_MOST_SLIDE_LINES);
-    conv->task_lines = hr_ceil_div(whole->down.out, hr_ceil_div(whole->down.out, lines));
+    conv->task_lines = hr_even_part(whole->down.out, lines);
 }
 
 hr_status hr_sliding_prepare(hr_binding *binding, const hr_finish_plan *plan, const hr_tensor *x,
@@ -159,9 +158,9 @@ void hr_sliding_run(hr_sliding *conv, const float *x, float *y) {
 static bool has_unrolled_window(const hr_node *node, int64_t inputs, int64_t outputs) {
     const hr_shape *w = &hr_conv_weights(node)->tensor.shape;
     const int64_t kernel = w->dims[w->rank - 1];
-    const bool is_dense = hr_conv_has_only(node, "strides", 1),
-               is_halving = hr_conv_has_only(node, "strides", 2) && !is_dense &&
-                            hr_conv_has_only(node, "dilations", 1);
+    const bool is_dense = hr_window_has_only(node, "strides", 1),
+               is_halving = hr_window_has_only(node, "strides", 2) && !is_dense &&
+                            hr_window_has_only(node, "dilations", 1);
     if (kernel == 3) return is_dense || is_halving;
     return source_of(inputs, outputs, hr_simd_routines()->lanes) == HR_SHARED_CHANNELS &&
            ((kernel == 5 && is_dense) || (kernel == 7 && is_halving));
@@ -182,7 +181,7 @@ static bool has_few_inputs(const hr_node *node) {
 
 static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
-    if (hr_node_is(node, "ConvGradInput") && !hr_conv_has_only(node, "strides", 1)) return false;
+    if (hr_node_is(node, "ConvGradInput") && !hr_window_has_only(node, "strides", 1)) return false;
     return (hr_is_depthwise(node) || has_few_inputs(node)) && hr_conv_claim(step, false);
 }
 

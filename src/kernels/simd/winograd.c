@@ -39,8 +39,8 @@ typedef struct block {
 bool hr_suits_winograd(const hr_node *node) {
     const hr_shape *w = &hr_conv_weights(node)->tensor.shape;
     return w->rank == 4 && w->dims[2] == 3 && w->dims[3] == 3 &&
-           hr_attr_int(node, "group", 1) == 1 && hr_conv_has_only(node, "strides", 1) &&
-           hr_conv_has_only(node, "dilations", 1);
+           hr_attr_int(node, "group", 1) == 1 && hr_window_has_only(node, "strides", 1) &&
+           hr_window_has_only(node, "dilations", 1);
 }
 
 static bool accepts(hr_step *step) {

@@ -182,3 +182,10 @@ hr_shape hr_window_output(const hr_window *window, int64_t batch, int64_t channe
         shape.dims[2 + i] = window->axes[HR_MAX_SPATIAL - window->rank + i].out;
     return shape;
 }
+
+bool hr_window_has_only(const hr_node *node, const char *attribute, int64_t value) {
+    const int64_t *values;
+    for (int i = 0, count = hr_attr_ints(node, attribute, &values); i < count; i++)
+        if (values[i] != value) return false;
+    return true;
+}

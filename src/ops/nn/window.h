@@ -31,6 +31,9 @@ hr_status hr_window_of_transposed(const hr_node *node, const hr_shape *x, const 
 /* [batch, channels, space...] */
 hr_shape hr_window_output(const hr_window *window, int64_t batch, int64_t channels);
 
+/* Whether each element of a list attribute is `value`; true of one that is not set. */
+bool hr_window_has_only(const hr_node *node, const char *attribute, int64_t value);
+
 /* Reads a list such as "strides" or "pads", of `count` values that are small enough to multiply by
  * a size. Leaves `values` as they are where the attribute is not set. */
 hr_status hr_window_setting(const hr_node *node, const char *name, int count, int64_t lowest,

@@ -224,8 +224,7 @@ static hr_status run_backward(hr_operator *op, const hr_eager_call *call) {
 static hr_status run(hr_operator *op, const hr_eager_call *call, hr_saved *saved) {
     const hr_cache_item *replaced = NULL;
     hr_thread_scope scope;
-    hr_threads_enter(&scope, op->threads);
-    scope.sleeps = op->options.workers_sleep;
+    hr_threads_enter(&scope, op->threads, op->options.workers_sleep);
     hr_status status = choose_routine(op, call, &replaced);
     if (status == HR_OK)
         status = call->trace ? run_backward(op, call) : run_forward(op, call, saved);

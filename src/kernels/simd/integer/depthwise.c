@@ -86,17 +86,12 @@ static int64_t count_positions(const state *s, int64_t width) {
            1;
 }
 
-/* The size of the fewest equal parts that are at most `largest`. */
-static int64_t equal_share(int64_t total, int64_t largest) {
-    return hr_ceil_div(total, hr_ceil_div(total, largest));
-}
-
 static void plan_patches(state *s) {
     const hr_window_axis *down = &s->window.axes[1], *across = &s->window.axes[2];
     s->spacing = s->pairs_across > 1 ? greatest_common_divisor(across->stride, 2 * across->dilation)
                                      : across->stride;
-    s->patch_channels = hr_round_up(equal_share(s->channels, MOST_CHANNELS), 2 * s->lanes);
-    s->patch_width = equal_share(across->out, ROW_VALUES / s->patch_channels);
+    s->patch_channels = hr_round_up(hr_even_part(s->channels, MOST_CHANNELS), 2 * s->lanes);
+    s->patch_width = hr_even_part(across->out, ROW_VALUES / s->patch_channels);
     s->parts = hr_ceil_div(s->channels, s->patch_channels);
     s->strips = hr_ceil_div(across->out, s->patch_width);
     int64_t threads = hr_thread_count(),

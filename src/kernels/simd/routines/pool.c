@@ -46,21 +46,8 @@ HR_INLINE void reduce_squares(reduction kind, int side, const hr_window_row *row
     }
 }
 
-HR_INLINE void reduce_row(reduction kind, const hr_window_row *shared) {
-    const hr_window_row copy = *shared, *row = &copy; /* which no store can be taken to change */
-    const int64_t side = row->kernel;
-    int64_t first = 0, end = 0;
-    if ((side == 2 || side == 3) && row->tap_rows == side && row->dilation == 1 &&
-        row->channels % LANES == 0 && row->in_width >= side) {
-        first = hr_ceil_div(hr_max(row->pad, 0), row->stride);
-        end = hr_min((row->in_width - side + row->pad) / row->stride + 1, row->out_width);
-        if (side == 2)
-            reduce_squares(kind, 2, row, first, end);
-        else
-            reduce_squares(kind, 3, row, first, end);
-    }
-    for (int64_t out = 0; out < row->out_width; out++) {
-        if (out == first && first < end && (out = end) == row->out_width) break;
+HR_INLINE void reduce_any(reduction kind, const hr_window_row *row, int64_t first, int64_t end) {
+    for (int64_t out = first; out < end; out++) {
         int64_t start = out * row->stride - row->pad, first_tap = 0, end_tap = row->kernel, c = 0;
         if (start < 0) first_tap = hr_ceil_div(-start, row->dilation);
         if (start + (end_tap - 1) * row->dilation >= row->in_width)
@@ -72,6 +59,23 @@ HR_INLINE void reduce_row(reduction kind, const hr_window_row *shared) {
         for (; c < row->channels; c += LANES)
             reduce_pixel(kind, 1, row->channels - c, row, out, first_tap, end_tap, c);
     }
+}
+
+HR_INLINE void reduce_row(reduction kind, const hr_window_row *shared) {
+    const hr_window_row copy = *shared, *row = &copy; /* which no store can be taken to change */
+    const int64_t side = row->kernel;
+    int64_t first = 0, end = 0;
+    if ((side == 2 || side == 3) && row->tap_rows == side && row->dilation == 1 &&
+        row->channels % LANES == 0 && row->in_width >= side) {
+        first = hr_min(hr_ceil_div(hr_max(row->pad, 0), row->stride), row->out_width);
+        end = hr_min((row->in_width - side + row->pad) / row->stride + 1, row->out_width);
+        if (side == 2)
+            reduce_squares(kind, 2, row, first, end);
+        else
+            reduce_squares(kind, 3, row, first, end);
+    }
+    reduce_any(kind, row, 0, first);
+    reduce_any(kind, row, hr_max(first, end), row->out_width);
 }
 
 void HR_ROUTINE(max_pool)(const hr_window_row *row) {

@@ -1,13 +1,9 @@
 /* The transforms of Winograd's F(2x2, 3x3), on the points 0 and +-1, and F(4x4, 3x3), on 0, +-A and
  * +-B. Each is a one-dimensional transform of the columns and then of the rows. */
 #include "kernels/simd/routines/declarations.h"
+#include "kernels/simd/routines/winograd_points.h"
 
 enum { WIDEST = 6 };
-
-/* Points that are nearly reciprocal round several times less than the customary 1 and 2, and these
- * and their cubes are exact in binary. */
-#define A 0.625f
-#define B 1.5f
 
 HR_INLINE void transform_taps(int size, const vec *g, vec *u) {
     if (size == 2) {

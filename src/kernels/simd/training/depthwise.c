@@ -121,7 +121,7 @@ const hr_kernel hr_simd_depthwise_weights_kernel = {"simd_depthwise_weights",
 
 static bool accepts_input(hr_step *step) {
     const hr_node *node = step->nodes[0];
-    if (!hr_is_depthwise(node) || hr_conv_has_only(node, "strides", 1) ||
+    if (!hr_is_depthwise(node) || hr_window_has_only(node, "strides", 1) ||
         !hr_conv_claim(step, false))
         return false;
     if (node->inputs[2]->is_constant)

@@ -20,10 +20,8 @@ static bool has_partials(const hr_outer *o) {
 size_t hr_outer_plan(hr_outer *o) {
     int64_t threads = hr_threads_for(hr_cost_of_products(result_size(o) * o->depth));
     o->taps = o->conv ? hr_filter_taps(&o->conv->filter) : 1;
-    o->block_rows =
-        hr_round_up(hr_ceil_div(o->rows, hr_ceil_div(o->rows, TALLEST_BLOCK)), HR_TILE_ROWS);
-    o->block_columns = hr_round_up(hr_ceil_div(o->columns, hr_ceil_div(o->columns, WIDEST_BLOCK)),
-                                   hr_panel_width(o->simd));
+    o->block_rows = hr_round_up(hr_even_part(o->rows, TALLEST_BLOCK), HR_TILE_ROWS);
+    o->block_columns = hr_round_up(hr_even_part(o->columns, WIDEST_BLOCK), hr_panel_width(o->simd));
     int64_t blocks = block_count(o), passes = hr_ceil_div(o->depth, PASS);
     o->parts = 1;
     while (o->parts < passes && blocks * o->parts % threads &&

@@ -21,7 +21,7 @@ typedef struct state {
 
 static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
-    if (hr_conv_has_only(node, "strides", 1)) return false;
+    if (hr_window_has_only(node, "strides", 1)) return false;
     if (node->inputs[0]->tensor.shape.rank > 4)
         return hr_step_decline(step, "it takes one or two spatial axes");
     return hr_conv_claim(step, false);

@@ -41,9 +41,8 @@ size_t hr_winograd_weights_plan(hr_winograd_weights *w, const hr_binding *bindin
     w->tiles = dy[0] * w->tiles_down * w->tiles_across;
     if (hr_min(w->outputs, w->inputs) < FEWEST_CHANNELS || !is_quicker(w)) return 0;
     int64_t panel = hr_panel_width(w->simd), threads = hr_thread_count();
-    w->block_tiles = hr_ceil_div(w->tiles, hr_ceil_div(w->tiles, MOST_TILES));
-    w->block_outputs =
-        hr_round_up(hr_ceil_div(w->outputs, hr_ceil_div(w->outputs, MOST_OUTPUTS)), 2);
+    w->block_tiles = hr_even_part(w->tiles, MOST_TILES);
+    w->block_outputs = hr_round_up(hr_even_part(w->outputs, MOST_OUTPUTS), 2);
     w->block_inputs = hr_min(hr_round_up(w->inputs, panel), MOST_INPUTS);
     while (task_count(w) < 4 * threads && task_count(w) % threads) {
         if (w->block_inputs > panel)

@@ -1,11 +1,8 @@
 /* The transposes of F(4x4, 3x3)'s transforms, which carry a gradient back through them. */
 #include "kernels/simd/routines/training/declarations.h"
+#include "kernels/simd/routines/winograd_points.h"
 
 enum { SIZE = 4, SIDE = 6 };
-
-/* The points of the forward transforms. */
-#define A 0.625f
-#define B 1.5f
 
 HR_INLINE void spread_outputs(const vec *y, vec *m) {
     vec even_at_a = y[0] + y[2] * (A * A), odd_at_a = y[1] + y[3] * (A * A);

@@ -16,7 +16,7 @@ static json_t *parse_description(char *text) {
 
 json_t *describe_library(void) {
     char *text;
-    require(hr_describe_library(&text));
+    require(hr_library_describe(&text));
     return parse_description(text);
 }
 

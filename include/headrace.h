@@ -1,12 +1,19 @@
 /* headrace: neural networks on CPUs. This header is the whole public API.
  *
- * Errors. A function that can fail returns an hr_status, and hr_last_error() then says why. The
- * library never aborts, exits or prints.
+ * Names. A function is hr_OBJECT_ACTION, or hr_OBJECT_PROPERTY if it only reads, and takes its
+ * object first and its results last.
  *
- * Ownership. A handle stored through an `out_` parameter belongs to the caller, who gives it to the
- * matching _release function; those accept NULL. A handle or string that is *returned* is borrowed
- * from the object it was asked of. Objects keep alive whatever they depend on, so handles can be
- * released in any order.
+ * Errors. A function that can fail returns an hr_status, and hr_last_error() then says why. Its
+ * `out_` parameters then receive nothing to release. The library never aborts, exits or prints.
+ *
+ * Ownership. Arguments are borrowed for the call, unless the function says otherwise. What is
+ * stored through an `out_` parameter is the caller's, to give to the _release function of its type;
+ * those accept NULL. A pointer that is *returned* is borrowed, and lasts as long as the object that
+ * it was asked of. Objects keep alive whatever they depend on, so they can be released in any
+ * order.
+ *
+ * Growth. Later versions may add functions, options, enumerators and members of JSON objects. They
+ * remove none, and change no meaning.
  *
  * Threads. A model may be shared between threads. A context, an operator, a saved state, a builder,
  * a trainer and a quantizer each belong to one caller at a time. A tensor may be read by many
@@ -53,16 +60,16 @@ typedef enum hr_status {
  * quote names from a file, which need not be printable or UTF-8. */
 HR_API const char *hr_last_error(void);
 
-/* "0.1.0": the version of the library that is loaded. */
+/* The version of the library that is loaded, such as "0.1.0"; a static string. */
 HR_API const char *hr_version(void);
 
 /* A JSON object that describes the library and the machine: "version", "onednn" (a version or
  * null), "isa" and "threads" (the default count). Release it with hr_text_release. */
-HR_API hr_status hr_describe_library(char **out_json);
+HR_API hr_status hr_library_describe(char **out_json);
 
 /* A JSON array with an object per operator: "name", "attributes", "min_inputs", "max_inputs" (null
  * for any number), "gradient" and "onnx". Release it with hr_text_release. */
-HR_API hr_status hr_describe_operators(char **out_json);
+HR_API hr_status hr_library_describe_operators(char **out_json);
 
 HR_API void hr_text_release(char *text);
 
@@ -123,12 +130,12 @@ typedef enum hr_layout {
 
 typedef struct hr_tensor hr_tensor;
 
-/* A row-major tensor of zeros that owns its memory. The rank is at most 12. */
+/* A new row-major tensor of zeros that owns its memory. The rank is at most 12. */
 HR_API hr_status hr_tensor_create(hr_dtype dtype, int rank, const int64_t *dims,
                                   hr_tensor **out_tensor);
 
-/* A row-major tensor over the caller's memory, which must outlive it and be aligned to the size of
- * an element. Nothing is copied. */
+/* A new row-major tensor over the caller's memory, which must outlive it and be aligned to the size
+ * of an element. Only `dims` is copied. */
 HR_API hr_status hr_tensor_wrap(hr_dtype dtype, int rank, const int64_t *dims, void *data,
                                 hr_tensor **out_tensor);
 
@@ -140,14 +147,15 @@ HR_API hr_status hr_tensor_wrap_strided(hr_dtype dtype, int rank, const int64_t 
                                         void (*on_release)(void *owner), void *owner,
                                         hr_tensor **out_tensor);
 
-/* An HR_ARRAY that holds a reference to each of the dense `items`. */
+/* A new HR_ARRAY that holds a reference to each of the dense `items`. */
 HR_API hr_status hr_tensor_create_array(hr_tensor *const *items, size_t count,
                                         hr_tensor **out_tensor);
 
-/* An HR_SPARSE_ROWS tensor of `height` rows, where rows[i] adds to row ids[i]. It copies both. */
+/* A new HR_SPARSE_ROWS of `height` rows, where rows[i] adds to row ids[i]. It copies both. */
 HR_API hr_status hr_tensor_create_sparse_rows(int64_t height, const hr_tensor *ids,
                                               const hr_tensor *rows, hr_tensor **out_tensor);
 
+/* A new HR_ABSENT, for an optional input. */
 HR_API hr_status hr_tensor_create_absent(hr_tensor **out_tensor);
 
 /* Adds a reference, to be released like the first, and returns `tensor`. */
@@ -157,6 +165,8 @@ HR_API void hr_tensor_release(hr_tensor *tensor);
 HR_API hr_kind hr_tensor_kind(const hr_tensor *tensor);
 HR_API hr_dtype hr_tensor_dtype(const hr_tensor *tensor);
 HR_API int hr_tensor_rank(const hr_tensor *tensor);
+/* This, the strides, the data, the items and the LoD are borrowed until a call writes to the tensor
+ * or it is released. */
 HR_API const int64_t *hr_tensor_dims(const hr_tensor *tensor);
 /* The product of the dimensions. */
 HR_API int64_t hr_tensor_count(const hr_tensor *tensor);
@@ -167,7 +177,7 @@ HR_API const int64_t *hr_tensor_strides(const hr_tensor *tensor);
 HR_API void *hr_tensor_data(const hr_tensor *tensor);
 
 HR_API size_t hr_tensor_item_count(const hr_tensor *tensor);
-/* NULL where there is no such item. */
+/* Borrowed, unless you retain it. NULL where there is no such item. */
 HR_API hr_tensor *hr_tensor_item(const hr_tensor *tensor, size_t index);
 
 /* Copies the logical values of a dense or sparse-rows tensor, row-major and converted to `dtype`,
@@ -194,8 +204,8 @@ HR_API hr_status hr_tensor_mark_constant(hr_tensor *tensor);
 
 struct DLManagedTensor; /* of <dlpack/dlpack.h> */
 
-/* A tensor over the memory of `managed`, whose deleter is called once the library no longer needs
- * that. After a failure `managed` is still the caller's. */
+/* A new tensor over the memory of `managed`, whose deleter is called once the library no longer
+ * needs that. After a failure `managed` is still the caller's. */
 HR_API hr_status hr_tensor_from_dlpack(struct DLManagedTensor *managed, hr_tensor **out_tensor);
 
 /* Shares the memory of a dense tensor; a blocked one is copied. The caller, or whoever it hands the
@@ -208,9 +218,10 @@ HR_API hr_status hr_tensor_to_dlpack(const hr_tensor *tensor, struct DLManagedTe
 /* Named tensors in order: the content of a tensor file. */
 typedef struct hr_bundle hr_bundle;
 
+/* A new, empty bundle. */
 HR_API hr_status hr_bundle_create(hr_bundle **out_bundle);
-/* Reads .npy, .npz, safetensors, IDX (gzipped too) or an ONNX tensor (.pb), told apart by content.
- * A nameless tensor is "". */
+/* A new bundle of a .npy, .npz, safetensors, IDX (gzipped too) or ONNX tensor (.pb) file, told
+ * apart by content. A nameless tensor is "". */
 HR_API hr_status hr_bundle_load(const char *path, hr_bundle **out_bundle);
 /* Writes .npz. On failure a file that was at `path` stays whole. */
 HR_API hr_status hr_bundle_save(const hr_bundle *bundle, const char *path);
@@ -219,7 +230,7 @@ HR_API void hr_bundle_release(hr_bundle *bundle);
 /* Copies the name and takes a reference to the tensor. */
 HR_API hr_status hr_bundle_add(hr_bundle *bundle, const char *name, hr_tensor *tensor);
 HR_API size_t hr_bundle_count(const hr_bundle *bundle);
-/* Both return NULL past the end. */
+/* Both are borrowed from the bundle, and NULL past the end. A tensor may be retained. */
 HR_API const char *hr_bundle_name(const hr_bundle *bundle, size_t index);
 HR_API hr_tensor *hr_bundle_tensor(const hr_bundle *bundle, size_t index);
 
@@ -228,10 +239,12 @@ HR_API hr_tensor *hr_bundle_tensor(const hr_bundle *bundle, size_t index);
 /* Wherever options are taken, NULL means the defaults, and they are copied. */
 typedef struct hr_options hr_options;
 
+/* New options, all at their defaults. */
 HR_API hr_status hr_options_create(hr_options **out_options);
 HR_API void hr_options_release(hr_options *options);
 
-/* Sets one option. Those marked + are lists, to which each call adds one entry.
+/* Sets one option, from a copy of `value`. Those marked + are lists, to which each call adds one
+ * entry.
  *
  *   threads      a count; 0 (default) is the smaller of the affinity mask and the cgroup quota
  *   layout       preferred by convolutions: channels_last (default), nChw8c or nChw16c
@@ -262,23 +275,22 @@ HR_API hr_status hr_options_set(hr_options *options, const char *name, const cha
 
 typedef struct hr_model hr_model;
 
-/* Opens a model, whose format is told by content. Its files stay mapped while it is open. */
+/* A new model of a file, whose format is told by content. Its files stay mapped while it lives. */
 HR_API hr_status hr_model_open(const char *path, const hr_options *options, hr_model **out_model);
 
-/* Opens an ONNX model from a copy of `size` bytes. It cannot refer to external data. */
+/* A new model of a copy of `size` bytes of ONNX. They cannot refer to external data. */
 HR_API hr_status hr_model_open_memory(const void *data, size_t size, const hr_options *options,
                                       hr_model **out_model);
 
 /* Writes the model as standard ONNX. On failure a file that was at `path` stays whole. */
 HR_API hr_status hr_model_save(const hr_model *model, const char *path);
 
-/* Frees the packed weights and primitives that no context holds. They are made again when needed.
- */
+/* Frees the packed weights and primitives that no context holds, until they are needed again. */
 HR_API void hr_model_trim(hr_model *model);
 
 HR_API void hr_model_release(hr_model *model);
 
-/* What a model declares of one input or output. */
+/* What a model declares of one input or output. It and its names are borrowed from the model. */
 typedef struct hr_port hr_port;
 
 HR_API size_t hr_model_input_count(const hr_model *model);
@@ -314,6 +326,7 @@ HR_API hr_status hr_model_describe(const hr_model *model, char **out_json);
 /* The working memory and the plans of one caller. */
 typedef struct hr_context hr_context;
 
+/* A new context, which keeps the model alive. */
 HR_API hr_status hr_context_create(hr_model *model, hr_context **out_context);
 HR_API void hr_context_release(hr_context *context);
 
@@ -332,8 +345,7 @@ HR_API hr_status hr_context_run(hr_context *context, hr_tensor *const *inputs, s
  * handler may call it. The context stays usable. */
 HR_API void hr_context_cancel(hr_context *context);
 
-/* Gives the context's plans and working memory back to the system. The next run makes them again.
- */
+/* Gives the context's plans and working memory back to the system, until the next run. */
 HR_API void hr_context_trim(hr_context *context);
 
 /* A JSON object that describes the latest run: "threads", "arena_bytes", "reorders", "steps" and
@@ -353,8 +365,8 @@ HR_API hr_status hr_context_describe(const hr_context *context, char **out_json)
  * types and shapes that it has seen creates nothing. docs/eager.md lists the operators. */
 typedef struct hr_operator hr_operator;
 
-/* `name` is one of the eager operators, such as "conv", or of hr_describe_operators, such as
- * "Gather". `attributes` may be NULL; it has the form "strides=2,2 pads=1,1,1,1 group=4". */
+/* A new operator. `name` is an eager one, such as "conv", or one of hr_library_describe_operators,
+ * such as "Gather". `attributes` is NULL or has the form "strides=2,2 pads=1,1,1,1 group=4". */
 HR_API hr_status hr_operator_create(const char *name, const char *attributes,
                                     const hr_options *options, hr_operator **out_operator);
 HR_API void hr_operator_release(hr_operator *op);
@@ -365,11 +377,12 @@ typedef enum hr_request {
      * reshaped and reused; both take the layout that the kernel prefers. One over the caller's
      * memory must have the result's type and shape, and keeps its layout. */
     HR_WRITE = 0,
-    HR_SKIP = 1, /* the output is left alone, and what only it needs is not computed */
-    HR_IN_PLACE =
-        2, /* it is one of the inputs, of the result's type and shape; it keeps its layout */
-    HR_ADD_TO =
-        3 /* it has the result's type and shape, and keeps its layout; NULL counts as zero */
+    /* The output is left alone, and what only it needs is not computed. */
+    HR_SKIP = 1,
+    /* It is one of the inputs, of the result's type and shape, and keeps its layout. */
+    HR_IN_PLACE = 2,
+    /* It has the result's type and shape, and keeps its layout. NULL counts as zero. */
+    HR_ADD_TO = 3
 } hr_request;
 
 /* Inputs may have any layout, and an optional one may be NULL. `requests` has an entry per output,
@@ -403,16 +416,18 @@ HR_API hr_status hr_operator_backward(hr_operator *op, const hr_saved *saved,
 HR_API void hr_saved_clear(hr_saved *saved);
 HR_API void hr_saved_release(hr_saved *saved);
 
-/* The latest call, forward or backward, in the form of hr_context_describe. */
+/* The latest call, forward or backward, in the form of hr_context_describe. Release it with
+ * hr_text_release. */
 HR_API hr_status hr_operator_describe(const hr_operator *op, char **out_json);
 
 /* ---- Building models ------------------------------------------------------------------------- */
 
 /* A graph in the making, of the same operators. A call that fails leaves it usable. */
 typedef struct hr_builder hr_builder;
-/* A value of that graph. It belongs to the builder, and is never released by itself. */
+/* A value of that graph. Unlike other results it stays the builder's, and is never released. */
 typedef struct hr_value hr_value;
 
+/* A new builder, of an empty graph. */
 HR_API hr_status hr_builder_create(hr_builder **out_builder);
 HR_API void hr_builder_release(hr_builder *builder);
 
@@ -441,7 +456,7 @@ HR_API hr_status hr_builder_add_gradients(hr_builder *builder, hr_value *const *
 /* The output carries the LoD that has passed to the value. */
 HR_API hr_status hr_builder_add_output(hr_builder *builder, const char *name, hr_value *value);
 
-/* A model of the inputs and outputs so far, in the order in which they were added. */
+/* A new model of the inputs and outputs so far, in the order in which they were added. */
 HR_API hr_status hr_builder_build(const hr_builder *builder, const hr_options *options,
                                   hr_model **out_model);
 
@@ -450,7 +465,8 @@ HR_API hr_status hr_builder_build(const hr_builder *builder, const hr_options *o
 /* A copy of a model's parameters, with a loss, an optimiser and all their state. */
 typedef struct hr_trainer hr_trainer;
 
-/* The model is left as it is. An operator without a gradient rule is named here. Options:
+/* A new trainer. The model is left as it is. An operator without a gradient rule is named here.
+ * Options:
  *
  *   loss             cross_entropy (default), binary_cross_entropy, mse, or output for a scalar
  *                    that the graph computes. A final softmax or sigmoid is not applied twice.
@@ -488,7 +504,7 @@ HR_API void hr_trainer_release(hr_trainer *trainer);
 /* What a batch consists of: the model's inputs, then the labels unless the loss is an output. Those
  * of cross_entropy are i64 class numbers; the others are f32, shaped like the output. */
 HR_API size_t hr_trainer_input_count(const hr_trainer *trainer);
-/* NULL past the end. */
+/* Borrowed from the trainer, and NULL past the end. */
 HR_API const hr_port *hr_trainer_input(const hr_trainer *trainer, size_t index);
 
 /* Runs a batch forward and backward and, unless it is still accumulating, updates the parameters.
@@ -514,9 +530,9 @@ typedef enum hr_metric {
 /* NaN for a metric that this version does not have. */
 HR_API double hr_trainer_metric(const hr_trainer *trainer, hr_metric metric);
 
-/* Copies of the parameters under their names, frozen ones and running statistics included. */
+/* A new bundle of copies of the parameters, frozen ones and running statistics included. */
 HR_API hr_status hr_trainer_parameters(const hr_trainer *trainer, hr_bundle **out_bundle);
-/* Copies of the latest step's gradients, before clipping. An embedding's are sparse rows. */
+/* The same of the latest step's gradients, before clipping. An embedding's are sparse rows. */
 HR_API hr_status hr_trainer_gradients(const hr_trainer *trainer, hr_bundle **out_bundle);
 
 /* Replaces each of `values` with its sum over all processes, and returns whether it could. */
@@ -524,7 +540,8 @@ typedef bool hr_gradient_hook(void *user, float *values, size_t count);
 
 /* Makes the trainer one of several that share each batch. Every step, even a failed or an empty
  * one, calls `hook` once, with the same count in every process, on gradients, running statistics
- * and label counts. All then make the same update, or all fail. A NULL hook ends that. */
+ * and label counts. All then make the same update, or all fail. `user` stays the caller's, and must
+ * last until a NULL hook ends all that or the trainer is released. */
 HR_API hr_status hr_trainer_set_gradient_hook(hr_trainer *trainer, hr_gradient_hook *hook,
                                               void *user);
 
@@ -536,7 +553,7 @@ HR_API hr_status hr_trainer_save_checkpoint(const hr_trainer *trainer, const cha
  * `out_note` is NULL it receives the note, or ""; release it with hr_text_release. */
 HR_API hr_status hr_trainer_load_checkpoint(hr_trainer *trainer, const char *path, char **out_note);
 
-/* A model with a copy of the present parameters, to run or to save. */
+/* A new model with a copy of the present parameters, to run or to save. */
 HR_API hr_status hr_trainer_build(const hr_trainer *trainer, const hr_options *options,
                                   hr_model **out_model);
 
@@ -550,7 +567,7 @@ HR_API hr_status hr_trainer_describe(const hr_trainer *trainer, char **out_json)
 /* Makes a model's convolutions, products and large embeddings 8-bit, in standard ONNX operators. */
 typedef struct hr_quantizer hr_quantizer;
 
-/* The model is left as it is. Options:
+/* A new quantizer, which keeps the model alive and leaves it as it is. Options:
  *
  *   mode          static: activations get fixed ranges from the samples; dynamic: they are measured
  *                 at each run; auto (default): static if there are samples
@@ -568,7 +585,7 @@ HR_API void hr_quantizer_release(hr_quantizer *quantizer);
 HR_API hr_status hr_quantizer_add_sample(hr_quantizer *quantizer, hr_tensor *const *inputs,
                                          size_t input_count);
 
-/* The quantised model, to run or to save. */
+/* A new, quantised model, to run or to save. */
 HR_API hr_status hr_quantizer_build(hr_quantizer *quantizer, const hr_options *options,
                                     hr_model **out_model);
 

@@ -15,11 +15,11 @@ static PyObject *describe_with(hr_status (*describe)(char **out_json)) {
 }
 
 static PyObject *describe_library(PyObject *module, PyObject *unused) {
-    return describe_with(hr_describe_library);
+    return describe_with(hr_library_describe);
 }
 
 static PyObject *describe_operators(PyObject *module, PyObject *unused) {
-    return describe_with(hr_describe_operators);
+    return describe_with(hr_library_describe_operators);
 }
 
 static PyObject *read_counter(PyObject *module, PyObject *args) {

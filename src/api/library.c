@@ -11,7 +11,7 @@ const char *hr_version(void) {
     return VERSION_TEXT(HR_VERSION_MAJOR, HR_VERSION_MINOR, HR_VERSION_PATCH);
 }
 
-hr_status hr_describe_library(char **out_json) {
+hr_status hr_library_describe(char **out_json) {
     HR_REQUIRE(out_json);
     return hr_json_finish(json_pack("{ss ss? ss si}", "version", hr_version(), "onednn",
                                     hr_onednn_version_or_null(), "isa", hr_isa_name(hr_cpu_isa()),
@@ -27,7 +27,7 @@ static json_t *describe_operator(const hr_op *op) {
                      "gradient", op->gradient != NULL, "onnx", !(op->flags & HR_OP_NOT_ONNX));
 }
 
-hr_status hr_describe_operators(char **out_json) {
+hr_status hr_library_describe_operators(char **out_json) {
     HR_REQUIRE(out_json);
     json_t *list = json_array();
     for (int i = 0; list && hr_op_at(i); i++) {

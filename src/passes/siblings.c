@@ -91,6 +91,8 @@ hr_value *hr_join_siblings(hr_emitter *e, const hr_node *node) {
         all_channels += f.channels[f.count++] = use->node->inputs[1]->tensor.shape.dims[0];
     }
     if (f.count < 2) return NULL;
+    /* A sibling may stand before this node, and so may its readers. */
+    e->before = x->producer ? x->producer->next : e->graph->first;
     hr_value *joined = emit_joined(e, &f, x, 1);
     if (find_depthwise(&f)) joined = emit_joined(e, &f, joined, all_channels);
     hr_emit_many(e, "Split", HR_IN(joined, hr_emit_ints(e, f.channels, f.count)),

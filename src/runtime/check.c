@@ -57,8 +57,7 @@ static hr_status report(const hr_shape *shape, int64_t flat, double got, double 
 /* Both are row-major. */
 static hr_status compare_values(const hr_tensor *got, const hr_tensor *expected, double tolerance,
                                 double magnitude) {
-    double bound =
-        hr_dtype_is_float(got->dtype) ? tolerance * fmax(largest_finite(expected), magnitude) : 0;
+    double bound = tolerance * fmax(largest_finite(expected), magnitude);
     double ours[CHUNK], theirs[CHUNK];
     for (int64_t start = 0, total = hr_shape_count(&got->shape); start < total; start += CHUNK) {
         int64_t count = hr_min(CHUNK, total - start);
@@ -82,7 +81,8 @@ static hr_status compare(const hr_tensor *got, const hr_tensor *expected, double
                        hr_dtype_name(got->dtype), hr_shape_show(&got->shape).text,
                        hr_dtype_name(expected->dtype), hr_shape_show(&expected->shape).text);
     for (size_t i = 0; i < got->item_count; i++)
-        HR_TRY(compare(got->items[i], expected->items[i], tolerance, magnitude));
+        HR_TRY(compare(got->items[i], expected->items[i],
+                       hr_dtype_is_float(got->items[i]->dtype) ? tolerance : 0, magnitude));
     if (got->kind != HR_DENSE) return HR_OK;
     if (hr_tensor_is_row_major(got) && hr_tensor_is_row_major(expected))
         return compare_values(got, expected, tolerance, magnitude);
@@ -208,14 +208,19 @@ static double tolerance_within(const hr_graph *graph) {
     return tolerance;
 }
 
-/* A dequantised value errs by whole steps of its 8-bit range, however little of that it uses. */
-static double magnitude_of(const hr_value *value) {
+/* What is quantised errs by whole steps of its 8-bit range, however little of that it uses. Other
+ * integers must be equal. */
+static hr_status compare_output(const hr_value *value, const hr_tensor *got,
+                                const hr_tensor *expected, double tolerance) {
     const hr_node *node = value->producer;
     while (node && node->op->view) node = node->inputs[0]->producer;
+    if (hr_node_is(node, "QuantizeLinear")) return compare(got, expected, tolerance, UINT8_MAX);
+    if (!hr_dtype_is_float(expected->dtype)) return compare(got, expected, 0, 0);
     double step = 0;
-    if (node && hr_node_is(node, "DequantizeLinear") && hr_value_scalar(node->inputs[1], &step))
-        return fmax(least_magnitude, UINT8_MAX * fabs(step));
-    return least_magnitude;
+    if (node && hr_node_is(node, "DequantizeLinear")) hr_value_scalar(node->inputs[1], &step);
+    return compare(got, expected,
+                   fmax(tolerance, whole_model_factor * tolerance_of(expected->dtype)),
+                   fmax(least_magnitude, UINT8_MAX * fabs(step)));
 }
 
 hr_status hr_check_outputs(const hr_graph *graph, hr_tensor *const *outputs,
@@ -223,9 +228,7 @@ hr_status hr_check_outputs(const hr_graph *graph, hr_tensor *const *outputs,
     double tolerance = tolerance_within(graph);
     for (int i = 0; isfinite(tolerance) && i < graph->output_count; i++) {
         hr_status status =
-            compare(outputs[i], expected[i],
-                    fmax(tolerance, whole_model_factor * tolerance_of(expected[i]->dtype)),
-                    magnitude_of(graph->outputs[i]->value));
+            compare_output(graph->outputs[i]->value, outputs[i], expected[i], tolerance);
         if (status != HR_OK)
             return hr_fail_in(status, "output '%s' differs from that of the graph as imported",
                               graph->outputs[i]->name);

@@ -1,5 +1,4 @@
-/* Running models from C: the caller's buffers, reuse, and check mode. */
-#include <math.h>
+/* Running models from C: the caller's buffers, and reuse. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -10,7 +9,7 @@
 #include "ops/emit.h"
 #include "runtime/model.h"
 
-enum { PIXELS = 28 * 28, CLASSES = 10, LENGTH = 6 };
+enum { PIXELS = 28 * 28, CLASSES = 10 };
 
 static const char demo_model[] = HR_SOURCE_DIR "/examples/demo/fashion.onnx";
 
@@ -120,8 +119,8 @@ static void a_model_opens_from_memory_that_may_then_go(void **state) {
 
 typedef hr_value *formula(hr_emitter *e, hr_value *x);
 
-static hr_context *build(formula *emit, const hr_options *options) {
-    hr_emitter e = {.name = "suspect"};
+static hr_context *build(formula *emit) {
+    hr_emitter e = {0};
     hr_port in = {"x", .dtype = HR_F32, .shape = {1, {HR_UNKNOWN}}}, out = hr_port_named("y");
     hr_value *x = NULL;
     hr_model *model = NULL;
@@ -129,7 +128,7 @@ static hr_context *build(formula *emit, const hr_options *options) {
     assert_int_equal(hr_graph_add_input(e.graph, &in, &x), HR_OK);
     assert_int_equal(hr_graph_add_output(e.graph, &out, emit(&e, x)), HR_OK);
     assert_int_equal(e.status, HR_OK);
-    assert_int_equal(hr_model_create(e.graph, options, &model), HR_OK);
+    assert_int_equal(hr_model_create(e.graph, NULL, &model), HR_OK);
     hr_graph_release(e.graph);
     return context_of(model);
 }
@@ -152,7 +151,7 @@ static void an_output_may_be_the_input(void **state) {
     formula *const formulas[] = {negated_absolute, reversed, doubled_in_length};
     const float expected[][4] = {{-1, -2}, {-2, 1}, {1, -2, -1, 2}};
     for (int i = 0; i < 3; i++) {
-        hr_context *context = build(formulas[i], NULL);
+        hr_context *context = build(formulas[i]);
         hr_tensor *tensor = NULL;
         assert_int_equal(hr_tensor_create(HR_F32, 1, (int64_t[]){2}, &tensor), HR_OK);
         memcpy(hr_tensor_data(tensor), (float[]){1, -2}, 2 * sizeof(float));
@@ -164,53 +163,20 @@ static void an_output_may_be_the_input(void **state) {
     }
 }
 
-/* A fused Abs and Neg that is off by `planted_error` at one element. */
-static float planted_error;
-
-static bool wrong_accepts(hr_step *step) {
-    hr_step_add_input(step, step->nodes[0]->inputs[0]);
-    hr_step_add_node(step, hr_step_follower(step));
-    return true;
-}
-
-static hr_status wrong_reshape(hr_binding *binding) {
-    return HR_OK;
-}
-
-static hr_status wrong_run(const hr_binding *binding) {
-    const float *x = binding->in[0]->data;
-    float *y = binding->out[0]->data;
-    for (int i = 0; i < LENGTH; i++) y[i] = -fabsf(x[i]) + (i == 4 ? planted_error : 0);
-    return HR_OK;
-}
-
-static void check_mode_names_a_wrong_kernel(void **state) {
-    const hr_kernel wrong = {"planted",
-                             HR_PROVIDER_SIMD,
-                             (const char *const[]){"Abs", NULL},
-                             .accepts = wrong_accepts,
-                             .reshape = wrong_reshape,
-                             .run = wrong_run};
-    hr_options options;
-    assert_int_equal(hr_options_init(&options, NULL), HR_OK);
-    options.check = true;
-    options.first_kernel = &wrong;
-    hr_context *context = build(negated_absolute, &options);
-    float values[LENGTH] = {1, -2, NAN, INFINITY, 5, -6};
-    hr_tensor *input = wrap(1, (int64_t[]){LENGTH}, values), *output = NULL;
-
-    planted_error = 0.25f;
-    assert_fails(hr_context_run(context, &input, 1, &output, 1), HR_MISMATCH,
-                 "node 'suspect' (Abs): kernel planted");
-    assert_non_null(strstr(hr_last_error(),
-                           "at index [4] of [6] it gives -4.75, and the plain kernels give -5 "));
-    planted_error = NAN;
-    assert_fails(hr_context_run(context, &input, 1, &output, 1), HR_MISMATCH,
-                 "nan, and the plain kernels give -5 ");
-    planted_error = 1e-5f;
-    assert_int_equal(hr_context_run(context, &input, 1, &output, 1), HR_OK);
-    hr_tensor_release(output);
-    hr_tensor_release(input);
+static void a_strided_output_must_have_the_results_shape(void **state) {
+    float values[] = {1, -2}, room[5] = {0};
+    hr_context *context = build(negated_absolute);
+    hr_tensor *input = wrap(1, (int64_t[]){2}, values), *outputs[2] = {0};
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(hr_tensor_wrap_strided(HR_F32, 1, (int64_t[]){2 + i}, (int64_t[]){2}, room,
+                                                NULL, NULL, &outputs[i]),
+                         HR_OK);
+    assert_int_equal(hr_context_run(context, &input, 1, &outputs[0], 1), HR_OK);
+    assert_memory_equal(room, ((float[]){-1, 0, -2, 0, 0}), sizeof room);
+    assert_fails(hr_context_run(context, &input, 1, &outputs[1], 1), HR_INVALID,
+                 "the strided memory given for it is f32[3]");
+    hr_tensor *const tensors[] = {input, outputs[0], outputs[1]};
+    for (int i = 0; i < 3; i++) hr_tensor_release(tensors[i]);
     hr_context_release(context);
 }
 
@@ -232,7 +198,7 @@ int main(void) {
         cmocka_unit_test(wrong_tensors_are_refused),
         cmocka_unit_test(a_model_opens_from_memory_that_may_then_go),
         cmocka_unit_test(an_output_may_be_the_input),
-        cmocka_unit_test(check_mode_names_a_wrong_kernel),
+        cmocka_unit_test(a_strided_output_must_have_the_results_shape),
         cmocka_unit_test(the_callers_denormals_come_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -21,8 +21,8 @@ static void try_rewrite(hr_emitter *e, hr_node *node, hr_rewrite *rewrite) {
     e->name = node->name;
     hr_value *old = node->outputs[0], *replacement = rewrite(e, node);
     if (!replacement || e->status != HR_OK) return;
-    if (replacement->id >= first_new_id &&
-        !replacement->is_constant) { /* later nodes know it by these */
+    /* Later nodes know the value by its name and by the symbols of its shape. */
+    if (replacement->id >= first_new_id && !replacement->is_constant) {
         replacement->name = old->name;
         replacement->tensor.shape = old->tensor.shape;
     }
@@ -69,10 +69,12 @@ static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     rewrite_backwards(e, hr_recognise_activation);
     rewrite_backwards(e, hr_recognise_layer_norm);
     rewrite_forwards(e, hr_fold_into_weights);
-    if (settings->prefers_elementwise) rewrite_forwards(e, hr_make_fusable);
-    if (settings->prefers_elementwise) rewrite_forwards(e, hr_join_siblings);
-    if (settings->prefers_elementwise) rewrite_forwards(e, hr_expand_batch_norm);
-    if (settings->prefers_elementwise) rewrite_forwards(e, hr_dequantise_at_use);
+    if (!settings->prefers_elementwise) return;
+    rewrite_forwards(e, hr_make_fusable);
+    rewrite_forwards(e, hr_join_siblings);
+    rewrite_forwards(e, hr_expand_batch_norm);
+    rewrite_forwards(e, hr_dequantise_at_use);
+    hr_recompute_for_gradients(e);
 }
 
 hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
@@ -85,7 +87,7 @@ hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
         use_integers(&e);
     hr_remove_dead_code(e.graph);
     if (settings->optimises) optimise(&e, settings);
-    if (settings->optimises && settings->prefers_elementwise) hr_recompute_for_gradients(&e);
+
     if (settings->narrows_to_bf16) hr_narrow_to_bf16(&e);
     HR_TRY(e.status);
     hr_defer_untyped(&e);

@@ -267,8 +267,8 @@ static hr_status connect_nodes(scheduler *s, hr_task *task) {
         for (int i = 0; i < node->input_count; i++) HR_TRY(connect_input(s, task, node, i, slot++));
         for (int i = 0; i < node->output_count; i++) {
             hr_value *value = node->outputs[i];
-            holding unused = {0},
-                    *held = &unused; /* users of a constant do not take it from here */
+            holding unused = {0}; /* users of a constant do not take it from here */
+            holding *held = &unused;
             if (!value->is_constant)
                 HR_TRY(add_holding(s, value,
                                    is_last ? step->outputs[i].format : HR_ROW_MAJOR_FORMAT, &held));

@@ -82,8 +82,8 @@ bool hr_tensor_same_layout(const hr_tensor *a, const hr_tensor *b) {
 }
 
 bool hr_tensor_has_format(const hr_tensor *tensor, hr_format format) {
-    hr_tensor
-        model; /* only the fields that the two calls read are set: this is on every run's path */
+    /* Only the fields that the two calls read are set, as this is on every run's path. */
+    hr_tensor model;
     model.shape = tensor->shape;
     hr_tensor_set_format(&model, format);
     return hr_tensor_same_layout(tensor, &model);

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import headrace
 from support import assert_close, assert_matches_onnxruntime, make_model, node
@@ -161,3 +162,41 @@ def test_a_rank_that_depends_on_data(rng):
             model.run({"x": x, "sizes": np.int64(sizes)})["y"],
             -powers / powers.sum(-1, keepdims=True),
         )
+
+
+def test_an_arena_with_more_gaps_than_it_tracks(rng):
+    """Of 1,200 values side by side, every other one is freed before the rest are read."""
+    count = 1200
+    constants = {f"c{i}": np.full(1 + i % 40, i, np.float32)[:, None] for i in range(count)}
+    nodes = [node("Add", ["x", f"c{i}"], [f"v{i}"]) for i in range(count)]
+    for half in 0, 1:
+        nodes.append(node("Concat", [f"v{i}" for i in range(half, count, 2)], [f"h{half}"], axis=0))
+        nodes.append(node("CumSum", [f"h{half}", "one"], [f"y{half}"]))
+    feeds = {"x": rng.standard_normal((1, 3), np.float32)}
+    source = make_model(nodes, feeds, ["y0", "y1"], constants | {"one": np.int64(1)})
+    assert_matches_onnxruntime(source, feeds, kernels="plain")
+
+
+def test_halves_whose_count_depends_on_data(rng):
+    x = rng.integers(-200, 200, 500).astype(np.float16)
+    source = make_model([node("Unique", ["x"], ["y"])], {"x": x}, ["y"])
+    y = headrace.load(source, passes=False).run({"x": x})["y"]
+    np.testing.assert_array_equal(y, np.unique(x), strict=True)
+
+
+def test_a_list_of_strided_arrays_passes_through(rng):
+    items = [rng.standard_normal((3, 4), np.float32).T, np.ones((2, 2), np.float32)]
+    listed = helper.make_sequence_type_proto(helper.make_tensor_type_proto(1, None))
+    source = make_model([], {"x": listed}, {"x": listed})
+    for got, given in zip(headrace.load(source).run({"x": items})["x"], items, strict=True):
+        np.testing.assert_array_equal(got, given, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "found"),
+    [(1.5, "a float"), ("x", "a string"), ([1], "a list of integers"), ([1.5], "a list of floats")],
+)
+def test_an_attribute_of_the_wrong_type_is_named(attribute, found):
+    source = make_model([node("Softmax", ["x"], ["y"], axis=attribute)], {"x": np.ones(2)}, ["y"])
+    with pytest.raises(headrace.Error, match=f"'axis' is {found}; expected an integer"):
+        headrace.load(source)

@@ -30,13 +30,13 @@ class Formula:
         return self.seen[id(term)]
 
 
-def operators_after_passes(term, x, declared=None, **options):
+def operators_after_passes(term, x, declared=None, every_step=False, **options):
     formula = Formula()
     output = formula.name(term)
     source = make_model(formula.nodes, {"x": declared or x}, [output], formula.constants)
     assert_matches_onnxruntime(source, {"x": x}, check=True, **options)
     steps = headrace.load(source, **options).plan({"x": x})["steps"]
-    return [entry["op"] for step in steps if step["runs"] for entry in step["nodes"]]
+    return [entry["op"] for step in steps if step["runs"] or every_step for entry in step["nodes"]]
 
 
 def normal(rng, *shape):
@@ -161,3 +161,55 @@ def test_pytorchs_group_norm_is_recognised(rng):
 def test_a_product_of_two_tensors_of_bytes_is_made_in_floats_where_exact(rng, depth, expected):
     term = ("Cast", ("MatMulInteger", "x", ("Transpose", "x")), {"to": 1})
     assert expected in operators_after_passes(term, rng.integers(0, 256, (6, depth), np.uint8))
+
+
+@pytest.mark.parametrize("zero_shape", [(), (4,)])
+def test_such_a_product_in_floats_keeps_its_zero_points(rng, zero_shape):
+    zeros = np.asarray(np.uint8(9)), np.asarray(rng.integers(0, 256, zero_shape, np.uint8))
+    term = ("Cast", ("MatMulInteger", "x", ("Transpose", "x"), *zeros), {"to": 1})
+    assert "MatMul" in operators_after_passes(term, rng.integers(0, 256, (4, 30), np.uint8))
+
+
+@pytest.mark.parametrize("count", [9, 20, 40])
+@pytest.mark.parametrize("through_identity", [False, True])
+def test_any_number_of_narrow_heads(rng, count, through_identity):
+    """More than one convolution can hold, so that heads join others that are read already."""
+    nodes, constants = [node("Identity", ["x"], ["same"])], {}
+    for i in range(count):
+        constants |= {f"w{i}": normal(rng, 1, 4, 1, 1), f"b{i}": normal(rng, 1)}
+        operands = ["same" if through_identity else "x", f"w{i}", f"b{i}"]
+        nodes += [node("Conv", operands, [f"head{i}"]), node("Tanh", [f"head{i}"], [f"y{i}"])]
+    feeds = {"x": normal(rng, 1, 4, 5, 5)}
+    outputs = [f"y{i}" for i in range(count)]
+    assert_matches_onnxruntime(make_model(nodes, feeds, outputs, constants), feeds)
+
+
+def test_a_swap_of_the_last_axes_through_rank_3_is_one_transpose(rng):
+    swapped = ("Transpose", ("Reshape", "x", np.int64([-1, 4, 5])), {"perm": [0, 2, 1]})
+    term = ("MatMul", "x", ("Reshape", swapped, np.int64([2, 3, 5, 4])))
+    x = normal(rng, 2, 3, 4, 5)
+    assert "Reshape" not in operators_after_passes(term, x, every_step=True)
+
+
+def test_a_layer_norm_may_take_its_root_as_a_power(rng):
+    last = np.int64([-1])
+    centred = ("Sub", "x", ("ReduceMean", "x", last))
+    variance = ("ReduceMean", ("Mul", centred, centred), last)
+    term = ("Mul", centred, ("Pow", ("Add", variance, 1e-5), -0.5))
+    assert operators_after_passes(term, normal(rng, 3, 20)) == ["LayerNormalization"]
+
+
+@pytest.mark.parametrize(("fill", "expected"), [(0, ["Conv"]), (1, ["Pad", "Conv"])])
+def test_only_zeros_are_a_convolutions_own_padding(rng, fill, expected):
+    padded = ("Pad", "x", np.int64([0, 0, 1, 0, 0, 0, 2, 1]), fill)
+    term = ("Conv", padded, normal(rng, 4, 3, 3, 3), {"strides": [2, 1], "auto_pad": "VALID"})
+    assert operators_after_passes(term, normal(rng, 1, 3, 6, 6)) == expected
+
+
+def test_quantised_weights_may_be_transposed_after_their_dequantiser(rng):
+    grid = (0.05, np.asarray(np.uint8(128)))
+    x = ("DequantizeLinear", "x", *grid)
+    integers, scales = rng.integers(-60, 60, (7, 20), np.int8), rng.random(7, np.float32)
+    weights = ("Transpose", ("DequantizeLinear", integers, scales, {"axis": 0}))
+    found = operators_after_passes(("MatMul", x, weights), rng.integers(0, 256, (3, 20), np.uint8))
+    assert "MatMulInteger" in found

@@ -20,6 +20,8 @@ class RandomGraph:
         makers = [self.unary, self.binary, self.binary, self.conv, self.conv, self.batch_norm]
         makers += [self.pool, self.transpose, self.concat, self.slice, self.reshape, self.matmul]
         makers += [self.softmax, self.resize, self.swish, self.gate, self.pad, self.mean]
+        makers += [self.heads, self.split, self.deconv, self.layer_norm, self.group_norm]
+        makers += [self.attention, self.gated_residual, self.channels_last_layer]
         for _ in range(self.rng.integers(4, 25)):
             name = self.pick(list(self.values)[-4:])
             self.pick(makers)(name, self.values[name])
@@ -133,6 +135,72 @@ class RandomGraph:
 
     def softmax(self, x, sizes):
         self.add("Softmax", [x], sizes, axis=int(self.rng.integers(1, 4)))
+
+    def heads(self, x, sizes):
+        """Narrow convolutions of one value, each of which is read before the next is made."""
+        parts, total = [], 0
+        for _ in range(self.pick([2, 3, 11])):
+            channels, side = self.pick([1, 1, 2, 10]), self.pick([1, 1, 3])
+            w = self.weights(channels, sizes[0], side, side, scale=1 / side / np.sqrt(sizes[0]))
+            result = (channels, *sizes[1:])
+            head = self.add("Conv", [x, w, self.weights(channels)], result, pads=[side // 2] * 4)
+            parts.append(self.add(self.pick(UNARY), [head], result))
+            total += channels
+        self.add("Concat", parts, (total, *sizes[1:]), axis=1)
+
+    def split(self, x, sizes):
+        axis = int(self.rng.integers(3))
+        if sizes[axis] == 1:
+            self.unary(x, sizes)
+            return
+        first = int(self.rng.integers(1, sizes[axis]))
+        lengths = [first, sizes[axis] - first]
+        names = [f"v{len(self.nodes)}_{i}" for i in range(2)]
+        self.nodes.append(
+            node("Split", [x, self.constant(np.int64(lengths))], names, axis=axis + 1)
+        )
+        for name, length in zip(names, lengths, strict=True):
+            self.values[name] = tuple(length if i == axis else n for i, n in enumerate(sizes))
+
+    def deconv(self, x, sizes):
+        channels, side = self.pick([1, 6, 16]), self.pick([2, 4])
+        w = self.weights(sizes[0], channels, side, 1, scale=1 / np.sqrt(sizes[0]))
+        result = (channels, 2 * sizes[1], sizes[2])
+        self.add("ConvTranspose", [x, w], result, strides=[2, 1], pads=[side // 2 - 1, 0] * 2)
+
+    # A large epsilon keeps rows of nearly equal values from magnifying their rounding.
+    def layer_norm(self, x, sizes):
+        axis = int(self.rng.integers(3))
+        operands = [x, self.weights(*sizes[axis:]), self.weights(*sizes[axis:])]
+        self.add("LayerNormalization", operands, sizes, axis=axis + 1, epsilon=0.1)
+
+    def group_norm(self, x, sizes):
+        groups = self.pick([n for n in range(1, sizes[0] + 1) if sizes[0] % n == 0])
+        operands = [x, self.weights(sizes[0]), self.weights(sizes[0])]
+        self.add("GroupNormalization", operands, sizes, num_groups=groups, epsilon=0.1)
+
+    def attention(self, x, sizes):
+        heads, length, width = sizes
+        square = (heads, length, length)
+        keys = self.add("Tanh", [self.like(sizes)], sizes)
+        keys = self.add("Transpose", [keys], (heads, width, length), perm=[0, 1, 3, 2])
+        scores = self.add("MatMul", [x, keys], square)
+        scores = self.add("Mul", [scores, self.constant(np.float32(1 / width))], square)
+        shares = self.add("Softmax", [scores], square)
+        self.add("MatMul", [shares, self.like(sizes)], sizes)
+
+    def gated_residual(self, x, sizes):
+        pooled = self.add("GlobalAveragePool", [x], (sizes[0], 1, 1))
+        gate = self.add("HardSigmoid", [pooled], (sizes[0], 1, 1))
+        self.add("Add", [x, self.add("Mul", [x, gate], sizes)], sizes)
+
+    def channels_last_layer(self, x, sizes):
+        """As in ConvNeXt."""
+        last = (*sizes[1:], sizes[0])
+        y = self.add("Transpose", [x], last, perm=[0, 2, 3, 1])
+        y = self.add("MatMul", [y, self.weights(sizes[0], sizes[0], scale=sizes[0] ** -0.5)], last)
+        y = self.add("Transpose", [y], sizes, perm=[0, 3, 1, 2])
+        self.add("Add", [self.add("Mul", [y, self.weights(sizes[0], 1, 1)], sizes), x], sizes)
 
 
 SETTINGS = [

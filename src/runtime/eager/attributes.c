@@ -1,27 +1,18 @@
 #include "runtime/eager/attributes.h"
 
-#include <errno.h>
-#include <locale.h>
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 
+#include "base/parse.h"
+
 static hr_status parse_integer(const char *text, int64_t *out_value) {
-    char *end;
-    errno = 0;
-    *out_value = strtoll(text, &end, 10);
-    if (end != text && !*end && !errno) return HR_OK;
+    if (hr_parse_integer(text, INT64_MIN, INT64_MAX, out_value) == HR_OK) return HR_OK;
     return hr_fail(HR_INVALID, "found '%s'; expected an integer", text);
 }
 
-/* The program's own locale may write a decimal comma. */
 static hr_status parse_real(const char *text, double *out_value) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain) return hr_fail(HR_NO_MEMORY, "out of memory for a locale");
-    char *end;
-    *out_value = strtod_l(text, &end, plain);
-    freelocale(plain);
-    if (end != text && !*end) return HR_OK;
-    return hr_fail(HR_INVALID, "found '%s'; expected a number", text);
+    hr_status status = hr_parse_real(text, -INFINITY, INFINITY, out_value);
+    return status == HR_INVALID ? hr_fail(status, "found '%s'; expected a number", text) : status;
 }
 
 static int count_of(const char *text, char character) {

@@ -8,6 +8,7 @@
 #include "runtime/model.h"
 
 enum { MOST_PORTS = 32, LARGEST_INPUT = 1 << 14, MICROSECONDS_PER_RUN = 100000 };
+enum { LARGEST_CHECKED_WEIGHT = 1000 };
 
 /* What all inputs of one run have in common. */
 typedef struct recipe {
@@ -120,6 +121,17 @@ static hr_status run_once(hr_context *context, uint64_t *state) {
     return status;
 }
 
+/* A huge weight magnifies last bits until no two implementations agree. */
+static bool has_huge_weight(const hr_graph *graph) {
+    for (const hr_value *value = graph->newest_value; value; value = value->older) {
+        const hr_tensor *weight = &value->tensor;
+        if (!weight->data || !hr_dtype_is_float(weight->dtype)) continue;
+        for (int64_t i = 0; i < hr_shape_count(&weight->shape); i++)
+            if (fabs(hr_tensor_float(weight, i)) > LARGEST_CHECKED_WEIGHT) return true;
+    }
+    return false;
+}
+
 static hr_status create_model(hr_graph *graph, uint64_t *state, hr_model **out_model) {
     /* oneDNN's kernels come up less often, because making their code is slow. */
     static const char *const settings[][4] = {
@@ -134,6 +146,7 @@ static hr_status create_model(hr_graph *graph, uint64_t *state, hr_model **out_m
     options->run_bytes = 4 << 20;
     hr_status status = hr_options_set(options, setting[0], setting[1]);
     if (status == HR_OK) status = hr_options_set(options, setting[2], setting[3]);
+    options->check &= !has_huge_weight(graph);
     if (status == HR_OK) status = hr_model_create(graph, options, out_model);
     hr_options_release(options);
     return status;

@@ -134,12 +134,20 @@ hr_value *hr_emit_copy_of(hr_emitter *e, const hr_value *value, hr_value **copie
     return copies[value->id];
 }
 
-void hr_emit_node_copy(hr_emitter *e, const hr_node *node, hr_value **copies) {
+static void emit_unchanged(hr_emitter *e, const hr_node *node, hr_value **inputs,
+                           hr_value **outputs, const void *argument) {
+    hr_emit_like(e, node, inputs, outputs);
+}
+
+static const hr_node_copier unchanged = {emit_unchanged};
+
+static void copy_node(hr_emitter *e, const hr_node *node, hr_value **copies,
+                      const hr_node_copier *copier) {
     hr_value **values = hr_alloc(node->input_count + node->output_count, sizeof(hr_value *));
     if (values) {
         for (int i = 0; i < node->input_count; i++)
             values[i] = hr_emit_copy_of(e, node->inputs[i], copies);
-        hr_emit_like(e, node, values, values + node->input_count);
+        copier->emit(e, node, values, values + node->input_count, copier->argument);
     }
     for (int i = 0; i < node->output_count; i++)
         copies[node->outputs[i]->id] =
@@ -147,20 +155,31 @@ void hr_emit_node_copy(hr_emitter *e, const hr_node *node, hr_value **copies) {
     hr_free(values);
 }
 
-void hr_emit_graph(hr_emitter *e, const hr_graph *body, hr_value *const *inputs,
-                   hr_value **outputs) {
+void hr_emit_node_copy(hr_emitter *e, const hr_node *node, hr_value **copies) {
+    copy_node(e, node, copies, &unchanged);
+}
+
+void hr_emit_graph_by(hr_emitter *e, const hr_graph *body, hr_value *const *inputs,
+                      hr_value **outputs, const hr_node_copier *copier) {
     hr_value **copies = hr_alloc(body->value_count, sizeof(hr_value *));
     bool *is_needed = hr_graph_needed_nodes(body);
-    if (!copies || !is_needed) hr_emit_failure(e, HR_NO_MEMORY);
-    for (int i = 0; copies && i < body->input_count; i++)
-        copies[body->inputs[i]->value->id] = inputs[i];
-    for (const hr_node *node = body->first; copies && is_needed && node && e->status == HR_OK;
-         node = node->next)
-        if (is_needed[node->id]) hr_emit_node_copy(e, node, copies);
+    bool has_room = copies && is_needed;
+    if (has_room) {
+        for (int i = 0; i < body->input_count; i++) copies[body->inputs[i]->value->id] = inputs[i];
+        for (const hr_node *node = body->first; node && e->status == HR_OK; node = node->next)
+            if (is_needed[node->id]) copy_node(e, node, copies, copier);
+    } else {
+        hr_emit_failure(e, HR_NO_MEMORY);
+    }
     for (int i = 0; i < body->output_count; i++)
-        outputs[i] = copies && e->status == HR_OK
+        outputs[i] = has_room && e->status == HR_OK
                          ? hr_emit_copy_of(e, body->outputs[i]->value, copies)
                          : hr_emit_failure(e, e->status);
     hr_free(copies);
     hr_free(is_needed);
+}
+
+void hr_emit_graph(hr_emitter *e, const hr_graph *body, hr_value *const *inputs,
+                   hr_value **outputs) {
+    hr_emit_graph_by(e, body, inputs, outputs, &unchanged);
 }

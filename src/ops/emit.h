@@ -69,4 +69,16 @@ void hr_emit_node_copy(hr_emitter *e, const hr_node *node, hr_value **copies);
 void hr_emit_graph(hr_emitter *e, const hr_graph *body, hr_value *const *inputs,
                    hr_value **outputs);
 
+/* Stands in for hr_emit_like while a graph is copied. `emit` sets every output, even after a
+ * failure, and may overwrite `inputs`. */
+typedef struct hr_node_copier {
+    void (*emit)(hr_emitter *e, const hr_node *node, hr_value **inputs, hr_value **outputs,
+                 const void *argument);
+    const void *argument;
+} hr_node_copier;
+
+/* As hr_emit_graph, with each node restated by `copier`. */
+void hr_emit_graph_by(hr_emitter *e, const hr_graph *body, hr_value *const *inputs,
+                      hr_value **outputs, const hr_node_copier *copier);
+
 #endif

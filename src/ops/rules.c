@@ -43,11 +43,28 @@ hr_status hr_expect_shape(const hr_call *call, int index, const hr_shape *shape)
                    hr_shape_show(&input->shape).text, hr_shape_show(shape).text);
 }
 
+hr_status hr_expect_broadcast(const hr_call *call, int index, const hr_shape *shape) {
+    const hr_tensor *input = hr_call_input(call, index);
+    hr_shape both;
+    if (!input || (hr_shape_broadcast(shape, &input->shape, &both) == HR_OK &&
+                   hr_shape_may_equal(&both, shape)))
+        return HR_OK;
+    return hr_fail(HR_INVALID, "input %d is %s; expected a shape that broadcasts to %s", index,
+                   hr_shape_show(&input->shape).text, hr_shape_show(shape).text);
+}
+
 hr_status hr_expect_count(const hr_call *call, int index, int64_t count) {
     const hr_tensor *input = hr_call_input(call, index);
     if (!input || hr_dim_may_equal(hr_shape_count(&input->shape), count)) return HR_OK;
     return hr_fail(HR_INVALID, "input %d is %s; expected %" PRId64 " element%s", index,
                    hr_shape_show(&input->shape).text, count, count == 1 ? "" : "s");
+}
+
+hr_status hr_resolve_new_axis(int64_t axis, int rank, uint32_t *seen, int *out_axis) {
+    HR_TRY(hr_resolve_axis(axis, rank, out_axis));
+    if (*seen >> *out_axis & 1) return hr_fail(HR_INVALID, "axis %d is named twice", *out_axis);
+    *seen |= 1u << *out_axis;
+    return HR_OK;
 }
 
 hr_status hr_read_ints(const hr_tensor *operand, int64_t values[HR_MAX_RANK], int *out_count) {
@@ -65,11 +82,7 @@ hr_status hr_read_axes(const hr_tensor *operand, int rank, uint32_t *out_axes) {
     int count, axis;
     HR_TRY(hr_read_ints(operand, values, &count));
     *out_axes = 0;
-    for (int i = 0; i < count; i++) {
-        HR_TRY(hr_resolve_axis(values[i], rank, &axis));
-        if (*out_axes >> axis & 1) return hr_fail(HR_INVALID, "axis %d is named twice", axis);
-        *out_axes |= 1u << axis;
-    }
+    for (int i = 0; i < count; i++) HR_TRY(hr_resolve_new_axis(values[i], rank, out_axes, &axis));
     return HR_OK;
 }
 
@@ -90,4 +103,18 @@ hr_status hr_attr_choice(const hr_node *node, const char *name, const char *cons
     for (int i = 0; choices[i]; i++) append_to_list(expected, choices[i]);
     return hr_fail(HR_UNSUPPORTED, "attribute '%s' is '%s'; expected one of %s", name, value,
                    expected);
+}
+
+hr_status hr_attr_dtype(const hr_node *node, const char *name, hr_dtype fallback, unsigned types,
+                        hr_dtype *out_dtype) {
+    int64_t code = hr_attr_int(node, name, fallback);
+    if (code < 0 || code > HR_BF16 || !hr_dtype_size((hr_dtype)code))
+        return hr_fail(HR_UNSUPPORTED,
+                       "attribute '%s' is type %" PRId64
+                       "; expected bool, an integer of 8 bits or more, f16, bf16, f32 or f64",
+                       name, code);
+    *out_dtype = (hr_dtype)code;
+    if (types & HR_TYPE(code)) return HR_OK;
+    return hr_fail(HR_INVALID, "attribute '%s' is %s, which this operator cannot give", name,
+                   hr_dtype_name(*out_dtype));
 }

@@ -40,13 +40,13 @@ static hr_status set_dynamic_output(hr_call *call, hr_kind kind, hr_dtype dtype)
 
 static hr_status infer_empty(hr_call *call) {
     hr_dtype dtype;
-    HR_TRY(hr_dtype_attribute(call->node, HR_F32, &dtype));
+    HR_TRY(hr_attr_dtype(call->node, "dtype", HR_F32, HR_ANY_TYPE, &dtype));
     return set_dynamic_output(call, HR_ARRAY, dtype);
 }
 
 static hr_status run_empty(const hr_call *call) {
     hr_dtype dtype;
-    HR_TRY(hr_dtype_attribute(call->node, HR_F32, &dtype));
+    HR_TRY(hr_attr_dtype(call->node, "dtype", HR_F32, HR_ANY_TYPE, &dtype));
     return hr_tensor_resize_items(call->out[0], HR_ARRAY, dtype, 0);
 }
 
@@ -251,4 +251,5 @@ const hr_op hr_array_ops[] = {
      .run = run_join},
     {"SplitToSequence", "axis:i keepdims:i", 1, 2, .flags = HR_OP_TAKES_HALF, .infer = infer_split,
      .run = run_split},
-    {0}};
+    {0},
+};

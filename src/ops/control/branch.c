@@ -27,4 +27,5 @@ const hr_op hr_branch_ops[] = {
      .flags = HR_OP_HAS_BODIES, .infer = infer_if, .run = run_if},
     {"Call", "body:g! captures:i", 0, HR_VARIADIC, HR_VARIADIC,
      .flags = HR_OP_HAS_BODIES | HR_OP_NOT_ONNX, .infer = infer_call, .run = run_call},
-    {0}};
+    {0},
+};

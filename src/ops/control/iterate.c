@@ -257,4 +257,5 @@ const hr_op hr_iterate_ops[] = {
      "body:g! captures:i num_scan_inputs:i! scan_input_axes:I scan_input_directions:I "
      "scan_output_axes:I scan_output_directions:I",
      1, HR_VARIADIC, HR_VARIADIC, .flags = HR_OP_HAS_BODIES, .infer = infer_scan, .run = run_scan},
-    {0}};
+    {0},
+};

@@ -52,4 +52,5 @@ const hr_op hr_optional_ops[] = {
      .run = run_get_element},
     {"OptionalHasElement", "", 0, 1, .flags = ON_ANYTHING, .infer = infer_has_element,
      .run = run_has_element},
-    {0}};
+    {0},
+};

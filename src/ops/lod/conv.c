@@ -33,12 +33,8 @@ static row_range rows_within_sequence(const context_job *job, int64_t row, int64
                        hr_min(row + shift + job->length, bounds[1])};
 }
 
-#define T float
-#define TYPED(name) name##_f32
-#include "ops/lod/conv.inc"
-#define T double
-#define TYPED(name) name##_f64
-#include "ops/lod/conv.inc"
+#define TEMPLATE "ops/lod/conv.inc"
+#include "ops/common/each_float.inc"
 
 static void copy_contexts(void *argument, int64_t begin, int64_t end, int thread) {
     const context_job *job = argument;
@@ -116,12 +112,11 @@ static hr_status run_context(const hr_call *call) {
 }
 
 static hr_status run_context_grad(const hr_call *call) {
-    return run_rows(call, call->out[0],
-                    call->in[0]->dtype == HR_F64 ? fold_contexts_f64 : fold_contexts_f32);
+    return run_rows(call, call->out[0], FOR_FLOAT(call->in[0]->dtype, fold_contexts));
 }
 
 static hr_status run_conv(const hr_call *call) {
-    return run_rows(call, call->in[0], call->in[0]->dtype == HR_F64 ? convolve_f64 : convolve_f32);
+    return run_rows(call, call->in[0], FOR_FLOAT(call->in[0]->dtype, convolve));
 }
 
 static void context_gradient(hr_backward *backward) {
@@ -162,4 +157,5 @@ const hr_op hr_lod_conv_ops[] = {
      .run = run_context_grad},
     {"SequenceConv", attributes, 3, 3, .flags = FLAGS, .infer = infer_context, .run = run_conv,
      .gradient = conv_gradient, .flops = conv_flops},
-    {0}};
+    {0},
+};

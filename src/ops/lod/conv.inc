@@ -1,5 +1,4 @@
-/* The loops of SequenceConv for the element type T, named by TYPED. Each handles a range of rows.
- */
+/* The loops of SequenceConv for the element type T. Each handles a range of rows. */
 
 static void TYPED(convolve)(void *argument, int64_t begin, int64_t end, int thread) {
     const context_job *job = argument;
@@ -31,6 +30,3 @@ static void TYPED(fold_contexts)(void *argument, int64_t begin, int64_t end, int
         }
     }
 }
-
-#undef T
-#undef TYPED

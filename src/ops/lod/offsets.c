@@ -24,7 +24,10 @@ int64_t hr_sequence_of_row(const hr_tensor *offsets, int64_t row) {
     int64_t low = 0, high = offsets->shape.dims[0] - 1;
     while (high - low > 1) {
         int64_t middle = low + (high - low) / 2;
-        *(starts[middle] <= row ? &low : &high) = middle;
+        if (starts[middle] <= row)
+            low = middle;
+        else
+            high = middle;
     }
     return low;
 }
@@ -121,4 +124,5 @@ const hr_op hr_lod_offsets_ops[] = {
      * tells the output's size ahead of the run. */
     {"SequenceIndex", "", 1, 2, .flags = HR_OP_NOT_ONNX | HR_OP_TAKES_HALF, .infer = infer_index,
      .run = run_index},
-    {0}};
+    {0},
+};

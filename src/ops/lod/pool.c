@@ -30,12 +30,8 @@ static double divisor_of(pool_type type, int64_t rows) {
     return type == POOL_AVERAGE ? (double)rows : 1;
 }
 
-#define T float
-#define TYPED(name) name##_f32
-#include "ops/lod/pool.inc"
-#define T double
-#define TYPED(name) name##_f64
-#include "ops/lod/pool.inc"
+#define TEMPLATE "ops/lod/pool.inc"
+#include "ops/common/each_float.inc"
 
 static hr_status infer_pool(hr_call *call) {
     const hr_tensor *x = call->in[0], *dy = hr_call_input(call, 2);
@@ -52,7 +48,6 @@ static hr_status infer_pool(hr_call *call) {
 }
 
 static hr_status run_pool(const hr_call *call) {
-    static hr_range_function *const loops[2][2] = {{pool_f32, pool_f64}, {unpool_f32, unpool_f64}};
     const hr_tensor *x = call->in[0], *offsets = call->in[1], *dy = hr_call_input(call, 2);
     int type;
     HR_TRY(hr_attr_choice(call->node, "pooltype", pool_names, &type));
@@ -66,7 +61,7 @@ static hr_status run_pool(const hr_call *call) {
                     .width = hr_shape_product(&x->shape, 1, x->shape.rank)};
     int64_t sequences = offsets->shape.dims[0] - 1;
     hr_parallel_for(sequences, hr_shape_count(&x->shape) / sequences + 1,
-                    loops[dy != NULL][x->dtype == HR_F64], &job);
+                    dy ? FOR_FLOAT(x->dtype, unpool) : FOR_FLOAT(x->dtype, pool), &job);
     return HR_OK;
 }
 
@@ -77,9 +72,10 @@ static void pool_gradient(hr_backward *backward) {
                 HR_IN(node->inputs[0], node->inputs[1], backward->out_grads[0]), node->attrs);
 }
 
-const hr_op hr_lod_pool_ops[] = {{"SequencePool", "pooltype:s pad_value:f", 2, 2,
-                                  .flags = HR_OP_NOT_ONNX, .infer = infer_pool, .run = run_pool,
-                                  .gradient = pool_gradient},
-                                 {"SequencePoolGrad", "pooltype:s pad_value:f", 3, 3,
-                                  .flags = HR_OP_NOT_ONNX, .infer = infer_pool, .run = run_pool},
-                                 {0}};
+const hr_op hr_lod_pool_ops[] = {
+    {"SequencePool", "pooltype:s pad_value:f", 2, 2, .flags = HR_OP_NOT_ONNX, .infer = infer_pool,
+     .run = run_pool, .gradient = pool_gradient},
+    {"SequencePoolGrad", "pooltype:s pad_value:f", 3, 3, .flags = HR_OP_NOT_ONNX,
+     .infer = infer_pool, .run = run_pool},
+    {0},
+};

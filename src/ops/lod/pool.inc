@@ -1,4 +1,4 @@
-/* The loops of SequencePool for the element type T, named by TYPED. */
+/* The loops of SequencePool for the element type T. */
 
 static void TYPED(pool_sequence)(pool_type type, const T *x, int64_t rows, int64_t width,
                                  T *restrict y) {
@@ -19,9 +19,11 @@ static void TYPED(pool)(void *argument, int64_t begin, int64_t end, int thread) 
     for (int64_t s = begin, width = job->width; s < end; s++) {
         int64_t rows = job->offsets[s + 1] - job->offsets[s];
         T *y = (T *)job->out + s * width;
-        if (rows) TYPED(pool_sequence)
-        (job->type, (const T *)job->x + job->offsets[s] * width, rows, width, y);
-        else for (int64_t i = 0; i < width; i++) y[i] = (T)job->pad_value;
+        const T *x = (const T *)job->x + job->offsets[s] * width;
+        if (rows)
+            TYPED(pool_sequence)(job->type, x, rows, width, y);
+        else
+            for (int64_t i = 0; i < width; i++) y[i] = (T)job->pad_value;
     }
 }
 
@@ -46,11 +48,7 @@ static void TYPED(unpool)(void *argument, int64_t begin, int64_t end, int thread
     const pool_job *job = argument;
     for (int64_t s = begin, width = job->width; s < end; s++) {
         int64_t rows = job->offsets[s + 1] - job->offsets[s], first = job->offsets[s] * width;
-        if (rows) TYPED(unpool_sequence)
-        (job->type, (const T *)job->x + first, (const T *)job->dy + s * width, rows, width,
-         (T *)job->out + first);
+        const T *x = (const T *)job->x + first, *dy = (const T *)job->dy + s * width;
+        if (rows) TYPED(unpool_sequence)(job->type, x, dy, rows, width, (T *)job->out + first);
     }
 }
-
-#undef T
-#undef TYPED

@@ -72,7 +72,8 @@ static hr_status run(const hr_call *call) {
     return HR_OK;
 }
 
-const hr_op hr_lod_viterbi_ops[] = {{"SequenceViterbi", "", 3, 3,
-                                     .flags = HR_OP_NOT_ONNX | HR_OP_KEEPS_ROWS, .infer = infer,
-                                     .run = run},
-                                    {0}};
+const hr_op hr_lod_viterbi_ops[] = {
+    {"SequenceViterbi", "", 3, 3, .flags = HR_OP_NOT_ONNX | HR_OP_KEEPS_ROWS, .infer = infer,
+     .run = run},
+    {0},
+};

@@ -1,8 +1,9 @@
 /* ArgMax, ArgMin and Hardmax: a reduction finds each line's extreme, and a search its place. NaN
  * beats every number. */
 #include "base/parallel.h"
+#include "ops/common/elements.h"
+#include "ops/common/lines.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/lines.h"
 #include "ops/math/reduction.h"
 
 typedef struct search {
@@ -13,7 +14,7 @@ typedef struct search {
 } search;
 
 #define TEMPLATE "ops/math/argmax.inc"
-#include "ops/math/each_type.inc"
+#include "ops/common/each_type.inc"
 
 /* Room for 64 bits per line. */
 static size_t bytes_per_lines(const hr_shape *shape, int axis) {
@@ -35,15 +36,10 @@ static void find_extremes(const hr_tensor *x, int axis, hr_reducer reducer, sear
     hr_parallel_for(job->lines.outer * job->lines.inner, job->lines.length, by_type[x->dtype], job);
 }
 
-static hr_status read_axis(const hr_call *call, int64_t fallback, int *out_axis) {
-    return hr_resolve_axis(hr_attr_int(call->node, "axis", fallback), call->in[0]->shape.rank,
-                           out_axis);
-}
-
 static hr_status infer_arg(hr_call *call) {
     const hr_shape *x = &call->in[0]->shape;
     int axis;
-    HR_TRY(read_axis(call, 0, &axis));
+    HR_TRY(hr_axis_of(call, 0, x->rank, &axis));
     hr_shape shape = hr_reduced_shape(x, 1u << axis, hr_attr_int(call->node, "keepdims", 1));
     if (x->dims[axis] == 0 && hr_shape_count(&shape) > 0)
         return hr_fail(HR_INVALID, "axis %d of %s is empty; expected at least one element", axis,
@@ -55,8 +51,7 @@ static hr_status infer_arg(hr_call *call) {
 
 static hr_status run_arg(const hr_call *call) {
     const hr_reducer *reducer = call->node->op->variant;
-    int axis;
-    HR_TRY(read_axis(call, 0, &axis));
+    int axis = hr_checked_axis(call, 0, call->in[0]->shape.rank);
     search job = {.places = call->out[0]->data,
                   .wants_last = hr_attr_int(call->node, "select_last_index", 0)};
     find_extremes(call->in[0], axis, *reducer, &job, call->scratch);
@@ -67,7 +62,7 @@ static hr_status infer_hardmax(hr_call *call) {
     const hr_shape *x = &call->in[0]->shape;
     int axis;
     HR_TRY(hr_expect_type(call, 0, HR_FLOATS));
-    HR_TRY(read_axis(call, -1, &axis));
+    HR_TRY(hr_axis_of(call, -1, x->rank, &axis));
     hr_set_output(call, 0, call->in[0]->dtype, x);
     if (x->dims[axis] > 0)
         call->scratch_bytes = bytes_per_lines(x, axis) + search_scratch_bytes(x, axis);
@@ -76,18 +71,14 @@ static hr_status infer_hardmax(hr_call *call) {
 
 static hr_status run_hardmax(const hr_call *call) {
     hr_tensor *y = call->out[0];
-    int axis;
-    HR_TRY(read_axis(call, -1, &axis));
+    int axis = hr_checked_axis(call, -1, y->shape.rank);
     search job = {.places = call->scratch};
     find_extremes(call->in[0], axis, HR_REDUCE_MAX, &job,
                   (char *)call->scratch + bytes_per_lines(&y->shape, axis));
     memset(y->data, 0, hr_tensor_bytes(y));
     for (int64_t line = 0; line < job.lines.outer * job.lines.inner; line++) {
         int64_t offset = hr_line_start(job.lines, line) + job.places[line] * job.lines.inner;
-        if (y->dtype == HR_F32)
-            ((float *)y->data)[offset] = 1;
-        else
-            ((double *)y->data)[offset] = 1;
+        hr_set_real(y, offset, 1);
     }
     return HR_OK;
 }
@@ -99,4 +90,5 @@ const hr_op hr_argmax_ops[] = {
      .variant = &(const hr_reducer){HR_REDUCE_MIN}, .infer = infer_arg, .run = run_arg},
     {"Hardmax", "axis:i", 1, 1, .flags = HR_OP_KEEPS_ROWS, .infer = infer_hardmax,
      .run = run_hardmax},
-    {0}};
+    {0},
+};

@@ -1,8 +1,9 @@
 /* Arithmetic, comparisons and logic on two inputs. */
 #include <inttypes.h>
 
+#include "ops/common/gradient.h"
+#include "ops/math/activation_grad.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/gradient.h"
 
 typedef struct binary {
     hr_formula formula;
@@ -112,9 +113,8 @@ static hr_status run_pow(const hr_call *call) {
 }
 
 static hr_value *replace_zeros(hr_emitter *e, hr_value *x, double substitute) {
-    hr_value *is_zero = hr_emit_binary(e, "Equal", x, hr_emit_scalar_like(e, x, 0));
-    return hr_emit(e, "Where", HR_IN(is_zero, hr_emit_scalar_like(e, x, substitute), x),
-                   HR_NO_ATTRS);
+    hr_value *is_zero = hr_emit_with_scalar(e, "Equal", x, 0);
+    return hr_emit_where(e, is_zero, hr_emit_scalar_like(e, x, substitute), x);
 }
 
 /* Zeros are replaced where they would make a slope of 0 into 0 times infinity. */
@@ -151,8 +151,7 @@ static hr_value *prelu_partial(hr_emitter *e, const hr_node *node, int input, hr
     hr_value *x = node->inputs[0], *zero = hr_emit_scalar_like(e, x, 0);
     if (input) return hr_emit_binary(e, "Mul", dy, hr_emit_binary(e, "Min", x, zero));
     hr_value *leaked = hr_emit_binary(e, "Mul", dy, node->inputs[1]);
-    return hr_emit(e, "Where", HR_IN(hr_emit_binary(e, "Greater", x, zero), dy, leaked),
-                   HR_NO_ATTRS);
+    return hr_emit_where(e, hr_emit_binary(e, "Greater", x, zero), dy, leaked);
 }
 
 #define BINARY(name, attributes, shape_rule, kernel, rule, ...)                                    \
@@ -185,4 +184,5 @@ const hr_op hr_binary_ops[] = {
     LOGIC("BitwiseAnd", HR_FN_AND, HR_INTEGERS),
     LOGIC("BitwiseOr", HR_FN_OR, HR_INTEGERS),
     LOGIC("BitwiseXor", HR_FN_XOR, HR_INTEGERS),
-    {0}};
+    {0},
+};

@@ -1,24 +1,7 @@
 /* Changes of type. "saturate" and "round_mode" concern only 8-bit floats, which we lack. */
-#include "ops/math/cast.h"
-
-#include <inttypes.h>
 
 #include "ops/emit.h"
 #include "ops/math/elementwise.h"
-
-hr_status hr_attr_dtype(const hr_node *node, const char *name, hr_dtype fallback, unsigned types,
-                        hr_dtype *out_dtype) {
-    int64_t code = hr_attr_int(node, name, fallback);
-    if (code < 0 || code > HR_BF16 || !hr_dtype_size((hr_dtype)code))
-        return hr_fail(HR_UNSUPPORTED,
-                       "attribute '%s' is type %" PRId64
-                       "; expected bool, an integer of 8 bits or more, f16, bf16, f32 or f64",
-                       name, code);
-    *out_dtype = (hr_dtype)code;
-    if (types & HR_TYPE(code)) return HR_OK;
-    return hr_fail(HR_INVALID, "attribute '%s' is %s, which this operator cannot give", name,
-                   hr_dtype_name(*out_dtype));
-}
 
 static hr_status infer_cast(hr_call *call) {
     hr_dtype to;
@@ -70,4 +53,5 @@ const hr_op hr_cast_ops[] = {
      .infer = infer_cast_like, .run = run_cast, .gradient = cast_gradient},
     {"BitCast", "to:i!", 1, 1, .flags = HR_PER_ELEMENT, .infer = infer_bit_cast,
      .run = run_bit_cast},
-    {0}};
+    {0},
+};

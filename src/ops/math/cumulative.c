@@ -1,8 +1,8 @@
 /* CumSum and CumProd. */
 #include "base/parallel.h"
+#include "ops/common/lines.h"
 #include "ops/emit.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/lines.h"
 
 typedef struct scan {
     hr_lines lines;
@@ -12,7 +12,7 @@ typedef struct scan {
 } scan;
 
 #define TEMPLATE "ops/math/cumulative.inc"
-#include "ops/math/each_type.inc"
+#include "ops/common/each_type.inc"
 
 static hr_status infer_cumulative(hr_call *call) {
     HR_TRY(hr_expect_type(call, 0, HR_NUMBERS));
@@ -52,4 +52,5 @@ const hr_op hr_cumulative_ops[] = {
      .gradient = cumulative_sum_gradient},
     {"CumProd", "exclusive:i reverse:i", 2, 2, .flags = HR_OP_KEEPS_ROWS,
      .variant = &(const bool){true}, .infer = infer_cumulative, .run = run_cumulative},
-    {0}};
+    {0},
+};

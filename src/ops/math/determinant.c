@@ -71,4 +71,6 @@ static hr_status run_det(const hr_call *call) {
 }
 
 const hr_op hr_determinant_ops[] = {
-    {"Det", "", 1, 1, .flags = HR_OP_TAKES_HALF, .infer = infer_det, .run = run_det}, {0}};
+    {"Det", "", 1, 1, .flags = HR_OP_TAKES_HALF, .infer = infer_det, .run = run_det},
+    {0},
+};

@@ -2,16 +2,15 @@
 #ifndef HR_OPS_MATH_ELEMENTWISE_H
 #define HR_OPS_MATH_ELEMENTWISE_H
 
+#include "ops/common/typed.h"
 #include "ops/math/formula.h"
-#include "ops/math/typed.h"
 #include "ops/rules.h"
 #include "tensor/walk.h"
 
 enum {
     /* The flags of a record whose kernel is hr_elementwise_run. */
     HR_PER_ELEMENT = HR_OP_ELEMENTWISE | HR_OP_TAKES_HALF,
-    HR_ELEMENTWISE_INPUTS = HR_WALK_OPERANDS - 1,
-    HR_ANY_TYPE = HR_NUMBERS | HR_TYPE(HR_BOOL)
+    HR_ELEMENTWISE_INPUTS = HR_WALK_OPERANDS - 1
 };
 
 typedef struct hr_elementwise {

@@ -3,7 +3,7 @@
 #include <tgmath.h>
 
 #include "ops/activation.h"
-#include "ops/math/typed.h"
+#include "ops/common/typed.h"
 
 /* The cubic inside the tanh form of GELU: sqrt(2 / pi) (x + 0.044715 x^3). */
 static const double gelu_linear = M_2_SQRTPI * M_SQRT1_2, gelu_cubic = 0.044715;
@@ -14,7 +14,7 @@ static const double gelu_linear = M_2_SQRTPI * M_SQRT1_2, gelu_cubic = 0.044715;
     break
 
 #define TEMPLATE "ops/math/formula.inc"
-#include "ops/math/each_type.inc"
+#include "ops/common/each_type.inc"
 
 void hr_formula_apply(const hr_strip *strip, hr_dtype dtype) {
     static void (*const by_type[])(const hr_strip *) = HR_BY_TYPE(apply);

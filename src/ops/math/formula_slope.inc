@@ -113,8 +113,11 @@ static void TYPED(apply_slope_at_output)(const hr_strip *strip, hr_activation_ki
 }
 
 static void TYPED(apply_slope)(const hr_strip *strip) {
-    if (strip->formula >= HR_FN_SLOPE_AT_OUTPUT) TYPED(apply_slope_at_output)
-    (strip, (hr_activation_kind)(strip->formula - HR_FN_SLOPE_AT_OUTPUT));
-    else TYPED(apply_slope_at_input)(strip,
-                                     (hr_activation_kind)(strip->formula - HR_FN_SLOPE_AT_INPUT));
+    bool is_at_output = strip->formula >= HR_FN_SLOPE_AT_OUTPUT;
+    hr_formula first = is_at_output ? HR_FN_SLOPE_AT_OUTPUT : HR_FN_SLOPE_AT_INPUT;
+    hr_activation_kind kind = (hr_activation_kind)(strip->formula - first);
+    if (is_at_output)
+        TYPED(apply_slope_at_output)(strip, kind);
+    else
+        TYPED(apply_slope_at_input)(strip, kind);
 }

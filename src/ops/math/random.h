@@ -4,6 +4,11 @@
 
 #include <stdint.h>
 
+typedef struct hr_node hr_node;
+
+/* The key that the attribute "seed" fixes, or else a new one on each call. */
+uint64_t hr_random_key(const hr_node *node);
+
 static inline uint64_t hr_random_bits(uint64_t key, int64_t index) {
     uint64_t bits = key + ((uint64_t)index + 1) * 0x9e3779b97f4a7c15u;
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9u;

@@ -1,8 +1,9 @@
-/* The Reduce operators, and Unbroadcast. */
+/* The Reduce operators, and Unbroadcast(dy, shape), which sums dy over the axes along which that
+ * shape was stretched. */
 #include <inttypes.h>
 
+#include "ops/common/gradient.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/gradient.h"
 #include "ops/math/reduction.h"
 
 typedef struct reduce_variant {
@@ -125,8 +126,7 @@ static void product_gradient(hr_backward *backward) {
     hr_emitter *e = backward->emitter;
     const hr_node *node = backward->node;
     hr_value *x = node->inputs[0];
-    hr_value *zeros = hr_emit_cast(e, hr_emit_binary(e, "Equal", x, hr_emit_scalar_like(e, x, 0)),
-                                   x->tensor.dtype);
+    hr_value *zeros = hr_emit_cast(e, hr_emit_with_scalar(e, "Equal", x, 0), x->tensor.dtype);
     hr_value *nonzero = hr_emit_binary(e, "Add", x, zeros);
     hr_value *others =
         hr_emit_binary(e, "Div", reduce_alike(e, "ReduceProd", node, nonzero), nonzero);
@@ -203,4 +203,5 @@ const hr_op hr_reduce_ops[] = {
     REDUCE("ReduceLogSumExp", log_sum_exp_gradient, HR_REDUCE_LOG_SUM_EXP, HR_FLOATS),
     {"Unbroadcast", "", 2, 2, .flags = HR_OP_NOT_ONNX, .shape_operands = 1 << 1,
      .infer = infer_unbroadcast, .run = run_unbroadcast},
-    {0}};
+    {0},
+};

@@ -7,7 +7,7 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
-#include "ops/math/typed.h"
+#include "ops/common/typed.h"
 
 enum {
     WIDEST_TILE = 512,
@@ -113,7 +113,7 @@ static block block_at(const reduction *plan, const work_item *item, int64_t term
 }
 
 #define TEMPLATE "ops/math/reduction.inc"
-#include "ops/math/each_type.inc"
+#include "ops/common/each_type.inc"
 
 size_t hr_reduce_scratch_bytes(const hr_shape *shape, uint32_t axes) {
     if (!hr_shape_is_known(shape)) return 0;

@@ -70,9 +70,8 @@ HR_SPECIALISED void TYPED(fold_block)(hr_reducer reducer, WIDE *totals, const T 
     }
     for (int64_t done = 0; done < terms.length; done += STRETCH) {
         LANE lanes[WIDEST_TILE];
-        TYPED(join_rows)
-        (reducer, lanes, x + done * terms.step, terms.width, hr_min(terms.length - done, STRETCH),
-         terms.step);
+        int64_t rows = hr_min(terms.length - done, STRETCH);
+        TYPED(join_rows)(reducer, lanes, x + done * terms.step, terms.width, rows, terms.step);
         for (int64_t i = 0; i < terms.width; i++)
             totals[i] = WIDE_TYPED(join)(reducer, totals[i], lanes[i]);
     }

@@ -1,12 +1,9 @@
 /* The elementwise operators that pick one of their inputs: Min, Max, Clip and Where. */
 #include <math.h>
 
+#include "ops/common/gradient.h"
+#include "ops/math/activation_grad.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/gradient.h"
-
-static hr_value *emit_where(hr_emitter *e, hr_value *condition, hr_value *chosen, hr_value *other) {
-    return hr_emit(e, "Where", HR_IN(condition, chosen, other), HR_NO_ATTRS);
-}
 
 static hr_status infer_one_type(hr_call *call) {
     HR_TRY(hr_expect_type(call, 0, HR_NUMBERS));
@@ -41,8 +38,8 @@ static void route_gradient(hr_backward *backward, bool from_last) {
         hr_value *share = rest;
         if (k < node->input_count - 1) {
             hr_value *is_chosen = hr_emit_binary(e, "Equal", node->inputs[i], node->outputs[0]);
-            share = emit_where(e, is_chosen, rest, zero);
-            rest = emit_where(e, is_chosen, zero, rest);
+            share = hr_emit_where(e, is_chosen, rest, zero);
+            rest = hr_emit_where(e, is_chosen, zero, rest);
         }
         if (backward->is_wanted[i])
             backward->in_grads[i] = hr_emit_unbroadcast(e, share, node->inputs[i]);
@@ -103,9 +100,9 @@ static void where_gradient(hr_backward *backward) {
     hr_value *const *in = backward->node->inputs;
     hr_value *dy = backward->out_grads[0], *zero = hr_emit_scalar_like(e, dy, 0);
     if (backward->is_wanted[1])
-        backward->in_grads[1] = hr_emit_unbroadcast(e, emit_where(e, in[0], dy, zero), in[1]);
+        backward->in_grads[1] = hr_emit_unbroadcast(e, hr_emit_where(e, in[0], dy, zero), in[1]);
     if (backward->is_wanted[2])
-        backward->in_grads[2] = hr_emit_unbroadcast(e, emit_where(e, in[0], zero, dy), in[2]);
+        backward->in_grads[2] = hr_emit_unbroadcast(e, hr_emit_where(e, in[0], zero, dy), in[2]);
 }
 
 const hr_op hr_select_ops[] = {
@@ -117,4 +114,5 @@ const hr_op hr_select_ops[] = {
      .gradient = clip_gradient},
     {"Where", "", 3, 3, .flags = HR_PER_ELEMENT, .infer = infer_where, .run = run_where,
      .gradient = where_gradient},
-    {0}};
+    {0},
+};

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "ops/common/gradient.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/gradient.h"
 
 enum { IDS, ROWS }; /* the items of sparse rows */
 
@@ -258,7 +258,8 @@ static void sum_gradient(hr_backward *backward) {
     }
 }
 
-const hr_op hr_sum_ops[] = {{"Sum", "scales:F", 1, HR_VARIADIC,
-                             .flags = HR_PER_ELEMENT | HR_OP_TAKES_ANY_KIND, .infer = infer_sum,
-                             .run = run_sum, .gradient = sum_gradient},
-                            {0}};
+const hr_op hr_sum_ops[] = {
+    {"Sum", "scales:F", 1, HR_VARIADIC, .flags = HR_PER_ELEMENT | HR_OP_TAKES_ANY_KIND,
+     .infer = infer_sum, .run = run_sum, .gradient = sum_gradient},
+    {0},
+};

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 
 #include "base/parallel.h"
-#include "ops/emit.h"
+#include "ops/common/gradient.h"
+#include "ops/common/lines.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/lines.h"
 
 typedef struct candidate {
     uint64_t key; /* larger is better */
@@ -49,18 +49,14 @@ static void sort_best_first(candidate *heap, int64_t size) {
 }
 
 #define TEMPLATE "ops/math/topk.inc"
-#include "ops/math/each_type.inc"
-
-static hr_status read_axis(const hr_call *call, int *out_axis) {
-    return hr_resolve_axis(hr_attr_int(call->node, "axis", -1), call->in[0]->shape.rank, out_axis);
-}
+#include "ops/common/each_type.inc"
 
 static hr_status infer_topk(hr_call *call) {
     int axis;
     HR_TRY(hr_expect_type(call, 0, HR_NUMBERS));
     HR_TRY(hr_expect_type(call, 1, HR_INDICES));
     HR_TRY(hr_expect_count(call, 1, 1));
-    HR_TRY(read_axis(call, &axis));
+    HR_TRY(hr_axis_of(call, -1, call->in[0]->shape.rank, &axis));
     hr_shape shape = call->in[0]->shape;
     int64_t k, length = shape.dims[axis];
     if (hr_operand_size(call->in[1], 0, &k) &&
@@ -77,8 +73,7 @@ static hr_status infer_topk(hr_call *call) {
 static hr_status run_topk(const hr_call *call) {
     static hr_range_function *const by_type[] = HR_BY_TYPE(select_lines);
     const hr_tensor *x = call->in[0], *values = call->out[0], *indices = hr_call_output(call, 1);
-    int axis;
-    HR_TRY(read_axis(call, &axis));
+    int axis = hr_checked_axis(call, -1, x->shape.rank);
     selection job = {hr_lines_along(&x->shape, axis),
                      hr_lines_along(&values->shape, axis),
                      x->data,
@@ -100,14 +95,14 @@ static void topk_gradient(hr_backward *backward) {
         outputs[1] = node->outputs[1];
     else
         hr_emit_many(e, "TopK", HR_IN(x, node->inputs[1]), node->attrs, outputs, 2);
-    hr_value *zeros =
-        hr_emit_binary(e, "Expand", hr_emit_scalar_like(e, x, 0), hr_emit_unary(e, "Shape", x));
+    hr_value *zeros = hr_emit_zeros_shaped(e, x, x);
     backward->in_grads[0] =
         hr_emit(e, "ScatterElements", HR_IN(zeros, outputs[1], backward->out_grads[0]),
                 HR_ATTRS(hr_int("axis", hr_attr_int(node, "axis", -1))));
 }
 
-const hr_op hr_topk_ops[] = {{"TopK", "axis:i largest:i sorted:i", 2, 2, 2,
-                              .shape_operands = 1 << 1, .infer = infer_topk, .run = run_topk,
-                              .gradient = topk_gradient},
-                             {0}};
+const hr_op hr_topk_ops[] = {
+    {"TopK", "axis:i largest:i sorted:i", 2, 2, 2, .shape_operands = 1 << 1, .infer = infer_topk,
+     .run = run_topk, .gradient = topk_gradient},
+    {0},
+};

@@ -1,6 +1,7 @@
 /* The elementwise operators of one input. */
+#include "ops/common/gradient.h"
+#include "ops/math/activation_grad.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/gradient.h"
 
 typedef struct parameter {
     const char *attribute; /* NULL where it is fixed */
@@ -55,10 +56,6 @@ static void neg_gradient(hr_backward *backward) {
     backward->in_grads[0] = hr_emit_unary(backward->emitter, "Neg", backward->out_grads[0]);
 }
 
-static hr_value *with_scalar(hr_emitter *e, const char *op, hr_value *x, double scalar) {
-    return hr_emit_binary(e, op, x, hr_emit_scalar_like(e, x, scalar));
-}
-
 /* sign x^2 + offset */
 static hr_value *quadratic(hr_emitter *e, hr_value *x, int sign, double offset) {
     return hr_emit_binary(e, sign < 0 ? "Sub" : "Add", hr_emit_scalar_like(e, x, offset),
@@ -70,7 +67,7 @@ static hr_value *inverse_root(hr_emitter *e, hr_value *x) {
 }
 
 static hr_value *indicator(hr_emitter *e, hr_value *x, double threshold) {
-    return hr_emit_binary(e, "CastLike", with_scalar(e, "Greater", x, threshold), x);
+    return hr_emit_binary(e, "CastLike", hr_emit_with_scalar(e, "Greater", x, threshold), x);
 }
 
 /* dy/dx of the functions that are no hr_activation. */
@@ -102,18 +99,18 @@ static hr_value *emit_slope(hr_emitter *e, const hr_node *node) {
     case HR_FN_ATANH:
         return hr_emit_unary(e, "Reciprocal", quadratic(e, x, -1, 1));
     case HR_FN_SOFTSIGN:
-        return with_scalar(e, "Pow", with_scalar(e, "Add", hr_emit_unary(e, "Abs", x), 1), -2);
+        return hr_emit_with_scalar(
+            e, "Pow", hr_emit_with_scalar(e, "Add", hr_emit_unary(e, "Abs", x), 1), -2);
     case HR_FN_THRESHOLDED_RELU:
         return indicator(e, x, p);
     case HR_FN_SHRINK:
         return indicator(e, hr_emit_unary(e, "Abs", x), p);
     case HR_FN_CELU:
-        return hr_emit_unary(e, "Exp", with_scalar(e, "Div", with_scalar(e, "Min", x, 0), p));
+        return hr_emit_unary(e, "Exp",
+                             hr_emit_with_scalar(e, "Div", hr_emit_with_scalar(e, "Min", x, 0), p));
     default: /* Selu */
-        return hr_emit(e, "Where",
-                       HR_IN(with_scalar(e, "Greater", x, 0), hr_emit_scalar_like(e, x, q),
-                             with_scalar(e, "Add", y, p * q)),
-                       HR_NO_ATTRS);
+        return hr_emit_where(e, hr_emit_with_scalar(e, "Greater", x, 0),
+                             hr_emit_scalar_like(e, x, q), hr_emit_with_scalar(e, "Add", y, p * q));
     }
 }
 
@@ -207,4 +204,5 @@ const hr_op hr_unary_ops[] = {
     UNARY("BitwiseNot", "", NULL, HR_FN_INVERT, HR_INTEGERS),
     {"Gelu", "approximate:s", 1, 1, .flags = HR_PER_ELEMENT, .infer = infer_gelu, .run = run_gelu,
      .gradient = gelu_gradient},
-    {0}};
+    {0},
+};

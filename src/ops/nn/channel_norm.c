@@ -11,7 +11,7 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
-#include "ops/emit.h"
+#include "ops/common/gradient.h"
 #include "ops/nn/statistics.h"
 #include "ops/rules.h"
 
@@ -129,8 +129,7 @@ static void emit_statistics_gradients(hr_backward *b, hr_value *dscale, hr_value
     hr_emitter *e = b->emitter;
     hr_value *variance = b->node->inputs[4],
              *scale = hr_emit_binary(e, "CastLike", b->node->inputs[1], variance);
-    hr_value *widened =
-        hr_emit_binary(e, "Add", variance, hr_emit_scalar_like(e, variance, epsilon_of(b->node)));
+    hr_value *widened = hr_emit_with_scalar(e, "Add", variance, epsilon_of(b->node));
     hr_value *divisors[] = {hr_emit_unary(e, "Sqrt", widened),
                             hr_emit_binary(e, "Add", widened, widened)};
     hr_value *sums[] = {dbias, dscale};
@@ -273,4 +272,5 @@ const hr_op hr_channel_norm_ops[] = {
      .run = run_group, .gradient = group_gradient, .flops = flops},
     {"GroupNormalization", "epsilon:f num_groups:i! stash_type:i", 3, 3, 1, HR_OP_KEEPS_ROWS,
      .infer = infer_group, .run = run_group, .gradient = group_gradient, .flops = flops},
-    {0}};
+    {0},
+};

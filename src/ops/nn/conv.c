@@ -67,6 +67,16 @@ static double flops(const hr_call *call) {
            (double)hr_shape_product(&p.w, 1, p.w.rank);
 }
 
+/* For where the weights are frozen, so that no kernel of theirs gives it in passing. */
+static hr_value *emit_bias_gradient(hr_emitter *e, hr_value *dy, int rank) {
+    static const int64_t all_but_channels[HR_MAX_RANK] = {0, 2, 3, 4};
+    if (rank <= 0)
+        return hr_emit_failure(
+            e, hr_fail(HR_UNSUPPORTED, "the gradient of the bias needs weights of a known rank"));
+    hr_value *axes = hr_emit_ints(e, all_but_channels, rank - 1);
+    return hr_emit(e, "ReduceSum", HR_IN(dy, axes), HR_ATTRS(hr_int("keepdims", 0)));
+}
+
 static void gradient(hr_backward *b) {
     const hr_node *node = b->node;
     hr_emitter *e = b->emitter;
@@ -78,14 +88,7 @@ static void gradient(hr_backward *b) {
         hr_emit_many(e, is_transposed ? "ConvTransposeGradWeights" : "ConvGradWeights", operands,
                      node->attrs, b->in_grads + 1, wants_bias ? 2 : 1);
     } else if (wants_bias) {
-        static const int64_t all_but_channels[HR_MAX_RANK] = {0, 2, 3, 4};
-        int rank = node->inputs[1]->tensor.shape.rank;
-        hr_value *axes =
-            rank > 0 ? hr_emit_ints(e, all_but_channels, rank - 1)
-                     : hr_emit_failure(
-                           e, hr_fail(HR_UNSUPPORTED,
-                                      "the gradient of the bias needs weights of a known rank"));
-        b->in_grads[2] = hr_emit(e, "ReduceSum", HR_IN(dy, axes), HR_ATTRS(hr_int("keepdims", 0)));
+        b->in_grads[2] = emit_bias_gradient(e, dy, node->inputs[1]->tensor.shape.rank);
     }
     if (b->is_wanted[0])
         b->in_grads[0] = hr_emit(e, is_transposed ? "ConvTransposeGradInput" : "ConvGradInput",
@@ -109,4 +112,5 @@ const hr_op hr_conv_ops[] = {
      PASS(HR_CONV_GRAD_INPUT, true)},
     {"ConvTransposeGradWeights", TRANSPOSED_ATTRIBUTES, 3, 3, 2, HR_OP_NOT_ONNX,
      PASS(HR_CONV_GRAD_WEIGHTS, true)},
-    {0}};
+    {0},
+};

@@ -13,6 +13,7 @@
 enum { TILE_DEPTH = 64, TILE_POSITIONS = 96 };
 
 typedef struct job {
+    hr_dtype dtype;
     hr_window_axis axes[HR_MAX_SPATIAL]; /* `in` is the image's size and `out` the response's */
     int64_t batch, groups, channels, filters; /* the last two per group */
     int64_t taps, depth, image_plane, positions;
@@ -70,7 +71,7 @@ static inline stretch next_stretch(const job *j, const point *tap, point *positi
 }
 
 #define TEMPLATE "ops/nn/conv_plain.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 static job job_of(const hr_conv_problem *p) {
     job j = {.batch = p->x.dims[0],
@@ -128,28 +129,30 @@ hr_status hr_conv_run(const hr_call *call) {
     job j = job_of(&p);
     hr_conv_pass pass = p.variant.pass;
     const hr_tensor *result = call->out[0];
-    void *x =
-        (pass == HR_CONV_GRAD_INPUT ? result : call->in[pass == HR_CONV_FORWARD ? 0 : 1])->data;
-    void *y = (pass == HR_CONV_FORWARD ? result : call->in[0])->data;
-    j.weights =
-        (pass == HR_CONV_GRAD_WEIGHTS ? result : call->in[pass == HR_CONV_FORWARD ? 1 : 2])->data;
+    j.dtype = result->dtype;
+    /* Each pass writes one of the three, and reads the others. Going backward, y is dy. */
+    bool is_forward = pass == HR_CONV_FORWARD;
+    const hr_tensor *const *operands = is_forward ? call->in : call->in + 1;
+    void *x = pass == HR_CONV_GRAD_INPUT ? result->data : operands[0]->data;
+    void *y = is_forward ? result->data : call->in[0]->data;
+    j.weights = pass == HR_CONV_GRAD_WEIGHTS ? result->data : operands[1]->data;
     j.image = p.variant.is_transposed ? y : x;
     j.response = p.variant.is_transposed ? x : y;
 
-    start_result(result, pass == HR_CONV_FORWARD ? hr_call_input(call, 2) : NULL);
+    start_result(result, is_forward ? hr_call_input(call, 2) : NULL);
     if (pass == HR_CONV_GRAD_WEIGHTS) {
         j.parts = hr_ceil_div(j.depth, TILE_DEPTH);
-        run_parts(&j, j.groups, FOR_FLOAT(result->dtype, make_weights));
+        run_parts(&j, j.groups, FOR_FLOAT(j.dtype, make_weights));
         if (call->out_count > 1)
             hr_parallel_for(p.y.dims[1], hr_shape_count(&p.y) / hr_max(p.y.dims[1], 1),
                             sum_channels, (void *)call);
-    } else if ((pass == HR_CONV_FORWARD) != p.variant.is_transposed) {
+    } else if (is_forward != p.variant.is_transposed) {
         j.parts = hr_ceil_div(j.positions, TILE_POSITIONS);
-        run_parts(&j, j.batch * j.groups, FOR_FLOAT(result->dtype, make_response));
+        run_parts(&j, j.batch * j.groups, FOR_FLOAT(j.dtype, make_response));
     } else {
         j.channels_per_part = hr_max(TILE_DEPTH / j.taps, 1);
         j.parts = hr_ceil_div(j.channels, j.channels_per_part);
-        run_parts(&j, j.batch * j.groups, FOR_FLOAT(result->dtype, make_image));
+        run_parts(&j, j.batch * j.groups, FOR_FLOAT(j.dtype, make_image));
     }
     return HR_OK;
 }

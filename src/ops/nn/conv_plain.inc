@@ -36,11 +36,6 @@ static T *TYPED(response_at)(const job *j, int64_t plane, tile t) {
     return (T *)j->response + plane * j->filters * j->positions + t.first;
 }
 
-static void TYPED(multiply)(hr_gemm gemm) {
-    gemm.dtype = _Generic((T)0, float : HR_F32, default : HR_F64);
-    hr_gemm_run(&gemm);
-}
-
 /* response += weights patches. A part is a tile's width of positions. */
 static void TYPED(make_response)(void *argument, int64_t begin, int64_t end, int thread) {
     const job *j = argument;
@@ -52,15 +47,10 @@ static void TYPED(make_response)(void *argument, int64_t begin, int64_t end, int
         for (; t.row < j->depth; t.row += TILE_DEPTH) {
             t.rows = hr_min(TILE_DEPTH, j->depth - t.row);
             TYPED(transfer)(j, plane, t, patches, false);
-            TYPED(multiply)
-            ((hr_gemm){.m = j->filters,
-                       t.count,
-                       t.rows,
-                       {TYPED(weights_at)(j, plane, t), j->depth, 1},
-                       {patches, t.count, 1},
-                       TYPED(response_at)(j, plane, t),
-                       j->positions,
-                       true});
+            hr_gemm_run(&(hr_gemm){j->dtype, .m = j->filters, .n = t.count, .k = t.rows,
+                                   .a = {TYPED(weights_at)(j, plane, t), j->depth, 1},
+                                   .b = {patches, t.count, 1}, .c = TYPED(response_at)(j, plane, t),
+                                   .c_stride = j->positions, .accumulates = true});
         }
     }
 }
@@ -76,15 +66,10 @@ static void TYPED(make_image)(void *argument, int64_t begin, int64_t end, int th
             for (t.first = 0; t.first < j->positions; t.first += TILE_POSITIONS) {
                 t.rows = hr_min(TILE_DEPTH, last - t.row);
                 t.count = hr_min(TILE_POSITIONS, j->positions - t.first);
-                TYPED(multiply)
-                ((hr_gemm){.m = t.rows,
-                           t.count,
-                           j->filters,
-                           {TYPED(weights_at)(j, plane, t), 1, j->depth},
-                           {TYPED(response_at)(j, plane, t), j->positions, 1},
-                           patches,
-                           t.count,
-                           false});
+                hr_gemm_run(&(hr_gemm){j->dtype, .m = t.rows, .n = t.count, .k = j->filters,
+                                       .a = {TYPED(weights_at)(j, plane, t), 1, j->depth},
+                                       .b = {TYPED(response_at)(j, plane, t), j->positions, 1},
+                                       .c = patches, .c_stride = t.count});
                 TYPED(transfer)(j, plane, t, patches, true);
             }
     }
@@ -101,15 +86,11 @@ static void TYPED(make_weights)(void *argument, int64_t begin, int64_t end, int 
             for (t.first = 0; t.first < j->positions; t.first += TILE_POSITIONS) {
                 t.count = hr_min(TILE_POSITIONS, j->positions - t.first);
                 TYPED(transfer)(j, plane, t, patches, false);
-                TYPED(multiply)
-                ((hr_gemm){.m = j->filters,
-                           t.rows,
-                           t.count,
-                           {TYPED(response_at)(j, plane, t), j->positions, 1},
-                           {patches, 1, t.count},
-                           TYPED(weights_at)(j, plane, t),
-                           j->depth,
-                           true});
+                hr_gemm_run(&(hr_gemm){j->dtype, .m = j->filters, .n = t.rows, .k = t.count,
+                                       .a = {TYPED(response_at)(j, plane, t), j->positions, 1},
+                                       .b = {patches, 1, t.count},
+                                       .c = TYPED(weights_at)(j, plane, t), .c_stride = j->depth,
+                                       .accumulates = true});
             }
     }
 }

@@ -19,7 +19,7 @@ typedef enum method { BY_TILES, BY_ROWS, BY_DOTS } method;
 typedef void adder(const hr_gemm *gemm);
 
 #define TEMPLATE "ops/nn/gemm.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 #define T uint32_t
 #define TYPED(name) name##_u32

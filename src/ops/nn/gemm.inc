@@ -47,12 +47,12 @@ static void TYPED(add_by_tiles)(const hr_gemm *g) {
     for (int64_t p = 0; p < g->k; p += PANEL_DEPTH)
         for (int64_t j = 0; j < g->n; j += WIDTH) {
             int64_t depth = hr_min(PANEL_DEPTH, g->k - p), width = hr_min(WIDTH, g->n - j);
-            TYPED(pack_panel)
-            (panel, b + p * g->b.row_stride + j * g->b.column_stride, &g->b, depth, width);
+            const T *columns = b + p * g->b.row_stride + j * g->b.column_stride;
+            TYPED(pack_panel)(panel, columns, &g->b, depth, width);
             for (int64_t i = 0; i < g->m; i += TILE_ROWS) {
-                TYPED(multiply_tile)
-                (g, a + i * g->a.row_stride + p * g->a.column_stride, panel,
-                 (T *)g->c + i * g->c_stride + j, hr_min(TILE_ROWS, g->m - i), width, depth);
+                const T *rows = a + i * g->a.row_stride + p * g->a.column_stride;
+                T *c = (T *)g->c + i * g->c_stride + j;
+                TYPED(multiply_tile)(g, rows, panel, c, hr_min(TILE_ROWS, g->m - i), width, depth);
             }
         }
 }

@@ -5,9 +5,7 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
-#include "ops/emit.h"
-#include "ops/math/gradient.h"
-#include "ops/nn/broadcast.h"
+#include "ops/common/gradient.h"
 #include "ops/nn/statistics.h"
 #include "ops/rules.h"
 #include "tensor/walk.h"
@@ -21,7 +19,7 @@ typedef struct job {
 } job;
 
 #define TEMPLATE "ops/nn/layer_norm.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 hr_status hr_layer_norm_of(const hr_node *node, const hr_shape *x, hr_layer_norm *out_norm) {
     int axis;
@@ -186,9 +184,10 @@ static double flops(const hr_call *call) {
 
 #define ATTRIBUTES "axis:i epsilon:f stash_type:i"
 
-const hr_op hr_layer_norm_ops[] = {{"LayerNormalization", ATTRIBUTES, 2, 3, 3, HR_OP_KEEPS_ROWS,
-                                    .infer = infer, .run = run, .gradient = gradient,
-                                    .flops = flops},
-                                   {"LayerNormalizationGrad", ATTRIBUTES, 2, 3, 3, HR_OP_NOT_ONNX,
-                                    .infer = infer_grad, .run = run_grad, .flops = flops},
-                                   {0}};
+const hr_op hr_layer_norm_ops[] = {
+    {"LayerNormalization", ATTRIBUTES, 2, 3, 3, HR_OP_KEEPS_ROWS, .infer = infer, .run = run,
+     .gradient = gradient, .flops = flops},
+    {"LayerNormalizationGrad", ATTRIBUTES, 2, 3, 3, HR_OP_NOT_ONNX, .infer = infer_grad,
+     .run = run_grad, .flops = flops},
+    {0},
+};

@@ -80,17 +80,13 @@ static bool has_classes(const hr_call *call) {
     return term_function_of(call) == add_cross_entropy;
 }
 
-static hr_status class_axis(const hr_call *call, int *out_axis) {
-    return hr_resolve_axis(hr_attr_int(call->node, "axis", -1), call->in[0]->shape.rank, out_axis);
-}
-
 static hr_status infer(hr_call *call) {
     hr_shape terms = call->in[0]->shape;
     HR_TRY(hr_expect_type(call, 0, HR_TYPE(HR_F32)));
     HR_TRY(hr_expect_type(call, 1, HR_TYPE(has_classes(call) ? HR_I64 : HR_F32)));
     if (has_classes(call)) {
         int axis;
-        HR_TRY(class_axis(call, &axis));
+        HR_TRY(hr_axis_of(call, -1, terms.rank, &axis));
         terms.dims[axis] = 1;
     }
     int64_t expected = hr_shape_count(&terms), found = hr_shape_count(&call->in[1]->shape);
@@ -139,8 +135,7 @@ static hr_status run(const hr_call *call) {
              .smoothing = hr_attr_float(call->node, "label_smoothing", 0),
              .tallies = call->scratch};
     if (has_classes(call)) {
-        int axis;
-        HR_TRY(class_axis(call, &axis));
+        int axis = hr_checked_axis(call, -1, shape->rank);
         j.classes = shape->dims[axis];
         j.inner = hr_shape_product(shape, axis + 1, shape->rank);
     }
@@ -162,9 +157,11 @@ static hr_status run(const hr_call *call) {
 #define KERNEL(term)                                                                               \
     HR_OP_NOT_ONNX, .variant = &(term_function *const){term}, .infer = infer, .run = run
 
-const hr_op hr_loss_ops[] = {{"CrossEntropyLoss", "axis:i label_smoothing:f ignore_label:i", 2, 2,
-                              2, KERNEL(add_cross_entropy)},
-                             {"BinaryCrossEntropyLoss", "label_smoothing:f ignore_label:i", 2, 2, 2,
-                              KERNEL(add_binary_cross_entropy)},
-                             {"SquaredErrorLoss", "", 2, 2, 2, KERNEL(add_squared_error)},
-                             {0}};
+const hr_op hr_loss_ops[] = {
+    {"CrossEntropyLoss", "axis:i label_smoothing:f ignore_label:i", 2, 2, 2,
+     KERNEL(add_cross_entropy)},
+    {"BinaryCrossEntropyLoss", "label_smoothing:f ignore_label:i", 2, 2, 2,
+     KERNEL(add_binary_cross_entropy)},
+    {"SquaredErrorLoss", "", 2, 2, 2, KERNEL(add_squared_error)},
+    {0},
+};

@@ -4,11 +4,11 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
-#include "ops/emit.h"
+#include "ops/common/gradient.h"
 #include "ops/rules.h"
 
 #define TEMPLATE "ops/nn/lrn.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 static hr_status infer(hr_call *call) {
     HR_TRY(hr_expect_type(call, 0, HR_FLOATS));
@@ -50,20 +50,20 @@ static void gradient(hr_backward *b) {
     int64_t size = hr_attr_int(b->node, "size", 1);
     double alpha = hr_attr_float(b->node, "alpha", 1e-4),
            beta = hr_attr_float(b->node, "beta", 0.75);
+    /* y = x base^-beta, where base = bias + alpha energy. */
     hr_value *energy = emit_window_mean(e, hr_emit_binary(e, "Mul", x, x), size, (size - 1) / 2);
-    hr_value *base =
-        hr_emit_binary(e, "Add", hr_emit_binary(e, "Mul", energy, hr_emit_scalar_like(e, x, alpha)),
-                       hr_emit_scalar_like(e, x, hr_attr_float(b->node, "bias", 1)));
-    hr_value *direct = hr_emit_binary(
-        e, "Mul", dy, hr_emit_binary(e, "Pow", base, hr_emit_scalar_like(e, x, -beta)));
-    hr_value *pulls = emit_window_mean(
-        e, hr_emit_binary(e, "Div", hr_emit_binary(e, "Mul", direct, x), base), size, size / 2);
-    b->in_grads[0] = hr_emit_binary(
-        e, "Sub", direct,
-        hr_emit_binary(e, "Mul", pulls,
-                       hr_emit_binary(e, "Mul", x, hr_emit_scalar_like(e, x, 2 * alpha * beta))));
+    hr_value *base = hr_emit_with_scalar(e, "Add", hr_emit_with_scalar(e, "Mul", energy, alpha),
+                                         hr_attr_float(b->node, "bias", 1));
+    hr_value *direct = hr_emit_binary(e, "Mul", dy, hr_emit_with_scalar(e, "Pow", base, -beta));
+    /* Each x also lowers the outputs whose windows hold it: those of the mirrored window. */
+    hr_value *pulls = hr_emit_binary(e, "Div", hr_emit_binary(e, "Mul", direct, x), base);
+    hr_value *indirect = hr_emit_binary(e, "Mul", emit_window_mean(e, pulls, size, size / 2),
+                                        hr_emit_with_scalar(e, "Mul", x, 2 * alpha * beta));
+    b->in_grads[0] = hr_emit_binary(e, "Sub", direct, indirect);
 }
 
-const hr_op hr_lrn_ops[] = {{"LRN", "alpha:f beta:f bias:f size:i!", 1, 1, 1, HR_OP_KEEPS_ROWS,
-                             .infer = infer, .run = run, .gradient = gradient, .flops = flops},
-                            {0}};
+const hr_op hr_lrn_ops[] = {
+    {"LRN", "alpha:f beta:f bias:f size:i!", 1, 1, 1, HR_OP_KEEPS_ROWS, .infer = infer, .run = run,
+     .gradient = gradient, .flops = flops},
+    {0},
+};

@@ -1,9 +1,7 @@
 /* MatMul and Gemm. */
 #include "base/integer.h"
 #include "base/parallel.h"
-#include "ops/emit.h"
-#include "ops/math/gradient.h"
-#include "ops/nn/broadcast.h"
+#include "ops/common/gradient.h"
 #include "ops/nn/gemm.h"
 #include "ops/rules.h"
 #include "tensor/copy.h"
@@ -73,16 +71,16 @@ static hr_status run_matmul(const hr_call *call) {
     const hr_shape *a = &call->in[0]->shape, *b = &call->in[1]->shape;
     int64_t m = a->rank > 1 ? a->dims[a->rank - 2] : 1, k = a->dims[a->rank - 1],
             n = b->rank > 1 ? b->dims[b->rank - 1] : 1;
-    batches all = {call,
-                   call->out[0]->shape,
-                   {call->out[0]->dtype,
-                    m,
-                    n,
-                    k,
-                    {call->in[0]->data, k, 1},
-                    {call->in[1]->data, n, 1},
-                    call->out[0]->data,
-                    n}};
+    const hr_tensor *y = call->out[0];
+    hr_gemm first = {y->dtype,
+                     .m = m,
+                     .n = n,
+                     .k = k,
+                     .a = {call->in[0]->data, k, 1},
+                     .b = {call->in[1]->data, n, 1},
+                     .c = y->data,
+                     .c_stride = n};
+    batches all = {call, y->shape, first};
     all.shape.rank -= (a->rank > 1) + (b->rank > 1);
     int64_t count = hr_shape_count(&all.shape);
     if (hr_shape_product(b, 0, batch_of(b).rank) == 1) { /* the batch is more rows of one product */
@@ -232,8 +230,9 @@ static hr_status run_gemm(const hr_call *call) {
          starts_from_c = s.c && !needs_scaling;
     int64_t m = y->shape.dims[0], n = y->shape.dims[1];
     if (starts_from_c) hr_tensor_copy(y, s.c);
-    hr_gemm_run(&(hr_gemm){y->dtype, m, n, gemm_depth(call), matrix_of(call, 0), matrix_of(call, 1),
-                           y->data, n, starts_from_c});
+    hr_gemm_run(&(hr_gemm){y->dtype, .m = m, .n = n, .k = gemm_depth(call), .a = matrix_of(call, 0),
+                           .b = matrix_of(call, 1), .c = y->data, .c_stride = n,
+                           .accumulates = starts_from_c});
     if (needs_scaling) hr_parallel_for(m, 2 * n, scale_rows, &s);
     return HR_OK;
 }
@@ -266,4 +265,5 @@ const hr_op hr_matmul_ops[] = {
      .gradient = matmul_gradient, .flops = matmul_flops},
     {"Gemm", "alpha:f beta:f transA:i transB:i", 2, 3, 1, HR_OP_KEEPS_ROWS, .infer = infer_gemm,
      .run = run_gemm, .gradient = gemm_gradient, .flops = gemm_flops},
-    {0}};
+    {0},
+};

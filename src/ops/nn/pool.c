@@ -128,7 +128,7 @@ static int64_t reported_index(const job *j, int64_t offset) {
 }
 
 #define TEMPLATE "ops/nn/pool.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 #define T int8_t
 #define TYPED(name) name##_i8
@@ -235,25 +235,23 @@ static void gradient(hr_backward *b) {
     "auto_pad:s ceil_mode:i dilations:I keep_last_window:i kernel_shape:I! pads:I strides:I "
 #define KERNEL(reach, mode)                                                                        \
     .variant = &(const variant){reach, mode}, .infer = infer, .run = run, .flops = flops
-/* A pool's record, and its gradient's. */
 #define POOL(name, attributes, outputs, flags, reach, mode)                                        \
-    {name,                                                                                         \
-     attributes,                                                                                   \
-     1,                                                                                            \
-     1,                                                                                            \
-     outputs,                                                                                      \
-     HR_OP_KEEPS_ROWS | (flags),                                                                   \
-     KERNEL(reach, mode),                                                                          \
-     .gradient = gradient},                                                                        \
     {                                                                                              \
-        name "Grad", attributes, 2, 2, 1, HR_OP_NOT_ONNX, KERNEL(reach, mode)                      \
+        name, attributes, 1, 1, outputs, HR_OP_KEEPS_ROWS | (flags), KERNEL(reach, mode),          \
+            .gradient = gradient                                                                   \
     }
+#define POOL_GRAD(name, attributes, reach, mode)                                                   \
+    { name "Grad", attributes, 2, 2, 1, HR_OP_NOT_ONNX, KERNEL(reach, mode) }
+#define POOL_AND_GRAD(name, attributes, outputs, flags, reach, mode)                               \
+    POOL(name, attributes, outputs, flags, reach, mode), POOL_GRAD(name, attributes, reach, mode)
 
 const hr_op hr_pool_ops[] = {
-    POOL("MaxPool", WINDOW "storage_order:i", 2, 0, SLIDING, HR_POOLING_MAX),
-    POOL("AveragePool", WINDOW "count_include_pad:i", 1, 0, SLIDING, HR_POOLING_AVERAGE),
-    POOL("LpPool", WINDOW "p:i", 1, 0, SLIDING, HR_POOLING_LP),
-    POOL("GlobalMaxPool", "", 1, 0, GLOBAL, HR_POOLING_MAX),
-    POOL("GlobalAveragePool", "", 1, 0, GLOBAL, HR_POOLING_AVERAGE),
-    POOL("AdaptivePool", "mode:s output_size:I!", 1, HR_OP_NOT_ONNX, ADAPTIVE, HR_POOLING_AVERAGE),
-    {0}};
+    POOL_AND_GRAD("MaxPool", WINDOW "storage_order:i", 2, 0, SLIDING, HR_POOLING_MAX),
+    POOL_AND_GRAD("AveragePool", WINDOW "count_include_pad:i", 1, 0, SLIDING, HR_POOLING_AVERAGE),
+    POOL_AND_GRAD("LpPool", WINDOW "p:i", 1, 0, SLIDING, HR_POOLING_LP),
+    POOL_AND_GRAD("GlobalMaxPool", "", 1, 0, GLOBAL, HR_POOLING_MAX),
+    POOL_AND_GRAD("GlobalAveragePool", "", 1, 0, GLOBAL, HR_POOLING_AVERAGE),
+    POOL_AND_GRAD("AdaptivePool", "mode:s output_size:I!", 1, HR_OP_NOT_ONNX, ADAPTIVE,
+                  HR_POOLING_AVERAGE),
+    {0},
+};

@@ -16,14 +16,10 @@ typedef struct job {
 } job;
 
 #define TEMPLATE "ops/nn/softmax.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 static bool is_log(const hr_node *node) {
     return *(const bool *)node->op->variant;
-}
-
-static hr_status axis_of(const hr_call *call, int *out_axis) {
-    return hr_resolve_axis(hr_attr_int(call->node, "axis", -1), call->in[0]->shape.rank, out_axis);
 }
 
 static hr_status infer(hr_call *call) {
@@ -32,13 +28,12 @@ static hr_status infer(hr_call *call) {
     HR_TRY(hr_expect_same_type(call, 0, call->in_count));
     HR_TRY(hr_expect_shape(call, 1, &call->in[0]->shape));
     hr_set_output(call, 0, call->in[0]->dtype, &call->in[call->in_count - 1]->shape);
-    return axis_of(call, &axis);
+    return hr_axis_of(call, -1, call->in[0]->shape.rank, &axis);
 }
 
 static hr_status run(const hr_call *call) {
     const hr_shape *shape = &call->in[0]->shape;
-    int axis;
-    HR_TRY(axis_of(call, &axis));
+    int axis = hr_checked_axis(call, -1, shape->rank);
     job j = {call, shape->dims[axis], hr_shape_product(shape, axis + 1, shape->rank),
              is_log(call->node)};
     hr_parallel_for(hr_shape_product(shape, 0, axis) * hr_ceil_div(j.inner, LANES),
@@ -63,4 +58,5 @@ const hr_op hr_softmax_ops[] = {
     {"LogSoftmax", "axis:i", 1, 1, 1, HR_OP_KEEPS_ROWS, KERNEL(true), .gradient = gradient},
     {"SoftmaxGrad", "axis:i", 2, 2, 1, HR_OP_NOT_ONNX, KERNEL(false)},
     {"LogSoftmaxGrad", "axis:i", 2, 2, 1, HR_OP_NOT_ONNX, KERNEL(true)},
-    {0}};
+    {0},
+};

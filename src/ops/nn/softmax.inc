@@ -4,11 +4,15 @@
 static inline void TYPED(forward_lines)(const job *j, int64_t offset, int64_t lanes, int64_t step) {
     const T *x = (const T *)j->call->in[0]->data + offset;
     T *y = (T *)j->call->out[0]->data + offset, largest[LANES], totals[LANES];
-    /* The sum less its largest term, 1, stays apart: a log-probability near 0 is all in that rest.
-     */
+    /* The largest term, 1, is left out of the sum, or a log-probability near 0 would lose its
+     * digits. `ties` counts the other terms that are 1, and `rest` adds up the smaller ones. */
     double rest[LANES], ties[LANES];
     int64_t end = j->length * step;
-    for (int64_t l = 0; l < lanes; l++) largest[l] = -INFINITY, rest[l] = 0, ties[l] = -1;
+    for (int64_t l = 0; l < lanes; l++) {
+        largest[l] = -INFINITY;
+        rest[l] = 0;
+        ties[l] = -1;
+    }
     for (int64_t at = 0; at < end; at += step)
         for (int64_t l = 0; l < lanes; l++)
             largest[l] = x[at + l] > largest[l] ? x[at + l] : largest[l];
@@ -63,8 +67,7 @@ __attribute__((flatten)) static void TYPED(run_items)(void *argument, int64_t be
             continue;
         }
         int64_t first = item % per_slice * LANES;
-        TYPED(run_lines)
-        (&j, item / per_slice * j.length * j.inner + first, hr_min(LANES, j.inner - first),
-         j.inner);
+        int64_t offset = item / per_slice * j.length * j.inner + first;
+        TYPED(run_lines)(&j, offset, hr_min(LANES, j.inner - first), j.inner);
     }
 }

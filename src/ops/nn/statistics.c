@@ -9,7 +9,7 @@ static double total(const double lanes[LANES]) {
 }
 
 #define TEMPLATE "ops/nn/statistics.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 hr_runs hr_runs_of_channel(const hr_shape *shape, int64_t channel) {
     if (shape->rank == 1) return hr_runs_of_row(0, shape->dims[0]);

@@ -56,6 +56,8 @@ static hr_status run(const hr_call *call) {
     return HR_OK;
 }
 
-const hr_op hr_unpool_ops[] = {{"MaxUnpool", "kernel_shape:I! pads:I strides:I", 2, 3, 1,
-                                HR_OP_TAKES_HALF, 1 << 2, .infer = infer, .run = run},
-                               {0}};
+const hr_op hr_unpool_ops[] = {
+    {"MaxUnpool", "kernel_shape:I! pads:I strides:I", 2, 3, 1, HR_OP_TAKES_HALF, 1 << 2,
+     .infer = infer, .run = run},
+    {0},
+};

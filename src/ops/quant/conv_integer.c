@@ -1,9 +1,9 @@
 /* ConvInteger. The image is centred into channels-last order, where a patch is a few copies. */
 #include "base/parallel.h"
+#include "ops/common/carve.h"
 #include "ops/nn/conv.h"
 #include "ops/quant/centred.h"
 #include "ops/rules.h"
-#include "ops/signal/carve.h"
 
 enum { X, W, X_ZERO, W_ZEROS };
 enum { TILE = 32 };
@@ -173,4 +173,5 @@ const hr_op hr_conv_integer_ops[] = {
     {"ConvInteger", "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I", 2, 4,
      .variant = &(const hr_conv_variant){HR_CONV_FORWARD}, .infer = infer_conv_integer,
      .run = run_conv_integer, .flops = count_operations},
-    {0}};
+    {0},
+};

@@ -4,7 +4,6 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
-#include "ops/math/cast.h"
 #include "ops/quant/grid.h"
 #include "ops/rules.h"
 
@@ -142,8 +141,7 @@ static hr_status convert_all(const hr_call *call, run_function *convert, hr_dtyp
     job j = {call->in[X], call->in[SCALE], hr_call_input(call, ZERO_POINT), call->out[0],
              .length = 1, .inner = count,  .precision = precision,          .convert = convert};
     if (hr_shape_count(&j.scales->shape) != 1) {
-        int axis;
-        HR_TRY(hr_resolve_axis(hr_attr_int(call->node, "axis", 1), shape->rank, &axis));
+        int axis = hr_checked_axis(call, 1, shape->rank);
         j.length = shape->dims[axis];
         j.inner = hr_shape_product(shape, axis + 1, shape->rank);
         j.block = hr_min(hr_attr_int(call->node, "block_size", 0), j.length);
@@ -161,7 +159,7 @@ static hr_status check_parameters(const hr_call *call) {
     if (count < 0) return HR_OK;
     if (count == 1) return hr_expect_count(call, ZERO_POINT, 1);
     int axis;
-    HR_TRY(hr_resolve_axis(hr_attr_int(call->node, "axis", 1), x->rank, &axis));
+    HR_TRY(hr_axis_of(call, 1, x->rank, &axis));
     hr_shape expected = block ? *x : (hr_shape){1, {x->dims[axis]}};
     if (block && x->dims[axis] > 0) expected.dims[axis] = (x->dims[axis] - 1) / block + 1;
     HR_TRY(hr_expect_shape(call, SCALE, &expected));
@@ -242,4 +240,5 @@ const hr_op hr_linear_quantization_ops[] = {
      .flags = HR_OP_KEEPS_ROWS, .infer = infer_quantize, .run = run_quantize},
     {"DequantizeLinear", "axis:i block_size:i output_dtype:i", 2, 3, .flags = HR_OP_KEEPS_ROWS,
      .infer = infer_dequantize, .run = run_dequantize},
-    {0}};
+    {0},
+};

@@ -38,6 +38,8 @@ static hr_status run(const hr_call *call) {
     return HR_OK;
 }
 
-const hr_op hr_lookup_ops[] = {{"LookUpBytes", "", 2, 2, .flags = HR_OP_NOT_ONNX | HR_OP_KEEPS_ROWS,
-                                .infer = infer, .run = run},
-                               {0}};
+const hr_op hr_lookup_ops[] = {
+    {"LookUpBytes", "", 2, 2, .flags = HR_OP_NOT_ONNX | HR_OP_KEEPS_ROWS, .infer = infer,
+     .run = run},
+    {0},
+};

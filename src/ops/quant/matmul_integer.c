@@ -1,9 +1,8 @@
 /* MatMulInteger. All rows of A are centred first; each thread centres a panel of B's columns. */
 #include "base/parallel.h"
-#include "ops/nn/broadcast.h"
+#include "ops/common/carve.h"
 #include "ops/quant/centred.h"
 #include "ops/rules.h"
-#include "ops/signal/carve.h"
 
 enum { A, B, A_ZEROS, B_ZEROS };
 enum { PANEL_COLUMNS = 32, BLOCK_ROWS = 128 };
@@ -160,7 +159,8 @@ static double count_operations(const hr_call *call) {
     return 2 * (double)hr_shape_count(&call->out[0]->shape) * (double)a->dims[a->rank - 1];
 }
 
-const hr_op hr_matmul_integer_ops[] = {{"MatMulInteger", "", 2, 4, .flags = HR_OP_KEEPS_ROWS,
-                                        .infer = infer_matmul_integer, .run = run_matmul_integer,
-                                        .flops = count_operations},
-                                       {0}};
+const hr_op hr_matmul_integer_ops[] = {
+    {"MatMulInteger", "", 2, 4, .flags = HR_OP_KEEPS_ROWS, .infer = infer_matmul_integer,
+     .run = run_matmul_integer, .flops = count_operations},
+    {0},
+};

@@ -7,14 +7,6 @@ hr_status hr_expect_index_vector(const hr_call *call, int index) {
     return hr_expect_rank(call, index, 0, 1);
 }
 
-hr_status hr_dtype_attribute(const hr_node *node, hr_dtype fallback, hr_dtype *out_dtype) {
-    int64_t number = hr_attr_int(node, "dtype", fallback);
-    if (number < 0 || number > HR_BF16 || !hr_dtype_size((hr_dtype)number))
-        return hr_fail(HR_UNSUPPORTED, "element type %" PRId64 " is not supported", number);
-    *out_dtype = (hr_dtype)number;
-    return HR_OK;
-}
-
 static hr_status check_rank(int64_t rank) {
     if (rank <= HR_MAX_RANK) return HR_OK;
     return hr_fail(HR_UNSUPPORTED, "the result has rank %" PRId64 "; at most %d is supported", rank,
@@ -84,28 +76,4 @@ void hr_keep_order(const hr_node *node, const int *in_order, int *out_order) {
 
 void hr_plain_order(const hr_node *node, const int *in_order, int *out_order) {
     for (int i = 0; i < node->outputs[0]->tensor.shape.rank; i++) out_order[i] = i;
-}
-
-hr_value *hr_emit_zeros_shaped(hr_emitter *e, hr_value *type_of, hr_value *shape_of) {
-    hr_value *zero = hr_emit_scalar_like(e, type_of, 0);
-    return hr_emit_binary(e, "Expand", zero, hr_emit_unary(e, "Shape", shape_of));
-}
-
-hr_value *hr_emit_reshape_as(hr_emitter *e, hr_value *x, hr_value *shape_of) {
-    return hr_emit(e, "Reshape", HR_IN(x, hr_emit_unary(e, "Shape", shape_of)),
-                   HR_ATTRS(hr_int("allowzero", 1)));
-}
-
-hr_value *hr_emit_positions(hr_emitter *e, hr_value *x) {
-    hr_value *count = hr_emit_unary(e, "Size", x);
-    hr_value *zero = hr_emit_int(e, 0), *one = hr_emit_int(e, 1);
-    return hr_emit_reshape_as(e, hr_emit(e, "Range", HR_IN(zero, count, one), HR_NO_ATTRS), x);
-}
-
-hr_value *hr_emit_sum_at_positions(hr_emitter *e, hr_value *grad, hr_value *positions,
-                                   hr_value *x) {
-    hr_value *count = hr_emit_unary(e, "Size", x);
-    hr_value *flat = hr_emit_binary(e, "Unsqueeze", count, HR_INTS(e, 0));
-    hr_value *sums = hr_emit(e, "GatherGrad", HR_IN(grad, positions, flat), HR_NO_ATTRS);
-    return hr_emit_reshape_as(e, sums, x);
 }

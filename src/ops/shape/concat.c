@@ -84,7 +84,8 @@ static void concat_gradient(hr_backward *b) {
     hr_free(values);
 }
 
-const hr_op hr_concat_ops[] = {{"Concat", "axis:i!", 1, HR_VARIADIC, .flags = HR_OP_MOVES_DATA,
-                                .infer = infer_concat, .run = run_concat,
-                                .gradient = concat_gradient},
-                               {0}};
+const hr_op hr_concat_ops[] = {
+    {"Concat", "axis:i!", 1, HR_VARIADIC, .flags = HR_OP_MOVES_DATA, .infer = infer_concat,
+     .run = run_concat, .gradient = concat_gradient},
+    {0},
+};

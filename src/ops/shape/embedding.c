@@ -96,4 +96,5 @@ const hr_op hr_embedding_ops[] = {
      .infer = infer_embedding, .run = run_embedding, .gradient = embedding_gradient},
     {"EmbeddingGrad", "padding_idx:i sparse:i", 3, 3, .flags = HR_OP_NOT_ONNX,
      .shape_operands = 1 << 2, .infer = infer_embedding_grad, .run = run_embedding_grad},
-    {0}};
+    {0},
+};

@@ -194,4 +194,5 @@ const hr_op hr_filter_ops[] = {
      .run = run_compress},
     {"Unique", "axis:i sorted:i", 1, 1, 4, .flags = HR_OP_TAKES_HALF, .infer = infer_unique,
      .run = run_unique},
-    {0}};
+    {0},
+};

@@ -104,8 +104,7 @@ static void scatter_gradient(hr_backward *b) {
     b->in_grads[2] = by_tuples ? hr_emit_binary(e, "GatherND", dy, indices)
                                : hr_emit(e, "GatherElements", HR_IN(dy, indices),
                                          HR_ATTRS(hr_int("axis", hr_attr_int(node, "axis", 0))));
-    hr_value *zeros = hr_emit_binary(e, "Expand", hr_emit_scalar_like(e, dy, 0),
-                                     hr_emit_unary(e, "Shape", node->inputs[2]));
+    hr_value *zeros = hr_emit_zeros_shaped(e, dy, node->inputs[2]);
     b->in_grads[0] = adds ? dy : hr_emit(e, node->op->name, HR_IN(dy, indices, zeros), node->attrs);
 }
 
@@ -126,4 +125,5 @@ const hr_op hr_gather_ops[] = {
      .variant = &by_element, .infer = infer_gather_grad, .run = run_gather_grad},
     {"GatherNDGrad", "batch_dims:i", 3, 3, .flags = HR_OP_NOT_ONNX, .shape_operands = 1 << 2,
      .variant = &by_tuple, .infer = infer_gather_grad, .run = run_gather_grad},
-    {0}};
+    {0},
+};

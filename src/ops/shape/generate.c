@@ -73,7 +73,7 @@ static hr_status run_range(const hr_call *call) {
 static hr_status infer_eye_like(hr_call *call) {
     hr_dtype dtype;
     HR_TRY(hr_expect_rank(call, 0, 2, 2));
-    HR_TRY(hr_dtype_attribute(call->node, call->in[0]->dtype, &dtype));
+    HR_TRY(hr_attr_dtype(call->node, "dtype", call->in[0]->dtype, HR_ANY_TYPE, &dtype));
     hr_set_output(call, 0, dtype, &call->in[0]->shape);
     return HR_OK;
 }
@@ -181,4 +181,5 @@ const hr_op hr_generate_ops[] = {
      .infer = infer_one_hot, .run = run_one_hot},
     {"Trilu", "upper:i", 1, 2, .flags = HR_OP_MOVES_DATA, .infer = infer_trilu, .run = run_trilu,
      .gradient = trilu_gradient},
-    {0}};
+    {0},
+};

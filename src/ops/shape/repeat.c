@@ -1,5 +1,4 @@
 /* Operators that repeat their input: Expand and Tile. */
-#include "ops/math/gradient.h"
 #include "ops/shape/common.h"
 #include "tensor/copy.h"
 
@@ -96,4 +95,5 @@ const hr_op hr_repeat_ops[] = {
      .view = view_expand, .view_order = hr_plain_order, .gradient = expand_gradient},
     {"Tile", "", 2, 2, .flags = HR_OP_MOVES_DATA, .shape_operands = 1 << 1, .infer = infer_tile,
      .run = run_tile, .gradient = tile_gradient},
-    {0}};
+    {0},
+};

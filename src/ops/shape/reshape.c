@@ -227,4 +227,5 @@ const hr_op hr_reshape_ops[] = {
     {"Identity", "", 1, 1, .flags = HR_OP_MOVES_DATA | HR_OP_TAKES_ANY_KIND | HR_OP_KEEPS_ROWS,
      .infer = infer_identity, .run = run_identity, .view = view_same_axes,
      .view_order = hr_keep_order, .gradient = identity_gradient},
-    {0}};
+    {0},
+};

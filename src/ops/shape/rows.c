@@ -1,9 +1,8 @@
 /* Moving the rows that a map names. */
 #include "ops/shape/rows.h"
 
-#include <math.h>
-
 #include "base/parallel.h"
+#include "ops/common/typed.h"
 
 typedef void put_function(const hr_row_map *map, void *table, const void *list, int64_t begin,
                           int64_t end, hr_combination how);
@@ -51,60 +50,10 @@ void hr_take_rows(const hr_row_map *map, const hr_tensor *list, const hr_tensor 
     hr_parallel_for(map->outer * map->count, map->length + 2, take_range, &job);
 }
 
-#define NAME put_f32
-#define ELEMENT float
-#define WIDE float
-#include "ops/shape/put_rows.inc"
+#define TEMPLATE "ops/shape/put_rows.inc"
+#include "ops/common/each_type.inc"
 
-#define NAME put_f64
-#define ELEMENT double
-#define WIDE double
-#include "ops/shape/put_rows.inc"
-
-#define NAME put_i8
-#define ELEMENT int8_t
-#define WIDE unsigned
-#include "ops/shape/put_rows.inc"
-
-#define NAME put_u8
-#define ELEMENT uint8_t
-#define WIDE unsigned
-#include "ops/shape/put_rows.inc"
-
-#define NAME put_i16
-#define ELEMENT int16_t
-#define WIDE unsigned
-#include "ops/shape/put_rows.inc"
-
-#define NAME put_u16
-#define ELEMENT uint16_t
-#define WIDE unsigned
-#include "ops/shape/put_rows.inc"
-
-#define NAME put_i32
-#define ELEMENT int32_t
-#define WIDE uint32_t
-#include "ops/shape/put_rows.inc"
-
-#define NAME put_u32
-#define ELEMENT uint32_t
-#define WIDE uint32_t
-#include "ops/shape/put_rows.inc"
-
-#define NAME put_i64
-#define ELEMENT int64_t
-#define WIDE uint64_t
-#include "ops/shape/put_rows.inc"
-
-#define NAME put_u64
-#define ELEMENT uint64_t
-#define WIDE uint64_t
-#include "ops/shape/put_rows.inc"
-
-static put_function *const put_functions[] = {
-    [HR_F32] = put_f32, [HR_F64] = put_f64, [HR_BOOL] = put_u8, [HR_I8] = put_i8,
-    [HR_U8] = put_u8,   [HR_I16] = put_i16, [HR_U16] = put_u16, [HR_I32] = put_i32,
-    [HR_U32] = put_u32, [HR_I64] = put_i64, [HR_U64] = put_u64};
+static put_function *const put_functions[] = HR_BY_TYPE(put_rows);
 
 /* An item is a row of the table, so that no two threads write to the same one. */
 static void put_range(void *argument, int64_t begin, int64_t end, int thread) {

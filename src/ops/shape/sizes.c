@@ -32,4 +32,5 @@ const hr_op hr_sizes_ops[] = {
     {"Shape", "start:i end:i", 1, 1, .flags = HR_OP_READS_SHAPE_ONLY | HR_OP_MOVES_DATA,
      .infer = infer_shape, .run = run_shape},
     {"Size", "", 1, 1, .flags = HR_OP_READS_SHAPE_ONLY, .infer = infer_size, .run = run_size},
-    {0}};
+    {0},
+};

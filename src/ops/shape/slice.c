@@ -50,9 +50,7 @@ static hr_status select_part(const hr_call *call, const hr_shape *whole, selecti
     uint32_t seen = 0;
     for (int i = 0; i < count; i++) {
         int axis;
-        HR_TRY(hr_resolve_axis(axes ? hr_tensor_int(axes, i) : i, whole->rank, &axis));
-        if (seen >> axis & 1) return hr_fail(HR_INVALID, "axis %d is named twice", axis);
-        seen |= 1u << axis;
+        HR_TRY(hr_resolve_new_axis(axes ? hr_tensor_int(axes, i) : i, whole->rank, &seen, &axis));
         HR_TRY(select_axis(call, i, axis, out_part));
     }
     return HR_OK;
@@ -194,4 +192,5 @@ const hr_op hr_slice_ops[] = {
     {"Split", "axis:i num_outputs:i", 1, 2, HR_VARIADIC, .flags = HR_OP_MOVES_DATA,
      .shape_operands = 1 << 1, .infer = infer_split, .view = view_split,
      .view_order = hr_keep_order, .gradient = split_gradient},
-    {0}};
+    {0},
+};

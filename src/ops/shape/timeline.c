@@ -96,10 +96,11 @@ static hr_status run_tensor_scatter(const hr_call *call) {
     return HR_OK;
 }
 
-const hr_op hr_timeline_ops[] = {{"ReverseSequence", "batch_axis:i time_axis:i", 2, 2,
-                                  .flags = HR_OP_MOVES_DATA, .infer = infer_reverse_sequence,
-                                  .run = run_reverse_sequence,
-                                  .gradient = reverse_sequence_gradient},
-                                 {"TensorScatter", "axis:i mode:s", 2, 3, .flags = HR_OP_TAKES_HALF,
-                                  .infer = infer_tensor_scatter, .run = run_tensor_scatter},
-                                 {0}};
+const hr_op hr_timeline_ops[] = {
+    {"ReverseSequence", "batch_axis:i time_axis:i", 2, 2, .flags = HR_OP_MOVES_DATA,
+     .infer = infer_reverse_sequence, .run = run_reverse_sequence,
+     .gradient = reverse_sequence_gradient},
+    {"TensorScatter", "axis:i mode:s", 2, 3, .flags = HR_OP_TAKES_HALF,
+     .infer = infer_tensor_scatter, .run = run_tensor_scatter},
+    {0},
+};

@@ -9,11 +9,7 @@ static hr_status read_permutation(const hr_node *node, int rank, int perm[HR_MAX
     if (count && count != rank)
         return hr_fail(HR_INVALID, "perm has %d axes; expected %d", count, rank);
     uint32_t seen = 0;
-    for (int i = 0; i < count; i++) {
-        HR_TRY(hr_resolve_axis(given[i], rank, &perm[i]));
-        if (seen >> perm[i] & 1) return hr_fail(HR_INVALID, "perm names axis %d twice", perm[i]);
-        seen |= 1u << perm[i];
-    }
+    for (int i = 0; i < count; i++) HR_TRY(hr_resolve_new_axis(given[i], rank, &seen, &perm[i]));
     return HR_OK;
 }
 
@@ -54,7 +50,8 @@ static void transpose_gradient(hr_backward *b) {
                              rank ? HR_ATTRS(hr_ints("perm", inverse, rank)) : HR_NO_ATTRS);
 }
 
-const hr_op hr_transpose_ops[] = {{"Transpose", "perm:I", 1, 1, .flags = HR_OP_MOVES_DATA,
-                                   .infer = infer_transpose, .view = view_transpose,
-                                   .view_order = transpose_order, .gradient = transpose_gradient},
-                                  {0}};
+const hr_op hr_transpose_ops[] = {
+    {"Transpose", "perm:I", 1, 1, .flags = HR_OP_MOVES_DATA, .infer = infer_transpose,
+     .view = view_transpose, .view_order = transpose_order, .gradient = transpose_gradient},
+    {0},
+};

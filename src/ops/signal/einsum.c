@@ -2,9 +2,9 @@
 #include "ops/signal/einsum.h"
 
 #include "base/parallel.h"
+#include "ops/common/carve.h"
 #include "ops/nn/gemm.h"
 #include "ops/rules.h"
-#include "ops/signal/carve.h"
 #include "tensor/copy.h"
 
 /* A strided tensor by label. It lacks the labels that it has with size 1, so that they broadcast.
@@ -221,4 +221,6 @@ static hr_status run_einsum(const hr_call *call) {
 }
 
 const hr_op hr_einsum_ops[] = {
-    {"Einsum", "equation:s!", 1, HR_VARIADIC, .infer = infer_einsum, .run = run_einsum}, {0}};
+    {"Einsum", "equation:s!", 1, HR_VARIADIC, .infer = infer_einsum, .run = run_einsum},
+    {0},
+};

@@ -2,7 +2,7 @@
 #ifndef HR_OPS_SIGNAL_FFT_H
 #define HR_OPS_SIGNAL_FFT_H
 
-#include "ops/signal/carve.h"
+#include "ops/common/carve.h"
 
 typedef struct hr_complex {
     double re, im;

@@ -3,9 +3,9 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
+#include "ops/common/elements.h"
 #include "ops/rules.h"
 #include "ops/signal/fft.h"
-#include "ops/signal/real.h"
 
 enum { DFT_LENGTH = 1, DFT_AXIS };
 enum { STFT_STEP = 1, STFT_WINDOW, STFT_LENGTH };
@@ -30,13 +30,6 @@ static inline int64_t parts_of(const hr_tensor *tensor) {
     return tensor->shape.dims[tensor->shape.rank - 1];
 }
 
-static inline void set_value(const hr_tensor *tensor, int64_t index, double value) {
-    if (tensor->dtype == HR_F32)
-        ((float *)tensor->data)[index] = (float)value;
-    else
-        ((double *)tensor->data)[index] = value;
-}
-
 /* The inverse is the forward transform between conjugates. */
 static void load_line(const job *j, int64_t first, hr_complex *line) {
     bool mirrors = j->is_inverse && j->is_onesided;
@@ -58,8 +51,8 @@ static void store_line(const job *j, int64_t first, const hr_complex *line) {
     int64_t parts = parts_of(j->y);
     for (int64_t i = 0; i < j->out.length; i++) {
         int64_t at = (first + i * j->out.step) * parts;
-        set_value(j->y, at, scale * line[i].re);
-        if (parts == 2) set_value(j->y, at + 1, (j->is_inverse ? -scale : scale) * line[i].im);
+        hr_set_real(j->y, at, scale * line[i].re);
+        if (parts == 2) hr_set_real(j->y, at + 1, (j->is_inverse ? -scale : scale) * line[i].im);
     }
 }
 
@@ -198,4 +191,5 @@ const hr_op hr_fourier_ops[] = {
      .infer = infer_fourier, .run = run_fourier},
     {"STFT", "onesided:i", 2, 4, .shape_operands = 1 << STFT_STEP | 1 << STFT_LENGTH,
      .infer = infer_fourier, .run = run_fourier},
-    {0}};
+    {0},
+};

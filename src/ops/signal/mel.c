@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/integer.h"
-#include "ops/math/cast.h"
 #include "ops/rules.h"
 
 enum { BANDS, DFT_LENGTH, SAMPLE_RATE, LOWER_EDGE, UPPER_EDGE };
@@ -59,7 +58,8 @@ static hr_status run_mel(const hr_call *call) {
     return HR_OK;
 }
 
-const hr_op hr_mel_ops[] = {{"MelWeightMatrix", "output_datatype:i", 5, 5,
-                             .shape_operands = 1 << BANDS | 1 << DFT_LENGTH, .infer = infer_mel,
-                             .run = run_mel},
-                            {0}};
+const hr_op hr_mel_ops[] = {
+    {"MelWeightMatrix", "output_datatype:i", 5, 5, .shape_operands = 1 << BANDS | 1 << DFT_LENGTH,
+     .infer = infer_mel, .run = run_mel},
+    {0},
+};

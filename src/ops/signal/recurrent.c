@@ -23,7 +23,7 @@ static const hr_formula formulas[] = {
 };
 
 #define TEMPLATE "ops/signal/recurrent_cell.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 void hr_sweep_activate(const sweep *s, const hr_gate_function *function, void *values,
                        int64_t count) {
@@ -126,14 +126,14 @@ static void visit_rows(sweep *s, row_function *visit) {
 static hr_gemm recurrence_of(const sweep *s, const void *state, int first, int count) {
     int64_t size = s->layer.hidden_size, offset = first * size * s->element_size;
     return (hr_gemm){s->dtype,
-                     s->layer.batch,
-                     count * size,
-                     size,
-                     {state, size, 1},
-                     {(const char *)s->recurrence + offset * size, 1, size},
-                     (char *)s->step_sums + offset,
-                     s->sums_stride,
-                     true};
+                     .m = s->layer.batch,
+                     .n = count * size,
+                     .k = size,
+                     .a = {state, size, 1},
+                     .b = {(const char *)s->recurrence + offset * size, 1, size},
+                     .c = (char *)s->step_sums + offset,
+                     .c_stride = s->sums_stride,
+                     .accumulates = true};
 }
 
 static void run_step(sweep *s) {
@@ -169,14 +169,10 @@ void hr_sweep_run_direction(sweep *s) {
     s->bias = weight_of(s, HR_RNN_BIAS);
     s->peepholes = weight_of(s, HR_RNN_PEEPHOLES);
     s->sums_stride = layer->is_batch_major ? layer->steps * width : width;
-    hr_gemm_run(&(hr_gemm){s->dtype,
-                           layer->steps * layer->batch,
-                           width,
-                           depth,
-                           {s->call->in[HR_RNN_X]->data, depth, 1},
-                           {weight_of(s, HR_RNN_W), 1, depth},
-                           s->sums,
-                           width});
+    hr_gemm_run(&(hr_gemm){s->dtype, .m = layer->steps * layer->batch, .n = width, .k = depth,
+                           .a = {s->call->in[HR_RNN_X]->data, depth, 1},
+                           .b = {weight_of(s, HR_RNN_W), 1, depth}, .c = s->sums,
+                           .c_stride = width});
     load_state(s, s->hidden, HR_RNN_INITIAL_H);
     load_state(s, s->extra, HR_RNN_INITIAL_C);
     for (int64_t i = 0; i < layer->steps; i++) {
@@ -220,4 +216,5 @@ const hr_op hr_recurrent_ops[] = {
     {"LSTMWithCells", SHARED_ATTRIBUTES " input_forget:i", 3, 8, 4, HR_OP_NOT_ONNX,
      .variant = &(const hr_cell){HR_CELL_LSTM}, .infer = infer_recurrent, .run = run_recurrent,
      .gradient = hr_recurrent_gradient, .flops = recurrent_flops},
-    {0}};
+    {0},
+};

@@ -2,7 +2,7 @@
 #ifndef HR_OPS_SIGNAL_SWEEP_H
 #define HR_OPS_SIGNAL_SWEEP_H
 
-#include "ops/signal/carve.h"
+#include "ops/common/carve.h"
 #include "ops/signal/recurrent.h"
 
 enum { Y, FINAL_H, FINAL_C, CELLS };

@@ -3,14 +3,14 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
-#include "ops/math/typed.h"
+#include "ops/common/typed.h"
 #include "ops/nn/window.h"
 #include "ops/rules.h"
 
 enum { BLOCKS, IMAGE_SHAPE, BLOCK_SHAPE };
 
 #define TEMPLATE "ops/vision/col2im.inc"
-#include "ops/math/each_type.inc"
+#include "ops/common/each_type.inc"
 
 typedef void row_adder(void *image_row, int64_t stride, const void *block_row, int64_t count);
 static row_adder *const adders[] = HR_BY_TYPE(add_row);
@@ -111,7 +111,9 @@ static hr_status run_col2im(const hr_call *call) {
     return HR_OK;
 }
 
-const hr_op hr_col2im_ops[] = {{"Col2Im", "dilations:I pads:I strides:I", 3, 3,
-                                .shape_operands = 1 << IMAGE_SHAPE | 1 << BLOCK_SHAPE,
-                                .infer = infer_col2im, .run = run_col2im},
-                               {0}};
+const hr_op hr_col2im_ops[] = {
+    {"Col2Im", "dilations:I pads:I strides:I", 3, 3,
+     .shape_operands = 1 << IMAGE_SHAPE | 1 << BLOCK_SHAPE, .infer = infer_col2im,
+     .run = run_col2im},
+    {0},
+};

@@ -3,10 +3,10 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
+#include "ops/common/carve.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/gemm.h"
 #include "ops/rules.h"
-#include "ops/signal/carve.h"
 #include "ops/vision/sampler.h"
 
 enum { X, W, OFFSET, BIAS, MASK };
@@ -123,15 +123,12 @@ static void multiply_tile(const job *j, const tile *t) {
                    t->count);
     }
     for (int64_t g = 0; g < j->conv.groups; g++)
-        hr_gemm_run(&(hr_gemm){y->dtype,
-                               per_group,
-                               t->count,
-                               depth,
-                               {hr_element_at(j->call->in[W], g * per_group * depth), depth, 1},
-                               {hr_element_at(&t->patches, g * depth * TILE), TILE, 1},
-                               hr_element_at(y, first + g * per_group * j->positions),
-                               j->positions,
-                               bias != NULL});
+        hr_gemm_run(
+            &(hr_gemm){y->dtype, .m = per_group, .n = t->count, .k = depth,
+                       .a = {hr_element_at(j->call->in[W], g * per_group * depth), depth, 1},
+                       .b = {hr_element_at(&t->patches, g * depth * TILE), TILE, 1},
+                       .c = hr_element_at(y, first + g * per_group * j->positions),
+                       .c_stride = j->positions, .accumulates = bias != NULL});
 }
 
 static void convolve_tiles(void *argument, int64_t begin, int64_t end, int thread) {
@@ -164,4 +161,5 @@ const hr_op hr_deform_conv_ops[] = {
     {"DeformConv", "dilations:I group:i kernel_shape:I offset_group:i pads:I strides:I", 3, 5,
      .variant = &(const hr_conv_variant){HR_CONV_FORWARD}, .infer = infer_deform_conv,
      .run = run_deform_conv},
-    {0}};
+    {0},
+};

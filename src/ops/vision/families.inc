@@ -1,3 +1,4 @@
+HR_FAMILY(box_suppression)
 HR_FAMILY(col2im)
 HR_FAMILY(deform_conv)
 HR_FAMILY(grid_sample)

@@ -123,6 +123,8 @@ static hr_status run_grid_sample(const hr_call *call) {
     return HR_OK;
 }
 
-const hr_op hr_grid_sample_ops[] = {{"GridSample", "align_corners:i mode:s padding_mode:s", 2, 2,
-                                     .infer = infer_grid_sample, .run = run_grid_sample},
-                                    {0}};
+const hr_op hr_grid_sample_ops[] = {
+    {"GridSample", "align_corners:i mode:s padding_mode:s", 2, 2, .infer = infer_grid_sample,
+     .run = run_grid_sample},
+    {0},
+};

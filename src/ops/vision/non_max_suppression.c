@@ -3,8 +3,8 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
+#include "ops/common/carve.h"
 #include "ops/rules.h"
-#include "ops/signal/carve.h"
 
 enum { BOXES, SCORES, MOST_KEPT, IOU_THRESHOLD, SCORE_THRESHOLD };
 enum { TOP, LEFT, BOTTOM, RIGHT, AREA, FIELDS };
@@ -179,6 +179,8 @@ static hr_status run_suppression(const hr_call *call) {
     return write_selection(&j, groups, call->out[0]);
 }
 
-const hr_op hr_non_max_suppression_ops[] = {{"NonMaxSuppression", "center_point_box:i", 2, 5,
-                                             .infer = infer_suppression, .run = run_suppression},
-                                            {0}};
+const hr_op hr_non_max_suppression_ops[] = {
+    {"NonMaxSuppression", "center_point_box:i", 2, 5, .infer = infer_suppression,
+     .run = run_suppression},
+    {0},
+};

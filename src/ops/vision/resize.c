@@ -6,9 +6,9 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
+#include "ops/common/carve.h"
 #include "ops/emit.h"
 #include "ops/rules.h"
-#include "ops/signal/carve.h"
 
 /* [outer, in, inner] to [outer, out, inner]. */
 typedef struct pass {
@@ -20,7 +20,7 @@ typedef struct pass {
 } pass;
 
 #define TEMPLATE "ops/vision/resize_pass.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 /* Axes [first, last] hold all that change. Those before them count independent planes. */
 typedef struct job {
@@ -246,7 +246,8 @@ static void gradient(hr_backward *b) {
                              node->attrs);
 }
 
-const hr_op hr_resize_ops[] = {{"Resize", HR_RESIZE_ATTRIBUTES, 1, 4,
-                                .shape_operands = 1 << 1 | 1 << 2 | 1 << 3, .infer = infer_resize,
-                                .run = run_resize, .gradient = gradient},
-                               {0}};
+const hr_op hr_resize_ops[] = {
+    {"Resize", HR_RESIZE_ATTRIBUTES, 1, 4, .shape_operands = 1 << 1 | 1 << 2 | 1 << 3,
+     .infer = infer_resize, .run = run_resize, .gradient = gradient},
+    {0},
+};

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
+#include "ops/common/elements.h"
 #include "ops/rules.h"
-#include "ops/signal/real.h"
 #include "ops/vision/cubic.h"
 
 enum { X, ROI, SCALES, SIZES };
@@ -53,9 +53,7 @@ static hr_status read_axes(const hr_node *node, hr_resize *resize, named_axes *n
     named->count = count ? count : resize->rank;
     for (int i = 0; i < named->count; i++) {
         int axis;
-        HR_TRY(hr_resolve_axis(count ? axes[i] : i, resize->rank, &axis));
-        if (seen >> axis & 1) return hr_fail(HR_INVALID, "axis %d is named twice", axis);
-        seen |= 1u << axis;
+        HR_TRY(hr_resolve_new_axis(count ? axes[i] : i, resize->rank, &seen, &axis));
         named->items[i] = &resize->axes[axis];
     }
     return HR_OK;

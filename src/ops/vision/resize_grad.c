@@ -2,8 +2,8 @@
  * at a time. It reads only the shape of x. */
 #include "base/integer.h"
 #include "base/parallel.h"
+#include "ops/common/carve.h"
 #include "ops/rules.h"
-#include "ops/signal/carve.h"
 #include "ops/vision/resize.h"
 
 /* [planes, out, inner] to [planes, in, inner]. */
@@ -17,7 +17,7 @@ typedef struct pass {
 } pass;
 
 #define TEMPLATE "ops/vision/resize_grad.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 static hr_status read_resize(const hr_call *call, hr_resize *out_resize) {
     return hr_resize_of(&(hr_call){call->node, call->in + 1, .in_count = call->in_count - 1},
@@ -96,4 +96,5 @@ static hr_status run(const hr_call *call) {
 const hr_op hr_resize_grad_ops[] = {
     {"ResizeGrad", HR_RESIZE_ATTRIBUTES, 2, 5, .flags = HR_OP_NOT_ONNX,
      .shape_operands = 1 << 2 | 1 << 3 | 1 << 4, .infer = infer, .run = run},
-    {0}};
+    {0},
+};

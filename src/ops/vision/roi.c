@@ -5,8 +5,8 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
+#include "ops/common/carve.h"
 #include "ops/rules.h"
-#include "ops/signal/carve.h"
 #include "ops/vision/sampler.h"
 
 enum { X, ROIS, BATCH_INDICES };
@@ -221,4 +221,5 @@ const hr_op hr_roi_ops[] = {
      "spatial_scale:f",
      3, 3, .infer = infer_roi, .run = run_roi},
     {"MaxRoiPool", "pooled_shape:I! spatial_scale:f", 2, 2, .infer = infer_roi, .run = run_roi},
-    {0}};
+    {0},
+};

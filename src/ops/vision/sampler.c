@@ -5,7 +5,7 @@
 enum { WIDTH = 4 };
 
 #define TEMPLATE "ops/vision/sampler.inc"
-#include "ops/nn/each_float.inc"
+#include "ops/common/each_float.inc"
 
 void hr_sampler_begin(hr_sampler *sampler, hr_sampling target) {
     sampler->target = target;

@@ -8,7 +8,7 @@
 #ifndef HR_OPS_VISION_SAMPLER_H
 #define HR_OPS_VISION_SAMPLER_H
 
-#include "ops/signal/real.h"
+#include "ops/common/elements.h"
 
 enum { HR_SAMPLER_AXES = 3, HR_SAMPLER_TAPS = 1024, HR_SAMPLER_POINTS = 256 };
 
@@ -67,12 +67,6 @@ static inline void hr_taps_add_linear(hr_taps *taps, double position, int64_t si
     double fraction = position - (double)below;
     hr_taps_add(taps, below, size, stride, 1 - fraction);
     hr_taps_add(taps, below + 1, size, stride, fraction);
-}
-
-/* The address of an element of a row-major tensor. */
-static inline void *hr_element_at(const hr_tensor *tensor, int64_t index) {
-    return tensor->data ? (char *)tensor->data + index * (int64_t)hr_dtype_size(tensor->dtype)
-                        : NULL;
 }
 
 #endif

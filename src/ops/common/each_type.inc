@@ -7,10 +7,10 @@
 #define RING T
 #define T double
 #define SUFFIX f64
-#include "ops/math/one_type.inc"
+#include "ops/common/one_type.inc"
 #define T float
 #define SUFFIX f32
-#include "ops/math/one_type.inc"
+#include "ops/common/one_type.inc"
 #undef IS_FLOAT
 #undef IS_SIGNED
 #undef WIDE
@@ -24,16 +24,16 @@
 #define RING uint64_t
 #define T int64_t
 #define SUFFIX i64
-#include "ops/math/one_type.inc"
+#include "ops/common/one_type.inc"
 #define T int32_t
 #define SUFFIX i32
-#include "ops/math/one_type.inc"
+#include "ops/common/one_type.inc"
 #define T int16_t
 #define SUFFIX i16
-#include "ops/math/one_type.inc"
+#include "ops/common/one_type.inc"
 #define T int8_t
 #define SUFFIX i8
-#include "ops/math/one_type.inc"
+#include "ops/common/one_type.inc"
 #undef IS_FLOAT
 #undef IS_SIGNED
 #undef WIDE
@@ -47,16 +47,16 @@
 #define RING uint64_t
 #define T uint64_t
 #define SUFFIX u64
-#include "ops/math/one_type.inc"
+#include "ops/common/one_type.inc"
 #define T uint32_t
 #define SUFFIX u32
-#include "ops/math/one_type.inc"
+#include "ops/common/one_type.inc"
 #define T uint16_t
 #define SUFFIX u16
-#include "ops/math/one_type.inc"
+#include "ops/common/one_type.inc"
 #define T uint8_t
 #define SUFFIX u8
-#include "ops/math/one_type.inc"
+#include "ops/common/one_type.inc"
 #undef IS_FLOAT
 #undef IS_SIGNED
 #undef WIDE

@@ -7,8 +7,8 @@
  *     WIDE                 the 64-bit type of the same family
  *     WIDE_TYPED(name)     that type's instance of a function
  *     RING                 where to add and multiply: T, or uint64_t so that integers wrap */
-#ifndef HR_OPS_MATH_TYPED_H
-#define HR_OPS_MATH_TYPED_H
+#ifndef HR_OPS_COMMON_TYPED_H
+#define HR_OPS_COMMON_TYPED_H
 
 #include "tensor/dtype.h"
 

@@ -169,4 +169,5 @@ const hr_op hr_box_suppression_ops[] = {
      "method:s in_pixels:i background:i candidates:i score_threshold:f iou_threshold:f eta:f "
      "decayed_threshold:f sigma:f",
      2, 2, 2, .flags = HR_OP_NOT_ONNX, .infer = infer, .run = run},
-    {0}};
+    {0},
+};

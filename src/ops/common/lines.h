@@ -1,7 +1,7 @@
 /* A row-major tensor seen as [outer, length, inner]: lines along one axis, in bundles of
  * neighbours that a loop can handle side by side. */
-#ifndef HR_OPS_MATH_LINES_H
-#define HR_OPS_MATH_LINES_H
+#ifndef HR_OPS_COMMON_LINES_H
+#define HR_OPS_COMMON_LINES_H
 
 #include "base/integer.h"
 #include "tensor/shape.h"

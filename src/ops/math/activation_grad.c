@@ -1,15 +1,11 @@
-#include "ops/math/gradient.h"
+#include "ops/math/activation_grad.h"
 
 #include <inttypes.h>
 
 #include "ops/math/elementwise.h"
 
-hr_value *hr_emit_unbroadcast(hr_emitter *e, hr_value *grad, hr_value *like) {
-    if (hr_shape_equal(&grad->tensor.shape, &like->tensor.shape)) return grad;
-    return hr_emit_binary(e, "Unbroadcast", grad, hr_emit_unary(e, "Shape", like));
-}
-
-bool hr_slope_follows_from_output(hr_activation_kind kind, double alpha) {
+/* Whether the output alone gives the slope, so that the input need not be kept. */
+static bool slope_follows_from_output(hr_activation_kind kind, double alpha) {
     if (kind == HR_ACT_LEAKY_RELU || kind == HR_ACT_ELU) return alpha >= 0;
     return kind == HR_ACT_RELU || kind == HR_ACT_CLIP || kind == HR_ACT_SIGMOID ||
            kind == HR_ACT_TANH || kind == HR_ACT_EXP || kind == HR_ACT_SQRT;
@@ -17,7 +13,7 @@ bool hr_slope_follows_from_output(hr_activation_kind kind, double alpha) {
 
 hr_value *hr_emit_activation_grad(hr_emitter *e, hr_value *dy, const hr_node *forward,
                                   hr_activation_kind kind, double alpha, double beta) {
-    bool from_output = hr_slope_follows_from_output(kind, alpha);
+    bool from_output = slope_follows_from_output(kind, alpha);
     return hr_emit(e, "ActivationGrad",
                    HR_IN(dy, from_output ? forward->outputs[0] : forward->inputs[0]),
                    HR_ATTRS(hr_int("kind", kind), hr_float("alpha", alpha), hr_float("beta", beta),
@@ -33,8 +29,7 @@ static hr_status infer_activation_grad(hr_call *call) {
         return hr_fail(HR_INVALID, "attribute 'kind' is %" PRId64 "; expected 0 to %d", kind,
                        HR_ACT_COUNT - 1);
     if (hr_attr_int(call->node, "from_output", 0) &&
-        !hr_slope_follows_from_output((hr_activation_kind)kind,
-                                      hr_attr_float(call->node, "alpha", 0)))
+        !slope_follows_from_output((hr_activation_kind)kind, hr_attr_float(call->node, "alpha", 0)))
         return hr_fail(HR_INVALID,
                        "the slope of activation %" PRId64 " does not follow from its output", kind);
     hr_set_output(call, 0, call->in[0]->dtype, &call->in[1]->shape);
@@ -52,8 +47,9 @@ static hr_status run_activation_grad(const hr_call *call) {
     return HR_OK;
 }
 
-const hr_op hr_activation_grad_ops[] = {{"ActivationGrad", "kind:i! alpha:f beta:f from_output:i",
-                                         2, 2, .flags = HR_PER_ELEMENT | HR_OP_NOT_ONNX,
-                                         .infer = infer_activation_grad,
-                                         .run = run_activation_grad},
-                                        {0}};
+const hr_op hr_activation_grad_ops[] = {
+    {"ActivationGrad", "kind:i! alpha:f beta:f from_output:i", 2, 2,
+     .flags = HR_PER_ELEMENT | HR_OP_NOT_ONNX, .infer = infer_activation_grad,
+     .run = run_activation_grad},
+    {0},
+};

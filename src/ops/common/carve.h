@@ -1,7 +1,7 @@
 /* Dividing scratch memory into parts. One function lays the parts out for both the shape rule,
  * which gives no memory and learns the size, and the kernel. */
-#ifndef HR_OPS_SIGNAL_CARVE_H
-#define HR_OPS_SIGNAL_CARVE_H
+#ifndef HR_OPS_COMMON_CARVE_H
+#define HR_OPS_COMMON_CARVE_H
 
 #include "base/memory.h"
 

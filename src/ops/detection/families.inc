@@ -1,1 +1,0 @@
-HR_FAMILY(box_suppression)

@@ -30,6 +30,15 @@ hr_status hr_context_create(hr_model *model, hr_context **out_context) {
     return status;
 }
 
+hr_status hr_context_of_graph(hr_graph *graph, const hr_options *options,
+                              hr_context **out_context) {
+    hr_model *model;
+    HR_TRY(hr_model_create(graph, options, &model));
+    hr_status status = hr_context_create(model, out_context);
+    hr_model_release(model);
+    return status;
+}
+
 void hr_context_release(hr_context *context) {
     if (!context) return;
     hr_runner_destroy(context->runner);

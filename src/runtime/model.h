@@ -37,6 +37,9 @@ struct hr_context {
     hr_tensor **outputs, **expected; /* of the run in progress */
 };
 
+/* A new context that alone keeps its model alive. */
+hr_status hr_context_of_graph(hr_graph *graph, const hr_options *options, hr_context **out_context);
+
 /* hr_context_run, once its arguments have been checked for NULL and counted. */
 hr_status hr_context_run_checked(hr_context *context, hr_tensor *const *inputs,
                                  hr_tensor **outputs);

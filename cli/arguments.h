@@ -28,6 +28,7 @@ typedef struct argument {
 } argument;
 
 typedef struct arguments {
+    const struct command *command;
     const char *operands[MAX_OPERANDS];
     argument *given;
     size_t count;
@@ -36,19 +37,21 @@ typedef struct arguments {
 typedef struct command {
     const char *name;
     const char *operands[MAX_OPERANDS];
+    const char *usual_flags; /* for the usage line, such as "-o OUT.onnx"; or NULL */
     const char *summary, *details;
     const flag_group *groups[MAX_FLAG_GROUPS];
     void (*execute)(const arguments *args); /* returns only on success */
 } command_spec;
 
-/* Parses what follows the command's name, which is words[0]; then executes it or prints its help.
- */
+/* Parses the words after the command's name, which is words[0]; then executes it or shows help. */
 void invoke_command(const command_spec *command, int word_count, char **words);
 
 /* The last value of a flag, or NULL. */
 const char *flag_value(const arguments *args, const char *name);
 /* Each value of a flag in turn, then NULL. `position` starts at 0. */
 const char *next_flag_value(const arguments *args, const char *name, size_t *position);
+/* The values of a repeatable flag, for free(). */
+const char **flag_values(const arguments *args, const char *name, size_t *out_count);
 /* As flag_value, for a flag without which the command cannot work. */
 const char *required_flag(const arguments *args, const char *name);
 double flag_number(const arguments *args, const char *name, double fallback);

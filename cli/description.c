@@ -45,7 +45,7 @@ json_t *describe_quantizer(const hr_quantizer *quantizer) {
 }
 
 json_t *describe_port(const hr_port *port) {
-    static const char *const kinds[] = {"dense", "sparse_rows", "array", "absent"};
+    static const char *const kinds[] = {"dense", "sparse_rows", "sequence", "absent"};
     json_t *shape = hr_port_rank(port) < 0 ? json_null() : json_array();
     for (int axis = 0; axis < hr_port_rank(port); axis++) {
         int64_t size = hr_port_dim(port, axis);
@@ -99,7 +99,7 @@ char *show_port(const hr_port *port) {
     text_builder shown;
     FILE *stream = text_begin(&shown);
     if (hr_port_is_optional(port)) fputs("optional ", stream);
-    if (hr_port_kind(port) == HR_ARRAY) fputs("array of ", stream);
+    if (hr_port_kind(port) == HR_ARRAY) fputs("sequence of ", stream);
     fprintf(stream, "%s[", hr_port_dtype(port) ? hr_dtype_name(hr_port_dtype(port)) : "any");
     for (int axis = 0; axis < hr_port_rank(port); axis++) {
         if (axis) fputc(',', stream);
@@ -114,7 +114,7 @@ char *show_port(const hr_port *port) {
 char *show_tensor(const hr_tensor *tensor) {
     if (hr_tensor_kind(tensor) == HR_ABSENT) return format_text("absent");
     if (hr_tensor_kind(tensor) == HR_ARRAY)
-        return format_text("array of %zu", hr_tensor_item_count(tensor));
+        return format_text("sequence of %zu", hr_tensor_item_count(tensor));
     text_builder shown;
     FILE *stream = text_begin(&shown);
     fprintf(stream, "%s[", hr_dtype_name(hr_tensor_dtype(tensor)));

@@ -1,4 +1,4 @@
-/* Class names: a text file with one on each line. */
+/* Class names: a text file with one on each line, or JSON. */
 #ifndef CLI_LABELS_H
 #define CLI_LABELS_H
 
@@ -10,7 +10,8 @@ typedef struct labels {
     char *text;
 } label_list;
 
-/* The file is UTF-8, or UTF-16 with a byte-order mark, and has any kind of line end. */
+/* The file is UTF-8, or UTF-16 with a byte-order mark, and has any kind of line end. Spaces at the
+ * end of a label are dropped. */
 label_list read_labels(const char *path);
 /* Takes UTF-8 text, and cuts it into lines. */
 label_list split_labels(char *text);

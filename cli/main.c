@@ -5,6 +5,7 @@
 
 #include "commands/commands.h"
 #include "description.h"
+#include "spelling.h"
 
 static const command_spec *const commands[] = {&run_command,     &info_command,    &bench_command,
                                                &check_command,   &convert_command, &train_command,
@@ -35,9 +36,13 @@ static void print_version(void) {
 }
 
 static const command_spec *find_command(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
+    name_guess guess = {name};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
         if (strcmp(name, commands[i]->name) == 0) return commands[i];
-    fail_usage("there is no command '%s'", name);
+        consider_name(&guess, commands[i]->name);
+    }
+    if (guess.best) fail_usage("there is no command '%s'; did you mean %s?", name, guess.best);
+    fail_usage("there is no command '%s'; expected one such as run, info or train", name);
 }
 
 int main(int word_count, char **words) {

@@ -12,7 +12,7 @@
 const flag_group model_flags = {
     "Model",
     (const flag_spec[]){
-        {"output", "NAME", "make this value, inner ones too, an output (repeatable)"},
+        {"output", "NAME", "return this value, which may be an inner one (repeatable)"},
         {"weights", "FILE", "the weight file of a Paddle or MXNet model"},
         {0},
     },
@@ -22,6 +22,7 @@ const flag_group engine_flags = {
     "Engine",
     (const flag_spec[]){
         {"threads", "N", "default: all that the affinity mask and cgroup quota allow"},
+        {"wait", "NAME", "spin (default) or sleep: what idle workers do"},
         {"precision", "NAME", "f32 (default), or bf16 for heavy layers where the CPU has it"},
         {"layout", "NAME", "channels_last (default), nChw8c or nChw16c"},
         {"kernels", "NAME", "all (default), onednn, simd or plain"},
@@ -79,11 +80,21 @@ void show_notices(const json_t *description) {
         notice("%s", json_string_value(json_array_get(notices, i)));
 }
 
+static bool names_a_result_file(const char *text) {
+    const char *dot = strrchr(text, '.');
+    return dot && (strncmp(dot, ".np", strlen(".np")) == 0 || strcmp(dot, ".onnx") == 0);
+}
+
 hr_model *open_model(const arguments *args, const char *mode) {
     hr_options *options = read_options(args);
     if (mode) require(hr_options_set(options, mode, "on"));
     hr_model *model;
-    require(hr_model_open(args->operands[0], options, &model));
+    if (hr_model_open(args->operands[0], options, &model) != HR_OK) {
+        const char *output = flag_value(args, "output");
+        if (output && names_a_result_file(output))
+            notice("--output names a value of the model; the file to write comes after -o");
+        fail("%s", hr_last_error());
+    }
     hr_options_release(options);
 
     json_t *description = describe_model(model);
@@ -116,12 +127,31 @@ static void catch_interrupt(hr_context *context) {
               NULL);
 }
 
+/* A size or a type that the model does not declare is found wrong only by some inner node. */
+static void point_at_free_inputs(const model_session *session) {
+    for (size_t i = 0; i < session->input_count; i++) {
+        const hr_port *port = hr_model_input(session->model, i);
+        bool is_free = hr_port_rank(port) < 0;
+        for (int axis = 1; axis < hr_port_rank(port); axis++)
+            is_free |= hr_port_dim(port, axis) < 0;
+        if (!is_free) continue;
+        char *given = show_tensor(session->inputs[i]);
+        notice("input '%s' was %s; the model leaves its sizes free, but may not take these (see "
+               "--shape)",
+               hr_port_name(port), given);
+        free(given);
+    }
+}
+
 void run_session(model_session *session) {
     if (!running_context) catch_interrupt(session->context);
     hr_status status = hr_context_run(session->context, session->inputs, session->input_count,
                                       session->outputs, session->output_count);
     if (is_interrupted) fail("interrupted");
-    require(status);
+    if (status == HR_OK) return;
+    char *message = format_text("%s", hr_last_error());
+    if (status == HR_INVALID) point_at_free_inputs(session);
+    fail("%s", message);
 }
 
 void close_session(model_session *session) {

@@ -54,33 +54,25 @@ static void apply_softmax(double *scores, size_t count) {
     for (size_t i = 0; i < count; i++) scores[i] /= sum;
 }
 
-typedef struct candidate {
-    double score;
-    size_t index;
-} candidate;
-
-/* Highest first, NaN last, and equals in order. */
-static int compare_candidates(const void *left, const void *right) {
-    const candidate *a = left, *b = right;
-    if (!isnan(a->score) != !isnan(b->score)) return isnan(a->score) ? 1 : -1;
-    int order = (a->score < b->score) - (a->score > b->score);
-    return order ? order : (a->index > b->index) - (a->index < b->index);
+static bool are_probabilities(const double *scores, size_t count) {
+    static const double rounding = 1e-3;
+    double sum = 0;
+    for (size_t i = 0; i < count; i++) sum += scores[i] >= 0 ? scores[i] : NAN;
+    return fabs(sum - 1) < rounding;
 }
 
 static void print_best(double *scores, size_t classes, const ranking_style *ranking) {
     if (ranking->applies_softmax) apply_softmax(scores, classes);
-    candidate *candidates = allocate(classes, sizeof *candidates);
-    for (size_t i = 0; i < classes; i++) candidates[i] = (candidate){scores[i], i};
-    qsort(candidates, classes, sizeof *candidates, compare_candidates);
+    size_t *order = rank_scores(scores, classes);
     text_table best = {"rrl"};
     for (size_t i = 0; i < classes && i < ranking->count; i++) {
-        size_t index = candidates[i].index;
+        size_t index = order[i];
         table_add(&best, "%zu", index);
-        table_add(&best, "%.4f", candidates[i].score);
+        table_add(&best, "%.4f", scores[index]);
         table_add(&best, "%s", index < ranking->labels.count ? ranking->labels.names[index] : "");
     }
     table_print(&best);
-    free(candidates);
+    free(order);
 }
 
 void print_ranking(const char *name, const hr_tensor *tensor, const ranking_style *ranking) {
@@ -92,12 +84,14 @@ void print_ranking(const char *name, const hr_tensor *tensor, const ranking_styl
     for (int axis = rank - 1; axis >= (rank > 1) && classes == 1; axis--)
         classes = (size_t)hr_tensor_dims(tensor)[axis];
     if (ranking->labels.count && ranking->labels.count != classes)
-        notice("there are %zu labels for the %zu classes of '%s', so they may be the wrong ones",
-               ranking->labels.count, classes, name);
+        notice("found %zu label%s for the %zu classes of '%s', so they may be the wrong ones",
+               ranking->labels.count, ranking->labels.count == 1 ? "" : "s", classes, name);
     double *scores = allocate(classes, sizeof *scores);
     for (size_t row = 0; row < count / classes; row++) {
         if (count > classes) print_line("row %zu", row);
         read_values(tensor, row * classes, scores, classes);
+        if (!row && ranking->applies_softmax && are_probabilities(scores, classes))
+            notice("'%s' holds probabilities already, which --softmax flattens", name);
         print_best(scores, classes, ranking);
     }
     free(scores);

@@ -56,13 +56,16 @@ char *read_file(const char *path, size_t *out_size) {
 void check_writable(const char *path) {
     char *copy = format_text("%s", path);
     struct stat facts;
-    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
-        fail("cannot write %s: it is a folder", path);
+    /* The finished file is renamed to `path`, and would take the place of a device or a pipe. */
+    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+        fail("cannot write %s: it is %s", path,
+             S_ISDIR(facts.st_mode) ? "a folder" : "not a regular file");
     if (access(dirname(copy), W_OK) != 0) fail("cannot write %s: %s", path, strerror(errno));
     free(copy);
 }
 
 void write_file(const char *path, char *text) {
+    check_writable(path);
     char *temporary = format_text("%s.%d.tmp", path, (int)getpid());
     FILE *file = fopen(temporary, "w");
     if (!file || fputs(text, file) < 0 || fclose(file) != 0 || rename(temporary, path) != 0) {

@@ -1,16 +1,18 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "commands/commands.h"
 #include "description.h"
 #include "inputs/inputs.h"
+#include "progress.h"
 #include "table.h"
 #include "text.h"
 #include "trace.h"
+#include "values.h"
 
 enum { DEFAULT_SECONDS = 2, MIN_RUNS = 5, MAX_RUNS = 100000, MAX_WARMUP_RUNS = 20 };
+enum { SLOWEST_SHOWN = 3 };
 static const double warmup_seconds = 0.2;
 
 static const flag_group measurement_flags = {
@@ -29,12 +31,6 @@ static const struct {
     double fraction;
 } percentiles[] = {{"min", 0}, {"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"max", 1}};
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 /* Not getrusage's figure, which starts at the size of the process that launched the tool. */
 static json_int_t peak_memory_bytes(void) {
     static const char label[] = "VmHWM:";
@@ -47,9 +43,9 @@ static json_int_t peak_memory_bytes(void) {
 }
 
 static double time_run(model_session *session) {
-    double start = now();
+    double start = seconds_now();
     run_session(session);
-    return now() - start;
+    return seconds_now() - start;
 }
 
 static int compare_times(const void *left, const void *right) {
@@ -83,8 +79,7 @@ static void measure_latency(model_session *session, const arguments *args, json_
     free(times);
 }
 
-/* A step's totals include the first run and the warm-up. A branch that changed has no earlier ones.
- */
+/* Takes the first run and the warm-up out of the totals. A branch that changed has none. */
 static void subtract_earlier_runs(json_t *steps, const json_t *earlier_steps) {
     for (size_t i = 0; i < json_array_size(steps); i++) {
         json_t *step = json_array_get(steps, i);
@@ -150,37 +145,60 @@ static void print_measurements(const json_t *report) {
     print_line("peak memory   %s", show_bytes(number_at(report, "peak_memory_bytes")).text);
 }
 
-static void print_profile(const json_t *steps) {
+static text_table start_profile(void) {
     static const char *const headings[] = {"step",      "time",   "share", "GFLOP/s",
                                            "operators", "kernel", "name"};
     text_table profile = {"rrrrlll"};
     for (size_t i = 0; i < COUNT_OF(headings); i++) table_add(&profile, "%s", headings[i]);
-    for (size_t i = 0; i < json_array_size(steps); i++) {
-        const json_t *step = json_array_get(steps, i);
-        if (number_at(step, "calls") == 0) continue;
-        char *operators = show_step_operators(step);
-        table_add(&profile, "%zu", i);
-        table_add(&profile, "%s", show_milliseconds(step, "ms").text);
-        table_add(&profile, "%.1f%%", 100 * number_at(step, "share"));
-        if (number_at(step, "gflops") > 0)
-            table_add(&profile, "%.1f", number_at(step, "gflops"));
-        else
-            table_add(&profile, "-");
-        table_add(&profile, "%*s%s", 2 * (int)number_at(step, "depth"), "", operators);
-        table_take(&profile, show_step_kernel(step));
-        table_add(&profile, "%s", step_name(step));
-        free(operators);
-    }
+    return profile;
+}
+
+static void add_profile_row(text_table *profile, const json_t *steps, size_t index) {
+    const json_t *step = json_array_get(steps, index);
+    if (number_at(step, "calls") == 0) return;
+    char *operators = show_step_operators(step);
+    table_add(profile, "%zu", index);
+    table_add(profile, "%s", show_milliseconds(step, "ms").text);
+    table_add(profile, "%.1f%%", 100 * number_at(step, "share"));
+    if (number_at(step, "gflops") > 0)
+        table_add(profile, "%.1f", number_at(step, "gflops"));
+    else
+        table_add(profile, "-");
+    table_add(profile, "%*s%s", 2 * (int)number_at(step, "depth"), "", operators);
+    table_take(profile, show_step_kernel(step));
+    table_add(profile, "%s", step_name(step));
+    free(operators);
+}
+
+static void print_slowest(const json_t *steps) {
+    size_t count = json_array_size(steps);
+    double *times = allocate(count, sizeof *times);
+    for (size_t i = 0; i < count; i++) times[i] = number_at(json_array_get(steps, i), "ms");
+    size_t *order = rank_scores(times, count);
+    text_table slowest = start_profile();
+    for (size_t i = 0; i < SLOWEST_SHOWN; i++) add_profile_row(&slowest, steps, order[i]);
+    print_blank_line();
+    print_line("slowest");
+    table_print(&slowest);
+    free(order);
+    free(times);
+}
+
+static void print_profile(const json_t *steps) {
+    text_table profile = start_profile();
+    for (size_t i = 0; i < json_array_size(steps); i++) add_profile_row(&profile, steps, i);
     print_blank_line();
     table_print(&profile);
+    if (json_array_size(steps) > SLOWEST_SHOWN) print_slowest(steps);
 }
 
 static void execute(const arguments *args) {
     const char *trace = flag_value(args, "trace");
     bool has_profile = trace || flag_value(args, "profile");
-    double start = now();
+    if (trace) check_writable(trace);
+    double start = seconds_now();
     model_session session = open_session(args, has_profile ? "profile" : NULL);
-    double load = now() - start;
+    double load = seconds_now() - start;
     gather_inputs(&session, args, MAKE_UP_MISSING_INPUTS);
     double first_result = load + time_run(&session);
     json_t *report = json_pack("{so sf sf}", "inputs", describe_inputs(&session), "load_ms",

@@ -53,8 +53,7 @@ static size_t choose_batch(const arguments *args, const dataset *data) {
     return batch;
 }
 
-/* In a shuffled order: errors are measured on the first few, and files are often sorted by class.
- */
+/* Shuffled, since errors are measured on the first few, and files are often sorted by class. */
 static void calibrate_on(hr_quantizer *quantizer, const data_request *request) {
     dataset data = load_dataset(request);
     size_t *samples = count_up(data.count), batch = choose_batch(request->args, &data);
@@ -147,6 +146,7 @@ static void print_report(const json_t *report, const char *path, size_t limit) {
 
 static void execute(const arguments *args) {
     const char *path = required_flag(args, "out");
+    if (flag_value(args, "samples")) required_flag(args, "calibration");
     hr_options *options = read_options(args);
     check_writable(path);
     hr_model *model = open_model(args, NULL), *quantized;
@@ -173,6 +173,7 @@ static void execute(const arguments *args) {
 const command_spec quantize_command = {
     .name = "quantize",
     .operands = {"MODEL"},
+    .usual_flags = "-o OUT.onnx",
     .summary = "Turn a model's convolutions and products into int8, in standard ONNX",
     .details =
         "With calibration data, activations get fixed ranges; without, they are measured at each "

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "commands/commands.h"
 #include "inputs/inputs.h"
@@ -12,7 +13,7 @@ static const flag_group result_flags = {
     "Results", (const flag_spec[]){
                    {"out", "OUT.npz", "write every output, under its own name", .letter = 'o'},
                    {"top", "K", "show the K best classes in place of a summary", check_count},
-                   {"labels", "FILE", "class names, one on each line; implies --top 5"},
+                   {"labels", "FILE", "class names, one on each line or as JSON; implies --top 5"},
                    {"softmax", NULL, "show the scores of --top as probabilities; implies --top 5"},
                    {0},
                }};
@@ -30,7 +31,7 @@ static void add_lod(hr_bundle *results, const char *name, const hr_tensor *tenso
     }
 }
 
-/* .npz holds only plain arrays, so the items of an array and the levels of LoD get names. */
+/* .npz holds only plain arrays, so the items of a sequence and the levels of LoD get names. */
 static void add_result(hr_bundle *results, const char *name, hr_tensor *tensor) {
     if (hr_tensor_kind(tensor) == HR_ARRAY) {
         for (size_t i = 0; i < hr_tensor_item_count(tensor); i++) {
@@ -38,7 +39,7 @@ static void add_result(hr_bundle *results, const char *name, hr_tensor *tensor) 
             require(hr_bundle_add(results, item_name, hr_tensor_item(tensor, i)));
             free(item_name);
         }
-        if (!hr_tensor_item_count(tensor)) notice("output '%s' is an empty array", name);
+        if (!hr_tensor_item_count(tensor)) notice("output '%s' is an empty sequence", name);
     } else if (hr_tensor_kind(tensor) == HR_ABSENT) {
         notice("output '%s' is absent", name);
     } else if (hr_tensor_kind(tensor) == HR_SPARSE_ROWS) {
@@ -74,14 +75,23 @@ static ranking_style read_ranking(const arguments *args) {
     return ranking;
 }
 
+/* NULL without --out. */
+static const char *read_result_path(const arguments *args) {
+    const char *path = flag_value(args, "out"), *dot = path ? strrchr(path, '.') : NULL;
+    if (path) check_writable(path);
+    if (dot && strcasecmp(dot, ".npy") == 0)
+        notice("%s will be a .npz in spite of its name: numpy.load gives its arrays by name", path);
+    return path;
+}
+
 static void execute(const arguments *args) {
+    const char *path = read_result_path(args);
     model_session session = open_session(args, NULL);
     ranking_style ranking = read_ranking(args);
     gather_inputs(&session, args, REFUSE_MISSING_INPUTS);
     run_session(&session);
 
     hr_bundle *results = collect_results(&session);
-    const char *path = flag_value(args, "out");
     if (path) require(hr_bundle_save(results, path));
     for (size_t i = 0; i < hr_bundle_count(results); i++) {
         if (ranking.count)
@@ -97,6 +107,7 @@ static void execute(const arguments *args) {
 const command_spec run_command = {
     .name = "run",
     .operands = {"MODEL"},
+    .usual_flags = "-i [NAME=]FILE",
     .summary = "Run a model on tensor files or pictures",
     .details =
         "Examples:\n"

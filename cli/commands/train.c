@@ -10,7 +10,7 @@
 #include "training/flags.h"
 #include "training/job.h"
 
-enum { DEFAULT_BATCH = 32 };
+enum { DEFAULT_BATCH = 32, STAND_IN_CLASSES = 2 };
 
 /* "out.onnx" and ".labels.txt" give "out.labels.txt", for free(). */
 static char *path_beside(const char *model_path, const char *ending) {
@@ -142,20 +142,39 @@ static bool set_schedule(const training_job *job, hr_options *options) {
                           job->batches / job->accumulate);
 }
 
-/* Returns whether the folder needs another classifier than the model has. */
-static bool set_classes(const training_job *job, hr_options *options) {
+static bool trains_on_a_folder(const arguments *args, const hr_model *model) {
+    const char *source;
+    for (size_t position = 0; (source = next_flag_value(args, "data", &position));)
+        if (holds_pictures(split_source(model, source, &(int){0}))) return true;
+    return false;
+}
+
+/* The first trainer says what a batch is. Where all is frozen, only a folder's new classifier can
+ * be trained, whose classes are not counted yet. Returns whether it got a stand-in for that. */
+static bool create_first_trainer(training_job *job, const hr_model *model, hr_options *options) {
+    if (hr_trainer_create(model, options, &job->trainer) == HR_OK) return false;
+    char *message = format_text("%s", hr_last_error());
+    if (flag_value(job->args, "classes") || !trains_on_a_folder(job->args, model))
+        fail("%s", message);
+    set_number_option(options, "classes", STAND_IN_CLASSES);
+    if (hr_trainer_create(model, options, &job->trainer) != HR_OK) fail("%s", message);
+    free(message);
+    return true;
+}
+
+/* Returns whether the folder needs another classifier than the trainer has. */
+static bool set_classes(const training_job *job, hr_options *options, bool has_stand_in) {
     size_t wanted = job->training.data->classes.count;
     json_t *description = describe_trainer(job->trainer);
     size_t classes = (size_t)number_at(description, "classes");
     bool is_softmax = strcmp(text_at(description, "loss"), "cross_entropy") == 0;
     json_decref(description);
-    if (!wanted || !is_softmax || !classes || wanted == classes || flag_value(job->args, "classes"))
-        return false;
+    bool is_other_size = wanted && classes && is_softmax && wanted != classes;
+    if (!has_stand_in && (!is_other_size || flag_value(job->args, "classes"))) return false;
     if (wanted == 1)
         fail("the pictures are all of the class '%s'; expected a folder for each of two or more",
              job->training.data->classes.names[0]);
-    notice("the model has %zu classes and the pictures have %zu, so it gets a new classifier",
-           classes, wanted);
+
     return default_option(job->args, options, "classes", "classes", wanted);
 }
 
@@ -245,14 +264,13 @@ static void train(const arguments *args, hr_options *options) {
     set_number_option(options, "replica", job.ranks.rank);
     hr_model *model = open_model(args, NULL);
 
-    /* A first trainer says what a batch is. The data may then call for another. */
     set_schedule(&job, options);
-    require(hr_trainer_create(model, options, &job.trainer));
+    bool has_stand_in = create_first_trainer(&job, model, options);
     dataset data = load_samples(&job, model, NULL), held_out = load_samples(&job, model, &data);
     split_samples(&job, &data, &held_out);
     cut_batches(&job, model);
     bool has_new_schedule = set_schedule(&job, options);
-    if (set_classes(&job, options) || has_new_schedule) {
+    if (set_classes(&job, options, has_stand_in) || has_new_schedule) {
         hr_trainer_release(job.trainer);
         require(hr_trainer_create(model, options, &job.trainer));
     }
@@ -286,6 +304,7 @@ static void execute(const arguments *args) {
 const command_spec train_command = {
     .name = "train",
     .operands = {"MODEL"},
+    .usual_flags = "--data FILE -o OUT.onnx",
     .summary = "Train or fine-tune a model, and write it as standard ONNX",
     .details = "Ctrl-C saves a checkpoint, and the same command with --resume goes on from it. "
                "Under mpirun,\n"

@@ -58,6 +58,7 @@ static void gather_offsets(const data_column *column, const size_t *samples, siz
 static void check_finite(const dataset *data, const data_column *column, size_t first, size_t end) {
     const float *floats = hr_tensor_data(column->array);
     bool is_f32 = hr_tensor_dtype(column->array) == HR_F32;
+    /* x - x is 0 only for a finite x. This loop has no branch, so it is vectorised. */
     int suspects = !is_f32;
     for (size_t i = first; is_f32 && i < end; i++) suspects |= floats[i] - floats[i] != 0;
     if (!suspects) return;

@@ -5,15 +5,7 @@
 #include "data/parts.h"
 #include "text.h"
 
-const char **flag_values(const arguments *args, const char *name, size_t *out_count) {
-    const char **values = allocate(args->count + 1, sizeof *values);
-    size_t position = 0;
-    for (*out_count = 0; (values[*out_count] = next_flag_value(args, name, &position));)
-        ++*out_count;
-    return values;
-}
-
-static bool holds_pictures(const char *path) {
+bool holds_pictures(const char *path) {
     struct stat facts;
     return (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)) || is_picture_file(path);
 }

@@ -1,5 +1,4 @@
-/* Samples for training or calibration: a column for each of a model's inputs, and one for labels.
- */
+/* Samples for training or calibration: a column for each input of a model, and one for labels. */
 #ifndef CLI_DATA_DATASET_H
 #define CLI_DATA_DATASET_H
 
@@ -11,8 +10,7 @@ typedef enum column_kind {
     COLUMN_ROWS,   /* a sample is a row of the array, or a sequence of rows */
     COLUMN_STACK,  /* each row is a whole input; for calibration */
     COLUMN_SHARED, /* the array goes with every batch */
-    COLUMN_PIXELS, /* each row is a picture, [height, width, channels], that is yet to be prepared
-                    */
+    COLUMN_PIXELS, /* each row is a picture still to be prepared: [height, width, channels] */
     COLUMN_FILES   /* the data set's pictures */
 } column_kind;
 
@@ -55,8 +53,8 @@ typedef struct data_request {
     int threads;
 } data_request;
 
-/* The values of a repeatable flag, for free(). */
-const char **flag_values(const arguments *args, const char *name, size_t *out_count);
+/* Whether `path` is a folder or a picture, and so no file of arrays. */
+bool holds_pictures(const char *path);
 
 /* Labels are as the files have them, until fit_labels. */
 dataset load_dataset(const data_request *request);

@@ -24,7 +24,7 @@ static array_file open_arrays(const char *source) {
         else
             *colon = ':';
     }
-    require(hr_bundle_load(file.path, &file.bundle));
+    file.bundle = load_arrays(file.path);
     return file;
 }
 
@@ -149,7 +149,8 @@ void read_arrays(dataset *data, const data_request *request, const char *source,
     close_arrays(&file);
 }
 
-/* Every tensor file has a control character among its first bytes, or starts with one above 127. */
+/* Every tensor file has a control character among its first bytes. So has UTF-16, after its mark.
+ */
 static bool is_text_file(const char *path) {
     unsigned char start[16];
     FILE *file = fopen(path, "rb");
@@ -172,7 +173,7 @@ static hr_tensor *read_numbers(const char *path) {
     for (size_t i = 0; i < lines.count; i++) {
         char *end;
         values[i] = strtod(lines.names[i], &end);
-        if (end == lines.names[i] || end[strspn(end, " \t")])
+        if (end == lines.names[i] || *end)
             fail("line %zu of %s is '%.40s'; expected one number on each line", i + 1, path,
                  lines.names[i]);
     }

@@ -113,11 +113,6 @@ static bool fit_as_pictures(data_column *column) {
     return true;
 }
 
-static bool asks_for_pictures(const arguments *args) {
-    return flag_value(args, "preset") || flag_value(args, "resize") || flag_value(args, "crop") ||
-           flag_value(args, "bgr");
-}
-
 /* For an input of rows of any length. */
 static bool fit_by_flattening(data_column *column) {
     if (hr_port_rank(column->port) != 2 || hr_port_dim(column->port, 1) >= 0) return false;
@@ -134,7 +129,10 @@ static bool has_misplaced_channels(const arguments *args, const data_column *col
 }
 
 static void fit_shape(const dataset *data, data_column *column) {
-    if (asks_for_pictures(data->args) && fit_as_pictures(column)) return;
+    const char *flag = flag_for_pictures(data->args);
+    if (flag && fit_as_pictures(column)) return;
+    if (flag && data->input_count == 1 && hr_tensor_dtype(column->array) != HR_U8)
+        notice_unused_flag(flag, column->origin);
     if (has_misplaced_channels(data->args, column) && fit_by_moving_channels(column)) return;
     char *given = show_tensor(column->array), *wanted = show_port(column->port);
     int rank = hr_tensor_rank(column->array);

@@ -109,6 +109,19 @@ static hr_tensor *number_classes(const folder_listing *listing, const label_list
     return labels;
 }
 
+/* A folder one level too high, with train/ and val/ in it, shows here. */
+static void show_classes(const dataset *data, const char *path) {
+    enum { MAX_SHOWN = 6 };
+    text_builder shown;
+    FILE *stream = text_begin(&shown);
+    for (size_t i = 0; i < data->classes.count && i < MAX_SHOWN; i++)
+        fprintf(stream, "%s'%s'", i ? ", " : "", data->classes.names[i]);
+    if (data->classes.count > MAX_SHOWN) fputs(", ...", stream);
+    char *names = text_end(&shown);
+    notice("%s has %zu pictures, of the classes %s", path, data->pictures.count, names);
+    free(names);
+}
+
 void read_folder(dataset *data, const data_request *request, const char *path) {
     folder_listing listing = list_pictures(path, has_labels(data) ? 2 : 0);
     if (!listing.pictures.count)
@@ -132,6 +145,7 @@ void read_folder(dataset *data, const data_request *request, const char *path) {
         follows
             ? number_classes(&listing, &request->like->classes, "the training data")
             : number_classes(&listing, &data->classes, request->labels ? request->labels : path);
+    if (!follows) show_classes(data, path);
     *column =
         (data_column){COLUMN_ROWS, column->port, format_text("the labels of %s", path), labels};
 }

@@ -44,7 +44,7 @@ static const char *check_fill(const char *value) {
 const flag_group input_flags = {
     "Inputs (repeatable; NAME= may be left out if the model has one input)",
     (const flag_spec[]){
-        {"input", "NAME=FILE", ".npy, .npz, ONNX .pb, JPEG or PNG; a .npz may name its own",
+        {"input", "NAME=FILE", ".npy, .npz, safetensors, IDX, ONNX .pb, JPEG or PNG",
          .letter = 'i'},
         {"shape", "NAME=1x3x..", "the shape of a picture, or of an input that no file gives",
          check_shape},
@@ -135,7 +135,7 @@ static void load_file(model_session *session, const arguments *args, const input
         store_input(session, target,
                     prepare_picture(args, read_picture(path), path, &requests[target]));
     } else {
-        load_tensor_file(session, args, path, index);
+        load_tensor_file(session, &(input_file){args, requests, path, index});
     }
 }
 
@@ -197,7 +197,9 @@ void store_input(model_session *session, size_t index, hr_tensor *tensor) {
     const hr_port *port = hr_model_input(session->model, index);
     hr_tensor *earlier = session->inputs[index];
     if (hr_port_kind(port) != HR_ARRAY) {
-        if (earlier) fail_usage("input '%s' is given twice", hr_port_name(port));
+        if (earlier)
+            fail_usage("input '%s' is given twice; a run takes one file for each input",
+                       hr_port_name(port));
         session->inputs[index] = tensor;
         return;
     }

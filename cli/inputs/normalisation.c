@@ -1,7 +1,16 @@
 #include "inputs/normalisation.h"
 
+#include <stdatomic.h>
+
 #include "inputs/sources.h"
 #include "values.h"
+
+static const normalisation unchanged = {1, {0, 0, 0}, {1, 1, 1}};
+static const normalisation bytes_to_unit = {1.0 / UINT8_MAX, {0, 0, 0}, {1, 1, 1}};
+static const normalisation imagenet_rgb = {
+    1.0 / UINT8_MAX, {0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
+static const normalisation imagenet_bgr = {
+    1.0 / UINT8_MAX, {0.406, 0.456, 0.485}, {0.225, 0.224, 0.229}};
 
 static void read_channel_values(const arguments *args, const char *name, int channels,
                                 double *values) {
@@ -12,17 +21,31 @@ static void read_channel_values(const arguments *args, const char *name, int cha
     if (count == 1) values[1] = values[2] = values[0];
 }
 
+/* `defaults` stand where a flag is not given. */
+static normalisation apply_flags(const arguments *args, normalisation defaults, int channels) {
+    defaults.scale = flag_number(args, "scale", defaults.scale);
+    read_channel_values(args, "mean", channels, defaults.mean);
+    read_channel_values(args, "std", channels, defaults.deviation);
+    return defaults;
+}
+
+/* Means for pixels of 0 to 255 are as common as those for 0 to 1, and easily taken for them. */
+static void check_mean_is_scaled(const arguments *args, const normalisation *levels) {
+    static atomic_flag has_spoken = ATOMIC_FLAG_INIT; /* a batch is prepared on several threads */
+    if (!flag_value(args, "scale") && levels->scale < 1 && levels->mean[0] > 1 &&
+        !atomic_flag_test_and_set(&has_spoken))
+        notice("--mean %g is above every pixel, as they are scaled to 0 to 1; --scale 1 keeps them",
+               levels->mean[0]);
+}
+
 normalisation read_normalisation(const arguments *args, hr_dtype dtype, int channels) {
-    static const normalisation plain = {1, {0, 0, 0}, {1, 1, 1}};
-    static const normalisation imagenet_rgb = {1, {0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
-    static const normalisation imagenet_bgr = {1, {0.406, 0.456, 0.485}, {0.225, 0.224, 0.229}};
-    normalisation chosen = plain;
-    if (flag_value(args, "preset") && is_float(dtype))
-        chosen = flag_value(args, "bgr") ? imagenet_bgr : imagenet_rgb;
-    chosen.scale = flag_number(args, "scale", is_float(dtype) ? 1.0 / UINT8_MAX : 1);
-    read_channel_values(args, "mean", channels, chosen.mean);
-    read_channel_values(args, "std", channels, chosen.deviation);
-    return chosen;
+    normalisation defaults = unchanged;
+    if (is_float(dtype)) defaults = bytes_to_unit;
+    if (is_float(dtype) && flag_value(args, "preset"))
+        defaults = flag_value(args, "bgr") ? imagenet_bgr : imagenet_rgb;
+    normalisation levels = apply_flags(args, defaults, channels);
+    check_mean_is_scaled(args, &levels);
+    return levels;
 }
 
 bool asks_to_normalise(const arguments *args) {
@@ -44,8 +67,9 @@ static size_t colour_run(const arguments *args, const hr_tensor *batch) {
 
 hr_tensor *normalise_array(const arguments *args, hr_tensor *batch, bool holds_pixels) {
     size_t count = (size_t)hr_tensor_count(batch), run = colour_run(args, batch);
-    normalisation levels = read_normalisation(args, HR_F32, run ? COLOURS : 1);
-    if (!holds_pixels) levels.scale = flag_number(args, "scale", 1);
+    int channels = run ? COLOURS : 1;
+    normalisation levels = holds_pixels ? read_normalisation(args, HR_F32, channels)
+                                        : apply_flags(args, unchanged, channels);
     if (!run) run = count;
 
     bool has_bytes = hr_tensor_dtype(batch) == HR_U8;

@@ -67,6 +67,20 @@ const flag_group picture_flags = {
         {0},
     }};
 
+/* The flags that need a picture. Those that normalise also serve other arrays. */
+static const char *const picture_only_flags[] = {"preset", "resize", "crop", "bgr"};
+
+const char *flag_for_pictures(const arguments *args) {
+    for (size_t i = 0; i < COUNT_OF(picture_only_flags); i++)
+        if (flag_value(args, picture_only_flags[i])) return picture_only_flags[i];
+    return NULL;
+}
+
+void notice_unused_flag(const char *flag, const char *origin) {
+    notice("--%s is for pictures, as files or as arrays of bytes, and leaves %s as it is", flag,
+           origin);
+}
+
 /* A row of known length is a square picture, as MNIST's 784 is. */
 static bool arrange_as_row(int64_t length, arrangement *wanted) {
     for (int channels = 1; channels <= COLOURS && length > 0; channels += COLOURS - 1) {
@@ -149,7 +163,7 @@ static extent fit(picture *image, const arguments *args, const char *path, exten
     crop = sides == 2 && !has_crop && !has_preset ? size : or_else(crop, size);
     if (crop.height > size.height || crop.width > size.width)
         fail("%s: cannot crop %" PRId64 "x%" PRId64 " from %" PRId64 "x%" PRId64
-             "; give a larger --resize",
+             "; give a larger --resize or a smaller --crop",
              path, crop.height, crop.width, size.height, size.width);
     const char *filter = flag_value(args, "filter");
     resize_picture(image, (int)size.height, (int)size.width,
@@ -172,6 +186,7 @@ static hr_tensor *create_tensor(const arrangement *wanted, int rank) {
 static void write_values(float *values, const picture *image, const arrangement *wanted,
                          const arguments *args, hr_dtype dtype) {
     normalisation levels = read_normalisation(args, dtype, wanted->channels);
+
     double scale = levels.scale * UINT8_MAX / brightest_sample(image);
     int height = (int)wanted->size.height, width = (int)wanted->size.width;
     /* Halves round to even, as in torchvision. */
@@ -197,7 +212,6 @@ static void write_values(float *values, const picture *image, const arrangement 
 hr_tensor *prepare_picture(const arguments *args, picture image, const char *path,
                            const input_request *request) {
     arrangement wanted = arrange(args, request, path);
-
     if (wanted.channels == 1) make_grey(&image);
     wanted.size = fit(&image, args, path, wanted.size, request->is_quiet);
     hr_tensor *tensor = create_tensor(&wanted, request->shape.rank);

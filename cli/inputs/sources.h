@@ -19,7 +19,6 @@ typedef struct input_request {
     input_shape shape; /* from --shape, or else the declared sizes and hints */
     bool has_shape_flag, has_fill;
     bool is_quiet; /* a resized picture gets no notice */
-
     double fill;
     size_t lod_levels, lod_counts[MAX_LOD_LEVELS];
     int64_t *lod[MAX_LOD_LEVELS];
@@ -32,16 +31,30 @@ static inline hr_dtype input_dtype(const hr_port *port) {
     return hr_port_dtype(port) ? hr_port_dtype(port) : HR_F32;
 }
 
-/* Stores the tensors of the file at `path` as the session's input `index`, or, if that is negative,
- * as the inputs that they are named after. */
-void load_tensor_file(model_session *session, const arguments *args, const char *path, int index);
+/* The caller releases it. A failure names a picture that is given in its place. */
+hr_bundle *load_arrays(const char *path);
+
+/* A file that -i gives. */
+typedef struct input_file {
+    const arguments *args;
+    const input_request *requests; /* for each of the session's inputs */
+    const char *path;
+    int index; /* of the input that it is for, or -1 where the names of its tensors decide */
+} input_file;
+
+/* Stores the file's tensors as inputs of the session. */
+void load_tensor_file(model_session *session, const input_file *file);
+
+/* The name of a flag that was given and needs a picture, or NULL. */
+const char *flag_for_pictures(const arguments *args);
+void notice_unused_flag(const char *flag, const char *origin);
 /* Takes `image`, and returns it resized, arranged and normalised as a batch of one. */
 hr_tensor *prepare_picture(const arguments *args, picture image, const char *path,
                            const input_request *request);
 /* Free sizes follow the session's other inputs where they can. */
 hr_tensor *make_up_input(const model_session *session, const input_request *request);
 
-/* Takes `tensor` as input `index`: all of it, or its next item if that input is an array. */
+/* Takes `tensor` as input `index`: all of it, or its next item if that input is a sequence. */
 void store_input(model_session *session, size_t index, hr_tensor *tensor);
 /* Of NAME=FILE or FILE: returns the file, and stores the index of the input, or -1. */
 const char *split_source(const hr_model *model, const char *text, int *out_index);

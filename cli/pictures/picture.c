@@ -9,12 +9,24 @@
 #include "pictures/decoders.h"
 #include "text.h"
 
-enum { SIGNATURE_SIZE = 3 };
+enum { MAX_SIGNATURE_END = 12 };
 
+/* Those without a decoder are here to be named in messages. */
 static const struct picture_format {
-    const char *signature;
+    const char *name, *signature;
+    size_t offset;
     picture (*decode)(FILE *file, const char *path);
-} formats[] = {{"\xff\xd8\xff", decode_jpeg}, {"\x89PN", decode_png}};
+} formats[] = {
+    {"JPEG", "\xff\xd8\xff", 0, decode_jpeg},
+    {"PNG", "\x89PN", 0, decode_png},
+    {"WebP", "WEBP", 8},
+    {"GIF", "GIF8"},
+    {"BMP", "BM"},
+    {"TIFF", "II*"},
+    {"TIFF", "MM"},
+    {"HEIC", "ftyphei", 4},
+    {"AVIF", "ftypavif", 4},
+};
 
 void check_picture_size(const char *path, int64_t height, int64_t width) {
     if ((double)height * (double)width > MAX_PICTURE_PIXELS)
@@ -33,29 +45,40 @@ void replace_picture(picture *image, picture replacement) {
     *image = replacement;
 }
 
-/* Leaves the file at its start. */
-static const struct picture_format *find_format(FILE *file) {
-    char start[SIGNATURE_SIZE];
-    if (fread(start, sizeof start, 1, file) != 1 || fseek(file, 0, SEEK_SET) != 0) return NULL;
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (memcmp(start, formats[i].signature, sizeof start) == 0) return &formats[i];
+/* NULL for anything but a regular file, since opening a pipe could wait for ever. */
+static const struct picture_format *find_format(const char *path) {
+    struct stat facts;
+    FILE *file = stat(path, &facts) == 0 && S_ISREG(facts.st_mode) ? fopen(path, "rb") : NULL;
+    if (!file) return NULL;
+    char start[MAX_SIGNATURE_END];
+    size_t size = fread(start, 1, sizeof start, file);
+    fclose(file);
+    for (const struct picture_format *format = formats; format < formats + COUNT_OF(formats);
+         format++) {
+        size_t length = strlen(format->signature);
+        if (format->offset + length <= size &&
+            memcmp(start + format->offset, format->signature, length) == 0)
+            return format;
+    }
     return NULL;
 }
 
 bool is_picture_file(const char *path) {
-    struct stat facts; /* opening a pipe could wait for ever */
-    FILE *file = stat(path, &facts) == 0 && S_ISREG(facts.st_mode) ? fopen(path, "rb") : NULL;
-    if (!file) return false;
-    bool is_picture = find_format(file) != NULL;
-    fclose(file);
-    return is_picture;
+    const struct picture_format *format = find_format(path);
+    return format && format->decode;
+}
+
+void refuse_other_pictures(const char *path) {
+    const struct picture_format *format = find_format(path);
+    if (format && !format->decode)
+        fail("%s is a picture in %s format; convert it to JPEG or PNG", path, format->name);
 }
 
 picture read_picture(const char *path) {
     FILE *file = fopen(path, "rb");
     if (!file) fail("cannot open %s: %s", path, strerror(errno));
-    const struct picture_format *format = find_format(file);
-    if (!format) fail("%s is neither a JPEG nor a PNG picture", path);
+    const struct picture_format *format = find_format(path);
+    if (!format || !format->decode) fail("%s is neither a JPEG nor a PNG picture", path);
     picture image = format->decode(file, path);
     fclose(file);
     return image;

@@ -45,6 +45,9 @@ void replace_picture(picture *image, picture replacement);
 
 /* Whether the file starts as a JPEG or a PNG does. */
 bool is_picture_file(const char *path);
+/* Fails if the file starts as a picture of another format does. Such signatures are short, so this
+ * is only for a file that nothing else could read. */
+void refuse_other_pictures(const char *path);
 /* Upright, and without any alpha. */
 picture read_picture(const char *path);
 

@@ -1,6 +1,8 @@
 """The commands of the tool: results, reports and failures."""
 
+import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -58,6 +60,20 @@ def test_help_and_version(cli):
         ("run m extra", "'extra'"),
         ("run m --fast", "no option --fast"),
         ("run m -z", "no option -z"),
+        ("quantise m", "did you mean quantize?"),
+        ("run m --thread 1", "did you mean --threads?"),
+        ("run m --gray", "did you mean --grey?"),
+        ("train m --weight_decay=1", "did you mean --weight-decay?"),
+        ("train m --batch-size 8", "did you mean --batch?"),
+        ("convert m -o out.onnx", "headrace convert MODEL OUT.onnx"),
+        ("run m cat.jpg", "headrace run MODEL -i"),
+        ("run m --mean 1 2 3", "--mean takes one word, M[,M,M]"),
+        ("train m --freeze a.txt b.txt", "put it in quotes"),
+        ("bench m --trace --json", "--trace takes FILE"),
+        ("quantize m -o q --samples 5", "--calibration is needed"),
+        ("run m --precision f16", "bf16"),
+        ("run m --run-bytes lots", "lots"),
+        ("run m --wait long", "sleep"),
         ("run m -i", "takes NAME=FILE"),
         ("info m --plan=yes", "takes no value"),
         ("run m --threads many", "many"),
@@ -104,6 +120,24 @@ def test_inner_values_as_outputs(cli, difference):
         "y": [[4, 0, 4]],
     }
     assert "nowhere" in cli.error("run", difference, "--output", "nowhere")
+    assert "comes after -o" in cli.error("run", difference, "--output", "out.npz")
+
+
+def test_words_that_look_like_flags_can_still_be_given(cli):
+    (cli.folder / cli.echo_model(port("--x", "f4", [1]))).rename(cli.folder / "--model")
+    assert "values 2" in cli("run", "--fill=--x=2", "--", "--model").stdout
+
+
+def test_a_failure_inside_the_model_points_at_free_sizes(cli):
+    model = cli.model(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])],
+        [port("x", "f4", ["batch", "width"])],
+        [port("y", "f4", None)],
+        initializer=[numpy_helper.from_array(np.ones((5, 2), "f4"), "w")],
+    )
+    message = cli.error("run", model, "-i", cli.array("x.npy", np.ones((1, 4), "f4")))
+    assert "input 'x' was f32[1,4]" in message
+    assert "MatMul" in message
 
 
 def test_a_filled_input_follows_the_batch_of_the_others(cli, difference):
@@ -204,6 +238,10 @@ def test_all_unsupported_operators_are_listed(cli):
 
 def test_results_that_cannot_be_written(cli, difference):
     assert "lost/out.npz" in cli.error("run", difference, *BOTH_INPUTS, "-o", "lost/out.npz")
+    assert "will be a .npz" in cli("run", difference, *BOTH_INPUTS, "-o", "out.npy").stderr
+    os.mkfifo(cli.folder / "pipe")
+    assert "not a regular file" in cli.error("bench", difference, "--trace", "pipe")
+    assert (cli.folder / "pipe").is_fifo()
     with Path("/dev/full").open("w") as full:
         assert subprocess.run([cli.path, "info", FASHION], stdout=full, check=False).returncode == 1
 
@@ -234,6 +272,27 @@ def test_label_files(cli, line_end, mark, encoding):
     assert ranked(cli, [[3, 1, 2]], "--labels", "labels.txt") == expected
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["cat", "猫"],
+        {"1": "猫", "0": "cat"},
+        {"0": ["n01", "cat"], "1": ["n02", "猫"]},
+        {"architectures": ["ResNet"], "id2label": {"0": "cat", "1": "猫"}},
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_labels_as_json(cli, labels, encoding):
+    (cli.folder / "labels").write_text(json.dumps(labels, indent=1), encoding)
+    assert ranked(cli, [[1, 2]], "--labels", "labels") == ["1 2.0000 猫", "0 1.0000 cat"]
+
+
+def test_a_second_softmax_gets_a_notice(cli):
+    words = ["run", cli.echo_model(port("x", "f4", [1, 2])), "--softmax", "-i"]
+    assert "probabilities already" in cli(*words, cli.array("x.npy", [[0.2, 0.8]])).stderr
+    assert "probabilities" not in cli(*words, cli.array("x.npy", [[-1, 2]])).stderr
+
+
 def test_bad_label_files(cli):
     words = ["run", FASHION, "--fill", "0", "--labels", "labels.txt"]
     assert "cannot open labels.txt" in cli.error(*words)
@@ -241,10 +300,13 @@ def test_bad_label_files(cli):
         (b"caf\xe9\n", "UTF-8"),
         ("cat".encode("utf-16-le"), "UTF-8"),
         (b"\n", "no labels"),
+        (b'{"1": "cat", "2": "dog"}', "no label for class 0"),
+        (b'[\n "cat",\n "dog",\n]', "not valid JSON: line 4"),
+        (b"[[0, 1], [1, 0]]", "no label for class 0"),
     ]:
         (cli.folder / "labels.txt").write_bytes(content)
         assert cause in cli.error(*words)
-    (cli.folder / "labels.txt").write_text("cat\ndog\n")
+    (cli.folder / "labels.txt").write_text("[PAD]\ndog\n")
     assert "2 labels for the 10 classes" in cli(*words).stderr
 
 
@@ -335,6 +397,24 @@ def test_the_plan_follows_the_engine_flags(cli):
         assert all(refusal["reason"] in text for refusal in step["declined"])
 
 
+def test_bf16_is_used_or_gets_a_notice(cli, rng):
+    pictures = rng.random((2, 1, 28, 28), np.float32)
+    words = [FASHION, "-i", cli.array("x.npy", pictures), "--precision", "bf16"]
+    result = cli("info", *words, "--plan", "--json")
+    steps = json.loads(result.stdout)["plan"]["steps"]
+    is_used = any(value["dtype"] == "bf16" for step in steps for value in step["outputs"])
+    assert is_used != ("bf16" in result.stderr)
+    (scores,) = cli.outputs(*words).values()
+    expected = reference(FASHION, pictures)
+    assert np.abs(scores - expected).max() <= (5e-2 if is_used else 1e-4) * np.abs(expected).max()
+
+
+def test_run_bytes_bounds_a_run(cli):
+    words = ["run", cli.echo_model(port("x", "f4", [1000, 1000])), "--fill", "1", "--wait", "sleep"]
+    assert "run_bytes" in cli.error(*words, "--run-bytes", "3000000")
+    assert "mean 1" in cli(*words, "--run-bytes", "5000000").stdout
+
+
 @pytest.mark.parametrize("shape", [["batch", "length"], [None, None]])
 def test_made_up_inputs_suit_a_text_model(cli, shape):
     names = ["input_ids", "token_type_ids", "attention_mask"]
@@ -364,6 +444,8 @@ def test_bench(cli):
     text = cli("bench", FASHION, "--seconds", "0.01", "--profile").stdout
     for words in ["load", "first result", "p99", "peak memory", "GFLOP/s", "Conv"]:
         assert words in text
+    every, slowest = (re.findall(r"([\d.]+)%", part) for part in text.split("slowest"))
+    assert slowest == sorted(every, key=float, reverse=True)[:3]
 
 
 def test_check(cli):

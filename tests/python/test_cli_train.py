@@ -287,7 +287,7 @@ def test_a_folder_for_each_class(cli, folder):
     assert_same_weights(weights(cli), descend(cli, *folder))
     assert (cli.folder / "out.labels.txt").read_text("utf-8") == "bee\némeu\n"
 
-    (cli.folder / "names").write_text("émeu\nbee\n", "utf-8")
+    (cli.folder / "names").write_text("émeu \nbee\t\n", "utf-8")
     cli(*IN_ORDER, "--data", "pets", "--labels", "names")
     assert_same_weights(weights(cli), descend(cli, folder[0], 1 - folder[1]))
 
@@ -295,9 +295,23 @@ def test_a_folder_for_each_class(cli, folder):
 @pytest.mark.usefixtures("folder")
 def test_a_folder_gets_the_classifier_that_it_needs(cli):
     linear(cli, (3, 4, 4), classes=7)
-    assert "new classifier" in cli(*TRAIN, "--data", "pets", "--epochs", "40", "--lr", "0.1").stderr
+    assert "one of 2" in cli(*TRAIN, "--data", "pets", "--epochs", "40", "--lr", "0.1").stderr
     ranked = cli("run", "out.onnx", "-i", "pets/émeu/7.PNG", "--labels", "out.labels.txt").stdout
     assert ranked.index("émeu") < ranked.index("bee")
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize("third_class", [False, True])
+def test_with_all_frozen_a_folder_trains_a_new_classifier(cli, third_class):
+    if third_class:
+        (cli.folder / "pets" / "ötter").symlink_to("bee")
+    small_cnn(cli)
+    assert "of the classes 'bee', 'émeu'" in cli(*TRAIN, "--data", "pets", "--freeze", "*").stderr
+    before, after = weights(cli, "model.onnx"), weights(cli)
+    assert after["w"].shape == (8, 2 + third_class)
+    assert after["b"].any()
+    assert (after["k"] == before["k"]).all()
+    assert "nowhere" in cli.error(*TRAIN, "--data", "pets", "--freeze", "nowhere")
 
 
 @pytest.mark.usefixtures("folder")

@@ -184,3 +184,31 @@ def test_pictures_that_do_not_suit_the_model(cli, photo):
     assert "takes f32[1,10]" in refusal(cli, [1, 10])
     assert "cannot crop 50x50 from 45x67" in refusal(cli, FREE, "--crop", "50")
     assert "grey" in refusal(cli, [1, 1, 8, 8], "--mean", "1,2,3")
+
+
+@pytest.mark.parametrize("kind", ["WebP", "GIF", "BMP", "TIFF"])
+def test_other_formats_are_named(cli, photo, kind):
+    photo.save(cli.folder / "PICTURE.DAT", kind)
+    assert f"in {kind} format; convert it" in refusal(cli, FREE)
+
+
+@pytest.mark.parametrize("arrange", [np.asarray, planes, lambda each: planes(each)[0]])
+def test_an_array_of_bytes_is_a_picture_to_the_picture_flags(cli, photo, arrange):
+    cli.array("PICTURE.DAT", arrange(photo))
+    expected = planes(photo.resize((20, 10), Image.BILINEAR))[:, ::-1] / 255
+    assert_close(feed(cli, FREE, "--resize", "10x20", "--bgr"), expected)
+
+
+def test_picture_flags_are_not_dropped_in_silence(cli, photo):
+    cli.array("PICTURE.DAT", np.concatenate([planes(photo)] * 2))
+    assert "--preset needs one picture" in refusal(cli, FREE, "--preset", "imagenet")
+    cli.array("PICTURE.DAT", planes(photo) / 255)
+    words = ["run", "model.onnx", "-i", "PICTURE.DAT", "--preset", "imagenet"]
+    assert "leaves PICTURE.DAT as it is" in cli(*words).stderr
+
+
+def test_a_mean_for_unscaled_pixels_gets_a_notice(cli, photo):
+    save(cli, photo)
+    words = ["run", cli.echo_model(port("x", "f4", FREE)), "-i", "PICTURE.DAT", "--mean", "127"]
+    assert "--scale 1 keeps them" in cli(*words).stderr
+    assert cli(*words, "--scale", "1").stderr == ""

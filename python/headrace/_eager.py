@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,12 +20,15 @@ Output = Tensor | Array | None
 _REQUESTS = {"write": 0, "skip": 1, "in_place": 2, "add_to": 3}
 
 
-class Saved(NamedTuple):
+class Saved:
     """What a forward call leaves for `Operator.backward`. Dropping it frees the values."""
 
-    state: object
-    has_gradient: tuple[bool, ...]
-    """Per input."""
+    __module__ = "headrace"
+    __slots__ = ("_has_gradient", "_state")
+
+    def __init__(self, state: object, has_gradient: tuple[bool, ...]) -> None:
+        self._state = state
+        self._has_gradient = has_gradient  # per input
 
 
 def _attribute_text(name: str, value: Attribute) -> str:
@@ -138,9 +141,9 @@ class Operator:
         By default every float input gets a new tensor, and the others None.
         """
         if requests is None:
-            requests = ["write" if wanted else "skip" for wanted in saved.has_gradient]
-        grads = [None] * len(saved.has_gradient) if out is None else out
-        return self._call(saved.state, output_grads, _as_inputs(output_grads), grads, requests)[0]
+            requests = ["write" if wanted else "skip" for wanted in saved._has_gradient]
+        grads = [None] * len(saved._has_gradient) if out is None else out
+        return self._call(saved._state, output_grads, _as_inputs(output_grads), grads, requests)[0]
 
     def plan(self) -> dict[str, Any]:
         """The steps of the latest call, as Model.plan gives them: kernels, providers, layouts."""

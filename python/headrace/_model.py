@@ -20,6 +20,14 @@ class Serializable(Protocol):
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable
 
+# The options that say how a model runs. Only these pass on to a trainer or a quantiser: one such as
+# `classes`, left from an earlier training, would draw the trained classifier anew.
+ENGINE_OPTIONS = frozenset(
+    {"threads", "wait", "precision", "layout", "kernels", "plain_op", "plain_node", "fusion"}
+    | {"passes", "check", "profile", "cache_bytes", "run_bytes"}
+)
+FILE_OPTIONS = frozenset({"output", "weights"})
+
 
 class Model(_core.Model):
     """An open model, as `load` returns it. Any number of threads may run it at once."""
@@ -110,11 +118,11 @@ def load(source: Source, threads: int = 0, **options: object) -> Model:
 def starting_point(
     source: Model | Source, options: dict[str, Any]
 ) -> tuple[Model, dict[str, object]]:
-    """The model to train or quantise, and the options for that: its own, and then `options`."""
-    of_opening = {"output", "weights"}
+    """The model to train or quantise, and the options for that: its engine's, then `options`."""
     if not isinstance(source, Model):
         source = load(source, **options)
-    elif misplaced := sorted(of_opening & options.keys()):
+    elif misplaced := sorted(FILE_OPTIONS & options.keys()):
         raise Error(f"the options {misplaced} need a model's file; found an open model")
-    merged = source._options | options
-    return source, {name: value for name, value in merged.items() if name not in of_opening}
+    inherited = {name: value for name, value in source._options.items() if name in ENGINE_OPTIONS}
+    given = {name: value for name, value in options.items() if name not in FILE_OPTIONS}
+    return source, inherited | given

@@ -20,11 +20,11 @@ _BATCH_SIZE = 8
 
 def quantize(
     model: Model | Source,
-    output: str | os.PathLike[str] | None = None,
+    path: str | os.PathLike[str] | None = None,
     calibration: object = None,
     **options: Any,
 ) -> tuple[Model, dict[str, Any]]:
-    """An 8-bit model, also saved to `output` if that is given, and a report of its errors.
+    """An 8-bit model, also saved to `path` if that is given, and a report of its errors.
 
     `calibration` holds typical inputs: an array or a mapping of arrays with the samples along
     their first axis, a .npy or .npz file of those, an iterable of batches in any form that
@@ -35,8 +35,8 @@ def quantize(
     batches = () if calibration is None else _at_least_one(_batches(calibration, model))
     quantized, report = _core.quantize(model, option_pairs(options), batches, Model)
     quantized._options = options
-    if output is not None:
-        quantized.save(output)
+    if path is not None:
+        quantized.save(path)
     return quantized, json.loads(report)
 
 
@@ -62,17 +62,22 @@ def _batches(calibration: Any, model: Model) -> Iterable[object]:
 
 
 def _read(path: str, model: Model) -> Array | dict[str, Array]:
+    if os.path.isdir(path):
+        raise Error(f"{path} is a folder; expected .npy or .npz, as only the tool reads pictures")
     try:
         content = np.load(path, mmap_mode="r")
         if isinstance(content, np.ndarray):
             return content
         with content:
-            arrays = dict(content)
+            arrays: dict[str, Array] = dict(content)
     except OSError as error:
         raise Error(f"{path}: {error.strerror or error}", Status.IO_ERROR) from error
     except (EOFError, ValueError, zipfile.BadZipFile) as error:
         raise Error(f"{path}: expected .npy or .npz of numbers", Status.BAD_FILE) from error
-    return next(iter(arrays.values())) if len(arrays) == len(model.inputs) == 1 else arrays
+    if len(arrays) == len(model.inputs) == 1:
+        return next(iter(arrays.values()))
+    # A file of training data also holds labels.
+    return {port.name: arrays[port.name] for port in model.inputs if port.name in arrays} or arrays
 
 
 def _split(feeds: dict[str, Any], ports: list[Port]) -> Iterator[dict[str, Any]]:

@@ -60,14 +60,14 @@ class RunOptions:
     logid: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class NodeArg:
     name: str
     type: str
     shape: list[int | str | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ModelMetadata:
     producer_name: str
     graph_name: str

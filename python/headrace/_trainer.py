@@ -6,7 +6,8 @@ import json
 import math
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,8 @@ from ._values import Array, Error, LoDTensor, Port, as_array, complete_feeds, op
 GradientHook = Callable[[Array], ArrayLike | None]
 
 
-class Metrics(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Metrics:
     """What a batch gave, and the state of the optimiser after it."""
 
     loss: float
@@ -40,8 +42,8 @@ class Metrics(NamedTuple):
 class Trainer:
     """A copy of a model's parameters, with a loss and an optimiser. It takes one call at a time.
 
-    `model` is an open model, whose options carry over, or whatever `load` takes. The options are
-    those of the C library's hr_trainer_create: loss, optimizer, lr, freeze, classes and so on.
+    `model` is an open model, whose engine options carry over, or whatever `load` takes. The options
+    are those of the C library's hr_trainer_create: loss, optimizer, lr, freeze, classes and so on.
 
     `gradient_hook` makes this one of several processes that share each batch. It is given f32
     vectors, and either replaces each with its sum over all processes or returns that sum.

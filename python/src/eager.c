@@ -34,14 +34,14 @@ static PyObject *describe_operator(PyObject *module, PyObject *capsule) {
 }
 
 /* The tensors are borrowed from the tuples that they came in, or else are new outputs. */
-typedef struct call {
+typedef struct {
     hr_operator *op;
     hr_saved *saved;
     bool saves, is_backward;
     hr_tensor **inputs, **outputs;
     hr_request *requests;
     size_t input_count, output_count;
-} call;
+} eager_call;
 
 /* `requests` is NULL for inputs. */
 static int borrow_tensors(PyObject *tuple, hr_tensor **tensors, const hr_request *requests) {
@@ -61,23 +61,23 @@ static int borrow_tensors(PyObject *tuple, hr_tensor **tensors, const hr_request
     return 0;
 }
 
-static hr_status run(call *c) {
-    if (c->is_backward)
-        return hr_operator_backward(c->op, c->saved, c->inputs, c->input_count, c->outputs,
-                                    c->requests, c->output_count);
-    if (c->saves)
-        return hr_operator_forward(c->op, c->inputs, c->input_count, c->outputs, c->requests,
-                                   c->output_count, &c->saved);
-    return hr_operator_run(c->op, c->inputs, c->input_count, c->outputs, c->requests,
-                           c->output_count);
+static hr_status run(eager_call *call) {
+    if (call->is_backward)
+        return hr_operator_backward(call->op, call->saved, call->inputs, call->input_count,
+                                    call->outputs, call->requests, call->output_count);
+    if (call->saves)
+        return hr_operator_forward(call->op, call->inputs, call->input_count, call->outputs,
+                                   call->requests, call->output_count, &call->saved);
+    return hr_operator_run(call->op, call->inputs, call->input_count, call->outputs, call->requests,
+                           call->output_count);
 }
 
 /* Takes over the new outputs, on failure too. */
-static PyObject *list_outputs(const call *c, PyObject *given) {
+static PyObject *list_outputs(const eager_call *call, PyObject *given) {
     PyObject *list = PySequence_List(given);
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(given); i++) {
-        if (PyTuple_GET_ITEM(given, i) != Py_None || !c->outputs[i]) continue;
-        PyObject *output = hrpy_tensor_new(c->outputs[i]);
+        if (PyTuple_GET_ITEM(given, i) != Py_None || !call->outputs[i]) continue;
+        PyObject *output = hrpy_tensor_new(call->outputs[i]);
         if (output && list) {
             PyList_SetItem(list, i, output);
         } else {
@@ -88,19 +88,20 @@ static PyObject *list_outputs(const call *c, PyObject *given) {
     return list;
 }
 
-static PyObject *run_with(call *c, PyObject *inputs, PyObject *outputs, const char *requests) {
-    for (size_t i = 0; i < c->output_count; i++) c->requests[i] = (hr_request)requests[i];
-    if (borrow_tensors(inputs, c->inputs, NULL) < 0 ||
-        borrow_tensors(outputs, c->outputs, c->requests) < 0)
+static PyObject *run_with(eager_call *call, PyObject *inputs, PyObject *outputs,
+                          const char *requests) {
+    for (size_t i = 0; i < call->output_count; i++) call->requests[i] = (hr_request)requests[i];
+    if (borrow_tensors(inputs, call->inputs, NULL) < 0 ||
+        borrow_tensors(outputs, call->outputs, call->requests) < 0)
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    const hr_status status = run(c);
+    const hr_status status = run(call);
     PyEval_RestoreThread(thread);
     if (status != HR_OK) return hrpy_raise(status);
-    PyObject *list = list_outputs(c, outputs);
-    if (!c->saves) return Py_BuildValue("NO", list, Py_None);
-    PyObject *saved = PyCapsule_New(c->saved, saved_tag, release_saved);
-    if (!saved) hr_saved_release(c->saved);
+    PyObject *list = list_outputs(call, outputs);
+    if (!call->saves) return Py_BuildValue("NO", list, Py_None);
+    PyObject *saved = PyCapsule_New(call->saved, saved_tag, release_saved);
+    if (!saved) hr_saved_release(call->saved);
     return Py_BuildValue("NN", list, saved);
 }
 
@@ -115,17 +116,19 @@ static PyObject *call_operator(PyObject *module, PyObject *args) {
     if (request_count != PyTuple_GET_SIZE(outputs))
         return hrpy_fail(HR_INVALID, "found %zd requests; expected %zd, one per output",
                          request_count, PyTuple_GET_SIZE(outputs));
-    call c = {PyCapsule_GetPointer(capsule, operator_tag), .saves = saved == Py_True,
-              .is_backward = !PyBool_Check(saved), .input_count = (size_t)PyTuple_GET_SIZE(inputs),
-              .output_count = (size_t)request_count};
-    if (!c.op || (c.is_backward && !(c.saved = PyCapsule_GetPointer(saved, saved_tag))))
+    eager_call call = {PyCapsule_GetPointer(capsule, operator_tag), .saves = saved == Py_True,
+                       .is_backward = !PyBool_Check(saved),
+                       .input_count = (size_t)PyTuple_GET_SIZE(inputs),
+                       .output_count = (size_t)request_count};
+    if (!call.op || (call.is_backward && !(call.saved = PyCapsule_GetPointer(saved, saved_tag))))
         return NULL;
-    c.inputs = PyMem_Calloc(c.input_count + 2 * c.output_count + 1, sizeof(hr_tensor *));
-    if (!c.inputs) return PyErr_NoMemory();
-    c.outputs = c.inputs + c.input_count;
-    c.requests = (hr_request *)(c.outputs + c.output_count);
-    PyObject *result = run_with(&c, inputs, outputs, requests);
-    PyMem_Free(c.inputs);
+    /* One block holds the inputs, the outputs and the requests. */
+    call.inputs = PyMem_Calloc(call.input_count + 2 * call.output_count + 1, sizeof(hr_tensor *));
+    if (!call.inputs) return PyErr_NoMemory();
+    call.outputs = call.inputs + call.input_count;
+    call.requests = (hr_request *)(call.outputs + call.output_count);
+    PyObject *result = run_with(&call, inputs, outputs, requests);
+    PyMem_Free(call.inputs);
     return result;
 }
 

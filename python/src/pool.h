@@ -8,7 +8,6 @@ typedef struct hrpy_slot {
     struct hrpy_slot *next;
     hr_context *context;
     bool busy;
-
     hr_tensor *tensors[]; /* room for the inputs, then the outputs; NULL between runs */
 } hrpy_slot;
 

@@ -180,8 +180,7 @@ static PyObject *tensor_dlpack(PyObject *self, PyObject *args, PyObject *keyword
 }
 
 static PyObject *tensor_dlpack_device(PyObject *self, PyObject *unused) {
-    enum { DLPACK_CPU = 1 };
-    return Py_BuildValue("ii", DLPACK_CPU, 0);
+    return Py_BuildValue("ii", kDLCPU, 0);
 }
 
 static PyObject *tensor_convert(PyObject *self, PyObject *args, PyObject *keywords) {

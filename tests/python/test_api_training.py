@@ -5,11 +5,13 @@ import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
 
 import numpy as np
 import pytest
 
 import headrace
+from headrace._model import ENGINE_OPTIONS, FILE_OPTIONS
 from support import ROOT, assert_close, make_model, node
 
 _rng = np.random.default_rng(1)
@@ -46,7 +48,8 @@ def test_a_step_gives_metrics_gradients_and_parameters(trainer):
     loss, gradient = cross_entropy()
     correct = ((X @ W).argmax(1) == Y).sum()
     metrics = trainer.step({"x": X}, Y)
-    assert metrics == pytest.approx((loss, 20, correct, 1, 0.5, np.linalg.norm(gradient)), 1e-5)
+    expected = (loss, 20, correct, 1, 0.5, np.linalg.norm(gradient))
+    assert astuple(metrics) == pytest.approx(expected, 1e-5)
     assert metrics.accuracy == correct / 20
     assert_close(trainer.gradients()["w"], gradient)
     assert_close(trainer.parameters()["w"], W - 0.5 * gradient)
@@ -99,6 +102,21 @@ def test_a_trainer_outlives_its_model_and_keeps_its_options():
     gc.collect()
     trainer.step(X, Y)
     assert {step["provider"] for step in trainer.info["plan"]["steps"]} == {"plain"}
+
+
+def test_a_second_training_goes_on_from_the_first():
+    first = headrace.Trainer(linear(), classes=20, reinit="*", lr=0.1, kernels="plain")
+    first.step(X, Y)
+    second = headrace.Trainer(first.build())
+    assert_close(second.parameters()["w"], first.parameters()["w"], 0)
+    assert second.step(X, Y).learning_rate == pytest.approx(0.001)
+    assert {step["provider"] for step in second.info["plan"]["steps"]} == {"plain"}
+
+
+def test_the_options_of_a_model_are_those_of_the_header():
+    header = (ROOT / "include/headrace.h").read_text()
+    listing = header[header.index("/* Sets one option") : header.index("hr_status hr_options_set")]
+    assert set(re.findall(r"(?m)^ \*   (\w+)", listing)) == ENGINE_OPTIONS | FILE_OPTIONS
 
 
 @pytest.mark.parametrize("in_place", [False, True])
@@ -157,11 +175,13 @@ class Reader:
         return self.batches.pop() if self.batches else None
 
 
-@pytest.mark.parametrize("form", ["array", "mapping", "batches", "reader", "npy", "npz"])
+@pytest.mark.parametrize("form", ["array", "mapping", "batches", "reader", "npy", "npz", "both"])
 @pytest.mark.parametrize("batch", ["batch", 10])
 def test_calibration_data_in_every_form(tmp_path, form, batch):
     np.save(tmp_path / "x.npy", X)
     np.savez(tmp_path / "x.npz", X)
+    with (tmp_path / "x.both").open("wb") as file:
+        np.savez(file, labels=Y, x=X)
     forms = {"array": X, "mapping": {"x": X}, "batches": iter([X[:10], X[10:]]), "reader": Reader()}
     calibration = forms.get(form, tmp_path / f"x.{form}")
     model, report = headrace.quantize(linear(batch=batch), tmp_path / "out.onnx", calibration)
@@ -177,7 +197,13 @@ def test_without_calibration_data_the_mode_is_dynamic():
 
 @pytest.mark.parametrize(
     ("calibration", "message"),
-    [([], "no samples"), (3, "int"), ("missing.npz", "missing.npz"), (__file__, "expected .npy")],
+    [
+        ([], "no samples"),
+        (3, "int"),
+        (ROOT, "is a folder"),
+        ("missing.npz", "missing.npz"),
+        (__file__, "expected .npy"),
+    ],
 )
 def test_bad_calibration_data_is_refused(calibration, message):
     with pytest.raises(headrace.Error, match=message):

@@ -7,7 +7,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +22,8 @@ Array = NDArray[np.floating[Any]]
 
 SHORTEST_SIDE, LONGEST_SIDE = 480, 1600  # of the picture that the detector sees
 TEXT_THRESHOLD, REGION_THRESHOLD = 0.3, 0.6
+SMALLEST_REGION = 10  # pixels
+STRIDE = 32  # of the detector, whose sides are multiples of it
 MARGIN = 1.2  # the detector marks a shrunken core of each line
 
 
@@ -70,12 +71,13 @@ def enclose(points: Array) -> Line:
 
 def detect(detector: headrace.Model, picture: Image.Image) -> Iterator[Line]:
     scale = min(max(1, SHORTEST_SIDE / min(picture.size)), LONGEST_SIDE / max(picture.size))
-    width, height = (max(1, round(side * scale / 32)) * 32 for side in picture.size)
+    width, height = (max(1, round(side * scale / STRIDE)) * STRIDE for side in picture.size)
     (chances,) = run(
         detector, picture.resize((width, height)), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
     )
     for pixels in regions(chances > TEXT_THRESHOLD):
-        if len(pixels) > 9 and chances[pixels[:, 1], pixels[:, 0]].mean() > REGION_THRESHOLD:
+        confidence = chances[pixels[:, 1], pixels[:, 0]].mean()
+        if len(pixels) >= SMALLEST_REGION and confidence > REGION_THRESHOLD:
             yield enclose((pixels + 0.5) * picture.size / (width, height))
 
 
@@ -118,14 +120,13 @@ def open_picture(path: Path) -> Image.Image:
 
 
 def main() -> None:
-    models = Path(os.environ.get("HEADRACE_MODELS", "../shared/models")) / "paddle"
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     add = parser.add_argument
     add("picture", type=Path)
-    add("--detector", type=Path, default=models / "ppocr_v3_det")
-    add("--recogniser", type=Path, default=models / "ppocr_v2_rec_en")
+    add("--detector", type=Path, required=True, help="the folder of a detection model")
+    add("--recogniser", type=Path, required=True, help="the folder of a recognition model")
     add("--dictionary", type=Path, help="one letter a line (default: the recogniser's en_dict.txt)")
     add("--height", type=int, help="of the recogniser's input (default: 32 for v2, else 48)")
     arguments = parser.parse_args()

@@ -39,61 +39,83 @@ static double report(int step, const hr_tensor *log_p, const int *labels) {
     return right / POINTS;
 }
 
+/* The inputs of a layer's operator. */
+enum { ACTIVATIONS, WEIGHTS, BIAS, INPUT_COUNT };
+
+typedef struct dense_layer {
+    hr_operator *op;
+    hr_tensor *inputs[INPUT_COUNT], *gradients[INPUT_COUNT];
+    hr_saved *saved;
+} dense_layer;
+
+static dense_layer make_layer(int64_t width_in, int64_t width_out, const char *attributes) {
+    dense_layer layer = {make_operator("fc", attributes)};
+    layer.inputs[WEIGHTS] = random_tensor(2, (int64_t[]){width_in, width_out});
+    layer.inputs[BIAS] = random_tensor(1, &width_out);
+    return layer;
+}
+
+static void forward(dense_layer *layer, hr_tensor **result) {
+    check(
+        hr_operator_forward(layer->op, layer->inputs, INPUT_COUNT, result, NULL, 1, &layer->saved));
+}
+
+/* `for_activations` is HR_SKIP where no earlier layer needs their gradient. */
+static void backward(dense_layer *layer, hr_tensor *result_gradient, hr_request for_activations) {
+    const hr_request requests[INPUT_COUNT] = {for_activations, HR_WRITE, HR_WRITE};
+    check(hr_operator_backward(layer->op, layer->saved, &result_gradient, 1, layer->gradients,
+                               requests, INPUT_COUNT));
+}
+
+static void update(dense_layer *layer, hr_operator *descend) {
+    /* Nothing needs the old weights now, so they can be updated where they are. */
+    hr_saved_clear(layer->saved);
+    for (int i = WEIGHTS; i <= BIAS; i++)
+        check(hr_operator_run(descend, (hr_tensor *[]){layer->inputs[i], layer->gradients[i]}, 2,
+                              &layer->inputs[i], &(hr_request){HR_IN_PLACE}, 1));
+}
+
+static void release_layer(dense_layer *layer) {
+    for (int i = 0; i < INPUT_COUNT; i++) {
+        hr_tensor_release(layer->inputs[i]);
+        hr_tensor_release(layer->gradients[i]);
+    }
+    hr_saved_release(layer->saved);
+    hr_operator_release(layer->op);
+}
+
 int main(void) {
-    hr_tensor *x = random_tensor(2, (int64_t[]){POINTS, 2}), *dloss = NULL;
-    check(hr_tensor_create(HR_F32, 2, (int64_t[]){POINTS, 2}, &dloss));
+    hr_tensor *points = random_tensor(2, (int64_t[]){POINTS, 2}), *loss_gradient = NULL;
+    check(hr_tensor_create(HR_F32, 2, (int64_t[]){POINTS, 2}, &loss_gradient));
     int labels[POINTS];
     for (int i = 0; i < POINTS; i++) {
-        const float *point = (float *)hr_tensor_data(x) + 2 * i;
+        const float *point = (float *)hr_tensor_data(points) + 2 * i;
         float square = point[0] * point[0] + point[1] * point[1];
         labels[i] = square > 0.2f && square < 0.8f;
         /* The loss is the mean of -log p[label], so this is its gradient at every step. */
-        ((float *)hr_tensor_data(dloss))[2 * i + labels[i]] = -1.0f / POINTS;
+        ((float *)hr_tensor_data(loss_gradient))[2 * i + labels[i]] = -1.0f / POINTS;
     }
 
-    /* The inputs of a layer, and their gradients: activations, weights and bias. */
-    hr_tensor *first[] = {x, random_tensor(2, (int64_t[]){2, HIDDEN}),
-                          random_tensor(1, (int64_t[]){HIDDEN})};
-    hr_tensor *second[] = {NULL, random_tensor(2, (int64_t[]){HIDDEN, 2}),
-                           random_tensor(1, (int64_t[]){2})};
-    hr_tensor *first_grads[3] = {0}, *second_grads[3] = {0}, *log_p = NULL;
-    hr_operator *hidden = make_operator("fc", "activation=relu");
-    hr_operator *output = make_operator("fc", "activation=log_softmax");
-    hr_operator *descend = make_operator("sum", "scales=1,-0.5");
-    hr_saved *saved[2] = {0};
-    const hr_request all_but_x[] = {HR_SKIP, HR_WRITE, HR_WRITE}, in_place = HR_IN_PLACE;
+    dense_layer hidden = make_layer(2, HIDDEN, "activation=relu");
+    dense_layer output = make_layer(HIDDEN, 2, "activation=log_softmax");
+    hidden.inputs[ACTIVATIONS] = points;
+    hr_operator *descend = make_operator("sum", "scales=1,-0.5"); /* at a learning rate of 0.5 */
+    hr_tensor *log_p = NULL;
     double accuracy = 0;
-
     for (int step = 0; step <= STEPS; step++) {
-        check(hr_operator_forward(hidden, first, 3, &second[0], NULL, 1, &saved[0]));
-        check(hr_operator_forward(output, second, 3, &log_p, NULL, 1, &saved[1]));
+        forward(&hidden, &output.inputs[ACTIVATIONS]);
+        forward(&output, &log_p);
         if (step % 500 == 0) accuracy = report(step, log_p, labels);
-        check(hr_operator_backward(output, saved[1], &dloss, 1, second_grads, NULL, 3));
-        check(
-            hr_operator_backward(hidden, saved[0], &second_grads[0], 1, first_grads, all_but_x, 3));
-        /* Nothing needs the old weights now, so that they can be updated where they are. */
-        hr_saved_clear(saved[0]);
-        hr_saved_clear(saved[1]);
-        for (int i = 1; i < 3; i++) {
-            check(hr_operator_run(descend, (hr_tensor *[]){first[i], first_grads[i]}, 2, &first[i],
-                                  &in_place, 1));
-            check(hr_operator_run(descend, (hr_tensor *[]){second[i], second_grads[i]}, 2,
-                                  &second[i], &in_place, 1));
-        }
+        backward(&output, loss_gradient, HR_WRITE);
+        backward(&hidden, output.gradients[ACTIVATIONS], HR_SKIP);
+        update(&hidden, descend);
+        update(&output, descend);
     }
 
-    for (int i = 0; i < 3; i++) {
-        hr_tensor_release(first[i]);
-        hr_tensor_release(second[i]);
-        hr_tensor_release(first_grads[i]);
-        hr_tensor_release(second_grads[i]);
-    }
-    hr_tensor_release(log_p);
-    hr_tensor_release(dloss);
-    hr_saved_release(saved[0]);
-    hr_saved_release(saved[1]);
-    hr_operator_release(hidden);
-    hr_operator_release(output);
+    release_layer(&hidden);
+    release_layer(&output);
     hr_operator_release(descend);
+    hr_tensor_release(log_p);
+    hr_tensor_release(loss_gradient);
     return accuracy > 0.9 ? 0 : 1;
 }

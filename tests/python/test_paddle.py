@@ -1,6 +1,5 @@
 """Paddle models give Paddle's answers, as they are and after conversion to ONNX."""
 
-import os
 import re
 import subprocess
 import sys
@@ -19,7 +18,7 @@ from paddle_support import (
     assert_runs_as_recorded,
     recorded,
 )
-from support import MODELS, ROOT, assert_close, shared_model
+from support import ROOT, assert_close, shared_model
 
 NOT_IN_ONNX = "LodOffsets|Sequence(Pool|Context|Index|Viterbi)|BoxSuppression|LSTMWithCells"
 
@@ -160,10 +159,10 @@ def test_published_text_detector():
 
 def test_the_example_reads_a_page():
     page = shared_model("images/page.png")
-    shared_model("paddle")
+    models = shared_model("paddle")
     command = [sys.executable, ROOT / "examples" / "ocr.py", page]
-    environment = os.environ | {"HEADRACE_MODELS": str(MODELS)}
-    lines = subprocess.check_output(command, text=True, env=environment).splitlines()
+    command += ["--detector", models / "ppocr_v3_det", "--recogniser", models / "ppocr_v2_rec_en"]
+    lines = subprocess.check_output(command, text=True).splitlines()
     assert lines[:2] == [
         "Region-based segmentation",
         "Let us first determine markers of the coins and the",

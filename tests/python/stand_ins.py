@@ -102,7 +102,7 @@ def write_all(folder):
         write_idx(folder / f"{part}-labels-idx1-ubyte.gz", arrays["y"].astype(np.uint8))
     (folder / "imagenet.txt").write_text("".join(f"class {index}\n" for index in range(1000)))
     photos = [f"photos/{kind}/{index}.jpg" for kind in ("cats", "dogs") for index in range(10)]
-    for name in ["cat.jpg", "people.jpg", *photos]:
+    for name in ["cat.jpg", "chelsea.png", "people.jpg", *photos]:
         write_picture(folder / name)
     (folder / "shoes").symlink_to("photos")
     for name, source in REAL_MODELS.items():

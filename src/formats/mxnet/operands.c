@@ -1,6 +1,7 @@
 /* A node's inputs, outputs and attributes, and compositions that several translations share. */
 #include "formats/mxnet/params.h"
 #include "formats/mxnet/translation.h"
+#include "formats/words.h"
 
 enum { MOST_OUTPUTS = 1 << 16 };
 
@@ -102,37 +103,12 @@ hr_dtype hr_mx_dtype(hr_mx_translation *t, const char *key, hr_dtype fallback) {
     return dtype;
 }
 
-int hr_mx_find_word(const char *words, const char *word) {
-    size_t wanted = strlen(word);
-    for (int position = 0; *words; position++) {
-        size_t length = strcspn(words, " ");
-        if (length == wanted && memcmp(words, word, length) == 0) return position;
-        words += length + (words[length] == ' ');
-    }
-    return -1;
-}
-
 int hr_mx_choice(hr_mx_translation *t, const char *key, const char *choices) {
     const char *text = hr_mx_attr(t->node, key);
-    int position = text ? hr_mx_find_word(choices, text) : 0;
+    int position = text ? hr_find_word(choices, text) : 0;
     if (position >= 0) return position;
     hr_mx_fail(t, HR_UNSUPPORTED, "attribute %s is %s; expected one of: %s", key, text, choices);
     return 0;
-}
-
-hr_value *hr_mx_with(hr_emitter *e, const char *op, hr_value *x, double number) {
-    return hr_emit_binary(e, op, x, hr_emit_scalar_like(e, x, number));
-}
-
-hr_value *hr_mx_clip(hr_emitter *e, hr_value *x, double low, double high) {
-    return hr_emit(e, "Clip",
-                   HR_IN(x, hr_emit_scalar_like(e, x, low), hr_emit_scalar_like(e, x, high)),
-                   HR_NO_ATTRS);
-}
-
-hr_value *hr_mx_floats(hr_emitter *e, const double *values, int count) {
-    hr_tensor vector = {.data = (void *)values, .dtype = HR_F64, .shape = {1, {count}}};
-    return hr_emit_cast(e, hr_emit_constant(e, "", &vector), HR_F32);
 }
 
 hr_value *hr_mx_along(hr_emitter *e, hr_value *vector, hr_value *x, int64_t axis) {

@@ -5,6 +5,7 @@
 #include "formats/mxnet/translation.h"
 #include "formats/mxnet/variables.h"
 #include "formats/operators.h"
+#include "formats/words.h"
 
 static const char *const rnn_suffixes[] = {"_output", "_state", "_state_cell"};
 
@@ -15,7 +16,7 @@ static const hr_mx_rule *find_rule(const char *op) {
         hr_mx_image_rules,  hr_mx_detection_rules, hr_mx_recurrent_rules};
     for (int i = 0; i < HR_COUNT_OF(families); i++)
         for (const hr_mx_rule *rule = families[i]; rule->names; rule++)
-            if (hr_mx_find_word(rule->names, op) >= 0) return rule;
+            if (hr_find_word(rule->names, op) >= 0) return rule;
     return NULL;
 }
 

@@ -8,7 +8,7 @@
 
 #include "base/integer.h"
 #include "formats/mxnet/symbol.h"
-#include "formats/onnx/compose.h"
+#include "formats/recipes.h"
 
 typedef struct hr_mx_translation {
     hr_emitter *e;
@@ -78,14 +78,7 @@ hr_dtype hr_mx_dtype(hr_mx_translation *t, const char *key, hr_dtype fallback);
 /* The position of the attribute's value among `choices`, apart by spaces. The first is the default.
  */
 int hr_mx_choice(hr_mx_translation *t, const char *key, const char *choices);
-/* The position of `word` among `words`, or -1. */
-int hr_mx_find_word(const char *words, const char *word);
 
-/* op(x, number) */
-hr_value *hr_mx_with(hr_emitter *e, const char *op, hr_value *x, double number);
-hr_value *hr_mx_clip(hr_emitter *e, hr_value *x, double low, double high);
-/* An f32 vector. */
-hr_value *hr_mx_floats(hr_emitter *e, const double *values, int count);
 /* A vector, shaped so that it broadcasts along `axis` of `x`. */
 hr_value *hr_mx_along(hr_emitter *e, hr_value *vector, hr_value *x, int64_t axis);
 hr_value *hr_mx_flatten(hr_emitter *e, hr_value *x);

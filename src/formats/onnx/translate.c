@@ -1,6 +1,7 @@
 #include "formats/onnx/translate.h"
 
 #include "base/integer.h"
+#include "formats/words.h"
 #include "ops/list.h"
 
 static const onnx_rule *find_in(const onnx_rule *const *tables, const char *op, int64_t opset) {
@@ -150,13 +151,10 @@ hr_value *hr_onnx_ints_attr(onnx_call *call, const char *name) {
 }
 
 int hr_onnx_choice_attr(onnx_call *call, const char *name, const char *choices) {
-    const char *text = hr_attr_text(&call->own, name, NULL), *word = choices;
-    for (int index = 0; text && *word; index++) {
-        size_t length = strcspn(word, " ");
-        if (strlen(text) == length && strncmp(word, text, length) == 0) return index;
-        word += length + (word[length] == ' ');
-    }
-    if (text && call->e->status == HR_OK)
+    const char *text = hr_attr_text(&call->own, name, NULL);
+    int position = text ? hr_find_word(choices, text) : 0;
+    if (position >= 0) return position;
+    if (call->e->status == HR_OK)
         ONNX_REFUSE(call, HR_UNSUPPORTED, "%s is '%s'; expected one of: %s", name, text, choices);
     return 0;
 }

@@ -93,7 +93,7 @@ hr_value **hr_pd_input_list(hr_pd_translation *t, const char *key, int *out_coun
 
 /* Paddle computes sizes in i32, and the IR follows them only in i64. So where `x` was picked out of
  * a narrowed shape, the picking is done again on the shape itself. `budget` bounds that work. */
-static hr_value *widen(hr_pd_translation *t, hr_value *x, int *budget) {
+static hr_value *widen_sizes(hr_pd_translation *t, hr_value *x, int *budget) {
     const hr_node *node = x->producer;
     if (x->tensor.dtype != HR_I32 || x->is_constant || !node || --*budget < 0)
         return hr_emit_cast(t->e, x, HR_I64);
@@ -104,14 +104,14 @@ static hr_value *widen(hr_pd_translation *t, hr_value *x, int *budget) {
         return hr_emit_cast(t->e, x, HR_I64);
     hr_value *inputs[HR_MAX_RANK];
     for (int i = 0; i < node->input_count; i++)
-        inputs[i] =
-            hr_op_moves_input(node->op, i) ? widen(t, node->inputs[i], budget) : node->inputs[i];
+        inputs[i] = hr_op_moves_input(node->op, i) ? widen_sizes(t, node->inputs[i], budget)
+                                                   : node->inputs[i];
     return hr_emit(t->e, node->op->name, (hr_values){inputs, node->input_count}, node->attrs);
 }
 
 static hr_value *convert(hr_pd_translation *t, hr_value *x, hr_dtype dtype) {
     int budget = 8 * HR_MAX_RANK;
-    return dtype == HR_I64 ? widen(t, x, &budget) : hr_emit_cast(t->e, x, dtype);
+    return dtype == HR_I64 ? widen_sizes(t, x, &budget) : hr_emit_cast(t->e, x, dtype);
 }
 
 static hr_value *vector_of_attr(hr_pd_translation *t, const hr_attr *attr, hr_dtype dtype) {
@@ -119,8 +119,8 @@ static hr_value *vector_of_attr(hr_pd_translation *t, const hr_attr *attr, hr_dt
     if (attr->type == HR_ATTR_TEXT)
         return hr_pd_fail(t, HR_BAD_FILE, "attribute %s is text; expected numbers", attr->name);
     if (attr->type == HR_ATTR_FLOAT || attr->type == HR_ATTR_FLOATS)
-        return hr_pd_reals_value(t, is_list ? attr->reals : &attr->real, is_list ? attr->count : 1,
-                                 dtype);
+        return vector_of(t->e, dtype, is_list ? attr->reals : &attr->real,
+                         is_list ? attr->count : 1);
     return hr_emit_cast(
         t->e,
         hr_emit_ints(t->e, is_list ? attr->integers : &attr->integer, is_list ? attr->count : 1),
@@ -130,8 +130,8 @@ static hr_value *vector_of_attr(hr_pd_translation *t, const hr_attr *attr, hr_dt
 hr_value *hr_pd_vector(hr_pd_translation *t, const char *key, hr_dtype dtype) {
     int count;
     hr_value **parts = hr_pd_input_list(t, key, &count);
-    for (int i = 0; i < count; i++) parts[i] = hr_pd_flat(t, convert(t, parts[i], dtype));
-    if (count) return hr_pd_concat(t, (hr_values){parts, count}, 0);
+    for (int i = 0; i < count; i++) parts[i] = as_vector(t->e, convert(t, parts[i], dtype));
+    if (count) return concat(t->e, 0, (hr_values){parts, count});
     const hr_attr *attr = hr_pd_attr(t, key);
     return attr ? vector_of_attr(t, attr, dtype) : NULL;
 }
@@ -144,7 +144,7 @@ hr_value *hr_pd_scalar(hr_pd_translation *t, const char *key, hr_dtype dtype, do
     hr_value *vector = hr_pd_vector(t, key, dtype);
     if (dtype == HR_NO_DTYPE)
         return hr_pd_fail(t, HR_UNSUPPORTED, "the type of %s is not known", key);
-    return vector ? hr_pd_squeeze(t, vector, 0) : hr_emit_scalar(t->e, dtype, fallback);
+    return vector ? squeeze(t->e, vector, 0) : hr_emit_scalar(t->e, dtype, fallback);
 }
 
 /* Fills `numbers`, which has room for HR_PD_LONGEST_LIST of that type, and returns their count. */
@@ -217,7 +217,7 @@ void hr_pd_set_output(hr_pd_translation *t, const char *key, int index, hr_value
     if (index >= vars.count || t->e->status != HR_OK) return;
     hr_pd_var *var = vars.items[index];
     /* Before version 2.5 there were no tensors of rank 0. */
-    if (value->tensor.shape.rank == 0 && var->shape.rank == 1) value = hr_pd_flat(t, value);
+    if (value->tensor.shape.rank == 0 && var->shape.rank == 1) value = as_vector(t->e, value);
     if (!*value->name) hr_emit_name(t->e, value, var->name);
     bool keeps_rows = value->tensor.shape.rank > 0 &&
                       (value->tensor.shape.dims[0] == t->rows ||
@@ -225,37 +225,4 @@ void hr_pd_set_output(hr_pd_translation *t, const char *key, int index, hr_value
     var->value = value;
     var->lod = t->lod;
     var->lod_fits = t->sets_lod || (t->lod_fits && keeps_rows);
-}
-
-void hr_pd_inherit_lod(hr_pd_translation *t, const char *key) {
-    hr_pd_vars vars = hr_pd_input_vars(t, key);
-    const hr_pd_var *source = vars.count ? vars.items[0] : NULL;
-    bool has_rows = source && source->value && source->value->tensor.shape.rank > 0;
-    t->lod = has_rows ? source->lod : NULL;
-    t->lod_fits = has_rows && source->lod_fits;
-    t->rows = has_rows ? source->value->tensor.shape.dims[0] : HR_UNKNOWN;
-}
-
-void hr_pd_set_lod(hr_pd_translation *t, hr_pd_lod *lod) {
-    t->lod = lod;
-    t->sets_lod = true;
-}
-
-hr_pd_lod *hr_pd_new_lod(hr_pd_translation *t, hr_value *offsets) {
-    hr_pd_lod *lod =
-        hr_pool_copy(&t->program->pool, &(hr_pd_lod){NULL, 1, {offsets}}, 1, sizeof *lod);
-    if (!lod) hr_emit_failure(t->e, HR_NO_MEMORY);
-    return lod;
-}
-
-hr_value *hr_pd_offsets(hr_pd_translation *t, hr_pd_lod *lod, int depth) {
-    /* Early programs do not declare that a feed has a LoD. */
-    if (lod && lod->feed && !lod->levels) lod->levels = lod->feed->lod_levels = 1;
-    if (!lod || depth < 0 || depth >= lod->levels)
-        return hr_pd_fail(t, HR_INVALID, "its input has %d levels of LoD, which is too few",
-                          lod ? lod->levels : 0);
-    if (lod->feed && !lod->offsets[depth])
-        lod->offsets[depth] = hr_emit(t->e, "LodOffsets", HR_IN(lod->feed->value),
-                                      HR_ATTRS(hr_int("level", -1 - depth)));
-    return lod->offsets[depth];
 }

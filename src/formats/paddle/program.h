@@ -46,7 +46,10 @@ typedef struct hr_pd_op {
     const char *type;
     hr_pd_slots inputs, outputs;
     hr_attrs attrs; /* booleans are integers */
+
+    /* The state of the translation. */
     bool is_needed;
+    const struct hr_pd_rule *rule;
 } hr_pd_op;
 
 /* A feed or a fetch. */

@@ -5,13 +5,7 @@
 
 #include "formats/operators.h"
 #include "formats/paddle/translation.h"
-
-static bool has_word(const char *words, const char *word) {
-    size_t length = strlen(word);
-    for (const char *at = words; length && (at = strstr(at, word)); at++)
-        if ((at == words || at[-1] == ' ') && (at[length] == ' ' || !at[length])) return true;
-    return false;
-}
+#include "formats/words.h"
 
 static const hr_pd_rule *find_rule(const hr_pd_program *program, const char *type) {
     static const hr_pd_rule *const families[] = {
@@ -22,7 +16,8 @@ static const hr_pd_rule *find_rule(const hr_pd_program *program, const char *typ
         hr_pd_quantisation_rules};
     for (int i = 0; i < HR_COUNT_OF(families); i++)
         for (const hr_pd_rule *rule = families[i]; rule->translate; rule++)
-            if (has_word(program->is_pir ? rule->pir_names : rule->names, type)) return rule;
+            if (hr_find_word(program->is_pir ? rule->pir_names : rule->names, type) >= 0)
+                return rule;
     return NULL;
 }
 
@@ -52,13 +47,16 @@ static void mark_needed(hr_pd_slots slots) {
             slots.items[i].vars.items[k]->is_needed = true;
 }
 
-static hr_status count_operators(const hr_pd_program *program, json_t *counts,
-                                 json_t *unsupported) {
+/* A search of the tables is slow, so `by_type` keeps each rule that has been found. */
+static hr_status assign_rules(hr_pd_program *program, hr_map *by_type, json_t *counts,
+                              json_t *unsupported) {
     for (int i = 0; i < program->op_count; i++) {
-        const hr_pd_op *op = &program->ops[i];
+        hr_pd_op *op = &program->ops[i];
         if (!op->is_needed) continue;
-        HR_TRY(hr_count_operator(counts, op->type));
-        if (!find_rule(program, op->type)) HR_TRY(hr_count_operator(unsupported, op->type));
+        op->rule = hr_map_get_text(by_type, op->type);
+        if (!op->rule && (op->rule = find_rule(program, op->type)))
+            HR_TRY(hr_map_put_text(by_type, op->type, (void *)op->rule));
+        HR_TRY(hr_count_operator(op->rule ? counts : unsupported, op->type));
     }
     return hr_refuse_operators(unsupported);
 }
@@ -76,7 +74,9 @@ hr_status hr_pd_select(hr_pd_program *program, const hr_import_request *request,
         if (op->is_needed) mark_needed(op->inputs);
     }
     json_t *unsupported = json_object();
-    hr_status status = count_operators(program, import->operators, unsupported);
+    hr_map by_type = {0};
+    hr_status status = assign_rules(program, &by_type, import->operators, unsupported);
+    hr_map_free(&by_type);
     json_decref(unsupported);
     return status;
 }
@@ -130,8 +130,7 @@ static void refuse_fusions(hr_pd_translation *t) {
 }
 
 static hr_status translate_op(hr_pd_program *program, const hr_pd_op *op, hr_emitter *e) {
-    hr_pd_translation t = {
-        .e = e, .program = program, .op = op, .rule = find_rule(program, op->type)};
+    hr_pd_translation t = {.e = e, .program = program, .op = op, .rule = op->rule};
     char input[32] = "X", output[32] = "Out";
     if (t.rule->inputs)
         snprintf(input, sizeof input, "%.*s", (int)strcspn(t.rule->inputs, " "), t.rule->inputs);

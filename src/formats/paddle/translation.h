@@ -10,7 +10,7 @@
 
 #include "base/integer.h"
 #include "formats/paddle/program.h"
-#include "ops/emit.h"
+#include "formats/recipes.h"
 #include "tensor/lod.h"
 
 typedef struct hr_pd_translation hr_pd_translation;
@@ -105,6 +105,8 @@ bool hr_pd_wants(const hr_pd_translation *t, const char *key);
 /* Does nothing where the operator lacks that output. */
 void hr_pd_set_output(hr_pd_translation *t, const char *key, int index, hr_value *value);
 
+/* ---- LoD (lod.c) ---- */
+
 /* Makes outputs take the LoD of this input. */
 void hr_pd_inherit_lod(hr_pd_translation *t, const char *key);
 /* Gives the outputs that follow this LoD, which certainly fits them, or none. */
@@ -114,50 +116,24 @@ hr_pd_lod *hr_pd_new_lod(hr_pd_translation *t, hr_value *offsets);
 /* Depth 0 is the innermost level. */
 hr_value *hr_pd_offsets(hr_pd_translation *t, hr_pd_lod *lod, int depth);
 
-/* ---- Small compositions (compose.c) ---- */
+/* The sequence that each row of `x` belongs to, and the length of each sequence. */
+hr_value *hr_pd_row_owners(hr_pd_translation *t, hr_value *x, hr_value *offsets);
+hr_value *hr_pd_lengths(hr_pd_translation *t, hr_value *offsets);
+hr_value *hr_pd_offsets_of_lengths(hr_pd_translation *t, hr_value *lengths);
+
+/* ---- Axes (axes.c) ---- */
 
 /* Both fail, and return 0, where they cannot tell. */
 int hr_pd_rank(hr_pd_translation *t, const hr_value *x);
 int hr_pd_axis(hr_pd_translation *t, int64_t axis, int rank);
 
-/* op(x, number) */
-hr_value *hr_pd_with(hr_pd_translation *t, const char *op, hr_value *x, double number);
-/* x * factor + offset, without the steps that would change nothing. */
-hr_value *hr_pd_affine(hr_pd_translation *t, hr_value *x, double factor, double offset);
-hr_value *hr_pd_clip(hr_pd_translation *t, hr_value *x, double low, double high);
-/* Halves go away from zero. */
-hr_value *hr_pd_round_away(hr_pd_translation *t, hr_value *x);
-hr_value *hr_pd_where(hr_pd_translation *t, hr_value *condition, hr_value *a, hr_value *b);
-hr_value *hr_pd_reals_value(hr_pd_translation *t, const double *values, int count, hr_dtype dtype);
-
-/* Dimensions [begin, end) as a vector. */
-hr_value *hr_pd_dims(hr_pd_translation *t, hr_value *x, int begin, int end);
-hr_value *hr_pd_reshape(hr_pd_translation *t, hr_value *x, hr_value *shape);
-hr_value *hr_pd_flat(hr_pd_translation *t, hr_value *x);
-hr_value *hr_pd_fill(hr_pd_translation *t, hr_dtype dtype, double number, hr_value *shape);
-/* 0 to count - 1, as i64. `count` has one element. */
-hr_value *hr_pd_count_to(hr_pd_translation *t, hr_value *count);
-hr_value *hr_pd_concat(hr_pd_translation *t, hr_values parts, int64_t axis);
-hr_value *hr_pd_slice(hr_pd_translation *t, hr_value *x, int64_t axis, int64_t begin, int64_t end);
-hr_value *hr_pd_gather(hr_pd_translation *t, hr_value *x, int64_t axis, hr_value *indices);
-hr_value *hr_pd_unsqueeze(hr_pd_translation *t, hr_value *x, int64_t axis);
-hr_value *hr_pd_squeeze(hr_pd_translation *t, hr_value *x, int64_t axis);
 /* Adds dimensions of 1 at the end. */
 hr_value *hr_pd_extend(hr_pd_translation *t, hr_value *x, int rank);
-hr_value *hr_pd_transpose(hr_pd_translation *t, hr_value *x, const int64_t *order, int rank);
 hr_value *hr_pd_move_axis(hr_pd_translation *t, hr_value *x, int from, int to);
-hr_value *hr_pd_reduce(hr_pd_translation *t, const char *op, hr_value *x, int64_t axis,
-                       bool keeps_axis);
 
-/* Into the IR's order and back. Both do nothing unless the operator's data format is NHWC or alike.
- */
+/* Whether the operator's data format is NHWC or alike; and if so, into the IR's order and back. */
 bool hr_pd_is_channels_last(const hr_pd_translation *t);
 hr_value *hr_pd_channels_first(hr_pd_translation *t, hr_value *x);
 hr_value *hr_pd_channels_back(hr_pd_translation *t, hr_value *y);
-
-/* The sequence that each row of `x` belongs to, and the length of each sequence. */
-hr_value *hr_pd_row_owners(hr_pd_translation *t, hr_value *x, hr_value *offsets);
-hr_value *hr_pd_lengths(hr_pd_translation *t, hr_value *offsets);
-hr_value *hr_pd_offsets_of_lengths(hr_pd_translation *t, hr_value *lengths);
 
 #endif

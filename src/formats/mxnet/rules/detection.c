@@ -23,9 +23,9 @@ static hr_value *to_centres(hr_emitter *e, hr_value *boxes) {
 /* `anchors` are centres and sizes. A positive `limit` bounds the logarithm of a box's growth. */
 static hr_value *decode(hr_emitter *e, hr_value *offsets, hr_value *anchors, const double scales[4],
                         double limit) {
-    offsets = multiply(e, offsets, cast_like(e, hr_mx_floats(e, scales, 4), offsets));
+    offsets = multiply(e, offsets, cast_like(e, vector_of(e, HR_F32, scales, 4), offsets));
     hr_value *size = slice(e, anchors, -1, 2, 4), *growth = slice(e, offsets, -1, 2, 4);
-    if (limit > 0) growth = hr_mx_with(e, "Min", growth, limit);
+    if (limit > 0) growth = with_number(e, "Min", growth, limit);
     return corners_of(
         e, add(e, multiply(e, slice(e, offsets, -1, 0, 2), size), slice(e, anchors, -1, 0, 2)),
         multiply(e, hr_emit_unary(e, "Exp", growth), size));
@@ -68,15 +68,15 @@ static hr_value *multibox_prior(hr_mx_translation *t, hr_value *x) {
                               hr_emit_cast(e, size_of(e, x, 3), HR_F32));
     hr_value *size =
         concat(e, 1,
-               HR_IN(unsqueeze(e, multiply(e, hr_mx_floats(e, widths, count), aspect), 1),
-                     unsqueeze(e, hr_mx_floats(e, heights, count), 1)));
+               HR_IN(unsqueeze(e, multiply(e, vector_of(e, HR_F32, widths, count), aspect), 1),
+                     unsqueeze(e, vector_of(e, HR_F32, heights, count), 1)));
     hr_value *grid = concat(e, 0, HR_IN(dims_of(e, x, 2, 4), HR_INTS(e, 1, 1)));
     hr_value *centre =
         concat(e, 3,
                HR_IN(expand(e, reshape(e, cell_centres(t, x, 3), HR_INTS(e, -1, 1, 1)), grid),
                      expand(e, reshape(e, cell_centres(t, x, 2), HR_INTS(e, -1, 1, 1, 1)), grid)));
     hr_value *y = reshape(e, corners_of(e, centre, size), HR_INTS(e, 1, -1, 4));
-    return cast_like(e, hr_mx_int(t, "clip", 0) ? hr_mx_clip(e, y, 0, 1) : y, x);
+    return cast_like(e, hr_mx_int(t, "clip", 0) ? hr_emit_clip(e, y, 0, 1) : y, x);
 }
 
 /* Rows [B, N, width] of which some count: [B, N] of bool. */
@@ -88,7 +88,7 @@ typedef struct table {
 static table sort_rows(hr_emitter *e, table from, hr_value *keys, int64_t limit) {
     hr_value *lowest = hr_emit_scalar_like(e, keys, -INFINITY), *count = dim_of(e, from.rows, 1),
              *best[2];
-    if (limit > 0) count = hr_mx_with(e, "Min", count, (double)limit);
+    if (limit > 0) count = with_number(e, "Min", count, (double)limit);
     hr_emit_many(e, "TopK", HR_IN(where(e, from.counts, keys, lowest), count), HR_NO_ATTRS, best,
                  2);
     return (table){hr_emit(e, "GatherND", HR_IN(from.rows, unsqueeze(e, best[1], 2)),
@@ -123,8 +123,8 @@ static hr_value *survivors(hr_emitter *e, table boxes, hr_value *ids, double thr
         hr_emit_binary(e, "Max", corners, gather(e, corners, 2, HR_INTS(e, 0, 1, 0, 1)));
     hr_value *kept = hr_emit(e, "NonMaxSuppression",
                              HR_IN(upright, where(e, takes_part, ranks, zero), count,
-                                   hr_mx_floats(e, (double[]){fmin(fmax(threshold, 0), 1)}, 1),
-                                   hr_mx_floats(e, (double[]){0}, 1)),
+                                   vector_of(e, HR_F32, (double[]){fmin(fmax(threshold, 0), 1)}, 1),
+                                   vector_of(e, HR_F32, (double[]){0}, 1)),
                              HR_NO_ATTRS);
     hr_value *marks = hr_emit(e, "ScatterND",
                               HR_IN(expand(e, zero, dims_of(e, corners, 0, 2)),
@@ -143,12 +143,12 @@ static hr_value *box_nms(hr_mx_translation *t, hr_value *x) {
     if (limit == 0) return x;
     hr_value *rows = reshape_to(e, x, HR_IN(HR_INTS(e, -1), dim_of(e, x, -2), dim_of(e, x, -1)));
     hr_value *scores = column(e, rows, hr_mx_int(t, "score_index", 1));
-    hr_value *is_valid = hr_mx_with(e, "Greater", scores, hr_mx_real(t, "valid_thresh", 0));
+    hr_value *is_valid = with_number(e, "Greater", scores, hr_mx_real(t, "valid_thresh", 0));
     if (id >= 0)
         is_valid = hr_emit_binary(
             e, "And", is_valid,
             hr_emit_unary(e, "Not",
-                          hr_mx_with(e, "Equal", column(e, rows, id), (double)background)));
+                          with_number(e, "Equal", column(e, rows, id), (double)background)));
     table best = sort_rows(e, (table){rows, is_valid}, scores, limit);
     hr_value *boxes = slice(e, best.rows, 2, start, start + 4),
              *corners = takes_centres ? to_corners(e, boxes) : boxes;
@@ -157,7 +157,7 @@ static hr_value *box_nms(hr_mx_translation *t, hr_value *x) {
         survivors(e, (table){corners, best.counts}, ids, hr_mx_real(t, "overlap_thresh", 0.5));
     if (takes_centres != gives_centres) {
         /* MXNet leaves a box as it is if its first coordinate is negative. */
-        boxes = where(e, hr_mx_with(e, "Less", slice(e, boxes, 2, 0, 1), 0), boxes,
+        boxes = where(e, with_number(e, "Less", slice(e, boxes, 2, 0, 1), 0), boxes,
                       gives_centres ? to_centres(e, boxes) : corners);
         best.rows = concat(e, 2,
                            HR_IN(slice(e, best.rows, 2, 0, start), boxes,
@@ -183,11 +183,11 @@ static table detections(hr_mx_translation *t, hr_value *chances) {
         hr_emit(e, "ArgMax", HR_IN(objects), HR_ATTRS(hr_int("axis", 1), hr_int("keepdims", 0)));
     hr_value *boxes = decode(e, reshape(e, hr_mx_input(t, 1), HR_INTS(e, 0, -1, 4)),
                              to_centres(e, hr_mx_input(t, 2)), scales.at, 0);
-    if (hr_mx_int(t, "clip", 1)) boxes = hr_mx_clip(e, boxes, 0, 1);
+    if (hr_mx_int(t, "clip", 1)) boxes = hr_emit_clip(e, boxes, 0, 1);
     return (table){
         concat(e, 2,
                HR_IN(unsqueeze(e, cast_like(e, ids, scores), 2), unsqueeze(e, scores, 2), boxes)),
-        hr_mx_with(e, "GreaterOrEqual", scores, hr_mx_real(t, "threshold", 0.01))};
+        with_number(e, "GreaterOrEqual", scores, hr_mx_real(t, "threshold", 0.01))};
 }
 
 /* A suppressed row stays, with a class of -1. So do those past nms_topk, which are not sorted. */

@@ -14,7 +14,7 @@ static hr_value *square(hr_mx_translation *t, hr_value *x) {
 }
 
 static hr_value *cube_root(hr_mx_translation *t, hr_value *x) {
-    hr_value *root = hr_mx_with(t->e, "Pow", hr_emit_unary(t->e, "Abs", x), 1.0 / 3);
+    hr_value *root = with_number(t->e, "Pow", hr_emit_unary(t->e, "Abs", x), 1.0 / 3);
     root = multiply(t->e, hr_emit_unary(t->e, "Sign", x), root);
     return t->variant ? unary(t, root) : root;
 }
@@ -24,22 +24,19 @@ static hr_value *inverse_root(hr_mx_translation *t, hr_value *x) {
 }
 
 static hr_value *binary_logarithm(hr_mx_translation *t, hr_value *x) {
-    return hr_mx_with(t->e, "Div", hr_emit_unary(t->e, "Log", x), M_LN2);
+    return with_number(t->e, "Div", hr_emit_unary(t->e, "Log", x), M_LN2);
 }
 
 static hr_value *decimal_logarithm(hr_mx_translation *t, hr_value *x) {
-    return hr_mx_with(t->e, "Div", hr_emit_unary(t->e, "Log", x), M_LN10);
+    return with_number(t->e, "Div", hr_emit_unary(t->e, "Log", x), M_LN10);
 }
 
-/* These two work in f64, which keeps the digits of a small x. */
 static hr_value *log_of_one_plus(hr_mx_translation *t, hr_value *x) {
-    return cast_like(t->e, hr_emit_unary(t->e, "Log", plus(t->e, hr_emit_cast(t->e, x, HR_F64), 1)),
-                     x);
+    return hr_emit_log1p(t->e, x);
 }
 
 static hr_value *exp_minus_one(hr_mx_translation *t, hr_value *x) {
-    return cast_like(t->e,
-                     plus(t->e, hr_emit_unary(t->e, "Exp", hr_emit_cast(t->e, x, HR_F64)), -1), x);
+    return hr_emit_expm1(t->e, x);
 }
 
 static hr_value *degrees(hr_mx_translation *t, hr_value *x) {
@@ -50,26 +47,18 @@ static hr_value *radians(hr_mx_translation *t, hr_value *x) {
     return times(t->e, x, M_PI / 180);
 }
 
-static hr_value *truncate(hr_mx_translation *t, hr_value *x) {
-    hr_emitter *e = t->e;
-    return multiply(e, hr_emit_unary(e, "Sign", x),
-                    hr_emit_unary(e, "Floor", hr_emit_unary(e, "Abs", x)));
-}
-
-/* The floor, or the next integer where `op` holds between the fraction and a half. */
-static hr_value *round_by(hr_emitter *e, const char *op, hr_value *x) {
-    hr_value *below = hr_emit_unary(e, "Floor", x);
-    return add(e, below, cast_like(e, hr_mx_with(e, op, subtract(e, x, below), 0.5), x));
+static hr_value *round_to_zero(hr_mx_translation *t, hr_value *x) {
+    return hr_emit_round_to_zero(t->e, x);
 }
 
 static hr_value *round_half_away(hr_mx_translation *t, hr_value *x) {
-    hr_emitter *e = t->e;
-    return multiply(e, hr_emit_unary(e, "Sign", x),
-                    round_by(e, "GreaterOrEqual", hr_emit_unary(e, "Abs", x)));
+    return hr_emit_round_away(t->e, x);
 }
 
 static hr_value *round_half_down(hr_mx_translation *t, hr_value *x) {
-    return round_by(t->e, "Greater", x);
+    hr_emitter *e = t->e;
+    hr_value *below = hr_emit_unary(e, "Floor", x);
+    return add(e, below, cast_like(e, with_number(e, "Greater", subtract(e, x, below), 0.5), x));
 }
 
 static hr_value *hard_sigmoid(hr_mx_translation *t, hr_value *x) {
@@ -79,14 +68,15 @@ static hr_value *hard_sigmoid(hr_mx_translation *t, hr_value *x) {
 }
 
 static hr_value *clip(hr_mx_translation *t, hr_value *x) {
-    return hr_mx_clip(t->e, x, hr_mx_real(t, "a_min", -INFINITY), hr_mx_real(t, "a_max", INFINITY));
+    return hr_emit_clip(t->e, x, hr_mx_real(t, "a_min", -INFINITY),
+                        hr_mx_real(t, "a_max", INFINITY));
 }
 
 static hr_value *smooth_l1(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     double steepness = pow(hr_mx_real(t, "scalar", 1), 2);
     hr_value *size = hr_emit_unary(e, "Abs", x);
-    return where(e, hr_mx_with(e, "Greater", size, 1 / steepness), plus(e, size, -0.5 / steepness),
+    return where(e, with_number(e, "Greater", size, 1 / steepness), plus(e, size, -0.5 / steepness),
                  times(e, multiply(e, x, x), steepness / 2));
 }
 
@@ -118,7 +108,7 @@ static hr_value *combine(hr_mx_translation *t, hr_value *a, hr_value *b) {
     if (strcmp(t->variant, "Mod") != 0)
         return hr_emit_binary(e, t->variant, promote(t, a, b), promote(t, b, a));
     /* The remainder has the sign of the divisor, and is 0 for a divisor of 0. */
-    hr_value *is_zero = hr_mx_with(e, "Equal", b, 0);
+    hr_value *is_zero = with_number(e, "Equal", b, 0);
     hr_value *rest =
         hr_emit_binary(e, "Mod", a, where(e, is_zero, hr_emit_scalar_like(e, b, 1), b));
     return where(e, is_zero, hr_emit_scalar_like(e, a, 0), rest);
@@ -148,7 +138,7 @@ static hr_value *bound(hr_mx_translation *t, hr_value *x) {
     if (hr_node_is(before, "Clip") && hr_value_scalar(hr_node_input(before, 1), &low) &&
         low <= limit &&
         (!hr_node_input(before, 2) || (hr_value_scalar(before->inputs[2], &high) && high >= limit)))
-        return hr_mx_clip(t->e, before->inputs[0], low, limit);
+        return hr_emit_clip(t->e, before->inputs[0], low, limit);
     return hr_emit(t->e, "Clip", HR_IN(x, NULL, hr_emit_scalar_like(t->e, x, limit)), HR_NO_ATTRS);
 }
 
@@ -242,7 +232,7 @@ const hr_mx_rule hr_mx_elementwise_rules[] = {
     {"clip _npi_clip", clip, NULL, SAME},
     {"rcbrt", cube_root, "Reciprocal", SAME},
     {"rsqrt", inverse_root, NULL, SAME},
-    {"trunc fix _npi_trunc _npi_fix", truncate, NULL, SAME},
+    {"trunc fix _npi_trunc _npi_fix", round_to_zero, NULL, SAME},
     {"round", round_half_away, NULL, SAME},
     {"hard_sigmoid", hard_sigmoid, NULL, SAME},
     {"smooth_l1", smooth_l1, NULL, SAME},

@@ -28,7 +28,7 @@ static hr_value *upsampling(hr_mx_translation *t, hr_value *x) {
     if (hr_mx_choice(t, "sample_type", "nearest bilinear")) return upsample_by_weights(t, x, scale);
     hr_attrs nearest = HR_ATTRS(hr_text("coordinate_transformation_mode", "asymmetric"),
                                 hr_text("nearest_mode", "floor"));
-    hr_value *scales = hr_mx_floats(e, (double[]){1, 1, (double)scale, (double)scale}, 4);
+    hr_value *scales = vector_of(e, HR_F32, (double[]){1, 1, (double)scale, (double)scale}, 4);
     hr_value *y = hr_emit(e, "Resize", HR_IN(x, NULL, scales), nearest);
     bool sums = hr_mx_choice(t, "multi_input_mode", "concat sum");
     for (int i = 1; i < t->node->input_count; i++) {
@@ -55,7 +55,7 @@ static hr_value *resized_size(hr_mx_translation *t, hr_value *x, int axis) {
         return HR_INTS(e, hr_mx_int(t, axis == 2 ? "height" : "width", 1));
     hr_value *size = dim_of(e, x, axis);
     if (mode == SIZE) return scale_size(e, size, factor);
-    hr_value *odd = hr_mx_with(e, "Mod", size, 2), *even = subtract(e, size, odd);
+    hr_value *odd = with_number(e, "Mod", size, 2), *even = subtract(e, size, odd);
     if (mode == ODD_SCALE) return add(e, scale_size(e, even, factor), odd);
     if (mode == EVEN_DOWN || mode == ODD_UP) return plus(e, even, mode == ODD_UP);
     return plus(e, add(e, size, odd), mode == ODD_DOWN ? -1 : 0);
@@ -81,33 +81,18 @@ static hr_value *crop(hr_mx_translation *t, hr_value *x) {
     hr_value *size = t->node->input_count > 1 ? picture_size(e, hr_mx_input(t, 1))
                                               : hr_emit_ints(e, hr_mx_sizes(t, "h_w", 2, 0).at, 2);
     hr_value *origin = hr_mx_int(t, "center_crop", 0)
-                           ? hr_mx_with(e, "Div", subtract(e, picture_size(e, x), size), 2)
+                           ? with_number(e, "Div", subtract(e, picture_size(e, x), size), 2)
                            : hr_emit_ints(e, hr_mx_sizes(t, "offset", 2, 0).at, 2);
     return hr_emit(e, "Slice", HR_IN(x, origin, add(e, origin, size), HR_INTS(e, 2, 3)),
                    HR_NO_ATTRS);
 }
 
 static hr_value *depth_to_space(hr_mx_translation *t, hr_value *x) {
-    hr_emitter *e = t->e;
-    int64_t block = hr_mx_required(t, "block_size");
-    hr_value *batch = dim_of(e, x, 0), *size = picture_size(e, x),
-             *channels = divide(e, dim_of(e, x, 1), HR_INTS(e, block * block));
-    hr_value *y = transpose(
-        e, reshape_to(e, x, HR_IN(batch, HR_INTS(e, block, block), channels, size)), "034152");
-    return reshape_to(e, y, HR_IN(batch, channels, times(e, size, (double)block)));
+    return hr_emit_depth_to_space(t->e, x, hr_mx_required(t, "block_size"), HR_BY_PLACE);
 }
 
 static hr_value *space_to_depth(hr_mx_translation *t, hr_value *x) {
-    hr_emitter *e = t->e;
-    hr_value *block = HR_INTS(e, hr_mx_required(t, "block_size"));
-    hr_value *height = divide(e, dim_of(e, x, 2), block),
-             *width = divide(e, dim_of(e, x, 3), block);
-    hr_value *y = transpose(
-        e, reshape_to(e, x, HR_IN(dims_of(e, x, 0, 2), height, block, width, block)), "035124");
-    return reshape_to(e, y,
-                      HR_IN(dim_of(e, x, 0),
-                            multiply(e, dim_of(e, x, 1), multiply(e, block, block)), height,
-                            width));
+    return hr_emit_space_to_depth(t->e, x, hr_mx_required(t, "block_size"), HR_BY_PLACE);
 }
 
 static hr_value *bilinear_sampler(hr_mx_translation *t, hr_value *x) {
@@ -132,13 +117,13 @@ static hr_value *roi_align(hr_mx_translation *t, hr_value *x) {
     hr_value *regions = hr_mx_input(t, 1),
              *pictures = hr_emit_cast(e, gather(e, regions, 1, hr_emit_int(e, 0)), HR_I64);
     hr_value *y = hr_emit(
-        e, "RoiAlign", HR_IN(x, slice(e, regions, 1, 1, 5), hr_mx_with(e, "Max", pictures, 0)),
+        e, "RoiAlign", HR_IN(x, slice(e, regions, 1, 1, 5), with_number(e, "Max", pictures, 0)),
         HR_ATTRS(hr_int("output_height", size.at[0]), hr_int("output_width", size.at[1]),
                  hr_int("sampling_ratio", hr_max(hr_mx_int(t, "sample_ratio", 0), 0)),
                  hr_float("spatial_scale", hr_mx_real(t, "spatial_scale", 1)),
                  hr_text("coordinate_transformation_mode",
                          hr_mx_int(t, "aligned", 0) ? "half_pixel" : "output_half_pixel")));
-    return where(e, hr_mx_along(e, hr_mx_with(e, "Less", pictures, 0), y, 0),
+    return where(e, hr_mx_along(e, with_number(e, "Less", pictures, 0), y, 0),
                  hr_emit_scalar_like(e, y, 0), y);
 }
 

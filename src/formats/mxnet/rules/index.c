@@ -67,13 +67,6 @@ static hr_value *split(hr_mx_translation *t, hr_value *x) {
     return NULL;
 }
 
-static hr_value *flip(hr_emitter *e, hr_value *x, int64_t axis) {
-    return hr_emit(
-        e, "Slice",
-        HR_IN(x, HR_INTS(e, -1), HR_INTS(e, -INT64_MAX), HR_INTS(e, axis), HR_INTS(e, -1)),
-        HR_NO_ATTRS);
-}
-
 static hr_value *reverse(hr_mx_translation *t, hr_value *x) {
     hr_mx_ints axes = hr_mx_int_list(t, "axis");
     for (int i = 0; i < axes.count; i++) x = flip(t->e, x, axes.at[i]);

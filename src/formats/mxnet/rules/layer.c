@@ -1,5 +1,4 @@
 /* Dense layers, activations, normalisations and the heads that training left behind. */
-#include "formats/dropout.h"
 #include "formats/mxnet/translation.h"
 
 static hr_value *fully_connected(hr_mx_translation *t, hr_value *x) {
@@ -18,8 +17,7 @@ static hr_value *activation(hr_mx_translation *t, hr_value *x) {
     static const char *const ops[] = {"Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "Mish"};
     int kind = hr_mx_choice(t, "act_type", "relu sigmoid tanh softrelu softsign mish log_sigmoid");
     if (kind < HR_COUNT_OF(ops)) return hr_emit_unary(t->e, ops[kind], x);
-    return hr_emit_unary(t->e, "Neg",
-                         hr_emit_unary(t->e, "Softplus", hr_emit_unary(t->e, "Neg", x)));
+    return hr_emit_log_sigmoid(t->e, x);
 }
 
 static hr_value *leaky_relu(hr_mx_translation *t, hr_value *x) {

@@ -8,7 +8,7 @@ static hr_value *other_axes(hr_emitter *e, hr_value *x, const hr_mx_ints *listed
     hr_value *matches =
         hr_emit_cast(e, hr_emit_binary(e, "Equal", unsqueeze(e, excluded, 1), all), HR_I64);
     hr_value *is_kept =
-        hr_mx_with(e, "Equal", reduce(e, "ReduceSum", matches, HR_INTS(e, 0), false), 0);
+        with_number(e, "Equal", reduce(e, "ReduceSum", matches, HR_INTS(e, 0), false), 0);
     return hr_emit_binary(e, "Compress", all, is_kept);
 }
 

@@ -109,7 +109,7 @@ static hr_value *squeeze_axes(hr_mx_translation *t, hr_value *x) {
     return hr_mx_at_least_vector(t, hr_emit_binary(t->e, "Squeeze", x, axes));
 }
 
-static hr_value *permute(hr_mx_translation *t, hr_value *x) {
+static hr_value *transpose_axes(hr_mx_translation *t, hr_value *x) {
     hr_mx_ints axes = hr_mx_int_list(t, "axes");
     for (int i = 0; i < axes.count; i++)
         if (axes.at[i] < 0) axes.at[i] += axes.count;
@@ -138,7 +138,7 @@ static hr_value *swap_axes(hr_mx_translation *t, hr_value *x) {
     if (hr_resolve_axis(a, rank, &first) != HR_OK || hr_resolve_axis(b, rank, &second) != HR_OK)
         return hr_emit_failure(t->e, HR_INVALID);
     for (int i = 0; i < rank; i++) order[i] = i == first ? second : i == second ? first : i;
-    return hr_emit(t->e, "Transpose", HR_IN(x), HR_ATTRS(hr_ints("perm", order, rank)));
+    return permute(t->e, x, order, rank);
 }
 
 static hr_value *concatenate(hr_mx_translation *t, hr_value *x) {
@@ -165,17 +165,9 @@ static hr_value *tile(hr_mx_translation *t, hr_value *x) {
     return hr_emit_binary(e, "Tile", x, concat(e, 0, HR_IN(expand(e, one, missing), repeats)));
 }
 
-static hr_value *repeat_along(hr_emitter *e, hr_value *x, int64_t axis, int64_t count) {
-    hr_value *before = dims_of(e, x, 0, axis), *size = dim_of(e, x, axis),
-             *after = dims_after(e, x, axis), *copies = HR_INTS(e, count);
-    hr_value *y = expand(e, unsqueeze(e, x, axis < 0 ? axis : axis + 1),
-                         concat(e, 0, HR_IN(before, size, copies, after)));
-    return reshape_to(e, y, HR_IN(before, multiply(e, size, copies), after));
-}
-
 static hr_value *repeat(hr_mx_translation *t, hr_value *x) {
     if (!hr_mx_attr(t->node, "axis")) x = reshape(t->e, x, HR_INTS(t->e, -1));
-    return repeat_along(t->e, x, hr_mx_int(t, "axis", 0), hr_mx_required(t, "repeats"));
+    return hr_emit_repeat(t->e, x, hr_mx_int(t, "axis", 0), hr_mx_required(t, "repeats"));
 }
 
 /* A size of 0, which MXNet works out from the array's uses, becomes 1 and broadcasts there. */
@@ -234,7 +226,7 @@ static hr_value *arange(hr_mx_translation *t, hr_value *x) {
     hr_value *steps = hr_emit_cast(e, range(e, 0, hr_emit_int(e, (int64_t)count)), HR_F64);
     hr_value *y =
         hr_emit_cast(e, plus(e, times(e, steps, stride), start), hr_mx_dtype(t, "dtype", HR_F32));
-    return repeat_along(e, y, 0, hr_mx_int(t, "repeat", 1));
+    return hr_emit_repeat(e, y, 0, hr_mx_int(t, "repeat", 1));
 }
 
 static hr_value *arange_like(hr_mx_translation *t, hr_value *x) {
@@ -242,7 +234,7 @@ static hr_value *arange_like(hr_mx_translation *t, hr_value *x) {
     bool has_axis = hr_mx_attr(t->node, "axis") != NULL;
     hr_value *count =
         has_axis ? size_of(e, x, hr_mx_int(t, "axis", 0)) : hr_emit_unary(e, "Size", x);
-    hr_value *steps = hr_mx_with(e, "Div", range(e, 0, count), (double)hr_mx_int(t, "repeat", 1));
+    hr_value *steps = with_number(e, "Div", range(e, 0, count), (double)hr_mx_int(t, "repeat", 1));
     hr_value *y = plus(e, times(e, cast_like(e, steps, x), hr_mx_real(t, "step", 1)),
                        hr_mx_real(t, "start", 0));
     return has_axis ? y : reshape(e, y, shape_of(e, x));
@@ -256,7 +248,7 @@ const hr_mx_rule hr_mx_shape_rules[] = {
     {"Flatten flatten _npx_batch_flatten", flatten},
     {"expand_dims _npi_expand_dims", expand_dims, NULL, HR_MX_KEEPS_TYPE},
     {"squeeze _np_squeeze _npi_squeeze", squeeze_axes},
-    {"transpose _np_transpose _npi_transpose", permute, NULL, HR_MX_KEEPS_BOTH},
+    {"transpose _np_transpose _npi_transpose", transpose_axes, NULL, HR_MX_KEEPS_BOTH},
     {"SwapAxis swapaxes _npi_swapaxes", swap_axes, NULL, HR_MX_KEEPS_BOTH},
     {"Concat concat _rnn_param_concat _npi_rnn_param_concat _npi_concatenate", concatenate, NULL,
      HR_MX_KEEPS_BOTH},

@@ -75,7 +75,7 @@ static hr_value *trim_to(hr_mx_translation *t, hr_value *y, const hr_mx_ints *ta
     hr_emitter *e = t->e;
     for (int i = 0, first = channels_last_rank(t) ? 1 : 2; i < target->count; i++) {
         hr_value *surplus = plus(e, dim_of(e, y, first + i), (double)(1 - target->at[i]));
-        hr_value *start = hr_mx_with(e, "Div", surplus, 2);
+        hr_value *start = with_number(e, "Div", surplus, 2);
         y = slice_between(e, y, first + i, start, plus(e, start, (double)target->at[i]));
     }
     return y;
@@ -139,11 +139,11 @@ static hr_value *pooling(hr_mx_translation *t, hr_value *x) {
     int type = hr_mx_choice(t, "pool_type", "max avg sum lp");
     double power = type == LP ? (double)hr_mx_required(t, "p_value") : 1;
     x = channels_first(t, x);
-    if (power != 1) x = hr_mx_with(t->e, "Pow", x, power);
+    if (power != 1) x = with_number(t->e, "Pow", x, power);
     hr_value *y = (hr_mx_int(t, "global_pool", 0) ? global_pool : sliding_pool)(t, x, type);
     if (power != 1)
         y = multiply(t->e, hr_emit_unary(t->e, "Sign", y),
-                     hr_mx_with(t->e, "Pow", hr_emit_unary(t->e, "Abs", y), 1 / power));
+                     with_number(t->e, "Pow", hr_emit_unary(t->e, "Abs", y), 1 / power));
     return channels_back(t, y);
 }
 

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/integer.h"
-#include "formats/onnx/compose.h"
 #include "formats/onnx/export/export.h"
+#include "formats/recipes.h"
 
 /* The newest for which ONNX Runtime has long had every kernel. */
 enum { USUAL_OPSET = 21 };
@@ -75,16 +75,10 @@ static void sum(const step *s) {
 
 /* Before opset 28, a float's remainder always has the sign of the dividend. */
 static void modulo(const step *s) {
-    hr_emitter *e = s->e;
-    hr_value *divisor = s->in[1];
-    if (hr_attr_int(s->node, "fmod", 0) || !hr_dtype_is_float(divisor->tensor.dtype)) {
+    if (hr_attr_int(s->node, "fmod", 0) || !hr_dtype_is_float(s->in[1]->tensor.dtype))
         keep(s);
-        return;
-    }
-    hr_value *rest = hr_emit(e, "Mod", HR_IN(s->in[0], divisor), HR_ATTRS(hr_int("fmod", 1)));
-    hr_value *agreement = multiply(e, rest, hr_emit_unary(e, "Sign", divisor));
-    s->out[0] = where(e, hr_emit_binary(e, "Less", agreement, hr_emit_scalar_like(e, rest, 0)),
-                      add(e, rest, divisor), rest);
+    else
+        s->out[0] = hr_emit_floored_remainder(s->e, s->in[0], s->in[1]);
 }
 
 static void embedding(const step *s) {

@@ -1,6 +1,6 @@
 /* The operators that have bodies. */
 #include "base/integer.h"
-#include "formats/onnx/compose.h"
+#include "formats/compose.h"
 #include "formats/onnx/fields.h"
 #include "formats/onnx/translate.h"
 

@@ -1,6 +1,6 @@
 /* What ONNX Runtime's optimiser fuses into the domain com.microsoft, taken apart again. */
 #include "base/integer.h"
-#include "formats/onnx/compose.h"
+#include "formats/compose.h"
 #include "formats/onnx/translate.h"
 
 /* The node's activation, with its parameters in the order that ONNX Runtime gives them. */

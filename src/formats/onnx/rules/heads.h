@@ -3,7 +3,7 @@
 #ifndef HR_FORMATS_ONNX_RULES_HEADS_H
 #define HR_FORMATS_ONNX_RULES_HEADS_H
 
-#include "formats/onnx/compose.h"
+#include "formats/compose.h"
 
 /* [batch, length, heads * size] to [batch, heads, length, size], and back. */
 static inline hr_value *split_heads(hr_emitter *e, hr_value *x, int64_t heads) {

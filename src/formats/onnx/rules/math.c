@@ -1,6 +1,6 @@
 /* Reductions, normalisations, losses and activations that are compositions. */
-#include "formats/onnx/compose.h"
 #include "formats/onnx/translate.h"
+#include "formats/recipes.h"
 
 static hr_value *square(hr_emitter *e, hr_value *x) {
     return multiply(e, x, x);
@@ -149,23 +149,12 @@ static void gated(onnx_call *call) {
     give(call, multiply(e, gate, widen(e, call->in[1])));
 }
 
-/* The factor x / (u - 1) cancels the rounding of u = 1 + x. */
 static void log_one_plus(onnx_call *call) {
-    hr_emitter *e = call->e;
-    hr_value *x = hr_emit_cast(e, call->in[0], HR_F64), *sum = plus(e, x, 1),
-             *kept = plus(e, sum, -1), *logarithm = hr_emit_unary(e, "Log", sum);
-    hr_value *corrected = where(e, hr_emit_binary(e, "Equal", kept, x), logarithm,
-                                multiply(e, logarithm, divide(e, x, kept)));
-    give(call,
-         where(e, hr_emit_binary(e, "Equal", kept, hr_emit_scalar_like(e, x, 0)), x, corrected));
+    call->out[0] = hr_emit_log1p(call->e, call->in[0]);
 }
 
-/* tanh(x / 2) * (exp(x) + 1), in which nothing cancels. */
 static void exp_minus_one(onnx_call *call) {
-    hr_emitter *e = call->e;
-    hr_value *x = hr_emit_cast(e, call->in[0], HR_F64);
-    give(call, multiply(e, hr_emit_unary(e, "Tanh", times(e, x, 0.5)),
-                        plus(e, hr_emit_unary(e, "Exp", x), 1)));
+    call->out[0] = hr_emit_expm1(call->e, call->in[0]);
 }
 
 /* Every group's product is made and the chosen ones picked, since picking the weights first would

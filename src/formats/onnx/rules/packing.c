@@ -1,5 +1,5 @@
 /* Pack and Unpack, as changes of base along the middle axis of i64 [outer, length, inner]. */
-#include "formats/onnx/compose.h"
+#include "formats/compose.h"
 #include "formats/onnx/translate.h"
 
 /* A number that is written as `count` digits, the least significant first. */

@@ -1,6 +1,6 @@
 /* Quantised operators of both domains. Most are DequantizeLinear, the operator on floats, and
  * QuantizeLinear. */
-#include "formats/onnx/compose.h"
+#include "formats/compose.h"
 #include "formats/onnx/translate.h"
 
 /* `parts` are the integers, their scale and their zero point. */
@@ -27,8 +27,7 @@ static hr_value *move_channels(onnx_call *call, hr_value *x, bool to_front) {
 }
 
 static hr_value *unit_scale(hr_emitter *e, hr_value *zero) {
-    return hr_emit_binary(e, "Expand", hr_emit_scalar(e, HR_F32, 1),
-                          hr_emit_unary(e, "Shape", zero));
+    return filled(e, HR_F32, 1, shape_of(e, zero));
 }
 
 /* The integers less their zero point, as floats. */
@@ -45,11 +44,10 @@ static void conv(onnx_call *call) {
     hr_value *sums =
         hr_onnx_forward_one(call, "Conv", HR_IN(x, centre(e, in + 3, 0), bias), HR_NO_ATTRS);
     hr_value *factors = divide(e, multiply(e, widen(e, in[1]), widen(e, in[4])), widen(e, in[6]));
-    hr_value *spatial_rank =
-        subtract(e, hr_emit_unary(e, "Shape", hr_emit_unary(e, "Shape", in[3])), HR_INTS(e, 2));
-    hr_value *per_channel = concat(
-        e, 0, HR_IN(HR_INTS(e, -1), hr_emit_binary(e, "Expand", HR_INTS(e, 1), spatial_rank)));
-    hr_value *y = multiply(e, sums, hr_emit_binary(e, "Reshape", factors, per_channel));
+    hr_value *spatial_rank = subtract(e, shape_of(e, shape_of(e, in[3])), HR_INTS(e, 2));
+    hr_value *per_channel =
+        concat(e, 0, HR_IN(HR_INTS(e, -1), expand(e, HR_INTS(e, 1), spatial_rank)));
+    hr_value *y = multiply(e, sums, reshape(e, factors, per_channel));
 
     call->out[0] =
         hr_emit(e, "QuantizeLinear",

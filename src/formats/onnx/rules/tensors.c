@@ -1,9 +1,9 @@
 /* Operators that make or rearrange tensors, as compositions. */
 #include <math.h>
 
-#include "formats/onnx/compose.h"
 #include "formats/onnx/fields.h"
 #include "formats/onnx/translate.h"
+#include "formats/recipes.h"
 
 static hr_value *stored_value(onnx_call *call) {
     const onnx_argument *sparse = hr_onnx_argument(call, "sparse_value", KIND_SPARSE_TENSOR);
@@ -41,30 +41,18 @@ static void cast_to_type_of(onnx_call *call) {
     call->out[0] = cast_like(call->e, call->in[0], call->in[1]);
 }
 
+static hr_depth_order depth_order(onnx_call *call) {
+    return hr_onnx_choice_attr(call, "mode", "DCR CRD") ? HR_BY_CHANNEL : HR_BY_PLACE;
+}
+
 static void depth_to_space(onnx_call *call) {
-    hr_emitter *e = call->e;
-    int64_t size = hr_onnx_count_attr(call, "blocksize", 0);
-    bool has_channels_first = hr_onnx_choice_attr(call, "mode", "DCR CRD");
-    hr_value *x = with_rank(e, call->in[0], 4), *block = HR_INTS(e, size, size);
-    hr_value *batch = dim_of(e, x, 0), *space = dims_after(e, x, 1);
-    hr_value *channels = divide(e, dim_of(e, x, 1), HR_INTS(e, size * size));
-    x = has_channels_first
-            ? transpose(e, reshape_to(e, x, HR_IN(batch, channels, block, space)), "014253")
-            : transpose(e, reshape_to(e, x, HR_IN(batch, block, channels, space)), "034152");
-    call->out[0] = reshape_to(e, x, HR_IN(batch, channels, multiply(e, space, block)));
+    int64_t side = hr_onnx_count_attr(call, "blocksize", 0);
+    call->out[0] = hr_emit_depth_to_space(call->e, call->in[0], side, depth_order(call));
 }
 
 static void space_to_depth(onnx_call *call) {
-    hr_emitter *e = call->e;
-    int64_t size = hr_onnx_count_attr(call, "blocksize", 0);
-    bool has_channels_first = hr_onnx_choice_attr(call, "mode", "DCR CRD");
-    hr_value *x = with_rank(e, call->in[0], 4), *side = HR_INTS(e, size);
-    hr_value *batch = dim_of(e, x, 0), *channels = dim_of(e, x, 1);
-    hr_value *height = divide(e, dim_of(e, x, 2), side), *width = divide(e, dim_of(e, x, 3), side);
-    x = reshape_to(e, x, HR_IN(batch, channels, height, side, width, side));
-    x = transpose(e, x, has_channels_first ? "013524" : "035124");
-    call->out[0] = reshape_to(
-        e, x, HR_IN(batch, multiply(e, channels, HR_INTS(e, size * size)), height, width));
+    int64_t side = hr_onnx_count_attr(call, "blocksize", 0);
+    call->out[0] = hr_emit_space_to_depth(call->e, call->in[0], side, depth_order(call));
 }
 
 static void center_crop_pad(onnx_call *call) {

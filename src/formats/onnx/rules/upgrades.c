@@ -1,7 +1,6 @@
 /* The spellings of older opsets, in terms of the newest. */
-#include "formats/dropout.h"
-#include "formats/onnx/compose.h"
 #include "formats/onnx/translate.h"
+#include "formats/recipes.h"
 
 static hr_values all_inputs(const onnx_call *call) {
     return (hr_values){call->in, call->in_count};

@@ -2,7 +2,6 @@
 #include <float.h>
 #include <math.h>
 
-#include "formats/dropout.h"
 #include "formats/paddle/translation.h"
 
 static hr_value *identity(hr_pd_translation *t, hr_value *x) {
@@ -26,8 +25,8 @@ static hr_value *leaky_relu(hr_pd_translation *t, hr_value *x) {
 static hr_value *thresholded_relu(hr_pd_translation *t, hr_value *x) {
     double floor_value = hr_pd_real(t, "value", 0);
     if (floor_value == 0) return with_alpha(t, x);
-    return hr_pd_where(t, hr_pd_with(t, "Greater", x, hr_pd_real(t, "threshold", 1)), x,
-                       hr_emit_scalar_like(t->e, x, floor_value));
+    return where(t->e, with_number(t->e, "Greater", x, hr_pd_real(t, "threshold", 1)), x,
+                 hr_emit_scalar_like(t->e, x, floor_value));
 }
 
 static hr_value *selu(hr_pd_translation *t, hr_value *x) {
@@ -37,11 +36,11 @@ static hr_value *selu(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *relu6(hr_pd_translation *t, hr_value *x) {
-    return hr_pd_clip(t, x, 0, hr_pd_real(t, "threshold", 6));
+    return hr_emit_clip(t->e, x, 0, hr_pd_real(t, "threshold", 6));
 }
 
 static hr_value *hard_tanh(hr_pd_translation *t, hr_value *x) {
-    return hr_pd_clip(t, x, hr_pd_real(t, "t_min", 0), hr_pd_real(t, "t_max", 24));
+    return hr_emit_clip(t->e, x, hr_pd_real(t, "t_min", 0), hr_pd_real(t, "t_max", 24));
 }
 
 static hr_value *clip(hr_pd_translation *t, hr_value *x) {
@@ -59,17 +58,17 @@ static hr_value *hard_sigmoid(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *hard_swish(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     double threshold = hr_pd_real(t, "threshold", 6), scale = hr_pd_real(t, "scale", 6),
            offset = hr_pd_real(t, "offset", 3);
-    if (threshold == 6 && scale == 6 && offset == 3) return hr_emit_unary(t->e, "HardSwish", x);
-    hr_value *gate = hr_pd_clip(t, hr_pd_affine(t, x, 1, offset), 0, threshold);
-    return hr_pd_with(t, "Div", hr_emit_binary(t->e, "Mul", x, gate), scale);
+    if (threshold == 6 && scale == 6 && offset == 3) return hr_emit_unary(e, "HardSwish", x);
+    hr_value *gate = hr_emit_clip(e, affine(e, x, 1, offset), 0, threshold);
+    return with_number(e, "Div", multiply(e, x, gate), scale);
 }
 
 static hr_value *swish(hr_pd_translation *t, hr_value *x) {
-    return hr_emit_binary(
-        t->e, "Mul", x,
-        hr_emit_unary(t->e, "Sigmoid", hr_pd_affine(t, x, hr_pd_real(t, "beta", 1), 0)));
+    return multiply(t->e, x,
+                    hr_emit_unary(t->e, "Sigmoid", affine(t->e, x, hr_pd_real(t, "beta", 1), 0)));
 }
 
 static hr_value *gelu(hr_pd_translation *t, hr_value *x) {
@@ -80,15 +79,15 @@ static hr_value *gelu(hr_pd_translation *t, hr_value *x) {
 
 /* From 20 on, the straight part that Paddle switches to is within rounding of the curve. */
 static hr_value *softplus(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     double beta = hr_pd_real(t, "beta", 1), threshold = hr_pd_real(t, "threshold", 20);
-    hr_value *scaled = hr_pd_affine(t, x, beta, 0);
-    hr_value *y = hr_pd_affine(t, hr_emit_unary(t->e, "Softplus", scaled), 1 / beta, 0);
-    return threshold >= 20 ? y : hr_pd_where(t, hr_pd_with(t, "Greater", scaled, threshold), x, y);
+    hr_value *scaled = affine(e, x, beta, 0);
+    hr_value *y = affine(e, hr_emit_unary(e, "Softplus", scaled), 1 / beta, 0);
+    return threshold >= 20 ? y : where(e, with_number(e, "Greater", scaled, threshold), x, y);
 }
 
 static hr_value *log_sigmoid(hr_pd_translation *t, hr_value *x) {
-    return hr_emit_unary(t->e, "Neg",
-                         hr_emit_unary(t->e, "Softplus", hr_emit_unary(t->e, "Neg", x)));
+    return hr_emit_log_sigmoid(t->e, x);
 }
 
 static hr_value *shrink(hr_pd_translation *t, hr_value *x) {
@@ -99,29 +98,29 @@ static hr_value *shrink(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *tanh_shrink(hr_pd_translation *t, hr_value *x) {
-    return hr_emit_binary(t->e, "Sub", x, hr_emit_unary(t->e, "Tanh", x));
+    return subtract(t->e, x, hr_emit_unary(t->e, "Tanh", x));
 }
 
 static hr_value *scaled_tanh(hr_pd_translation *t, hr_value *x) {
-    hr_value *y =
-        hr_emit_unary(t->e, "Tanh", hr_pd_affine(t, x, hr_pd_real(t, "scale_a", 0.67), 0));
-    return hr_pd_affine(t, y, hr_pd_real(t, "scale_b", 1.7159), 0);
+    hr_value *y = hr_emit_unary(t->e, "Tanh", affine(t->e, x, hr_pd_real(t, "scale_a", 0.67), 0));
+    return affine(t->e, y, hr_pd_real(t, "scale_b", 1.7159), 0);
 }
 
 static hr_value *prelu(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     hr_value *slope = hr_pd_input(t, "Alpha");
     if (hr_pd_text_is(t, "mode", "element")) {
-        slope = hr_pd_reshape(t, slope, hr_pd_dims(t, x, 1, HR_MAX_RANK));
+        slope = reshape(e, slope, dims_of(e, x, 1, HR_MAX_RANK));
     } else {
-        slope = hr_pd_flat(t, slope);
+        slope = as_vector(e, slope);
         if (hr_pd_text_is(t, "mode", "channel") && !hr_pd_is_channels_last(t))
             slope = hr_pd_extend(t, slope, hr_pd_rank(t, x) - 1);
     }
-    return hr_emit_binary(t->e, "PRelu", x, slope);
+    return hr_emit_binary(e, "PRelu", x, slope);
 }
 
 static hr_value *square(hr_pd_translation *t, hr_value *x) {
-    return hr_emit_binary(t->e, "Mul", x, x);
+    return multiply(t->e, x, x);
 }
 
 static hr_value *rsqrt(hr_pd_translation *t, hr_value *x) {
@@ -129,24 +128,25 @@ static hr_value *rsqrt(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *log_two(hr_pd_translation *t, hr_value *x) {
-    return hr_pd_affine(t, hr_emit_unary(t->e, "Log", x), M_LOG2E, 0);
+    return affine(t->e, hr_emit_unary(t->e, "Log", x), M_LOG2E, 0);
 }
 
 static hr_value *log_ten(hr_pd_translation *t, hr_value *x) {
-    return hr_pd_affine(t, hr_emit_unary(t->e, "Log", x), M_LOG10E, 0);
+    return affine(t->e, hr_emit_unary(t->e, "Log", x), M_LOG10E, 0);
 }
 
 static hr_value *log_of_one_plus(hr_pd_translation *t, hr_value *x) {
-    return hr_emit_unary(t->e, "Log", hr_pd_with(t, "Add", x, 1));
+    return hr_emit_log1p(t->e, x);
 }
 
 /* Halves go away from zero up to Paddle 3.0, and to the even number after it. */
 static hr_value *round_off(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     double scale = pow(10, hr_pd_real(t, "decimals", 0));
-    x = hr_pd_affine(t, x, scale, 0);
-    x = t->program->is_pir && t->program->version > 1 ? hr_emit_unary(t->e, "Round", x)
-                                                      : hr_pd_round_away(t, x);
-    return scale == 1 ? x : hr_pd_with(t, "Div", x, scale);
+    x = affine(e, x, scale, 0);
+    x = t->program->is_pir && t->program->version > 1 ? hr_emit_unary(e, "Round", x)
+                                                      : hr_emit_round_away(e, x);
+    return scale == 1 ? x : with_number(e, "Div", x, scale);
 }
 
 static hr_value *power(hr_pd_translation *t, hr_value *x) {
@@ -172,7 +172,7 @@ static hr_value *scale(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *increment(hr_pd_translation *t, hr_value *x) {
-    return hr_pd_affine(t, x, 1, hr_pd_real(t, "step|value", 1));
+    return affine(t->e, x, 1, hr_pd_real(t, "step|value", 1));
 }
 
 static hr_value *dropout(hr_pd_translation *t, hr_value *x) {
@@ -180,7 +180,7 @@ static hr_value *dropout(hr_pd_translation *t, hr_value *x) {
     hr_value_scalar(hr_pd_scalar(t, "dropout_prob|p", HR_F32, 0.5), &ratio);
     x = hr_emit_idle_dropout(t->e, x, ratio);
     if (hr_pd_text_is(t, "dropout_implementation|mode", "upscale_in_train")) return x;
-    return hr_pd_affine(t, x, 1 - hr_pd_real(t, "dropout_prob|p", 0.5), 0);
+    return affine(t->e, x, 1 - hr_pd_real(t, "dropout_prob|p", 0.5), 0);
 }
 
 static hr_value *cast(hr_pd_translation *t, hr_value *x) {
@@ -192,7 +192,7 @@ static hr_value *cast(hr_pd_translation *t, hr_value *x) {
 static hr_value *line_up(hr_pd_translation *t, hr_value *smaller, int rank, int64_t axis) {
     int wanted = rank - hr_pd_axis(t, axis, rank + 1);
     for (int have = hr_pd_rank(t, smaller); have > wanted; have--)
-        smaller = hr_pd_squeeze(t, smaller, -1);
+        smaller = squeeze(t->e, smaller, -1);
     return hr_pd_extend(t, smaller, wanted);
 }
 
@@ -222,10 +222,9 @@ static hr_value *not_equal(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *floor_quotient(hr_pd_translation *t, hr_value *x, hr_value *y) {
-    if (hr_dtype_is_float(x->tensor.dtype))
-        return hr_emit_unary(t->e, "Floor", hr_emit_binary(t->e, "Div", x, y));
-    return hr_emit_binary(t->e, "Div",
-                          hr_emit_binary(t->e, "Sub", x, hr_emit_binary(t->e, "Mod", x, y)), y);
+    hr_emitter *e = t->e;
+    if (hr_dtype_is_float(x->tensor.dtype)) return hr_emit_unary(e, "Floor", divide(e, x, y));
+    return divide(e, subtract(e, x, hr_emit_binary(e, "Mod", x, y)), y);
 }
 
 /* Before version 2.6, the quotient of integers was cut towards zero despite the name. */
@@ -233,18 +232,14 @@ static hr_value *floor_divide(hr_pd_translation *t, hr_value *x) {
     hr_value *y = second_operand(t, &x);
     bool rounds_down = t->program->is_pir || t->program->version >= 2006000;
     if (rounds_down || hr_dtype_is_float(x->tensor.dtype)) return floor_quotient(t, x, y);
-    return hr_emit_binary(t->e, "Div", x, y);
+    return divide(t->e, x, y);
 }
 
 /* The result has the sign of the divisor. */
 static hr_value *modulo(hr_pd_translation *t, hr_value *x) {
-    hr_emitter *e = t->e;
     hr_value *y = second_operand(t, &x);
-    if (!hr_dtype_is_float(x->tensor.dtype)) return hr_emit_binary(e, "Mod", x, y);
-    hr_value *rest = hr_emit(e, "Mod", HR_IN(x, y), HR_ATTRS(hr_int("fmod", 1)));
-    hr_value *signs_differ =
-        hr_pd_with(t, "Less", hr_emit_binary(e, "Mul", rest, hr_emit_unary(e, "Sign", y)), 0);
-    return hr_pd_where(t, signs_differ, hr_emit_binary(e, "Add", rest, y), rest);
+    if (hr_dtype_is_float(x->tensor.dtype)) return hr_emit_floored_remainder(t->e, x, y);
+    return hr_emit_binary(t->e, "Mod", x, y);
 }
 
 /* The variant is the operator on booleans. */
@@ -261,8 +256,8 @@ static hr_value *bitwise(hr_pd_translation *t, hr_value *x) {
     return hr_emit(t->e, op, HR_IN(x, hr_pd_optional(t, "Y")), HR_NO_ATTRS);
 }
 
-static hr_value *where(hr_pd_translation *t, hr_value *condition) {
-    return hr_pd_where(t, condition, hr_pd_input(t, "X"), hr_pd_input(t, "Y"));
+static hr_value *choose(hr_pd_translation *t, hr_value *condition) {
+    return where(t->e, condition, hr_pd_input(t, "X"), hr_pd_input(t, "Y"));
 }
 
 static hr_value *add_all(hr_pd_translation *t, hr_value *x) {
@@ -270,7 +265,7 @@ static hr_value *add_all(hr_pd_translation *t, hr_value *x) {
     hr_value **terms = hr_pd_input_list(t, "X", &count);
     if (count > 2 && hr_dtype_is_float(x->tensor.dtype))
         return hr_emit(t->e, "Sum", (hr_values){terms, count}, HR_NO_ATTRS);
-    for (int i = 1; i < count; i++) x = hr_emit_binary(t->e, "Add", x, terms[i]);
+    for (int i = 1; i < count; i++) x = add(t->e, x, terms[i]);
     return x;
 }
 
@@ -355,5 +350,5 @@ const hr_pd_rule hr_pd_elementwise_rules[] = {
     {"prelu", "prelu", "X Alpha", .translate = prelu},
     {"scale", "scale", "X scale", .translate = scale},
     {"dropout", "dropout", "X seed p", .translate = dropout},
-    {"where", "where", "Condition X Y", .translate = where},
+    {"where", "where", "Condition X Y", .translate = choose},
     {0}};

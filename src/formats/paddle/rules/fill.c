@@ -6,13 +6,13 @@
 
 /* Jansson reads a number the same in every locale. NULL where the text is none. */
 static hr_value *parse_number(hr_pd_translation *t, const char *text, hr_dtype dtype) {
-    if (strstr(text, "inf"))
-        return hr_emit_scalar(t->e, dtype, *text == '-' ? -INFINITY : INFINITY);
+    hr_emitter *e = t->e;
+    if (strstr(text, "inf")) return hr_emit_scalar(e, dtype, *text == '-' ? -INFINITY : INFINITY);
     json_t *number = json_loads(text, JSON_DECODE_ANY, NULL);
     hr_value *value = NULL;
     if (json_is_integer(number))
-        value = hr_emit_cast(t->e, hr_emit_int(t->e, json_integer_value(number)), dtype);
-    if (json_is_real(number)) value = hr_emit_scalar(t->e, dtype, json_real_value(number));
+        value = hr_emit_cast(e, hr_emit_int(e, json_integer_value(number)), dtype);
+    if (json_is_real(number)) value = hr_emit_scalar(e, dtype, json_real_value(number));
     json_decref(number);
     return value;
 }
@@ -27,7 +27,7 @@ static hr_value *fill_value(hr_pd_translation *t, hr_dtype dtype) {
 
 static hr_value *fill_shape(hr_pd_translation *t, hr_dtype dtype, hr_value *shape) {
     hr_value *value = fill_value(t, hr_pd_dtype(t, "dtype", dtype));
-    return shape ? hr_emit_binary(t->e, "Expand", value, shape) : value;
+    return shape ? expand(t->e, value, shape) : value;
 }
 
 static hr_value *fill_constant(hr_pd_translation *t, hr_value *unused) {
@@ -35,30 +35,28 @@ static hr_value *fill_constant(hr_pd_translation *t, hr_value *unused) {
 }
 
 static hr_value *fill_like(hr_pd_translation *t, hr_value *x) {
-    return fill_shape(t, x->tensor.dtype, hr_emit_unary(t->e, "Shape", x));
+    return fill_shape(t, x->tensor.dtype, shape_of(t->e, x));
 }
 
 /* The batch of an input with a LoD is its sequences. */
 static hr_value *fill_batch(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     hr_pd_ints sizes = hr_pd_int_list(t, "shape");
     int from = hr_pd_axis(t, hr_pd_int(t, "input_dim_idx", 0), hr_pd_rank(t, x));
     int to = hr_pd_axis(t, hr_pd_int(t, "output_dim_idx", 0), sizes.count);
     if (from == 0 && t->lod && t->lod->levels && t->lod_fits)
         x = hr_pd_lengths(t, hr_pd_offsets(t, t->lod, 0));
     hr_pd_set_lod(t, NULL);
-    hr_value *after = hr_emit_ints(t->e, sizes.at + to + 1, (int)hr_max(sizes.count - to - 1, 0));
-    return fill_shape(t, HR_F32,
-                      hr_pd_concat(t,
-                                   HR_IN(hr_emit_ints(t->e, sizes.at, to),
-                                         hr_pd_dims(t, x, from, from + 1), after),
-                                   0));
+    hr_value *after = hr_emit_ints(e, sizes.at + to + 1, (int)hr_max(sizes.count - to - 1, 0));
+    return fill_shape(
+        t, HR_F32, concat(e, 0, HR_IN(hr_emit_ints(e, sizes.at, to), dim_of(e, x, from), after)));
 }
 
 static hr_value *int_array(hr_pd_translation *t, hr_value *unused) {
     hr_dtype dtype = hr_pd_dtype(t, "dtype", HR_I64);
     hr_value *values = hr_pd_vector(
         t, "value|values|fp32_values|fp64_values|int32_values|int64_values|bool_values", dtype);
-    return values ? values : hr_pd_fill(t, dtype, 0, HR_INTS(t->e, 0));
+    return values ? values : filled(t->e, dtype, 0, HR_INTS(t->e, 0));
 }
 
 static hr_value *assign_value(hr_pd_translation *t, hr_value *unused) {
@@ -68,7 +66,7 @@ static hr_value *assign_value(hr_pd_translation *t, hr_value *unused) {
                    HR_ATTRS(hr_int("allowzero", 1)));
 }
 
-static hr_value *range(hr_pd_translation *t, hr_value *start) {
+static hr_value *arange(hr_pd_translation *t, hr_value *start) {
     hr_dtype dtype = hr_pd_dtype(t, "dtype", start->tensor.dtype);
     return hr_emit(t->e, "Range",
                    HR_IN(hr_pd_scalar(t, "Start", dtype, 0), hr_pd_scalar(t, "End", dtype, 0),
@@ -79,22 +77,20 @@ static hr_value *range(hr_pd_translation *t, hr_value *start) {
 static hr_value *linspace(hr_pd_translation *t, hr_value *start) {
     hr_emitter *e = t->e;
     hr_value *first = hr_pd_scalar(t, "Start", HR_F64, 0);
-    hr_value *span = hr_emit_binary(e, "Sub", hr_pd_scalar(t, "Stop", HR_F64, 0), first);
+    hr_value *span = subtract(e, hr_pd_scalar(t, "Stop", HR_F64, 0), first);
     hr_value *intervals =
-        hr_pd_with(t, "Max", hr_pd_with(t, "Sub", hr_pd_scalar(t, "Num", HR_F64, 1), 1), 1);
-    hr_value *steps = hr_emit_cast(e, hr_pd_count_to(t, hr_pd_sizes(t, "Num")), HR_F64);
-    hr_value *points = hr_emit_binary(
-        e, "Add", hr_emit_binary(e, "Div", hr_emit_binary(e, "Mul", steps, span), intervals),
-        first);
+        with_number(e, "Max", with_number(e, "Sub", hr_pd_scalar(t, "Num", HR_F64, 1), 1), 1);
+    hr_value *steps = hr_emit_cast(e, count_to(e, hr_pd_sizes(t, "Num")), HR_F64);
+    hr_value *points = add(e, divide(e, multiply(e, steps, span), intervals), first);
     return hr_emit_cast(e, points, hr_pd_dtype(t, "dtype", start->tensor.dtype));
 }
 
 /* The variant is set for the first version, whose ids end in a dimension of 1. */
 static hr_value *one_hot(hr_pd_translation *t, hr_value *ids) {
-    hr_value *column =
-        hr_emit_cast(t->e, t->rule->variant ? ids : hr_pd_unsqueeze(t, ids, -1), HR_I64);
-    hr_value *classes = hr_pd_count_to(t, hr_pd_sizes(t, "depth_tensor|depth"));
-    return hr_emit_cast(t->e, hr_emit_binary(t->e, "Equal", column, classes),
+    hr_emitter *e = t->e;
+    hr_value *column = hr_emit_cast(e, t->rule->variant ? ids : unsqueeze(e, ids, -1), HR_I64);
+    hr_value *classes = count_to(e, hr_pd_sizes(t, "depth_tensor|depth"));
+    return hr_emit_cast(e, hr_emit_binary(e, "Equal", column, classes),
                         hr_pd_dtype(t, "dtype", HR_F32));
 }
 
@@ -104,9 +100,8 @@ static hr_value *sequence_mask(hr_pd_translation *t, hr_value *lengths) {
     hr_value *longest = hr_pd_scalar(t, "MaxLenTensor|maxlen|max_len", HR_I64, -1);
     double given;
     if (hr_value_scalar(longest, &given) && given < 0)
-        longest = hr_pd_reduce(t, "ReduceMax", hr_pd_flat(t, lengths), 0, true);
-    hr_value *mask =
-        hr_emit_binary(e, "Less", hr_pd_count_to(t, longest), hr_pd_unsqueeze(t, lengths, -1));
+        longest = reduce_along(e, "ReduceMax", as_vector(e, lengths), 0, true);
+    hr_value *mask = hr_emit_binary(e, "Less", count_to(e, longest), unsqueeze(e, lengths, -1));
     return hr_emit_cast(e, mask, hr_pd_dtype(t, "out_dtype", HR_I64));
 }
 
@@ -117,7 +112,7 @@ const hr_pd_rule hr_pd_fill_rules[] = {
     {"fill_constant_batch_size_like", "full_batch_size_like", "Input", .translate = fill_batch},
     {"", "full_int_array", "", .translate = int_array},
     {"assign_value", "assign_value", "", .translate = assign_value},
-    {"range", "arange", "Start End Step", .translate = range},
+    {"range", "arange", "Start End Step", .translate = arange},
     {"linspace", "linspace", "Start Stop Num", .translate = linspace},
     {"one_hot", "", .translate = one_hot, "column"},
     {"one_hot_v2", "one_hot", "X depth", .translate = one_hot},

@@ -50,18 +50,15 @@ static hr_value *interpolate(hr_pd_translation *t, hr_value *x) {
     /* Paddle then samples outside the picture, where readers of ONNX disagree. */
     if (strcmp(mode, "cubic") == 0 && !aligns_corners && has_one(sizes))
         return hr_pd_fail(t, HR_UNSUPPORTED, "bicubic resizing to a size of 1 is not supported");
-    if (scales) scales = hr_emit_binary(e, "Expand", scales, HR_INTS(e, rank));
+    if (scales) scales = expand(e, scales, HR_INTS(e, rank));
     /* In these cases Paddle places its samples by the rounded size, and not by the scale. */
     if (scales && (aligns_corners || is_first_version(t)) && !are_whole_numbers(scales)) {
-        sizes = hr_emit_cast(e,
-                             hr_emit_binary(e, "Mul",
-                                            hr_emit_cast(e, hr_pd_dims(t, x, 2, rank + 2), HR_F32),
-                                            scales),
-                             HR_I64);
+        sizes = hr_emit_cast(
+            e, multiply(e, hr_emit_cast(e, dims_of(e, x, 2, rank + 2), HR_F32), scales), HR_I64);
         scales = NULL;
     }
-    if (sizes) sizes = hr_pd_concat(t, HR_IN(hr_pd_dims(t, x, 0, 2), sizes), 0);
-    if (scales) scales = hr_pd_concat(t, HR_IN(hr_pd_fill(t, HR_F32, 1, HR_INTS(e, 2)), scales), 0);
+    if (sizes) sizes = concat(e, 0, HR_IN(dims_of(e, x, 0, 2), sizes));
+    if (scales) scales = concat(e, 0, HR_IN(filled(e, HR_F32, 1, HR_INTS(e, 2)), scales));
     hr_value *y =
         hr_emit(e, "Resize", HR_IN(x, NULL, scales, sizes),
                 HR_ATTRS(hr_text("mode", mode),
@@ -80,17 +77,17 @@ static hr_value *grid_sample(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *roi_align(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     hr_value *boxes = hr_pd_input(t, "ROIs"), *counts = hr_pd_optional(t, "RoisNum");
     hr_pd_inherit_lod(t, "ROIs");
     hr_value *offsets = counts ? hr_pd_offsets_of_lengths(t, counts) : hr_pd_offsets(t, t->lod, 0);
     /* A box's picture is the number of pictures that end at or before it. */
-    hr_value *positions = hr_pd_unsqueeze(t, hr_pd_count_to(t, hr_pd_dims(t, boxes, 0, 1)), 1);
+    hr_value *positions = unsqueeze(e, count_to(e, dim_of(e, boxes, 0)), 1);
     hr_value *is_after =
-        hr_emit_binary(t->e, "GreaterOrEqual", positions, hr_pd_slice(t, offsets, 0, 1, INT64_MAX));
-    hr_value *pictures =
-        hr_pd_reduce(t, "ReduceSum", hr_emit_cast(t->e, is_after, HR_I64), 1, false);
+        hr_emit_binary(e, "GreaterOrEqual", positions, slice(e, offsets, 0, 1, INT64_MAX));
+    hr_value *pictures = reduce_along(e, "ReduceSum", hr_emit_cast(e, is_after, HR_I64), 1, false);
     return hr_emit(
-        t->e, "RoiAlign", HR_IN(x, boxes, pictures),
+        e, "RoiAlign", HR_IN(x, boxes, pictures),
         HR_ATTRS(hr_int("output_height", hr_pd_int(t, "pooled_height", 1)),
                  hr_int("output_width", hr_pd_int(t, "pooled_width", 1)),
                  hr_float("spatial_scale", hr_pd_real(t, "spatial_scale", 1)),
@@ -101,6 +98,7 @@ static hr_value *roi_align(hr_pd_translation *t, hr_value *x) {
 
 /* Paddle lists the amounts before and after each of `axes` in turn. */
 static hr_value *pad_axes(hr_pd_translation *t, hr_value *x, const int64_t *axes, int count) {
+    hr_emitter *e = t->e;
     int rank = hr_pd_rank(t, x);
     int64_t sources[2 * HR_MAX_RANK] = {0}; /* in the amounts, after a leading zero */
     for (int i = 0; i < count; i++) {
@@ -108,13 +106,12 @@ static hr_value *pad_axes(hr_pd_translation *t, hr_value *x, const int64_t *axes
         sources[axis] = 2 * i + 1;
         sources[rank + axis] = 2 * i + 2;
     }
-    hr_value *amounts =
-        hr_pd_concat(t, HR_IN(HR_INTS(t->e, 0), hr_pd_sizes(t, "Paddings|paddings")), 0);
+    hr_value *amounts = concat(e, 0, HR_IN(HR_INTS(e, 0), hr_pd_sizes(t, "Paddings|paddings")));
     const char *mode = hr_pd_text(t, "mode", "constant");
     if (strcmp(mode, "replicate") == 0) mode = "edge";
     if (strcmp(mode, "circular") == 0) mode = "wrap";
-    return hr_emit(t->e, "Pad",
-                   HR_IN(x, hr_pd_gather(t, amounts, 0, hr_emit_ints(t->e, sources, 2 * rank)),
+    return hr_emit(e, "Pad",
+                   HR_IN(x, gather(e, amounts, 0, hr_emit_ints(e, sources, 2 * rank)),
                          hr_pd_scalar(t, "pad_value|value", x->tensor.dtype, 0)),
                    HR_ATTRS(hr_text("mode", mode)));
 }
@@ -137,27 +134,21 @@ static hr_value *pad3d(hr_pd_translation *t, hr_value *x) {
 
 /* [N, C, H, W] as [N, groups..., H, W], where one of `groups` is -1. */
 static hr_value *split_channels(hr_pd_translation *t, hr_value *x, hr_value *groups) {
-    return hr_pd_reshape(
-        t, x,
-        hr_pd_concat(t, HR_IN(HR_INTS(t->e, 0), groups, hr_pd_dims(t, x, 2, HR_MAX_RANK)), 0));
+    hr_emitter *e = t->e;
+    return reshape(e, x, concat(e, 0, HR_IN(HR_INTS(e, 0), groups, dims_of(e, x, 2, HR_MAX_RANK))));
 }
 
 static hr_value *pixel_shuffle(hr_pd_translation *t, hr_value *x) {
-    hr_emitter *e = t->e;
-    int64_t factor = hr_pd_int(t, "upscale_factor", 1);
+    int64_t side = hr_pd_int(t, "upscale_factor", 1);
     x = hr_pd_channels_first(t, x);
-    hr_value *tiles = hr_pd_transpose(t, split_channels(t, x, HR_INTS(e, -1, factor, factor)),
-                                      (const int64_t[]){0, 1, 4, 2, 5, 3}, 6);
-    hr_value *space = hr_emit_binary(e, "Mul", hr_pd_dims(t, x, 2, 4), hr_emit_int(e, factor));
-    return hr_pd_channels_back(
-        t, hr_pd_reshape(t, tiles, hr_pd_concat(t, HR_IN(HR_INTS(e, 0, 0), space), 0)));
+    return hr_pd_channels_back(t, hr_emit_depth_to_space(t->e, x, side, HR_BY_CHANNEL));
 }
 
 static hr_value *channel_shuffle(hr_pd_translation *t, hr_value *x) {
     x = hr_pd_channels_first(t, x);
     hr_value *groups = split_channels(t, x, HR_INTS(t->e, hr_pd_int(t, "group|groups", 1), -1));
-    return hr_pd_channels_back(
-        t, hr_pd_reshape(t, hr_pd_move_axis(t, groups, 1, 2), hr_emit_unary(t->e, "Shape", x)));
+    return hr_pd_channels_back(t,
+                               reshape(t->e, hr_pd_move_axis(t, groups, 1, 2), shape_of(t->e, x)));
 }
 
 static const char resize_inputs[] = "X OutSize SizeTensor Scale";

@@ -10,22 +10,24 @@ static bool is_listed(const hr_pd_ints *list, int64_t item) {
 /* x[i] is the slice from i to i + 1, which for -1 ends at 0. Only a computed i comes like that. */
 static hr_value *reach_last_item(hr_pd_translation *t, hr_value *starts, hr_value *ends,
                                  const hr_pd_ints *axes, const hr_pd_ints *dropped) {
+    hr_emitter *e = t->e;
     int64_t last[HR_PD_LONGEST_LIST];
     for (int i = 0; i < axes->count; i++)
         last[i] = is_listed(dropped, axes->at[i]) ? -1 : INT64_MIN;
-    hr_value *is_last =
-        hr_emit_binary(t->e, "Equal", starts, hr_emit_ints(t->e, last, axes->count));
-    return hr_pd_where(t, is_last, hr_emit_int(t->e, INT64_MAX), ends);
+    hr_value *is_last = hr_emit_binary(e, "Equal", starts, hr_emit_ints(e, last, axes->count));
+    return where(e, is_last, hr_emit_int(e, INT64_MAX), ends);
 }
 
 /* In a ProgramDesc, a backward slice that ends at -1 runs to the very beginning. */
 static hr_value *reach_first_item(hr_pd_translation *t, hr_value *steps, hr_value *ends) {
-    hr_value *is_open = hr_emit_binary(t->e, "And", hr_pd_with(t, "Less", steps, 0),
-                                       hr_pd_with(t, "Equal", ends, -1));
-    return hr_pd_where(t, is_open, hr_emit_int(t->e, INT64_MIN), ends);
+    hr_emitter *e = t->e;
+    hr_value *is_open = hr_emit_binary(e, "And", with_number(e, "Less", steps, 0),
+                                       with_number(e, "Equal", ends, -1));
+    return where(e, is_open, hr_emit_int(e, INT64_MIN), ends);
 }
 
 static hr_value *slice_of(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     hr_pd_ints axes = hr_pd_int_list(t, "axes"),
                dropped = hr_pd_int_list(t, "decrease_axis|decrease_axes");
     if (!axes.count) return x;
@@ -36,79 +38,71 @@ static hr_value *slice_of(hr_pd_translation *t, hr_value *x) {
     if (dropped.count) ends = reach_last_item(t, starts, ends, &axes, &dropped);
     if (!t->program->is_pir && hr_pd_attr(t, "strides") && steps)
         ends = reach_first_item(t, steps, ends);
-    hr_value *y = hr_emit(t->e, "Slice",
-                          HR_IN(x, starts, ends, hr_emit_ints(t->e, axes.at, axes.count), steps),
-                          HR_NO_ATTRS);
+    hr_value *y =
+        hr_emit(e, "Slice", HR_IN(x, starts, ends, hr_emit_ints(e, axes.at, axes.count), steps),
+                HR_NO_ATTRS);
     return dropped.count
-               ? hr_emit_binary(t->e, "Squeeze", y, hr_emit_ints(t->e, dropped.at, dropped.count))
+               ? hr_emit_binary(e, "Squeeze", y, hr_emit_ints(e, dropped.at, dropped.count))
                : y;
 }
 
 /* x[slice] = values, as a scatter to the positions that the same slice picks. */
 static hr_value *set_value(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_value *shape = hr_emit_unary(e, "Shape", x), *values = hr_pd_optional(t, "ValueTensor");
-    hr_value *positions =
-        slice_of(t, hr_pd_reshape(t, hr_pd_count_to(t, hr_emit_unary(e, "Size", x)), shape));
+    hr_value *shape = shape_of(e, x), *values = hr_pd_optional(t, "ValueTensor");
+    hr_value *positions = slice_of(t, reshape(e, count_to(e, hr_emit_unary(e, "Size", x)), shape));
     hr_pd_ints added = hr_pd_int_list(t, "none_axes");
-    for (int i = 0; i < added.count; i++) positions = hr_pd_unsqueeze(t, positions, added.at[i]);
+    for (int i = 0; i < added.count; i++) positions = unsqueeze(e, positions, added.at[i]);
     if (!values) {
         values =
             hr_pd_vector(t, "values|fp32_values|fp64_values|int32_values|int64_values|bool_values",
                          x->tensor.dtype);
         if (!values) return hr_pd_fail(t, HR_BAD_FILE, "it has no values");
-        if (hr_pd_attr(t, "shape")) values = hr_pd_reshape(t, values, hr_pd_sizes(t, "shape"));
+        if (hr_pd_attr(t, "shape")) values = reshape(e, values, hr_pd_sizes(t, "shape"));
     }
-    values = hr_emit_binary(e, "Expand", hr_emit_cast(e, values, x->tensor.dtype),
-                            hr_emit_unary(e, "Shape", positions));
-    hr_value *flat = hr_emit(
-        e, "ScatterElements",
-        HR_IN(hr_pd_flat(t, x), hr_pd_flat(t, positions), hr_pd_flat(t, values)), HR_NO_ATTRS);
-    return hr_pd_reshape(t, flat, shape);
+    values = expand(e, hr_emit_cast(e, values, x->tensor.dtype), shape_of(e, positions));
+    hr_value *flat =
+        hr_emit(e, "ScatterElements",
+                HR_IN(as_vector(e, x), as_vector(e, positions), as_vector(e, values)), HR_NO_ATTRS);
+    return reshape(e, flat, shape);
 }
 
-static hr_value *flip(hr_pd_translation *t, hr_value *x) {
-    hr_emitter *e = t->e;
+static hr_value *flip_axes(hr_pd_translation *t, hr_value *x) {
     hr_pd_ints axes = hr_pd_int_list(t, "axis");
-    for (int i = 0; i < axes.count; i++)
-        x = hr_emit(
-            e, "Slice",
-            HR_IN(x, HR_INTS(e, -1), HR_INTS(e, INT64_MIN), HR_INTS(e, axes.at[i]), HR_INTS(e, -1)),
-            HR_NO_ATTRS);
+    for (int i = 0; i < axes.count; i++) x = flip(t->e, x, axes.at[i]);
     return x;
 }
 
 static hr_value *roll_axis(hr_pd_translation *t, hr_value *x, int axis, hr_value *shift) {
     hr_emitter *e = t->e;
-    hr_value *cut =
-        hr_emit_binary(e, "Mod", hr_emit_unary(e, "Neg", shift), hr_pd_dims(t, x, axis, axis + 1));
+    hr_value *cut = hr_emit_binary(e, "Mod", hr_emit_unary(e, "Neg", shift), dim_of(e, x, axis));
     hr_value *tail =
         hr_emit(e, "Slice", HR_IN(x, cut, HR_INTS(e, INT64_MAX), HR_INTS(e, axis)), HR_NO_ATTRS);
     hr_value *head =
         hr_emit(e, "Slice", HR_IN(x, HR_INTS(e, 0), cut, HR_INTS(e, axis)), HR_NO_ATTRS);
-    return hr_pd_concat(t, HR_IN(tail, head), axis);
+    return concat(e, axis, HR_IN(tail, head));
 }
 
 static hr_value *roll(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     hr_pd_ints axes = hr_pd_int_list(t, "axis|dims");
     hr_value *shifts = hr_pd_sizes(t, "ShiftsTensor|shifts");
-    if (!axes.count)
-        return hr_pd_reshape(t, roll_axis(t, hr_pd_flat(t, x), 0, shifts),
-                             hr_emit_unary(t->e, "Shape", x));
+    if (!axes.count) return reshape(e, roll_axis(t, as_vector(e, x), 0, shifts), shape_of(e, x));
     for (int i = 0; i < axes.count; i++)
         x = roll_axis(t, x, hr_pd_axis(t, axes.at[i], hr_pd_rank(t, x)),
-                      hr_pd_slice(t, shifts, 0, i, i + 1));
+                      slice(e, shifts, 0, i, i + 1));
     return x;
 }
 
-static hr_value *gather(hr_pd_translation *t, hr_value *x) {
+static hr_value *gather_along(hr_pd_translation *t, hr_value *x) {
     hr_value *index = hr_pd_input(t, "Index");
-    return hr_pd_gather(t, x, hr_pd_int(t, "Axis|axis|dim", 0),
-                        hr_pd_rank(t, index) > 1 ? hr_pd_flat(t, index) : index);
+    return gather(t->e, x, hr_pd_int(t, "Axis|axis|dim", 0),
+                  hr_pd_rank(t, index) > 1 ? as_vector(t->e, index) : index);
 }
 
 static hr_value *gather_nd(hr_pd_translation *t, hr_value *x) {
-    hr_value *index = hr_emit_cast(t->e, hr_pd_input(t, "Index"), HR_I64);
+    hr_emitter *e = t->e;
+    hr_value *index = hr_emit_cast(e, hr_pd_input(t, "Index"), HR_I64);
     /* The result's rank follows from the last size, which in a feed is only declared. */
     hr_pd_vars vars = hr_pd_input_vars(t, "Index");
     int rank = hr_pd_rank(t, index);
@@ -116,9 +110,9 @@ static hr_value *gather_nd(hr_pd_translation *t, hr_value *x) {
         vars.items[0]->shape.rank == rank) {
         int64_t sizes[HR_MAX_RANK] = {0};
         sizes[rank - 1] = vars.items[0]->shape.dims[rank - 1];
-        index = hr_pd_reshape(t, index, hr_emit_ints(t->e, sizes, rank));
+        index = reshape(e, index, hr_emit_ints(e, sizes, rank));
     }
-    return hr_emit_binary(t->e, "GatherND", x, index);
+    return hr_emit_binary(e, "GatherND", x, index);
 }
 
 static hr_value *take_along_axis(hr_pd_translation *t, hr_value *x) {
@@ -128,13 +122,11 @@ static hr_value *take_along_axis(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *scatter_rows(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_value *rows =
-        hr_pd_reshape(t, hr_emit_cast(e, hr_pd_input(t, "Ids"), HR_I64), HR_INTS(e, -1, 1));
+    hr_value *rows = reshape(e, hr_emit_cast(e, hr_pd_input(t, "Ids"), HR_I64), HR_INTS(e, -1, 1));
     hr_value *updates = hr_pd_input(t, "Updates");
     if (hr_pd_int(t, "overwrite", 1))
         return hr_emit(e, "ScatterND", HR_IN(x, rows, updates), HR_NO_ATTRS);
-    hr_value *zeros = hr_emit_binary(e, "Expand", hr_emit_scalar_like(e, x, 0),
-                                     hr_emit_unary(e, "Shape", updates));
+    hr_value *zeros = expand(e, hr_emit_scalar_like(e, x, 0), shape_of(e, updates));
     hr_value *cleared = hr_emit(e, "ScatterND", HR_IN(x, rows, zeros), HR_NO_ATTRS);
     return hr_emit(e, "ScatterND", HR_IN(cleared, rows, updates),
                    HR_ATTRS(hr_text("reduction", "add")));
@@ -152,10 +144,10 @@ static hr_value *nonzero(hr_pd_translation *t, hr_value *condition) {
 }
 
 static hr_value *masked_select(hr_pd_translation *t, hr_value *x) {
-    hr_value *mask =
-        hr_emit_binary(t->e, "Expand", hr_pd_input(t, "Mask"), hr_emit_unary(t->e, "Shape", x));
-    x = hr_emit_binary(t->e, "Expand", x, hr_emit_unary(t->e, "Shape", mask));
-    return hr_emit_binary(t->e, "Compress", x, hr_pd_flat(t, mask));
+    hr_emitter *e = t->e;
+    hr_value *mask = expand(e, hr_pd_input(t, "Mask"), shape_of(e, x));
+    x = expand(e, x, shape_of(e, mask));
+    return hr_emit_binary(e, "Compress", x, as_vector(e, mask));
 }
 
 /* The variant is set for the operators that keep the lower part. */
@@ -169,9 +161,9 @@ const hr_pd_rule hr_pd_index_rules[] = {
      .translate = slice_of},
     {"set_value", "set_value", "Input starts ends steps", .translate = set_value},
     {"", "set_value_with_tensor", "Input ValueTensor starts ends steps", .translate = set_value},
-    {"flip reverse", "flip", .translate = flip},
+    {"flip reverse", "flip", .translate = flip_axes},
     {"roll", "roll", "X shifts", .translate = roll},
-    {"gather index_select", "gather index_select", "X Index axis", .translate = gather},
+    {"gather index_select", "gather index_select", "X Index axis", .translate = gather_along},
     {"gather_nd", "gather_nd", "X Index", .translate = gather_nd},
     {"take_along_axis", "take_along_axis", "Input Index", "Result", take_along_axis},
     {"index_sample", "index_sample", "X Index", .translate = take_along_axis},

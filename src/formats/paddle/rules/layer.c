@@ -4,7 +4,7 @@
 /* A shape that copies the first `count` dimensions and goes on with `rest`. */
 static hr_value *keep_leading(hr_pd_translation *t, int count, hr_value *rest) {
     static const int64_t zeros[HR_MAX_RANK];
-    return hr_pd_concat(t, HR_IN(hr_emit_ints(t->e, zeros, count), rest), 0);
+    return concat(t->e, 0, HR_IN(hr_emit_ints(t->e, zeros, count), rest));
 }
 
 static hr_value *as_matrix(hr_pd_translation *t, hr_value *x, int row_dims) {
@@ -15,8 +15,8 @@ static hr_value *as_matrix(hr_pd_translation *t, hr_value *x, int row_dims) {
 /* The dimensions of `x` from `row_dims` on are those that the matrix multiplies. */
 static hr_value *multiply_rows(hr_pd_translation *t, hr_value *x, int row_dims, hr_value *matrix) {
     if (hr_pd_rank(t, x) != row_dims + 1)
-        x = hr_pd_reshape(t, x, keep_leading(t, row_dims, hr_pd_dims(t, matrix, 0, 1)));
-    return hr_emit_binary(t->e, "MatMul", x, matrix);
+        x = reshape(t->e, x, keep_leading(t, row_dims, dim_of(t->e, matrix, 0)));
+    return matmul(t->e, x, matrix);
 }
 
 static hr_value *mul(hr_pd_translation *t, hr_value *x) {
@@ -26,19 +26,20 @@ static hr_value *mul(hr_pd_translation *t, hr_value *x) {
     int x_rows = hr_pd_axis(t, hr_pd_int(t, "x_num_col_dims", 1), hr_pd_rank(t, x));
     hr_value *product = multiply_rows(t, x, x_rows, as_matrix(t, y, y_rows));
     if (y_rank == y_rows + 1) return product;
-    return hr_pd_reshape(t, product, keep_leading(t, x_rows, hr_pd_dims(t, y, y_rows, y_rank)));
+    return reshape(t->e, product, keep_leading(t, x_rows, dims_of(t->e, y, y_rows, y_rank)));
 }
 
 static hr_value *fully_connected(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     enum { PADDING = 4 };
     hr_value *weights = hr_pd_input(t, "W"), *bias = hr_pd_optional(t, "Bias");
     if (hr_pd_int(t, "padding_weights", 0))
-        weights = hr_pd_slice(t, hr_pd_slice(t, weights, 0, 0, -PADDING), 1, 0, -PADDING);
+        weights = slice(e, slice(e, weights, 0, 0, -PADDING), 1, 0, -PADDING);
     hr_value *y = multiply_rows(
         t, x, hr_pd_axis(t, hr_pd_int(t, "in_num_col_dims", 1), hr_pd_rank(t, x)), weights);
-    if (bias) y = hr_emit_binary(t->e, "Add", y, hr_pd_flat(t, bias));
+    if (bias) y = add(e, y, as_vector(e, bias));
     const char *activation = hr_pd_text(t, "activation_type", "");
-    if (strcmp(activation, "relu") == 0) return hr_emit_unary(t->e, "Relu", y);
+    if (strcmp(activation, "relu") == 0) return hr_emit_unary(e, "Relu", y);
     return *activation ? hr_pd_fail(t, HR_UNSUPPORTED,
                                     "the activation is '%s'; expected relu or none", activation)
                        : y;
@@ -48,20 +49,18 @@ static hr_value *transpose_if(hr_pd_translation *t, hr_value *x, const char *key
     return hr_pd_int(t, key, 0) && hr_pd_rank(t, x) > 1 ? hr_pd_move_axis(t, x, -1, -2) : x;
 }
 
-static hr_value *matmul(hr_pd_translation *t, hr_value *x) {
+static hr_value *matrix_product(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     hr_value *a = transpose_if(t, x, "transpose_X|trans_x|transpose_x");
     hr_value *b =
         transpose_if(t, hr_pd_input(t, "Y"), "transpose_Y|trans_y|transpose_y|transpose_weight");
-    hr_value *y =
-        hr_pd_affine(t, hr_emit_binary(t->e, "MatMul", a, b), hr_pd_real(t, "alpha|Alpha", 1), 0);
+    hr_value *y = affine(e, matmul(e, a, b), hr_pd_real(t, "alpha|Alpha", 1), 0);
     hr_value *addend = hr_pd_optional(t, "Input");
-    return addend ? hr_emit_binary(t->e, "Add", y,
-                                   hr_pd_affine(t, addend, hr_pd_real(t, "beta|Beta", 1), 0))
-                  : y;
+    return addend ? add(e, y, affine(e, addend, hr_pd_real(t, "beta|Beta", 1), 0)) : y;
 }
 
 static hr_value *add_product(hr_pd_translation *t, hr_value *addend) {
-    return matmul(t, hr_pd_input(t, "X"));
+    return matrix_product(t, hr_pd_input(t, "X"));
 }
 
 static hr_value *einsum(hr_pd_translation *t, hr_value *first) {
@@ -72,21 +71,20 @@ static hr_value *einsum(hr_pd_translation *t, hr_value *first) {
 }
 
 static hr_value *embedding(hr_pd_translation *t, hr_value *ids) {
+    hr_emitter *e = t->e;
     hr_value *table = hr_pd_input(t, "W");
     int64_t padding = hr_pd_int(t, "padding_idx", -1);
     /* Gather counts a negative id from the end, where Paddle refuses it. */
-    hr_value *beyond =
-        hr_emit_cast(t->e, hr_pd_squeeze(t, hr_pd_dims(t, table, 0, 1), 0), ids->tensor.dtype);
-    hr_value *rows = hr_pd_where(t, hr_pd_with(t, "Less", ids, 0),
-                                 hr_emit_binary(t->e, "Sub", ids, beyond), ids);
-    hr_value *y = hr_pd_gather(t, table, 0, rows);
+    hr_value *beyond = hr_emit_cast(e, squeeze(e, dim_of(e, table, 0), 0), ids->tensor.dtype);
+    hr_value *rows = where(e, with_number(e, "Less", ids, 0), subtract(e, ids, beyond), ids);
+    hr_value *y = gather(e, table, 0, rows);
     if (padding == -1) return y;
-    hr_value *is_padding = hr_pd_unsqueeze(t, hr_pd_with(t, "Equal", ids, (double)padding), -1);
-    return hr_pd_where(t, is_padding, hr_emit_scalar_like(t->e, y, 0), y);
+    hr_value *is_padding = unsqueeze(e, with_number(e, "Equal", ids, (double)padding), -1);
+    return where(e, is_padding, hr_emit_scalar_like(e, y, 0), y);
 }
 
 static hr_value *lookup_table(hr_pd_translation *t, hr_value *ids) {
-    return embedding(t, hr_pd_rank(t, ids) > 1 ? hr_pd_squeeze(t, ids, -1) : ids);
+    return embedding(t, hr_pd_rank(t, ids) > 1 ? squeeze(t->e, ids, -1) : ids);
 }
 
 static hr_value *softmax(hr_pd_translation *t, hr_value *x) {
@@ -96,11 +94,12 @@ static hr_value *softmax(hr_pd_translation *t, hr_value *x) {
 
 /* A scale or a bias for each channel, which is `neutral` where the operator has none. */
 static hr_value *per_channel(hr_pd_translation *t, hr_value *x, const char *key, double neutral) {
+    hr_emitter *e = t->e;
     hr_value *given = hr_pd_optional(t, key);
     if (given) return given;
     hr_value *mean = hr_pd_optional(t, "Mean");
-    return hr_emit_binary(t->e, "Expand", hr_emit_scalar_like(t->e, x, neutral),
-                          mean ? hr_pd_dims(t, mean, 0, 1) : hr_pd_dims(t, x, 1, 2));
+    return expand(e, hr_emit_scalar_like(e, x, neutral),
+                  mean ? dim_of(e, mean, 0) : dim_of(e, x, 1));
 }
 
 static hr_attr epsilon(hr_pd_translation *t) {
@@ -138,15 +137,16 @@ static hr_value *group_norm(hr_pd_translation *t, hr_value *x) {
 
 /* Paddle's scale and bias are flat, however many axes they cover. */
 static hr_value *layer_norm(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     int rank = hr_pd_rank(t, x), axis = hr_pd_axis(t, hr_pd_int(t, "begin_norm_axis", 1), rank);
     hr_value *scale = hr_pd_optional(t, "Scale"), *bias = hr_pd_optional(t, "Bias");
-    hr_value *dims = hr_pd_dims(t, x, axis, rank);
-    if (!scale) scale = hr_emit_binary(t->e, "Expand", hr_emit_scalar_like(t->e, x, 1), dims);
+    hr_value *dims = dims_of(e, x, axis, rank);
+    if (!scale) scale = expand(e, hr_emit_scalar_like(e, x, 1), dims);
     if (axis < rank - 1) {
-        scale = hr_pd_reshape(t, scale, dims);
-        if (bias) bias = hr_pd_reshape(t, bias, dims);
+        scale = reshape(e, scale, dims);
+        if (bias) bias = reshape(e, bias, dims);
     }
-    return hr_emit(t->e, "LayerNormalization", HR_IN(x, scale, bias),
+    return hr_emit(e, "LayerNormalization", HR_IN(x, scale, bias),
                    HR_ATTRS(epsilon(t), hr_int("axis", axis - rank)));
 }
 
@@ -163,15 +163,14 @@ static hr_value *local_response_norm(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *affine_channel(hr_pd_translation *t, hr_value *x) {
     int rank = hr_pd_is_channels_last(t) ? 1 : hr_pd_rank(t, x) - 1;
-    hr_value *scaled =
-        hr_emit_binary(t->e, "Mul", x, hr_pd_extend(t, hr_pd_input(t, "Scale"), rank));
-    return hr_emit_binary(t->e, "Add", scaled, hr_pd_extend(t, hr_pd_input(t, "Bias"), rank));
+    hr_value *scaled = multiply(t->e, x, hr_pd_extend(t, hr_pd_input(t, "Scale"), rank));
+    return add(t->e, scaled, hr_pd_extend(t, hr_pd_input(t, "Bias"), rank));
 }
 
 const hr_pd_rule hr_pd_layer_rules[] = {
     {"mul", "matmul_with_flatten", "X Y", .translate = mul},
     {"fc", "fc", "Input W Bias", .translate = fully_connected},
-    {"matmul matmul_v2 bmm", "matmul bmm linear_v2", "X Y Input", .translate = matmul},
+    {"matmul matmul_v2 bmm", "matmul bmm linear_v2", "X Y Input", .translate = matrix_product},
     {"addmm", "addmm baddbmm", "Input X Y", .translate = add_product},
     {"einsum", "einsum", "Operands", .translate = einsum},
     {"lookup_table", "", "Ids", .translate = lookup_table},

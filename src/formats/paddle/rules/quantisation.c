@@ -15,16 +15,17 @@ static hr_value *line_up(hr_pd_translation *t, hr_value *scales, hr_value *x) {
 }
 
 static hr_value *to_levels(hr_pd_translation *t, hr_value *x, hr_value *scale, int64_t round_type) {
+    hr_emitter *e = t->e;
     double top = largest_level(t);
-    hr_value *inverse = hr_emit_unary(t->e, "Reciprocal", hr_pd_with(t, "Max", scale, 1e-30));
-    hr_value *levels = hr_emit_binary(t->e, "Mul", x, hr_pd_with(t, "Mul", inverse, top));
-    if (round_type == 0) return hr_pd_clip(t, hr_emit_unary(t->e, "Round", levels), -top - 1, top);
-    return hr_pd_round_away(t, hr_pd_clip(t, levels, -top, top));
+    hr_value *inverse = hr_emit_unary(e, "Reciprocal", with_number(e, "Max", scale, 1e-30));
+    hr_value *levels = multiply(e, x, times(e, inverse, top));
+    if (round_type == 0) return hr_emit_clip(e, hr_emit_unary(e, "Round", levels), -top - 1, top);
+    return hr_emit_round_away(e, hr_emit_clip(e, levels, -top, top));
 }
 
 static hr_value *from_levels(hr_pd_translation *t, hr_value *levels, hr_value *scale) {
-    return hr_emit_binary(t->e, "Mul", hr_emit_cast(t->e, levels, scale->tensor.dtype),
-                          hr_pd_with(t, "Div", scale, largest_level(t)));
+    return multiply(t->e, hr_emit_cast(t->e, levels, scale->tensor.dtype),
+                    with_number(t->e, "Div", scale, largest_level(t)));
 }
 
 /* Without a stored scale it is the largest magnitude. The variant is set for one per channel. */

@@ -11,10 +11,10 @@ typedef struct cell {
 /* The rows of a matrix, or the elements of a vector, in the IR's order of gates. The result is
  * [1, rows, columns] or [1, elements]. */
 static hr_value *order_gates(hr_pd_translation *t, hr_value *x, const cell *kind) {
-    hr_value *by_gate = hr_pd_reshape(t, x, HR_INTS(t->e, kind->gates, -1));
-    hr_value *ordered = hr_pd_gather(t, by_gate, 0, hr_emit_ints(t->e, kind->order, kind->gates));
-    return hr_pd_reshape(
-        t, ordered, hr_pd_concat(t, HR_IN(HR_INTS(t->e, 1), hr_emit_unary(t->e, "Shape", x)), 0));
+    hr_emitter *e = t->e;
+    hr_value *by_gate = reshape(e, x, HR_INTS(e, kind->gates, -1));
+    hr_value *ordered = gather(e, by_gate, 0, hr_emit_ints(e, kind->order, kind->gates));
+    return reshape(e, ordered, concat(e, 0, HR_IN(HR_INTS(e, 1), shape_of(e, x))));
 }
 
 typedef struct stack {
@@ -29,31 +29,32 @@ static hr_value *both_directions(hr_pd_translation *t, const stack *s, int index
     hr_value *parts[2];
     for (int i = 0; i < s->directions; i++)
         parts[i] = order_gates(t, s->weights[index + 2 * i], s->kind);
-    return hr_pd_concat(t, (hr_values){parts, s->directions}, 0);
+    return concat(t->e, 0, (hr_values){parts, s->directions});
 }
 
 static hr_value *stack_layer(hr_pd_translation *t, stack *s, int layer, hr_value *x) {
+    hr_emitter *e = t->e;
     int first = layer * s->directions, weights = 2 * first, biases = s->weight_count / 2 + weights;
     int state_count = s->kind->gates == 4 ? 2 : 1;
     hr_value *states[2] = {0}, *results[3];
     for (int i = 0; i < state_count; i++)
-        states[i] = hr_pd_slice(t, s->first_states[i], 0, first, first + s->directions);
+        states[i] = slice(e, s->first_states[i], 0, first, first + s->directions);
     hr_value *bias =
-        hr_pd_concat(t, HR_IN(both_directions(t, s, biases), both_directions(t, s, biases + 1)), 1);
+        concat(e, 1, HR_IN(both_directions(t, s, biases), both_directions(t, s, biases + 1)));
     const char *activations[] = {s->kind->activation, s->kind->activation};
     hr_attr attrs[] = {hr_int("hidden_size", hr_pd_int(t, "hidden_size", 0)),
                        hr_text("direction", s->directions == 2 ? "bidirectional" : "forward"),
                        s->kind->activation ? hr_texts("activations", activations, s->directions)
                                            : hr_int("linear_before_reset", 1)};
-    hr_emit_many(t->e, s->kind->op,
+    hr_emit_many(e, s->kind->op,
                  HR_IN(x, both_directions(t, s, weights), both_directions(t, s, weights + 1), bias,
                        s->lengths, states[0], states[1]),
                  (hr_attrs){attrs, state_count == 2 ? 2 : 3}, results, 1 + state_count);
     for (int i = 0; i < state_count; i++)
         s->last_states[i] =
-            layer ? hr_pd_concat(t, HR_IN(s->last_states[i], results[1 + i]), 0) : results[1 + i];
-    if (s->directions == 1) return hr_pd_squeeze(t, results[0], 1);
-    return hr_pd_reshape(t, hr_pd_move_axis(t, results[0], 1, 2), HR_INTS(t->e, 0, 0, -1));
+            layer ? concat(e, 0, HR_IN(s->last_states[i], results[1 + i])) : results[1 + i];
+    if (s->directions == 1) return squeeze(e, results[0], 1);
+    return reshape(e, hr_pd_move_axis(t, results[0], 1, 2), HR_INTS(e, 0, 0, -1));
 }
 
 static hr_value *rnn(hr_pd_translation *t, hr_value *x) {
@@ -107,28 +108,27 @@ static bool has_constant_operand(const hr_node *node, const char *op, int rank) 
 /* Fluid's layers take their input already multiplied, while the IR's do that themselves. So the
  * `fc` before them is taken in; failing that, they multiply by the identity. */
 static projection find_projection(hr_pd_translation *t, hr_value *gates, hr_value *width) {
+    hr_emitter *e = t->e;
     const hr_node *node = gates->producer;
-    hr_value *bias = hr_emit_binary(t->e, "Expand", hr_emit_scalar_like(t->e, gates, 0), width);
+    hr_value *bias = expand(e, hr_emit_scalar_like(e, gates, 0), width);
     const hr_node *product =
         has_constant_operand(node, "Add", 1) ? node->inputs[0]->producer : node;
     if (has_constant_operand(product, "MatMul", 2))
         return (projection){product->inputs[0], product->inputs[1],
-                            product == node ? bias
-                                            : hr_emit_binary(t->e, "Add", bias, node->inputs[1])};
-    hr_value *square =
-        hr_emit_binary(t->e, "Expand", bias, hr_pd_concat(t, HR_IN(width, width), 0));
-    return (projection){gates, hr_emit_unary(t->e, "EyeLike", square), bias};
+                            product == node ? bias : add(e, bias, node->inputs[1])};
+    hr_value *square = expand(e, bias, concat(e, 0, HR_IN(width, width)));
+    return (projection){gates, hr_emit_unary(e, "EyeLike", square), bias};
 }
 
 /* Fluid keeps gates along the last axis, and `signs` scales each of them. */
 static hr_value *fluid_gates(hr_pd_translation *t, hr_value *x, hr_value *signs, const cell *kind) {
-    if (signs) x = hr_emit_binary(t->e, "Mul", x, signs);
+    if (signs) x = multiply(t->e, x, signs);
     return order_gates(t, hr_pd_move_axis(t, x, -1, 0), kind);
 }
 
 static hr_value *first_state(hr_pd_translation *t, const char *key) {
     hr_value *state = hr_pd_optional(t, key);
-    return state ? hr_pd_unsqueeze(t, state, 0) : NULL;
+    return state ? unsqueeze(t->e, state, 0) : NULL;
 }
 
 typedef struct fluid_layer {
@@ -139,8 +139,8 @@ typedef struct fluid_layer {
 } fluid_layer;
 
 static hr_value *run_over_lod(hr_pd_translation *t, hr_value *gates, const fluid_layer *layer) {
-    static const double ones[] = {1, 1, 1}, zeros[] = {0, 0, 0};
     hr_emitter *e = t->e;
+    static const double ones[] = {1, 1, 1}, zeros[] = {0, 0, 0};
     if (hr_pd_rank(t, layer->recurrent) != 2)
         return hr_pd_fail(t, HR_BAD_FILE, "its weight is no matrix");
     const int64_t *dims = layer->recurrent->tensor.shape.dims;
@@ -149,12 +149,10 @@ static hr_value *run_over_lod(hr_pd_translation *t, hr_value *gates, const fluid
         affine_count += strcmp(layer->activations[i], "Affine") == 0;
     projection input = find_projection(t, gates, HR_INTS(e, dims[1]));
     hr_value *own_bias = hr_pd_optional(t, "Bias"), *offsets = hr_pd_offsets(t, t->lod, 0);
-    own_bias = own_bias ? hr_pd_slice(t, hr_pd_flat(t, own_bias), 0, 0, dims[1])
-                        : hr_pd_with(t, "Mul", input.bias, 0);
-    hr_value *bias = hr_pd_concat(t,
-                                  HR_IN(fluid_gates(t, input.bias, layer->signs, &layer->kind),
-                                        fluid_gates(t, own_bias, layer->signs, &layer->kind)),
-                                  1);
+    own_bias = own_bias ? slice(e, as_vector(e, own_bias), 0, 0, dims[1]) : times(e, input.bias, 0);
+    hr_value *bias = concat(e, 1,
+                            HR_IN(fluid_gates(t, input.bias, layer->signs, &layer->kind),
+                                  fluid_gates(t, own_bias, layer->signs, &layer->kind)));
     hr_attr attrs[] = {hr_int("hidden_size", dims[0]),
                        hr_text("direction", hr_pd_int(t, "is_reverse", 0) ? "reverse" : "forward"),
                        hr_texts("activations", layer->activations, activation_count),
@@ -172,21 +170,21 @@ static hr_value *run_over_lod(hr_pd_translation *t, hr_value *gates, const fluid
     hr_pd_set_lod(t, t->lod);
     if (wants_cells)
         hr_pd_set_output(t, "Cell", 0,
-                         hr_pd_from_steps(t, hr_pd_squeeze(t, results[3], 1), offsets, gates));
-    return hr_pd_from_steps(t, hr_pd_squeeze(t, results[0], 1), offsets, gates);
+                         hr_pd_from_steps(t, squeeze(e, results[3], 1), offsets, gates));
+    return hr_pd_from_steps(t, squeeze(e, results[0], 1), offsets, gates);
 }
 
 /* Gates are candidate, input, forget, output; the peepholes of the last three follow the bias. */
 static hr_value *lstm(hr_pd_translation *t, hr_value *gates) {
+    hr_emitter *e = t->e;
     fluid_layer layer = {.kind = {.op = "LSTM", .gates = 4, .order = {1, 3, 2, 0}},
                          .recurrent = hr_pd_input(t, "Weight"),
                          .activations = {activation(t, "gate_activation", "sigmoid"),
                                          activation(t, "candidate_activation", "tanh"),
                                          activation(t, "cell_activation", "tanh")}};
     if (hr_pd_int(t, "use_peepholes", 1)) {
-        hr_value *by_gate = hr_pd_reshape(t, hr_pd_input(t, "Bias"), HR_INTS(t->e, 7, -1));
-        layer.peepholes = hr_pd_reshape(t, hr_pd_gather(t, by_gate, 0, HR_INTS(t->e, 4, 6, 5)),
-                                        HR_INTS(t->e, 1, -1));
+        hr_value *by_gate = reshape(e, hr_pd_input(t, "Bias"), HR_INTS(e, 7, -1));
+        layer.peepholes = reshape(e, gather(e, by_gate, 0, HR_INTS(e, 4, 6, 5)), HR_INTS(e, 1, -1));
     }
     return run_over_lod(t, gates, &layer);
 }
@@ -195,13 +193,13 @@ static hr_value *lstm(hr_pd_translation *t, hr_value *gates) {
  * then [H, H] for the candidate. */
 static hr_value *gru(hr_pd_translation *t, hr_value *gates) {
     hr_emitter *e = t->e;
-    hr_value *weight = hr_pd_input(t, "Weight"), *size = hr_pd_dims(t, weight, 0, 1);
-    hr_value *thirds = hr_pd_reshape(t, weight, HR_INTS(e, 3, -1)),
-             *shape = hr_pd_concat(t, HR_IN(size, HR_INTS(e, -1)), 0);
-    hr_value *parts[] = {hr_pd_reshape(t, hr_pd_slice(t, thirds, 0, 0, 2), shape),
-                         hr_pd_reshape(t, hr_pd_slice(t, thirds, 0, 2, 3), shape)};
+    hr_value *weight = hr_pd_input(t, "Weight"), *size = dim_of(e, weight, 0);
+    hr_value *thirds = reshape(e, weight, HR_INTS(e, 3, -1)),
+             *shape = concat(e, 0, HR_IN(size, HR_INTS(e, -1)));
+    hr_value *parts[] = {reshape(e, slice(e, thirds, 0, 0, 2), shape),
+                         reshape(e, slice(e, thirds, 0, 2, 3), shape)};
     fluid_layer layer = {.kind = {.op = "GRU", .gates = 3, .order = {0, 1, 2}},
-                         .recurrent = hr_pd_concat(t, (hr_values){parts, 2}, 1),
+                         .recurrent = concat(e, 1, (hr_values){parts, 2}),
                          .activations = {activation(t, "gate_activation", "sigmoid"),
                                          activation(t, "activation", "tanh")}};
     if (hr_pd_int(t, "origin_mode", 0)) return run_over_lod(t, gates, &layer);
@@ -209,9 +207,9 @@ static hr_value *gru(hr_pd_translation *t, hr_value *gates) {
      */
     if (strcmp(layer.activations[0], "Sigmoid") != 0)
         return hr_pd_fail(t, HR_UNSUPPORTED, "gates other than sigmoid need origin_mode");
-    hr_value *signs = hr_pd_unsqueeze(
-        t, hr_pd_reals_value(t, (const double[]){-1, 1, 1}, 3, weight->tensor.dtype), 1);
-    layer.signs = hr_pd_flat(t, hr_emit_binary(e, "Expand", signs, size));
+    hr_value *signs =
+        unsqueeze(e, vector_of(e, weight->tensor.dtype, (const double[]){-1, 1, 1}, 3), 1);
+    layer.signs = as_vector(e, expand(e, signs, size));
     return run_over_lod(t, gates, &layer);
 }
 

@@ -10,7 +10,7 @@ static hr_value *reduce_with(hr_pd_translation *t, const char *op, hr_value *x) 
                    HR_ATTRS(hr_int("keepdims", hr_pd_int(t, "keep_dim|keepdim", 0))));
 }
 
-static hr_value *reduce(hr_pd_translation *t, hr_value *x) {
+static hr_value *reduction(hr_pd_translation *t, hr_value *x) {
     return reduce_with(t, t->rule->variant, x);
 }
 
@@ -24,45 +24,44 @@ static hr_value *sum(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *reduce_booleans(hr_pd_translation *t, hr_value *x) {
     hr_value *flags = hr_emit_cast(t->e, hr_emit_cast(t->e, x, HR_BOOL), HR_I32);
-    return hr_emit_cast(t->e, reduce(t, flags), HR_BOOL);
+    return hr_emit_cast(t->e, reduction(t, flags), HR_BOOL);
 }
 
 static hr_value *p_norm(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     double order = hr_pd_real(t, "porder", 2);
-    if (order == 2)
-        return hr_emit_unary(t->e, "Sqrt",
-                             reduce_with(t, "ReduceSum", hr_emit_binary(t->e, "Mul", x, x)));
-    hr_value *sizes = hr_emit_unary(t->e, "Abs", x);
+    if (order == 2) return hr_emit_unary(e, "Sqrt", reduce_with(t, "ReduceSum", multiply(e, x, x)));
+    hr_value *sizes = hr_emit_unary(e, "Abs", x);
     if (isinf(order)) return reduce_with(t, order > 0 ? "ReduceMax" : "ReduceMin", sizes);
-    if (order == 0) return reduce_with(t, "ReduceSum", hr_emit_unary(t->e, "Sign", sizes));
-    return hr_pd_with(t, "Pow", reduce_with(t, "ReduceSum", hr_pd_with(t, "Pow", sizes, order)),
-                      1 / order);
+    if (order == 0) return reduce_with(t, "ReduceSum", hr_emit_unary(e, "Sign", sizes));
+    return with_number(e, "Pow", reduce_with(t, "ReduceSum", with_number(e, "Pow", sizes, order)),
+                       1 / order);
 }
 
 static hr_value *dot(hr_pd_translation *t, hr_value *a, hr_value *b, int64_t axis) {
-    return hr_pd_reduce(t, "ReduceSum", hr_emit_binary(t->e, "Mul", a, b), axis, true);
+    return reduce_along(t->e, "ReduceSum", multiply(t->e, a, b), axis, true);
 }
 
 static hr_value *l2_normalize(hr_pd_translation *t, hr_value *x) {
     hr_value *squares = dot(t, x, x, hr_pd_int(t, "axis", 1));
     hr_value *norm =
-        hr_emit_unary(t->e, "Sqrt", hr_pd_with(t, "Add", squares, hr_pd_real(t, "epsilon", 1e-10)));
+        hr_emit_unary(t->e, "Sqrt", plus(t->e, squares, hr_pd_real(t, "epsilon", 1e-10)));
     hr_pd_set_output(t, "Norm", 0, norm);
-    return hr_emit_binary(t->e, "Div", x, norm);
+    return divide(t->e, x, norm);
 }
 
 static hr_value *cosine_similarity(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_value *a = hr_emit_unary(e, "Flatten", x),
              *b = hr_emit_unary(e, "Flatten", hr_pd_input(t, "Y"));
-    hr_value *norms = hr_emit_binary(e, "Mul", hr_emit_unary(e, "Sqrt", dot(t, a, a, 1)),
-                                     hr_emit_unary(e, "Sqrt", dot(t, b, b, 1)));
-    return hr_emit_binary(e, "Div", dot(t, a, b, 1), norms);
+    hr_value *norms = multiply(e, hr_emit_unary(e, "Sqrt", dot(t, a, a, 1)),
+                               hr_emit_unary(e, "Sqrt", dot(t, b, b, 1)));
+    return divide(e, dot(t, a, b, 1), norms);
 }
 
 static hr_value *arg_extreme(hr_pd_translation *t, hr_value *x) {
     bool is_flat = hr_pd_int(t, "flatten", 0), keeps = hr_pd_int(t, "keepdims", 0);
-    hr_value *index = hr_emit(t->e, t->rule->variant, HR_IN(is_flat ? hr_pd_flat(t, x) : x),
+    hr_value *index = hr_emit(t->e, t->rule->variant, HR_IN(is_flat ? as_vector(t->e, x) : x),
                               HR_ATTRS(hr_int("axis", is_flat ? 0 : hr_pd_int(t, "axis", -1)),
                                        hr_int("keepdims", keeps)));
     if (is_flat && keeps) index = hr_pd_extend(t, index, hr_pd_rank(t, x));
@@ -72,7 +71,7 @@ static hr_value *arg_extreme(hr_pd_translation *t, hr_value *x) {
 static hr_value *cumulative_sum(hr_pd_translation *t, hr_value *x) {
     bool is_flat = hr_pd_int(t, "flatten", 0);
     return hr_emit(t->e, "CumSum",
-                   HR_IN(is_flat ? hr_pd_flat(t, x) : x,
+                   HR_IN(is_flat ? as_vector(t->e, x) : x,
                          hr_emit_int(t->e, is_flat ? 0 : hr_pd_int(t, "axis", -1))),
                    HR_ATTRS(hr_int("exclusive", hr_pd_int(t, "exclusive", 0)),
                             hr_int("reverse", hr_pd_int(t, "reverse", 0))));
@@ -93,16 +92,16 @@ static hr_value *top_k(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *argsort(hr_pd_translation *t, hr_value *x) {
     int axis = hr_pd_axis(t, hr_pd_int(t, "axis", -1), hr_pd_rank(t, x));
-    return select_top(t, x, hr_pd_dims(t, x, axis, axis + 1), hr_pd_int(t, "descending", 0));
+    return select_top(t, x, dim_of(t->e, x, axis), hr_pd_int(t, "descending", 0));
 }
 
 const hr_pd_rule hr_pd_reduction_rules[] = {
     {"reduce_sum", "sum", "X axis", .translate = sum},
-    {"reduce_mean mean", "mean mean_all", "X axis", .translate = reduce, "ReduceMean"},
-    {"reduce_max reduce_amax", "max amax", "X axis", .translate = reduce, "ReduceMax"},
-    {"reduce_min reduce_amin", "min amin", "X axis", .translate = reduce, "ReduceMin"},
-    {"reduce_prod", "prod", "X axis", .translate = reduce, "ReduceProd"},
-    {"logsumexp", "logsumexp", .translate = reduce, "ReduceLogSumExp"},
+    {"reduce_mean mean", "mean mean_all", "X axis", .translate = reduction, "ReduceMean"},
+    {"reduce_max reduce_amax", "max amax", "X axis", .translate = reduction, "ReduceMax"},
+    {"reduce_min reduce_amin", "min amin", "X axis", .translate = reduction, "ReduceMin"},
+    {"reduce_prod", "prod", "X axis", .translate = reduction, "ReduceProd"},
+    {"logsumexp", "logsumexp", .translate = reduction, "ReduceLogSumExp"},
     {"reduce_all", "all", .translate = reduce_booleans, "ReduceMin"},
     {"reduce_any", "any", .translate = reduce_booleans, "ReduceMax"},
     {"p_norm", "p_norm", .translate = p_norm},

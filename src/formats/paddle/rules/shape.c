@@ -4,27 +4,27 @@
 /* The variant is set where the result stays i64. */
 static hr_value *shape(hr_pd_translation *t, hr_value *x) {
     hr_pd_set_lod(t, NULL);
-    return hr_emit_cast(t->e, hr_emit_unary(t->e, "Shape", x), t->rule->variant ? HR_I64 : HR_I32);
+    return hr_emit_cast(t->e, shape_of(t->e, x), t->rule->variant ? HR_I64 : HR_I32);
 }
 
 static hr_value *element_count(hr_pd_translation *t, hr_value *x) {
     return hr_emit_unary(t->e, "Size", x);
 }
 
-static hr_value *reshape(hr_pd_translation *t, hr_value *x) {
+static hr_value *change_shape(hr_pd_translation *t, hr_value *x) {
     hr_value *sizes = hr_pd_vector(t, "ShapeTensor|Shape|shape", HR_I64);
-    return hr_pd_reshape(t, x, sizes ? sizes : hr_emit_ints(t->e, (const int64_t[1]){0}, 0));
+    return reshape(t->e, x, sizes ? sizes : hr_emit_ints(t->e, (const int64_t[1]){0}, 0));
 }
 
-static hr_value *transpose(hr_pd_translation *t, hr_value *x) {
+static hr_value *transpose_axes(hr_pd_translation *t, hr_value *x) {
     hr_pd_ints order = hr_pd_int_list(t, "axis|perm");
     for (int i = 0; i < order.count; i++) order.at[i] = hr_pd_axis(t, order.at[i], order.count);
-    return order.count ? hr_pd_transpose(t, x, order.at, order.count) : x;
+    return order.count ? permute(t->e, x, order.at, order.count) : x;
 }
 
 /* Paddle passes over an axis whose size is not 1. Where only a run can tell, the declared shapes
  * say what it did when the model was made. */
-static hr_value *squeeze(hr_pd_translation *t, hr_value *x) {
+static hr_value *squeeze_axes(hr_pd_translation *t, hr_value *x) {
     const hr_shape *declared = &hr_pd_input_vars(t, "X").items[0]->shape;
     hr_pd_vars out = hr_pd_output_vars(t, "Out");
     hr_pd_ints named = hr_pd_int_list(t, "axes|axis");
@@ -44,9 +44,9 @@ static hr_value *squeeze(hr_pd_translation *t, hr_value *x) {
 }
 
 /* Each axis counts within the result of the one before. */
-static hr_value *unsqueeze(hr_pd_translation *t, hr_value *x) {
+static hr_value *unsqueeze_axes(hr_pd_translation *t, hr_value *x) {
     hr_pd_ints axes = hr_pd_int_list(t, "AxesTensorList|AxesTensor|axes|axis");
-    for (int i = 0; i < axes.count; i++) x = hr_pd_unsqueeze(t, x, axes.at[i]);
+    for (int i = 0; i < axes.count; i++) x = unsqueeze(t->e, x, axes.at[i]);
     return x;
 }
 
@@ -55,46 +55,46 @@ static hr_value *flatten_to_matrix(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *flatten_range(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     int rank = hr_pd_rank(t, x);
-    if (!rank) return hr_pd_flat(t, x);
+    if (!rank) return as_vector(e, x);
     int first = hr_pd_axis(t, hr_pd_int(t, "start_axis", 1), rank),
         last = hr_pd_axis(t, hr_pd_int(t, "stop_axis", 1), rank);
     if (first >= last) return x;
-    if (first == 1 && last == rank - 1) return hr_emit_unary(t->e, "Flatten", x);
+    if (first == 1 && last == rank - 1) return hr_emit_unary(e, "Flatten", x);
     int64_t sizes[HR_MAX_RANK] = {0};
     sizes[first] = hr_shape_product(&x->tensor.shape, first, last + 1);
-    hr_value *leading = hr_emit_ints(t->e, sizes, first + 1);
-    return hr_pd_reshape(t, x,
-                         hr_pd_concat(t, HR_IN(leading, hr_pd_dims(t, x, last + 1, rank)), 0));
+    hr_value *leading = hr_emit_ints(e, sizes, first + 1);
+    return reshape(e, x, concat(e, 0, HR_IN(leading, dims_of(e, x, last + 1, rank))));
 }
 
-static hr_value *concat(hr_pd_translation *t, hr_value *x) {
+static hr_value *concatenate(hr_pd_translation *t, hr_value *x) {
     int count;
     hr_value **parts = hr_pd_input_list(t, "X", &count);
-    return hr_pd_concat(t, (hr_values){parts, count}, hr_pd_int(t, "AxisTensor|axis", 0));
+    return concat(t->e, hr_pd_int(t, "AxisTensor|axis", 0), (hr_values){parts, count});
 }
 
 static hr_value *stack(hr_pd_translation *t, hr_value *x) {
     int64_t axis = hr_pd_int(t, "axis", 0);
     int count;
     hr_value **parts = hr_pd_input_list(t, "X", &count);
-    for (int i = 0; i < count; i++) parts[i] = hr_pd_unsqueeze(t, parts[i], axis);
-    return hr_pd_concat(t, (hr_values){parts, count}, axis);
+    for (int i = 0; i < count; i++) parts[i] = unsqueeze(t->e, parts[i], axis);
+    return concat(t->e, axis, (hr_values){parts, count});
 }
 
 /* NULL for equal parts. A size of -1 takes what the others leave. */
 static hr_value *section_sizes(hr_pd_translation *t, hr_value *x, int axis) {
+    hr_emitter *e = t->e;
     hr_value *sizes = hr_pd_vector(t, "SectionsTensorList|sections", HR_I64);
     if (!sizes || hr_shape_count(&sizes->tensor.shape) == 0) return NULL;
-    hr_value *is_open = hr_pd_with(t, "Less", sizes, 0);
+    hr_value *is_open = with_number(e, "Less", sizes, 0);
     double open_count;
-    if (hr_value_scalar(hr_pd_reduce(t, "ReduceSum", hr_emit_cast(t->e, is_open, HR_I64), 0, false),
+    if (hr_value_scalar(reduce_along(e, "ReduceSum", hr_emit_cast(e, is_open, HR_I64), 0, false),
                         &open_count) &&
         open_count == 0)
         return sizes;
-    hr_value *taken = hr_pd_reduce(t, "ReduceSum", hr_pd_with(t, "Max", sizes, 0), 0, true);
-    return hr_pd_where(t, is_open,
-                       hr_emit_binary(t->e, "Sub", hr_pd_dims(t, x, axis, axis + 1), taken), sizes);
+    hr_value *taken = reduce_along(e, "ReduceSum", with_number(e, "Max", sizes, 0), 0, true);
+    return where(e, is_open, subtract(e, dim_of(e, x, axis), taken), sizes);
 }
 
 /* The variant is set where the parts lose the axis. */
@@ -108,56 +108,56 @@ static hr_value *split(hr_pd_translation *t, hr_value *x) {
     hr_emit_many(t->e, "Split", HR_IN(x, sizes), (hr_attrs){attrs, sizes ? 1 : 2}, parts, count);
     for (int i = 0; i < count; i++)
         hr_pd_set_output(t, "Out|Y", i,
-                         t->rule->variant ? hr_pd_squeeze(t, parts[i], axis) : parts[i]);
+                         t->rule->variant ? squeeze(t->e, parts[i], axis) : parts[i]);
     return NULL;
 }
 
 static hr_value *tile(hr_pd_translation *t, hr_value *x) {
-    hr_value *times = hr_pd_sizes(t, "RepeatTimes|repeat_times_tensor|repeat_times|ExpandTimes|"
-                                     "expand_times_tensor|expand_times");
-    int64_t count = hr_shape_count(&times->tensor.shape), rank = hr_pd_rank(t, x);
+    hr_emitter *e = t->e;
+    hr_value *repeats = hr_pd_sizes(t, "RepeatTimes|repeat_times_tensor|repeat_times|ExpandTimes|"
+                                       "expand_times_tensor|expand_times");
+    int64_t count = hr_shape_count(&repeats->tensor.shape), rank = hr_pd_rank(t, x);
     if (count >= 0 && count < rank)
-        times =
-            hr_pd_concat(t, HR_IN(hr_pd_fill(t, HR_I64, 1, HR_INTS(t->e, rank - count)), times), 0);
-    for (; rank < count && rank <= HR_MAX_RANK; rank++) x = hr_pd_unsqueeze(t, x, 0);
-    return hr_emit_binary(t->e, "Tile", x, times);
+        repeats = concat(e, 0, HR_IN(filled(e, HR_I64, 1, HR_INTS(e, rank - count)), repeats));
+    for (; rank < count && rank <= HR_MAX_RANK; rank++) x = unsqueeze(e, x, 0);
+    return hr_emit_binary(e, "Tile", x, repeats);
 }
 
 /* Paddle's -1 keeps a size, as the IR's 1 does. Parts that are known stay known. */
-static hr_value *expand(hr_pd_translation *t, hr_value *x) {
+static hr_value *broadcast(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     hr_value *like = hr_pd_optional(t, "Y"), *parts[HR_MAX_RANK];
-    if (like) return hr_emit_binary(t->e, "Expand", x, hr_emit_unary(t->e, "Shape", like));
+    if (like) return expand(e, x, shape_of(e, like));
     hr_value *sizes = hr_pd_sizes(t, "Shape|expand_shapes_tensor|shape|target_shape");
     int64_t count = hr_shape_count(&sizes->tensor.shape);
     if (!sizes->tensor.symbols || count > HR_MAX_RANK)
-        return hr_emit_binary(t->e, "Expand", x, hr_emit_unary(t->e, "Abs", sizes));
+        return expand(e, x, hr_emit_unary(e, "Abs", sizes));
     for (int i = 0; i < count; i++) {
         int64_t size;
-        parts[i] = hr_pd_slice(t, sizes, 0, i, i + 1);
+        parts[i] = slice(e, sizes, 0, i, i + 1);
         if (hr_operand_size(&sizes->tensor, i, &size) || size == HR_UNKNOWN)
-            parts[i] = hr_emit_unary(t->e, "Abs", parts[i]);
+            parts[i] = hr_emit_unary(e, "Abs", parts[i]);
     }
-    return hr_emit_binary(t->e, "Expand", x, hr_pd_concat(t, (hr_values){parts, (int)count}, 0));
+    return expand(e, x, concat(e, 0, (hr_values){parts, (int)count}));
 }
 
 static hr_value *tile_as(hr_pd_translation *t, hr_value *x) {
-    hr_value *target = hr_emit_unary(t->e, "Shape", hr_pd_input(t, "target_tensor"));
-    return hr_emit_binary(t->e, "Tile", x,
-                          hr_emit_binary(t->e, "Div", target, hr_emit_unary(t->e, "Shape", x)));
+    hr_emitter *e = t->e;
+    hr_value *target = shape_of(e, hr_pd_input(t, "target_tensor"));
+    return hr_emit_binary(e, "Tile", x, divide(e, target, shape_of(e, x)));
 }
 
 static hr_value *meshgrid(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     int count;
     hr_value **axes = hr_pd_input_list(t, "X", &count), *sizes[HR_MAX_RANK];
     if (count > HR_MAX_RANK)
         return hr_pd_fail(t, HR_UNSUPPORTED, "it has %d inputs; the limit is %d", count,
                           HR_MAX_RANK);
+    for (int i = 0; i < count; i++) sizes[i] = dim_of(e, axes[i] = as_vector(e, axes[i]), 0);
+    hr_value *grid = concat(e, 0, (hr_values){sizes, count});
     for (int i = 0; i < count; i++)
-        sizes[i] = hr_pd_dims(t, axes[i] = hr_pd_flat(t, axes[i]), 0, 1);
-    hr_value *grid = hr_pd_concat(t, (hr_values){sizes, count}, 0);
-    for (int i = 0; i < count; i++)
-        hr_pd_set_output(t, "Out", i,
-                         hr_emit_binary(t->e, "Expand", hr_pd_extend(t, axes[i], count - i), grid));
+        hr_pd_set_output(t, "Out", i, expand(e, hr_pd_extend(t, axes[i], count - i), grid));
     return NULL;
 }
 
@@ -165,20 +165,20 @@ const hr_pd_rule hr_pd_shape_rules[] = {
     {"shape", "shape", "Input", .translate = shape},
     {"", "shape64", "Input", .translate = shape, "wide"},
     {"size", "numel", "Input", .translate = element_count},
-    {"reshape reshape2", "reshape", "X shape", .translate = reshape},
-    {"transpose transpose2", "transpose", .translate = transpose},
-    {"squeeze squeeze2", "squeeze", "X axis", .translate = squeeze},
-    {"unsqueeze unsqueeze2", "unsqueeze", "X axis", .translate = unsqueeze},
+    {"reshape reshape2", "reshape", "X shape", .translate = change_shape},
+    {"transpose transpose2", "transpose", .translate = transpose_axes},
+    {"squeeze squeeze2", "squeeze", "X axis", .translate = squeeze_axes},
+    {"unsqueeze unsqueeze2", "unsqueeze", "X axis", .translate = unsqueeze_axes},
     {"flatten flatten2", "", .translate = flatten_to_matrix},
     {"flatten_contiguous_range", "flatten", .translate = flatten_range},
-    {"concat", "concat", "X axis", .translate = concat},
+    {"concat", "concat", "X axis", .translate = concatenate},
     {"stack", "stack", "X", "Y", stack},
     {"split", "split", "X sections axis", .translate = split},
     {"", "split_with_num", "X axis", .translate = split},
     {"unstack unbind", "unstack unbind", .translate = split, "squeezes"},
     {"tile expand", "tile", "X repeat_times", .translate = tile},
-    {"expand_v2", "expand", "X shape", .translate = expand},
-    {"expand_as_v2", "expand_as", "X Y", .translate = expand},
+    {"expand_v2", "expand", "X shape", .translate = broadcast},
+    {"expand_as_v2", "expand_as", "X Y", .translate = broadcast},
     {"expand_as", "", .translate = tile_as},
     {"meshgrid", "meshgrid", .translate = meshgrid},
     {0}};

@@ -19,9 +19,10 @@ static hr_value *lowest(hr_pd_translation *t, hr_value *like) {
 
 /* The best `limit` along the last axis, or all if that is negative: their values and indices. */
 static void take_best(hr_pd_translation *t, hr_value *x, int64_t limit, hr_value *best[2]) {
-    hr_value *count = hr_pd_dims(t, x, -1, HR_MAX_RANK);
-    if (limit >= 0) count = hr_emit_binary(t->e, "Min", count, HR_INTS(t->e, limit));
-    hr_emit_many(t->e, "TopK", HR_IN(x, count), HR_NO_ATTRS, best, 2);
+    hr_emitter *e = t->e;
+    hr_value *count = dim_of(e, x, -1);
+    if (limit >= 0) count = hr_emit_binary(e, "Min", count, HR_INTS(e, limit));
+    hr_emit_many(e, "TopK", HR_IN(x, count), HR_NO_ATTRS, best, 2);
 }
 
 /* ONNX's operator has no background class and no limit on candidates, so those scores are sunk. It
@@ -33,22 +34,21 @@ static survivors suppress_as_onnx(hr_pd_translation *t, hr_value *boxes, hr_valu
     hr_value *ranked = scores, *best[2];
     if (candidates >= 0) {
         take_best(t, scores, candidates, best);
-        hr_value *sunk =
-            hr_emit_binary(e, "Expand", lowest(t, scores), hr_emit_unary(e, "Shape", scores));
+        hr_value *sunk = expand(e, lowest(t, scores), shape_of(e, scores));
         ranked = hr_emit(e, "ScatterElements", HR_IN(sunk, best[1], best[0]),
                          HR_ATTRS(hr_int("axis", 2)));
     }
     if (background >= 0) {
-        hr_value *classes = hr_pd_unsqueeze(t, hr_pd_count_to(t, hr_pd_dims(t, scores, 1, 2)), 1);
-        ranked = hr_pd_where(t, hr_emit_binary(e, "Equal", classes, hr_emit_int(e, background)),
-                             lowest(t, scores), ranked);
+        hr_value *classes = unsqueeze(e, count_to(e, dim_of(e, scores, 1)), 1);
+        ranked = where(e, hr_emit_binary(e, "Equal", classes, hr_emit_int(e, background)),
+                       lowest(t, scores), ranked);
     }
     hr_value *upright =
-        hr_emit_binary(e, "Max", boxes, hr_pd_gather(t, boxes, 2, HR_INTS(e, 0, 1, 0, 1)));
+        hr_emit_binary(e, "Max", boxes, gather(e, boxes, 2, HR_INTS(e, 0, 1, 0, 1)));
     hr_value *places = hr_emit(e, "NonMaxSuppression",
-                               HR_IN(upright, ranked, hr_pd_dims(t, boxes, 1, 2),
-                                     hr_pd_flat(t, hr_pd_scalar(t, "nms_threshold", HR_F32, 0.3)),
-                                     hr_pd_flat(t, hr_pd_scalar(t, "score_threshold", HR_F32, 0))),
+                               HR_IN(upright, ranked, dim_of(e, boxes, 1),
+                                     as_vector(e, hr_pd_scalar(t, "nms_threshold", HR_F32, 0.3)),
+                                     as_vector(e, hr_pd_scalar(t, "score_threshold", HR_F32, 0))),
                                HR_NO_ATTRS);
     return (survivors){places, hr_emit_binary(e, "GatherND", scores, places)};
 }
@@ -75,41 +75,38 @@ static survivors suppress(hr_pd_translation *t, hr_value *boxes, hr_value *score
 }
 
 static hr_value *column(hr_pd_translation *t, hr_value *places, int index) {
-    return hr_pd_gather(t, places, 1, hr_emit_int(t->e, index));
+    return gather(t->e, places, 1, hr_emit_int(t->e, index));
 }
 
 /* Keeps the best keep_top_k of each picture, and returns how many that leaves in each. Only
  * matrix_nms leaves them in order of score. */
 static hr_value *keep_best(hr_pd_translation *t, survivors *kept, hr_value *picture_count) {
     hr_emitter *e = t->e;
-    hr_value *pictures = hr_pd_unsqueeze(t, hr_pd_count_to(t, picture_count), 1), *best[2];
+    hr_value *pictures = unsqueeze(e, count_to(e, picture_count), 1), *best[2];
     hr_value *belongs = hr_emit_binary(e, "Equal", pictures, column(t, kept->places, 0));
-    take_best(t, hr_pd_where(t, belongs, kept->scores, lowest(t, kept->scores)),
+    take_best(t, where(e, belongs, kept->scores, lowest(t, kept->scores)),
               hr_pd_int(t, "keep_top_k", -1), best);
     hr_value *is_real = hr_emit_binary(e, "Greater", best[0], lowest(t, best[0]));
-    hr_value *rows = hr_emit_binary(e, "Compress", best[1], hr_pd_flat(t, is_real));
+    hr_value *rows = hr_emit_binary(e, "Compress", best[1], as_vector(e, is_real));
     if (!t->rule->variant) {
-        hr_emit_many(e, "TopK", HR_IN(rows, hr_pd_dims(t, rows, 0, 1)),
-                     HR_ATTRS(hr_int("largest", 0)), best, 2);
+        hr_emit_many(e, "TopK", HR_IN(rows, dim_of(e, rows, 0)), HR_ATTRS(hr_int("largest", 0)),
+                     best, 2);
         rows = best[0];
     }
-    *kept =
-        (survivors){hr_pd_gather(t, kept->places, 0, rows), hr_pd_gather(t, kept->scores, 0, rows)};
-    return hr_pd_reduce(t, "ReduceSum", hr_emit_cast(e, is_real, HR_I64), 1, false);
+    *kept = (survivors){gather(e, kept->places, 0, rows), gather(e, kept->scores, 0, rows)};
+    return reduce_along(e, "ReduceSum", hr_emit_cast(e, is_real, HR_I64), 1, false);
 }
 
 /* The first version answers [[-1]], as one sequence, where it finds nothing. */
 static hr_value *mark_if_empty(hr_pd_translation *t, hr_value *detections, hr_value **offsets) {
     hr_emitter *e = t->e;
-    hr_value *is_empty = hr_pd_with(t, "Equal", hr_pd_dims(t, detections, 0, 1), 0);
-    hr_value *shape =
-        hr_pd_where(t, is_empty, HR_INTS(e, 1, 1), hr_emit_unary(e, "Shape", detections));
+    hr_value *is_empty = with_number(e, "Equal", dim_of(e, detections, 0), 0);
+    hr_value *shape = where(e, is_empty, HR_INTS(e, 1, 1), shape_of(e, detections));
     hr_value *padded = hr_emit(
         e, "Pad", HR_IN(detections, HR_INTS(e, 0, 0, 1, 0), hr_emit_scalar_like(e, detections, -1)),
         HR_NO_ATTRS);
-    hr_value *positions =
-        hr_pd_count_to(t, hr_pd_where(t, is_empty, HR_INTS(e, 2), hr_pd_dims(t, *offsets, 0, 1)));
-    *offsets = hr_pd_where(t, is_empty, positions, hr_pd_gather(t, *offsets, 0, positions));
+    hr_value *positions = count_to(e, where(e, is_empty, HR_INTS(e, 2), dim_of(e, *offsets, 0)));
+    *offsets = where(e, is_empty, positions, gather(e, *offsets, 0, positions));
     return hr_emit(e, "Slice", HR_IN(padded, HR_INTS(e, 0, 0), shape), HR_NO_ATTRS);
 }
 
@@ -121,15 +118,13 @@ static hr_value *detect(hr_pd_translation *t, hr_value *boxes) {
             t, HR_UNSUPPORTED,
             "only boxes that all classes share are supported: expected scores of [N, classes, M]");
     survivors kept = suppress(t, boxes, scores);
-    hr_value *counts = keep_best(t, &kept, hr_pd_dims(t, scores, 0, 1));
-    hr_value *first_boxes =
-        hr_emit_binary(e, "Mul", column(t, kept.places, 0), hr_pd_dims(t, boxes, 1, 2));
-    hr_value *indices = hr_emit_binary(e, "Add", first_boxes, column(t, kept.places, 2));
-    hr_value *classes = hr_emit_cast(e, hr_pd_slice(t, kept.places, 1, 1, 2), scores->tensor.dtype);
+    hr_value *counts = keep_best(t, &kept, dim_of(e, scores, 0));
+    hr_value *first_boxes = multiply(e, column(t, kept.places, 0), dim_of(e, boxes, 1));
+    hr_value *indices = add(e, first_boxes, column(t, kept.places, 2));
+    hr_value *classes = hr_emit_cast(e, slice(e, kept.places, 1, 1, 2), scores->tensor.dtype);
     hr_value *corners =
-        hr_pd_gather(t, hr_pd_reshape(t, boxes, HR_INTS(e, -1, DETECTION_WIDTH - 2)), 0, indices);
-    hr_value *detections =
-        hr_pd_concat(t, HR_IN(classes, hr_pd_unsqueeze(t, kept.scores, 1), corners), 1);
+        gather(e, reshape(e, boxes, HR_INTS(e, -1, DETECTION_WIDTH - 2)), 0, indices);
+    hr_value *detections = concat(e, 1, HR_IN(classes, unsqueeze(e, kept.scores, 1), corners));
     hr_value *offsets = hr_pd_offsets_of_lengths(t, counts);
     if (!hr_pd_output_vars(t, "Index").count && !t->program->is_pir)
         detections = mark_if_empty(t, detections, &offsets);
@@ -138,7 +133,7 @@ static hr_value *detect(hr_pd_translation *t, hr_value *boxes) {
     /* Versions that return the counts need no LoD. */
     if (!hr_pd_wants(t, "NmsRoisNum|RoisNum") && !t->program->is_pir)
         hr_pd_set_lod(t, hr_pd_new_lod(t, offsets));
-    hr_pd_set_output(t, "Index", 0, hr_pd_unsqueeze(t, hr_emit_cast(e, indices, HR_I32), 1));
+    hr_pd_set_output(t, "Index", 0, unsqueeze(e, hr_emit_cast(e, indices, HR_I32), 1));
     return detections;
 }
 

@@ -62,22 +62,20 @@ static hr_value *crop_as_same(hr_pd_translation *t, hr_value *y, hr_value *x, hr
                               const window *w) {
     hr_emitter *e = t->e;
     hr_value *strides = hr_emit_ints(e, w->strides, w->rank);
-    hr_value *last = hr_emit_binary(
-        e, "Mod", hr_pd_with(t, "Sub", hr_pd_dims(t, x, 2, HR_MAX_RANK), 1), strides);
-    hr_value *total = hr_pd_with(
-        t, "Max",
-        hr_emit_binary(e, "Sub", hr_pd_with(t, "Sub", hr_pd_dims(t, filter, 2, HR_MAX_RANK), 1),
-                       last),
+    hr_value *last =
+        hr_emit_binary(e, "Mod", with_number(e, "Sub", dims_of(e, x, 2, HR_MAX_RANK), 1), strides);
+    hr_value *total = with_number(
+        e, "Max", subtract(e, with_number(e, "Sub", dims_of(e, filter, 2, HR_MAX_RANK), 1), last),
         0);
-    hr_value *begins = hr_pd_with(t, "Div", total, 2);
-    hr_value *ends = hr_emit_binary(
-        e, "Add", hr_emit_binary(e, "Sub", hr_pd_dims(t, y, 2, HR_MAX_RANK), total), begins);
+    hr_value *begins = with_number(e, "Div", total, 2);
+    hr_value *ends = add(e, subtract(e, dims_of(e, y, 2, HR_MAX_RANK), total), begins);
     return hr_emit(e, "Slice",
                    HR_IN(y, begins, ends, hr_emit_ints(e, (const int64_t[]){2, 3, 4}, w->rank)),
                    HR_NO_ATTRS);
 }
 
 static hr_value *conv_transpose(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
     window w = read_window(t, x);
     hr_value *filter = hr_pd_input(t, "Filter"), *size = hr_pd_vector(t, "output_size", HR_I64);
     bool has_size = size && hr_shape_count(&size->tensor.shape) != 0;
@@ -87,16 +85,16 @@ static hr_value *conv_transpose(hr_pd_translation *t, hr_value *x) {
     for (int i = 0; has_size && i < w.rank; i++) extra[i] = hr_max(w.strides[i], 1) - 1;
     x = hr_pd_channels_first(t, x);
     hr_value *y =
-        hr_emit(t->e, "ConvTranspose", HR_IN(x, filter, hr_pd_optional(t, "Bias")),
+        hr_emit(e, "ConvTranspose", HR_IN(x, filter, hr_pd_optional(t, "Bias")),
                 HR_ATTRS(hr_ints("pads", w.pads, 2 * w.rank), hr_ints("strides", w.strides, w.rank),
                          hr_ints("dilations", w.dilations, w.rank),
                          hr_ints("output_padding", extra, w.rank),
                          hr_int("group", hr_pd_int(t, "groups", 1))));
     if (w.pads_to_same) y = crop_as_same(t, y, x, filter, &w);
     if (has_size)
-        y = hr_emit(t->e, "Slice",
-                    HR_IN(y, hr_emit_ints(t->e, (const int64_t[MOST_SPATIAL]){0}, w.rank), size,
-                          hr_emit_ints(t->e, (const int64_t[]){2, 3, 4}, w.rank)),
+        y = hr_emit(e, "Slice",
+                    HR_IN(y, hr_emit_ints(e, (const int64_t[MOST_SPATIAL]){0}, w.rank), size,
+                          hr_emit_ints(e, (const int64_t[]){2, 3, 4}, w.rank)),
                     HR_NO_ATTRS);
     return hr_pd_channels_back(t, y);
 }
@@ -117,27 +115,21 @@ static hr_value *deformable_conv(hr_pd_translation *t, hr_value *x) {
 static hr_value *recount_padding(hr_pd_translation *t, hr_value *y, hr_value *x, const window *w,
                                  int axis, int64_t kernel) {
     hr_emitter *e = t->e;
-    hr_value *size = hr_pd_dims(t, x, 2 + axis, 3 + axis);
+    hr_value *size = dim_of(e, x, 2 + axis);
     hr_value *starts =
-        hr_emit_binary(e, "Mul", hr_pd_count_to(t, hr_pd_dims(t, y, 2 + axis, 3 + axis)),
-                       hr_emit_int(e, w->strides[axis]));
+        multiply(e, count_to(e, dim_of(e, y, 2 + axis)), hr_emit_int(e, w->strides[axis]));
     hr_value *before = HR_INTS(e, w->pads[axis]),
-             *both = hr_emit_binary(e, "Add", before, HR_INTS(e, w->pads[w->rank + axis]));
+             *both = add(e, before, HR_INTS(e, w->pads[w->rank + axis]));
     if (w->pads_to_same) {
-        hr_value *reach =
-            hr_pd_affine(t, hr_pd_slice(t, starts, 0, -1, INT64_MAX), 1, (double)kernel);
-        both = hr_pd_with(t, "Max", hr_emit_binary(e, "Sub", reach, size), 0);
-        before = hr_pd_with(t, "Div", both, 2);
+        hr_value *reach = affine(e, slice(e, starts, 0, -1, INT64_MAX), 1, (double)kernel);
+        both = with_number(e, "Max", subtract(e, reach, size), 0);
+        before = with_number(e, "Div", both, 2);
     }
-    hr_value *left = hr_emit_binary(e, "Sub", size, starts),
-             *counts[] = {both, hr_pd_with(t, "Mul", before, 2)};
+    hr_value *left = subtract(e, size, starts), *counts[] = {both, times(e, before, 2)};
     for (int i = 0; i < 2; i++)
-        counts[i] = hr_emit_cast(
-            e, hr_pd_with(t, "Min", hr_emit_binary(e, "Add", left, counts[i]), (double)kernel),
-            y->tensor.dtype);
-    return hr_emit_binary(
-        e, "Mul", y,
-        hr_pd_extend(t, hr_emit_binary(e, "Div", counts[0], counts[1]), w->rank - axis));
+        counts[i] = hr_emit_cast(e, with_number(e, "Min", add(e, left, counts[i]), (double)kernel),
+                                 y->tensor.dtype);
+    return multiply(e, y, hr_pd_extend(t, divide(e, counts[0], counts[1]), w->rank - axis));
 }
 
 static hr_value *sliding_pool(hr_pd_translation *t, hr_value *x, const window *w,

@@ -1,7 +1,7 @@
-/* Short spellings for compositions. All work whether or not types and ranks are known; where they
- * are, the arithmetic on sizes folds to constants as it is emitted. */
-#ifndef HR_FORMATS_ONNX_COMPOSE_H
-#define HR_FORMATS_ONNX_COMPOSE_H
+/* Short spellings for the compositions that all formats need. All work whether or not types and
+ * ranks are known; where they are, the arithmetic on sizes folds to constants as it is emitted. */
+#ifndef HR_FORMATS_COMPOSE_H
+#define HR_FORMATS_COMPOSE_H
 
 #include "ops/emit.h"
 
@@ -26,12 +26,28 @@ static inline hr_value *add_any(hr_emitter *e, hr_value *x, hr_value *term) {
     return term ? add(e, x, term) : x;
 }
 
+/* op(x, number) */
+static inline hr_value *with_number(hr_emitter *e, const char *op, hr_value *x, double number) {
+    return hr_emit_binary(e, op, x, hr_emit_scalar_like(e, x, number));
+}
+
 static inline hr_value *plus(hr_emitter *e, hr_value *x, double term) {
-    return add(e, x, hr_emit_scalar_like(e, x, term));
+    return with_number(e, "Add", x, term);
 }
 
 static inline hr_value *times(hr_emitter *e, hr_value *x, double factor) {
-    return factor == 1 ? x : multiply(e, x, hr_emit_scalar_like(e, x, factor));
+    return factor == 1 ? x : with_number(e, "Mul", x, factor);
+}
+
+/* x * factor + offset, without the steps that would change nothing. */
+static inline hr_value *affine(hr_emitter *e, hr_value *x, double factor, double offset) {
+    x = times(e, x, factor);
+    return offset == 0 ? x : plus(e, x, offset);
+}
+
+static inline hr_value *vector_of(hr_emitter *e, hr_dtype dtype, const double *values, int count) {
+    hr_tensor vector = {.data = (void *)values, .dtype = HR_F64, .shape = {1, {count}}};
+    return hr_emit_cast(e, hr_emit_constant(e, "", &vector), dtype);
 }
 
 static inline hr_value *cast_like(hr_emitter *e, hr_value *x, hr_value *like) {
@@ -84,6 +100,7 @@ static inline hr_value *rank_of(hr_emitter *e, hr_value *x) {
 }
 
 static inline hr_value *concat(hr_emitter *e, int64_t axis, hr_values parts) {
+    if (parts.count == 1) return parts.items[0];
     return hr_emit(e, "Concat", parts, HR_ATTRS(hr_int("axis", axis)));
 }
 
@@ -94,8 +111,11 @@ static inline hr_value *reshape(hr_emitter *e, hr_value *x, hr_value *shape) {
 
 /* To the concatenation of `parts`, in which 0 means 0. */
 static inline hr_value *reshape_to(hr_emitter *e, hr_value *x, hr_values parts) {
-    hr_value *shape = parts.count == 1 ? parts.items[0] : concat(e, 0, parts);
-    return hr_emit(e, "Reshape", HR_IN(x, shape), HR_ATTRS(hr_int("allowzero", 1)));
+    return hr_emit(e, "Reshape", HR_IN(x, concat(e, 0, parts)), HR_ATTRS(hr_int("allowzero", 1)));
+}
+
+static inline hr_value *as_vector(hr_emitter *e, hr_value *x) {
+    return x->tensor.shape.rank == 1 ? x : reshape(e, x, HR_INTS(e, -1));
 }
 
 static inline hr_value *unsqueeze(hr_emitter *e, hr_value *x, int64_t axis) {
@@ -108,12 +128,20 @@ static inline hr_value *expand(hr_emitter *e, hr_value *x, hr_value *shape) {
     return hr_emit_binary(e, "Expand", x, shape);
 }
 
+static inline hr_value *filled(hr_emitter *e, hr_dtype dtype, double number, hr_value *shape) {
+    return expand(e, hr_emit_scalar(e, dtype, number), shape);
+}
+
+static inline hr_value *permute(hr_emitter *e, hr_value *x, const int64_t *order, int rank) {
+    return hr_emit(e, "Transpose", HR_IN(x), HR_ATTRS(hr_ints("perm", order, rank)));
+}
+
 /* `order` has a digit per axis: "0213". */
 static inline hr_value *transpose(hr_emitter *e, hr_value *x, const char *order) {
     int64_t perm[HR_MAX_RANK];
     int rank = 0;
     for (; order[rank]; rank++) perm[rank] = order[rank] - '0';
-    return hr_emit(e, "Transpose", HR_IN(x), HR_ATTRS(hr_ints("perm", perm, rank)));
+    return permute(e, x, perm, rank);
 }
 
 /* Fails, now or in a run, unless `x` has that rank. */
@@ -134,6 +162,12 @@ static inline hr_value *slice(hr_emitter *e, hr_value *x, int64_t axis, int64_t 
     return slice_between(e, x, axis, HR_INTS(e, start), HR_INTS(e, end));
 }
 
+static inline hr_value *flip(hr_emitter *e, hr_value *x, int64_t axis) {
+    hr_value *back = HR_INTS(e, -1);
+    return hr_emit(e, "Slice", HR_IN(x, back, HR_INTS(e, -INT64_MAX), HR_INTS(e, axis), back),
+                   HR_NO_ATTRS);
+}
+
 static inline hr_value *gather(hr_emitter *e, hr_value *x, int64_t axis, hr_value *indices) {
     return hr_emit(e, "Gather", HR_IN(x, indices), HR_ATTRS(hr_int("axis", axis)));
 }
@@ -141,6 +175,11 @@ static inline hr_value *gather(hr_emitter *e, hr_value *x, int64_t axis, hr_valu
 /* The i64 numbers from `start` up to the scalar `end`. */
 static inline hr_value *range(hr_emitter *e, int64_t start, hr_value *end) {
     return hr_emit(e, "Range", HR_IN(hr_emit_int(e, start), end, hr_emit_int(e, 1)), HR_NO_ATTRS);
+}
+
+/* 0 to count - 1, as i64. `count` has one element, and any rank. */
+static inline hr_value *count_to(hr_emitter *e, hr_value *count) {
+    return range(e, 0, squeeze(e, as_vector(e, count), 0));
 }
 
 /* `axis` and those after it. */
@@ -152,6 +191,11 @@ static inline hr_value *axes_from(hr_emitter *e, hr_value *x, int64_t axis) {
 static inline hr_value *reduce(hr_emitter *e, const char *op, hr_value *x, hr_value *axes,
                                bool keeps_dims) {
     return hr_emit(e, op, HR_IN(x, axes), HR_ATTRS(hr_int("keepdims", keeps_dims)));
+}
+
+static inline hr_value *reduce_along(hr_emitter *e, const char *op, hr_value *x, int64_t axis,
+                                     bool keeps_axis) {
+    return reduce(e, op, x, HR_INTS(e, axis), keeps_axis);
 }
 
 /* As [all before `axis`, that axis, all after it]. */
@@ -175,7 +219,7 @@ static inline hr_value *arrange_matrices(hr_emitter *e, hr_value *x, bool moves_
     for (int i = 0; i < rank - 2; i++) perm[i] = i + moves_first;
     perm[rank - 2 + swaps] = moves_first ? 0 : rank - 2;
     perm[rank - 1 - swaps] = rank - 1;
-    return hr_emit(e, "Transpose", HR_IN(x), HR_ATTRS(hr_ints("perm", perm, rank)));
+    return permute(e, x, perm, rank);
 }
 
 /* Appends dimensions of size 1 to `part`, so that it broadcasts to `x` starting at `axis`. */

@@ -346,7 +346,8 @@ def test_top_k_takes_nan_as_largest_and_zeros_as_equal():
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_hardmax(rng, axis):
     feeds = {"x": rng.integers(0, 3, (4, 5, 6)).astype(np.float32)}
-    assert_matches_onnxruntime(make_op("Hardmax", feeds, axis=axis), feeds)
+    (y,) = assert_matches_onnxruntime(make_op("Hardmax", feeds, axis=axis), feeds).values()
+    np.testing.assert_array_equal(run("Hardmax", feeds["x"].astype(np.float64), axis=axis), y)
 
 
 def test_determinants(rng):
@@ -420,3 +421,21 @@ def test_dropout(rng, dtype):
 def test_errors_name_the_cause(op, inputs, attributes, message):
     with pytest.raises(headrace.Error, match=message):
         run(op, *inputs, **attributes)
+
+
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin"])
+def test_extremes_of_many_terms_are_joined_from_parts(rng, op):
+    x = rng.normal(size=(70_000, 2)).astype(np.float32)
+    expected = x.max(0) if op == "ReduceMax" else x.min(0)
+    np.testing.assert_array_equal(run(op, x, np.int64([0]), keepdims=0), expected)
+
+
+def test_arrays_are_summed_only_where_their_slots_agree():
+    x, total = np.float32([[1], [2], [3]]), headrace.Operator("Sum")
+    cut = headrace.LoDTensor(x, [[0, 1, 3]])
+    (slot,) = total([cut], [cut]).items
+    np.testing.assert_array_equal(np.asarray(slot), 2 * x)
+    assert slot.lod == [[0, 1, 3]]
+    for other, message in (headrace.LoDTensor(x, [[0, 2, 3]]), "LoD differs"), (x[:2], "shape"):
+        with pytest.raises(headrace.Error, match=f"slot 0 of input 1.*{message}"):
+            total([cut], [other])

@@ -46,6 +46,14 @@ def test_automatic_padding(rng, mode, stride):
     check("AveragePool", x, kernel_shape=[4, 3], count_include_pad=1, **window)
 
 
+def test_output_shape_may_be_as_long_as_a_recording(rng):
+    feeds = {"x": normal(rng, 1, 1, 2**14 + 1)}
+    window = {"strides": [64], "output_shape": [2**20 + 64]}
+    model = make_op("ConvTranspose", feeds, {"w": normal(rng, 1, 1, 67)}, **window)
+    for kernels in "plain", "all":
+        assert_matches_onnxruntime(model, feeds, kernels=kernels)
+
+
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_pool(op, seed):
@@ -149,3 +157,10 @@ def test_matmul_broadcasts(rng, a, b):
 def test_bad_shapes_are_explained(rng, op, shapes, attributes, message):
     with pytest.raises(headrace.Error, match=message):
         run(op, *(normal(rng, *shape) for shape in shapes), **attributes)
+
+
+def test_a_label_that_only_rounds_to_the_ignored_one_is_refused(rng):
+    loss = headrace.Operator("CrossEntropyLoss", ignore_label=2**53)
+    assert not np.asarray(loss(normal(rng, 1, 4), np.int64([2**53]))).any()
+    with pytest.raises(headrace.Error, match="expected 0 to 3"):
+        loss(normal(rng, 1, 4), np.int64([2**53 + 1]))

@@ -52,6 +52,16 @@ def test_dequantize_a_bias(rng):
     case.check(case.onnxruntime(), 0)
 
 
+@pytest.mark.parametrize(("dtype", "scale_type"), [(np.int8, np.float64), (np.uint32, np.float32)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_dequantize_rare_types(rng, dtype, scale_type, axis):
+    x, zeros = integers(rng, dtype, (4, 4)), integers(rng, dtype, 4)
+    scales = rng.random(4).astype(scale_type)
+    along = (4, 1) if axis == 0 else (1, 4)
+    expected = (x.astype(np.float64) - zeros.reshape(along)) * scales.reshape(along)
+    Case("DequantizeLinear", [x, scales, zeros], axis=axis).check([expected.astype(scale_type)], 0)
+
+
 @pytest.mark.parametrize("zeros", ["none", "scalar", "vector", "full"])
 @pytest.mark.parametrize(
     ("a_shape", "b_shape"),

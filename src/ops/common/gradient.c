@@ -1,5 +1,9 @@
 #include "ops/common/gradient.h"
 
+void hr_zero_gradient(hr_backward *backward) {
+    backward->in_grads[0] = NULL;
+}
+
 hr_value *hr_emit_unbroadcast(hr_emitter *e, hr_value *grad, hr_value *like) {
     if (hr_shape_equal(&grad->tensor.shape, &like->tensor.shape)) return grad;
     return hr_emit_binary(e, "Unbroadcast", grad, hr_emit_unary(e, "Shape", like));

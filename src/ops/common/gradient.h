@@ -4,6 +4,9 @@
 
 #include "ops/emit.h"
 
+/* The rule of an operator through which nothing flows back, such as a function of steps. */
+void hr_zero_gradient(hr_backward *backward);
+
 static inline hr_value *hr_emit_where(hr_emitter *e, hr_value *condition, hr_value *chosen,
                                       hr_value *other) {
     return hr_emit(e, "Where", HR_IN(condition, chosen, other), HR_NO_ATTRS);

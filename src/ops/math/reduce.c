@@ -73,11 +73,24 @@ static hr_status run_reduce(const hr_call *call) {
     return HR_OK;
 }
 
+/* The node's axes as Unsqueeze takes them: a vector that names none twice. */
+static hr_value *emit_distinct_axes(hr_emitter *e, const hr_node *node) {
+    hr_value *list = node->inputs[1];
+    int rank = node->inputs[0]->tensor.shape.rank, count = 0;
+    uint32_t axes;
+    if (!list->tensor.data || rank < 0 || read_axes(node, &list->tensor, rank, &axes) != HR_OK)
+        return list;
+    int64_t distinct[HR_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++)
+        if (axes >> axis & 1) distinct[count++] = axis;
+    return hr_emit_ints(e, distinct, count);
+}
+
 /* Makes a value of the output's shape broadcast against the input. */
 static hr_value *restore_axes(hr_emitter *e, const hr_node *node, hr_value *reduced) {
     hr_value *list = hr_node_input(node, 1);
     if (keeps_dims(node) || !list || listed_axis_count(&list->tensor) == 0) return reduced;
-    return hr_emit_binary(e, "Unsqueeze", reduced, list);
+    return hr_emit_binary(e, "Unsqueeze", reduced, emit_distinct_axes(e, node));
 }
 
 static hr_value *spread(hr_emitter *e, const hr_node *node, hr_value *reduced) {

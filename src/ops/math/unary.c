@@ -47,11 +47,6 @@ static void activation_gradient(hr_backward *backward) {
                                 value_of(node, self->p), value_of(node, self->q));
 }
 
-/* Of a function that is constant between its steps. */
-static void zero_gradient(hr_backward *backward) {
-    backward->in_grads[0] = NULL;
-}
-
 static void neg_gradient(hr_backward *backward) {
     backward->in_grads[0] = hr_emit_unary(backward->emitter, "Neg", backward->out_grads[0]);
 }
@@ -155,10 +150,10 @@ static void gelu_gradient(hr_backward *backward) {
 const hr_op hr_unary_ops[] = {
     UNARY("Abs", "", activation_gradient, HR_FN_ABS, HR_NUMBERS, HR_ACT_ABS),
     UNARY("Neg", "", neg_gradient, HR_FN_NEG, HR_NUMBERS),
-    UNARY("Sign", "", zero_gradient, HR_FN_SIGN, HR_NUMBERS),
-    UNARY("Ceil", "", zero_gradient, HR_FN_CEIL, HR_FLOATS),
-    UNARY("Floor", "", zero_gradient, HR_FN_FLOOR, HR_FLOATS),
-    UNARY("Round", "", zero_gradient, HR_FN_ROUND, HR_FLOATS),
+    UNARY("Sign", "", hr_zero_gradient, HR_FN_SIGN, HR_NUMBERS),
+    UNARY("Ceil", "", hr_zero_gradient, HR_FN_CEIL, HR_FLOATS),
+    UNARY("Floor", "", hr_zero_gradient, HR_FN_FLOOR, HR_FLOATS),
+    UNARY("Round", "", hr_zero_gradient, HR_FN_ROUND, HR_FLOATS),
     UNARY("Reciprocal", "", activation_gradient, HR_FN_RECIPROCAL, HR_FLOATS, HR_ACT_RECIPROCAL),
     UNARY("Sqrt", "", activation_gradient, HR_FN_SQRT, HR_FLOATS, HR_ACT_SQRT),
     UNARY("Exp", "", activation_gradient, HR_FN_EXP, HR_FLOATS, HR_ACT_EXP),

@@ -181,10 +181,6 @@ static hr_status run_moments(const hr_call *call) {
     return HR_OK;
 }
 
-static void moments_gradient(hr_backward *b) {
-    b->in_grads[0] = NULL;
-}
-
 /* ---- Instance and group ---- */
 
 static hr_status infer_group(hr_call *call) {
@@ -248,12 +244,12 @@ static void group_gradient(hr_backward *b) {
             hr_emit_binary(e, "Mul", dy, hr_emit_binary(e, "Unsqueeze", scale, HR_INTS(e, 1)));
         hr_value *dx = hr_emit(e, "LayerNormalizationGrad",
                                HR_IN(hr_emit_binary(e, "Reshape", scaled, by_group), rows), attrs);
-        b->in_grads[0] = hr_emit_binary(e, "Reshape", dx, hr_emit_unary(e, "Shape", x));
+        b->in_grads[0] = hr_emit_reshape_as(e, dx, x);
     }
     if (b->is_wanted[1]) {
         hr_value *normalised =
             hr_emit(e, "LayerNormalization", HR_IN(rows, hr_emit_scalar_like(e, x, 1)), attrs);
-        normalised = hr_emit_binary(e, "Reshape", normalised, hr_emit_unary(e, "Shape", dy));
+        normalised = hr_emit_reshape_as(e, normalised, dy);
         b->in_grads[1] = emit_channel_sums(e, hr_emit_binary(e, "Mul", dy, normalised));
     }
     if (b->is_wanted[2]) b->in_grads[2] = emit_channel_sums(e, dy);
@@ -267,7 +263,7 @@ const hr_op hr_channel_norm_ops[] = {
     {"BatchNormalizationGrad", BATCH_ATTRIBUTES, 5, 5, 3, HR_OP_NOT_ONNX, .infer = infer_batch_grad,
      .run = run_batch_grad, .flops = flops},
     {"BatchMoments", "", 1, 1, 2, HR_OP_NOT_ONNX, .infer = infer_moments, .run = run_moments,
-     .gradient = moments_gradient, .flops = flops},
+     .gradient = hr_zero_gradient, .flops = flops},
     {"InstanceNormalization", "epsilon:f", 3, 3, 1, HR_OP_KEEPS_ROWS, .infer = infer_group,
      .run = run_group, .gradient = group_gradient, .flops = flops},
     {"GroupNormalization", "epsilon:f num_groups:i! stash_type:i", 3, 3, 1, HR_OP_KEEPS_ROWS,

@@ -100,6 +100,12 @@ static hr_status infer(hr_call *call) {
     return HR_OK;
 }
 
+/* The kernels skip exactly these labels: a class is compared as an integer, and never rounded. */
+static bool is_ignored(const job *j, int64_t index) {
+    if (j->add_term == add_cross_entropy) return ((const int64_t *)j->labels)[index] == j->ignored;
+    return ((const float *)j->labels)[index] == (double)j->ignored;
+}
+
 /* Checks the labels, and counts those that are not ignored. */
 static hr_status count_terms(const job *j, const hr_tensor *labels, int64_t *out_terms) {
     int64_t count = *out_terms = hr_shape_count(&labels->shape);
@@ -107,7 +113,7 @@ static hr_status count_terms(const job *j, const hr_tensor *labels, int64_t *out
     for (int64_t i = 0; j->add_term != add_squared_error && i < count; i++) {
         double label = labels->dtype == HR_I64 ? (double)((const int64_t *)j->labels)[i]
                                                : ((const float *)j->labels)[i];
-        if (label == (double)j->ignored)
+        if (is_ignored(j, i))
             --*out_terms;
         else if (!(label >= 0 && label <= highest))
             return hr_fail(HR_INVALID,

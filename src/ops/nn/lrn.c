@@ -41,7 +41,7 @@ static hr_value *emit_window_mean(hr_emitter *e, hr_value *x, int64_t size, int6
                 HR_ATTRS(hr_ints("kernel_shape", (const int64_t[]){size, 1}, 2),
                          hr_ints("pads", (const int64_t[]){before, 0, size - 1 - before, 0}, 4),
                          hr_int("count_include_pad", 1)));
-    return hr_emit_binary(e, "Reshape", means, hr_emit_unary(e, "Shape", x));
+    return hr_emit_reshape_as(e, means, x);
 }
 
 static void gradient(hr_backward *b) {

@@ -11,21 +11,26 @@ enum { LARGEST_SETTING = 1 << 20 };
 
 typedef enum auto_pad { PAD_EXPLICIT, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } auto_pad;
 
-hr_status hr_window_setting(const hr_node *node, const char *name, int count, int64_t lowest,
-                            int64_t *values) {
+static hr_status read_list(const hr_node *node, const char *name, int count, int64_t lowest,
+                           int64_t highest, int64_t *values) {
     const int64_t *given;
     int given_count = hr_attr_ints(node, name, &given);
     if (given_count && given_count != count)
         return hr_fail(HR_INVALID, "attribute '%s' has %d values; expected %d", name, given_count,
                        count);
     for (int i = 0; i < given_count; i++) {
-        if (given[i] < lowest || given[i] > LARGEST_SETTING)
+        if (given[i] < lowest || given[i] > highest)
             return hr_fail(HR_INVALID,
-                           "attribute '%s' holds %" PRId64 "; expected %" PRId64 " to %d", name,
-                           given[i], lowest, LARGEST_SETTING);
+                           "attribute '%s' holds %" PRId64 "; expected %" PRId64 " to %" PRId64,
+                           name, given[i], lowest, highest);
         values[i] = given[i];
     }
     return HR_OK;
+}
+
+hr_status hr_window_setting(const hr_node *node, const char *name, int count, int64_t lowest,
+                            int64_t *values) {
+    return read_list(node, name, count, lowest, LARGEST_SETTING, values);
 }
 
 static hr_status read_kernel(const hr_node *node, int rank, const int64_t *of_weights,
@@ -168,7 +173,7 @@ hr_status hr_window_of_transposed(const hr_node *node, const hr_shape *x, const 
     const int64_t *given;
     /* Some exporters put the batch and the channels in output_shape. */
     int skipped = hr_attr_ints(node, "output_shape", &given) == rank + 2 ? 2 : 0;
-    HR_TRY(hr_window_setting(node, "output_shape", skipped + rank, 0, wanted));
+    HR_TRY(read_list(node, "output_shape", skipped + rank, 0, HR_MAX_ELEMENTS, wanted));
     HR_TRY(hr_window_setting(node, "output_padding", rank, 0, extra));
     for (int i = 0; i < rank; i++)
         HR_TRY(size_transposed(&out_window->axes[HR_MAX_SPATIAL - rank + i], mode, extra[i],

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from arguments import add_options
 from catalog import CACHE, MODELS, RECIPES, ROOT
 from real_models import SAMPLES
 from signals import Feeds
@@ -44,13 +44,6 @@ class Case:
     samples: list[Feeds]
 
 
-def _option(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"found {text!r}; expected NAME=VALUE")
-    return name, value
-
-
 def _names(text: str) -> list[str]:
     if text not in GROUPS and text not in GROUPS["all"]:
         raise argparse.ArgumentTypeError(f"{text!r} is no model or group; see --help")
@@ -70,28 +63,16 @@ def argument_parser(description: str | None, default_group: str) -> argparse.Arg
         metavar="MODEL",
         help=f"a model, or a group: {', '.join(GROUPS)} (default: {default_group})",
     )
-    parser.add_argument(
-        "-o",
-        "--option",
-        action="append",
-        type=_option,
-        default=[],
-        metavar="NAME=VALUE",
-        help="an option of headrace, such as kernels=onednn",
-    )
+    add_options(parser, "kernels=onednn")
     return parser
 
 
-def headrace_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    options: dict[str, list[str]] = {}
-    for name, value in arguments.option:
-        options.setdefault(name, []).append(value)
-    return options
-
-
 def chosen_cases(arguments: argparse.Namespace) -> Iterator[Case]:
+    return cases_named(list(dict.fromkeys(name for group in arguments.models for name in group)))
+
+
+def cases_named(names: list[str]) -> Iterator[Case]:
     """Exports what the cache lacks, and reports any real model that is not there."""
-    names = list(dict.fromkeys(name for group in arguments.models for name in group))
     missing = [name for name in names if name in RECIPES and not (CACHE / name).exists()]
     if missing and subprocess.call(["make", "-C", ROOT, "models", f"NAMES={' '.join(missing)}"]):
         sys.exit("the export failed")

@@ -23,7 +23,8 @@ from typing import Any
 
 import headrace
 from agreement import relative_error
-from cases import argument_parser, chosen_cases, headrace_options
+from arguments import add_timing, headrace_options, integers
+from cases import argument_parser, chosen_cases
 from peak import measure_peak
 from shapes import new_shapes, resized
 from steps import print_profile
@@ -133,6 +134,10 @@ def describe_machine(peers: list[str]) -> dict[str, Any]:
     }
 
 
+def print_machine(machine: dict[str, Any]) -> None:
+    print(*(f"{key}: {value}" for key, value in machine.items() if value), "", sep="\n")
+
+
 def print_row(row: Row, runtimes: list[str]) -> None:
     figures = "".join(f"{row['values'].get(name, math.nan):13.3f}" for name in runtimes).replace(
         "nan", "  -"
@@ -162,9 +167,6 @@ def print_summary(rows: list[Row]) -> None:
 
 
 def parse_arguments() -> argparse.Namespace:
-    def integers(text: str) -> tuple[int, ...]:
-        return tuple(map(int, re.split("[,x]", text)))
-
     def peers(text: str) -> list[str]:
         names = [] if text == "none" else text.split(",")
         if not set(names) <= set(PEERS):
@@ -173,27 +175,17 @@ def parse_arguments() -> argparse.Namespace:
 
     parser = argument_parser(__doc__, "table")
     add = parser.add_argument
-    add("-t", "--threads", type=integers, default=(1, 2), help="thread counts (default: 1,2)")
+    add_timing(parser, threads=(1, 2), rounds=15)
     add(
         "-p", "--peers", type=peers, default=list(PEERS), help=f"none, or some of {','.join(PEERS)}"
     )
     add("-b", "--batch", type=int, default=1)
     add("-s", "--size", type=integers, default=(), help="the other free axes: a length, or 640x480")
-    add("-r", "--rounds", type=int, default=15)
     add(
         "--costs",
         action="store_true",
         help="time to first result, peak memory and never-seen shapes instead",
     )
-    add(
-        "--profile",
-        type=int,
-        nargs="?",
-        const=25,
-        metavar="STEPS",
-        help="headrace's dearest steps instead",
-    )
-    add("--json", type=Path, metavar="FILE", help="also write the results there")
     return parser.parse_args()
 
 
@@ -214,7 +206,7 @@ def measure(
 def main() -> int:
     arguments = parse_arguments()
     machine, runtimes = describe_machine(arguments.peers), ["headrace", *arguments.peers]
-    print(*(f"{key}: {value}" for key, value in machine.items() if value), "", sep="\n")
+    print_machine(machine)
     if arguments.profile is None:
         names = "".join(f"{name:>13}" for name in runtimes)
         print(f"{'model':18}threads  {'measure':17}{names}  speed  peak    error")

@@ -18,6 +18,7 @@ import numpy as np
 
 import headrace
 from agreement import relative_error
+from arguments import integers
 from compare import in_turns, make_row
 from worker import Setup, Worker
 
@@ -42,7 +43,7 @@ def compare(
 
 def parse_model(text: str) -> tuple[Path, tuple[int, ...]]:
     path, _, shape = text.rpartition("=")
-    return Path(path), tuple(map(int, shape.split("x")))
+    return Path(path), integers(shape)
 
 
 def main(peer: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -62,7 +63,7 @@ def main(peer: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
         default=sys.executable,
         help=f"an interpreter that has {peer}",
     )
-    add("-t", "--threads", type=int, nargs="+", default=[1, 2])
+    add("-t", "--threads", type=integers, default=(1, 2), help="counts (default: 1,2)")
     add("-r", "--rounds", type=int, default=15)
     arguments = parser.parse_args()
     root = Path(os.environ.get("HEADRACE_MODELS", "../shared/models")) / peer

@@ -11,7 +11,8 @@ from contextlib import ExitStack, closing
 from statistics import median
 
 import headrace
-from cases import Case, argument_parser, chosen_cases, headrace_options
+from arguments import headrace_options
+from cases import Case, argument_parser, chosen_cases
 from compare import in_turns
 from shapes import resized
 from signals import Feeds

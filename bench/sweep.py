@@ -11,7 +11,8 @@ import numpy as np
 
 import headrace
 from agreement import Judge
-from cases import Case, argument_parser, chosen_cases, headrace_options
+from arguments import headrace_options
+from cases import Case, argument_parser, chosen_cases
 from signals import has_photographs
 
 # ImageNet's five domestic cats. The first sample is a photograph of one.

@@ -25,7 +25,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import headrace
 from agreement import onnxruntime_session, run_session
-from cases import chosen_cases, headrace_options
+from arguments import add_names, add_options, headrace_options
+from cases import cases_named
 from catalog import MODELS, RECIPES
 from signals import Array, Feeds, imagenet_scale, photograph, pixels
 
@@ -81,7 +82,7 @@ def fashion_cnn(arguments: argparse.Namespace) -> Task:
 
 
 def exported(name: str) -> Path:
-    return next(chosen_cases(argparse.Namespace(models=[[name]]))).path
+    return next(cases_named([name])).path
 
 
 def mean_cosine(found: list[Array], expected: list[Array]) -> float:
@@ -176,30 +177,19 @@ def meets_target(name: str, task: Task, arguments: argparse.Namespace, file: Pat
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("tasks", nargs="*", metavar="TASK", help=f"some of {', '.join(TASKS)} (default: all)")
+    add_names(parser, TASKS)
     add("--fashion", type=Path, metavar="MODEL", help="a CNN trained on Fashion-MNIST, from 0 to 1")
     add("--text", type=Path, metavar="FILE", help="English prose, for MiniLM")
     add("-m", "--modes", nargs="+", choices=("static", "dynamic"), default=("static", "dynamic"))
     add("-t", "--threads", type=int, default=1)
-    add(
-        "-o",
-        "--option",
-        action="append",
-        type=lambda text: text.partition("=")[::2],
-        default=[],
-        metavar="NAME=VALUE",
-        help="an option of the quantiser, such as weight_bits=8",
-    )
-    arguments = parser.parse_args()
-    if unknown := set(arguments.tasks) - set(TASKS):
-        parser.error(f"there is no task {min(unknown)!r}")
-    return arguments
+    add_options(parser, "weight_bits=8")
+    return parser.parse_args()
 
 
 def main() -> int:
     arguments, is_met = parse_arguments(), True
     print(f"{'model':13}{'mode':9}{'int8':>6}  {'measure':14}{'f32':>9}  headrace  onnxruntime")
-    for name in arguments.tasks or TASKS:
+    for name in arguments.models:
         try:
             task = TASKS[name](arguments)
         except FileNotFoundError as error:

@@ -25,9 +25,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import headrace
 from agreement import onnxruntime_session
-from cases import Case, chosen_cases
+from arguments import add_names, add_timing, integers
+from cases import Case, cases_named
 from catalog import CACHE
-from compare import PEERS, Row, describe_machine, in_turns, make_row, opened
+from compare import PEERS, Row, describe_machine, in_turns, make_row, opened, print_machine
 from signals import Array, Feeds
 from steps import print_profile
 from worker import Setup, Worker
@@ -57,12 +58,12 @@ class File(NamedTuple):
 
 
 def find_case(name: str) -> Case | None:
-    return next(chosen_cases(argparse.Namespace(models=[[name]])), None)
+    return next(cases_named([name]), None)
 
 
 def files(arguments: argparse.Namespace) -> Iterator[File]:
     """Writes those that the cache lacks."""
-    for name in arguments.models or SUBJECTS:
+    for name in arguments.models:
         subject = SUBJECTS[name]
         case, original = find_case(subject.model), find_case(subject.f32_model or subject.model)
         if not case or not original:
@@ -130,29 +131,13 @@ def cells(figures: dict[str, float], names: tuple[str, ...], form: str) -> str:
 
 
 def parse_arguments() -> argparse.Namespace:
-    def integers(text: str) -> list[int]:
-        return [int(part) for part in text.split(",")]
-
     parser = argparse.ArgumentParser(description=__doc__)
+    add_names(parser, SUBJECTS)
+    add_timing(parser, threads=(1, 2), rounds=15)
     add = parser.add_argument
-    add("models", nargs="*", metavar="MODEL", help=f"some of {', '.join(SUBJECTS)} (default: all)")
-    add("-t", "--threads", type=integers, default=[1, 2], help="thread counts (default: 1,2)")
-    add("--bits", type=integers, default=[7, 8], help="of the weights (default: 7,8)")
-    add("-r", "--rounds", type=int, default=15)
+    add("--bits", type=integers, default=(7, 8), help="of the weights (default: 7,8)")
     add("--rewrite", action="store_true", help="quantise again, though the cache has the files")
-    add(
-        "--profile",
-        type=int,
-        nargs="?",
-        const=25,
-        metavar="STEPS",
-        help="our dearest steps instead",
-    )
-    add("--json", type=Path, metavar="FILE", help="also write the results there")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.models) - set(SUBJECTS):
-        parser.error(f"there is no model {min(unknown)!r}")
-    return arguments
+    return parser.parse_args()
 
 
 def profile(arguments: argparse.Namespace) -> None:
@@ -169,7 +154,7 @@ def main() -> None:
         profile(arguments)
         return
     machine, runtimes, rows = describe_machine(list(PEERS)), ("headrace", *PEERS), []
-    print(*(f"{key}: {value}" for key, value in machine.items() if value), "", sep="\n")
+    print_machine(machine)
     names = "".join(f"{name:>12}" for name in runtimes)
     print(f"{'':31}{'run, ms':^48}{'':17}{'error':^36}")
     print(f"{'model':24}threads{names}{'f32':>12}  speed  f32/int8{names}")

@@ -8,6 +8,7 @@ its peak, both without the import. TORCH_PYTHON names an interpreter that has Py
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -19,6 +20,7 @@ from typing import Any
 import learner
 from tasks import TASKS, Task
 
+from arguments import add_names, add_timing
 from catalog import CACHE
 from compare import describe_machine, in_turns, make_row
 from steps import print_profile
@@ -79,36 +81,23 @@ def print_result(result: dict[str, Any]) -> None:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"any of {', '.join(TASKS)}; by default all")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=9)
+    add_names(parser, TASKS)
+    add_timing(parser, threads=(len(os.sched_getaffinity(0)),), rounds=9)
     parser.add_argument("--batch", type=int, help="instead of each model's own")
     parser.add_argument("--size", type=int, help="of pictures or sentences, likewise")
-    parser.add_argument("--json", type=Path, help="also write the results to this file")
-    parser.add_argument(
-        "--profile",
-        type=int,
-        nargs="?",
-        const=20,
-        metavar="STEPS",
-        help="instead, print headrace's time per kernel and its dearest steps",
-    )
-    arguments = parser.parse_args()
-    if unknown := set(arguments.models) - set(TASKS):
-        parser.error(f"found {', '.join(sorted(unknown))}; expected any of {', '.join(TASKS)}")
-    return arguments
+    return parser.parse_args()
 
 
 def main() -> None:
     arguments = parse_arguments()
     results = []
-    for name in arguments.models or TASKS:
+    for name, threads in itertools.product(arguments.models, arguments.threads):
         task = TASKS[name]
         task = task._replace(batch=arguments.batch or task.batch, size=arguments.size or task.size)
         if arguments.profile is not None:
-            profile(task, arguments.threads, arguments.rounds, arguments.profile)
+            profile(task, threads, arguments.rounds, arguments.profile)
             continue
-        results.append(measure(task, arguments.threads, arguments.rounds))
+        results.append(measure(task, threads, arguments.rounds))
         print_result(results[-1])
     if arguments.json:
         report = {"machine": describe_machine([]), "results": results}

@@ -1,9 +1,8 @@
 #include "quant/quantizer.h"
 
 #include "api/arguments.h"
+#include "api/origin.h"
 #include "base/json.h"
-#include "formats/import.h"
-#include "runtime/model.h"
 
 hr_status hr_quantizer_create(hr_model *model, const hr_options *options,
                               hr_quantizer **out_quantizer) {
@@ -25,42 +24,27 @@ hr_status hr_quantizer_add_sample(hr_quantizer *quantizer, hr_tensor *const *inp
     if (input_count != (size_t)graph->input_count)
         return hr_fail(HR_INVALID, "the sample has %zu inputs; the model has %d", input_count,
                        graph->input_count);
-    for (size_t i = 0; i < input_count; i++)
+    bool is_empty = input_count > 0;
+    for (size_t i = 0; i < input_count; i++) {
         if (!inputs[i])
             return hr_fail(HR_INVALID, "the sample lacks input '%s'", graph->inputs[i]->name);
+        is_empty &= inputs[i]->kind == HR_DENSE && hr_shape_count(&inputs[i]->shape) == 0;
+    }
+    if (is_empty) return hr_fail(HR_INVALID, "the sample is empty; expected typical inputs");
     return hr_quantizer_observe(quantizer, inputs);
-}
-
-static void release_origin(void *origin) {
-    json_decref(((hr_import *)origin)->metadata);
-    hr_free(origin);
-}
-
-/* The author's metadata, such as a list of classes, goes on to the quantised model. */
-static hr_status inherit_origin(hr_model *model, const hr_import *source) {
-    hr_import *origin = model->origin = hr_alloc(1, sizeof *origin);
-    if (!origin) return HR_NO_MEMORY;
-    model->release_origin = release_origin;
-    *origin = (hr_import){.graph = model->graph,
-                          .format = strcmp(source->format, "onnx") == 0 ? "onnx" : "built",
-                          .metadata = json_deep_copy(source->metadata)};
-    return origin->metadata || !source->metadata ? HR_OK : hr_fail(HR_NO_MEMORY, "out of memory");
 }
 
 hr_status hr_quantizer_build(hr_quantizer *quantizer, const hr_options *options,
                              hr_model **out_model) {
     HR_REQUIRE(quantizer && out_model);
-    hr_graph *graph;
-    hr_model *model = NULL;
-    hr_status status = hr_quantizer_write(quantizer, &graph);
-    if (status == HR_OK) status = hr_model_create(graph, options, &model);
-    if (status == HR_OK && quantizer->model->origin)
-        status = inherit_origin(model, quantizer->model->origin);
-    hr_graph_release(graph);
-    if (status == HR_OK)
-        *out_model = model;
-    else
-        hr_model_release(model);
+    /* The author's metadata, such as a list of classes, goes on to the quantised model. */
+    hr_import source = hr_model_origin(quantizer->model);
+    hr_import origin = {.format = strcmp(source.format, "onnx") == 0 ? "onnx" : "built",
+                        .metadata = json_deep_copy(source.metadata)};
+    if (source.metadata && !origin.metadata) return hr_fail(HR_NO_MEMORY, "out of memory");
+    hr_status status = hr_quantizer_write(quantizer, &origin.graph);
+    if (status == HR_OK) return hr_model_of_origin(&origin, options, out_model);
+    hr_import_clear(&origin);
     return status;
 }
 

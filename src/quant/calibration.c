@@ -8,15 +8,6 @@
 #include "quant/samples.h"
 #include "runtime/model.h"
 
-hr_status hr_context_for_graph(hr_graph *graph, const hr_options *options,
-                               hr_context **out_context) {
-    hr_model *model;
-    HR_TRY(hr_model_create(graph, options, &model));
-    hr_status status = hr_context_create(model, out_context);
-    hr_model_release(model);
-    return status;
-}
-
 /* The channels are those of a layer that reads the value. */
 static hr_status watch(hr_calibration *c, const hr_value *value) {
     const hr_layer *reader = NULL;
@@ -82,7 +73,7 @@ hr_status hr_calibration_init(hr_calibration *calibration, hr_network *network,
     HR_TRY(hr_graph_create(&probe));
     hr_status status = write_probe(calibration, probe);
     calibration->output_count = probe->output_count;
-    if (status == HR_OK) status = hr_context_for_graph(probe, options, &calibration->context);
+    if (status == HR_OK) status = hr_context_of_graph(probe, options, &calibration->context);
     hr_graph_release(probe);
     return status;
 }

@@ -34,8 +34,4 @@ hr_status hr_calibration_add(hr_calibration *calibration, hr_tensor *const *inpu
 /* Adds made-up inputs, if any can be found that the graph takes. That none can is no failure. */
 hr_status hr_calibration_make_up(hr_calibration *calibration);
 
-/* A context that alone keeps its model alive. */
-hr_status hr_context_for_graph(hr_graph *graph, const hr_options *options,
-                               hr_context **out_context);
-
 #endif

@@ -47,7 +47,7 @@ hr_status hr_compare(const hr_calibration *calibration, const hr_options *option
     memset(differences, 0, (size_t)count * sizeof *differences);
     hr_context *context = NULL;
     hr_tensor **outputs = hr_tensors_create(count);
-    hr_status status = outputs ? hr_context_for_graph(graph, options, &context) : HR_NO_MEMORY;
+    hr_status status = outputs ? hr_context_of_graph(graph, options, &context) : HR_NO_MEMORY;
     for (int i = 0; i < example_count && status == HR_OK; i++) {
         const hr_example *example = &calibration->examples[i];
         status = hr_context_run_checked(context, example->inputs, outputs);
@@ -59,16 +59,22 @@ hr_status hr_compare(const hr_calibration *calibration, const hr_options *option
     return status;
 }
 
+/* How variants of the quantised graph are run. */
+typedef struct test_bed {
+    const hr_calibration *calibration;
+    const hr_options *options;
+    int example_count; /* the first so many */
+} test_bed;
+
 /* The largest error of any output. One of another shape counts as wholly wrong. */
-static hr_status measure(const hr_calibration *calibration, const hr_options *options,
-                         hr_choice choice, int example_count, double *out_error) {
-    int count = calibration->network->graph->output_count;
+static hr_status measure(const test_bed *bed, hr_choice choice, double *out_error) {
+    const hr_network *network = bed->calibration->network;
+    int count = network->graph->output_count;
     hr_graph *graph = NULL;
     hr_difference *differences = hr_alloc(count, sizeof *differences);
-    hr_status status =
-        differences ? hr_write_quantised(calibration->network, choice, &graph) : HR_NO_MEMORY;
+    hr_status status = differences ? hr_write_quantised(network, choice, &graph) : HR_NO_MEMORY;
     if (status == HR_OK)
-        status = hr_compare(calibration, options, graph, example_count, differences);
+        status = hr_compare(bed->calibration, bed->options, graph, bed->example_count, differences);
     *out_error = 0;
     for (int i = 0; i < count && status == HR_OK; i++) {
         double error = hr_difference_error(&differences[i]);
@@ -87,11 +93,11 @@ static int by_position(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-/* Equal ones are told apart by their expected noise. */
 static double badness(const hr_layer *layer) {
     return layer->obstacle ? -1 : isnan(layer->error) ? 0 : layer->error;
 }
 
+/* Equal ones are told apart by their expected noise. */
 static int by_falling_badness(const void *a, const void *b) {
     const hr_layer *first = *(hr_layer *const *)a, *second = *(hr_layer *const *)b;
     if (badness(first) != badness(second)) return badness(first) < badness(second) ? 1 : -1;
@@ -114,9 +120,8 @@ static int count_candidates(const hr_network *network) {
 }
 
 /* Quantises these layers alone, and shares the squared error among them by their expected noise. */
-static hr_status blame_group(const hr_calibration *calibration, const hr_options *options,
-                             int example_count, hr_layer **group, int count) {
-    const hr_network *network = calibration->network;
+static hr_status blame_group(const test_bed *bed, hr_layer **group, int count) {
+    const hr_network *network = bed->calibration->network;
     bool *is_quantised = hr_alloc(network->layer_count, sizeof(bool));
     if (!is_quantised) return HR_NO_MEMORY;
     double noise = 0, error;
@@ -124,8 +129,7 @@ static hr_status blame_group(const hr_calibration *calibration, const hr_options
         is_quantised[group[i] - network->layers] = true;
         noise += group[i]->noise;
     }
-    hr_status status = measure(calibration, options, (hr_choice){is_quantised, .is_trial = true},
-                               example_count, &error);
+    hr_status status = measure(bed, (hr_choice){is_quantised, .is_trial = true}, &error);
     for (int i = 0; i < count && status == HR_OK; i++)
         group[i]->error = error * sqrt(noise > 0 ? group[i]->noise / noise : 1.0 / count);
     hr_free(is_quantised);
@@ -139,12 +143,11 @@ static double error_of_group(hr_layer *const *group, int count) {
 }
 
 /* Halves a group until one layer is left, in case that does more harm than its noise suggests. */
-static hr_status find_culprit(const hr_calibration *calibration, const hr_options *options,
-                              int example_count, hr_layer **group, int count) {
+static hr_status find_culprit(const test_bed *bed, hr_layer **group, int count) {
     while (count > 1) {
         int half = count / 2;
-        HR_TRY(blame_group(calibration, options, example_count, group, half));
-        HR_TRY(blame_group(calibration, options, example_count, group + half, count - half));
+        HR_TRY(blame_group(bed, group, half));
+        HR_TRY(blame_group(bed, group + half, count - half));
         bool is_first = error_of_group(group, half) > error_of_group(group + half, count - half);
         group += is_first ? 0 : half;
         count = is_first ? half : count - half;
@@ -174,6 +177,7 @@ hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *o
         cost += calibration->examples[example_count++].multiply_adds;
     int trials = (int)fmin(fmax(affordable / cost, fewest_trials), count);
     int alone = *out_measured = trials == count ? count : trials / 2;
+    const test_bed bed = {calibration, options, example_count};
 
     for (int i = 0; i < network->layer_count; i++) network->layers[i].error = NAN;
     hr_layer **order = hr_worst_layers_first(network);
@@ -183,15 +187,14 @@ hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *o
     int worst = 0, worst_size = 0;
     for (int trial = 0, done = 0; trial < trials && status == HR_OK; trial++) {
         int size = trial < alone ? 1 : (count - done) / (trials - trial);
-        status = blame_group(calibration, options, example_count, order + done, size);
+        status = blame_group(&bed, order + done, size);
         if (error_of_group(order + done, size) > error_of_group(order + worst, worst_size)) {
             worst = done;
             worst_size = size;
         }
         done += size;
     }
-    if (status == HR_OK)
-        status = find_culprit(calibration, options, example_count, order + worst, worst_size);
+    if (status == HR_OK) status = find_culprit(&bed, order + worst, worst_size);
     hr_free(order);
     return status;
 }
@@ -210,13 +213,16 @@ hr_status hr_meet_budget(const hr_calibration *calibration, const hr_options *op
     hr_layer **order = hr_worst_layers_first(network);
     if (!order) return HR_NO_MEMORY;
     hr_status status = HR_OK;
+    const test_bed bed = {calibration, options, calibration->example_count};
     int too_few = -1, enough = count_candidates(network);
     for (int kept = 0; too_few + 1 < enough && status == HR_OK; kept = (too_few + enough) / 2) {
         double error;
         keep_worst(network, order, kept, is_quantised);
-        status = measure(calibration, options, (hr_choice){is_quantised},
-                         calibration->example_count, &error);
-        *(status == HR_OK && error <= network->settings->error_budget ? &enough : &too_few) = kept;
+        status = measure(&bed, (hr_choice){is_quantised}, &error);
+        if (status == HR_OK && error <= network->settings->error_budget)
+            enough = kept;
+        else
+            too_few = kept;
     }
     keep_worst(network, order, enough, is_quantised);
     hr_free(order);

@@ -124,8 +124,7 @@ static const char *read_conv(hr_layer *layer) {
 }
 
 static bool is_dequantised(const hr_value *value) {
-    const hr_node *node = value->producer;
-    return hr_node_is(node, "DequantizeLinear");
+    return hr_node_is(value->producer, "DequantizeLinear");
 }
 
 /* Returns the obstacle. */

@@ -1,5 +1,6 @@
 /* The JSON of hr_quantizer_describe. */
 #include <math.h>
+#include <stdio.h>
 
 #include "base/json.h"
 #include "quant/quantizer.h"
@@ -42,6 +43,7 @@ static json_t *describe_layers(const hr_network *network) {
 typedef struct totals {
     double multiply_adds, in_int8;
     int candidates, quantised, convolutions;
+    const char *unseen; /* a quantised layer whose input was zero in every sample, or NULL */
 } totals;
 
 static totals totals_of(const hr_network *network) {
@@ -54,8 +56,20 @@ static totals totals_of(const hr_network *network) {
         sum.in_int8 += layer->multiply_adds;
         sum.quantised++;
         sum.convolutions += layer->kind == HR_LAYER_CONV;
+        const hr_value_summary *input =
+            layer->kind == HR_LAYER_TABLE ? NULL : hr_layer_site(network, layer)->summary;
+        if (input && input->sample_count == 0 && !sum.unseen) sum.unseen = layer->name;
     }
     return sum;
+}
+
+static json_t *describe_unseen(const char *layer) {
+    char text[512];
+    snprintf(text, sizeof text,
+             "The input of '%s' was zero in every sample, so its range is a guess. Use samples "
+             "that reach it, or keep it in f32.",
+             layer);
+    return hr_json_text(text);
 }
 
 static json_t *describe_notices(const hr_quantizer *q, totals sum, const hr_difference *differences,
@@ -69,6 +83,7 @@ static json_t *describe_notices(const hr_quantizer *q, totals sum, const hr_diff
             json_string(
                 "The convolutions measure their ranges at each run, which makes the file small but "
                 "is slow in most runtimes. With calibration samples, static mode is much faster."));
+    if (sum.unseen && q->network.is_static) append(&notices, describe_unseen(sum.unseen));
     if (q->network.nested_count)
         append(&notices, json_sprintf("Layers within branches and loops stay in f32, and are not "
                                       "counted in the share; the model has %d.",

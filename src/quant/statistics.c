@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/integer.h"
 #include "base/memory.h"
 
 hr_value_summary *hr_summary_create(int axis, int64_t channel_count) {
@@ -122,18 +123,21 @@ static double loss_of(const hr_value_summary *summary, hr_interval whole, hr_int
 }
 
 hr_interval hr_summary_best_range(const hr_value_summary *summary, hr_interval limits) {
-    enum { STEPS_PER_OCTAVE = 8, OCTAVES = 20, TURNS = 4 };
+    enum { STEPS_PER_OCTAVE = 8, OCTAVES = 20 };
+    /* First both ends move in together, and then each by itself. */
+    static const struct {
+        bool moves_low, moves_high;
+    } turns[] = {{true, true}, {false, true}, {true, false}, {false, true}};
     hr_interval whole = hr_summary_range(summary, NULL);
     whole = (hr_interval){clamp_to(whole.low, limits), clamp_to(whole.high, limits)};
     hr_interval best = whole;
     double least = loss_of(summary, whole, best);
-    /* First both ends move in together, and then each by itself. */
-    for (int turn = 0; turn < TURNS; turn++) {
+    for (int turn = 0; turn < HR_COUNT_OF(turns); turn++) {
         hr_interval range = best;
         for (int i = 1; i < STEPS_PER_OCTAVE * OCTAVES; i++) {
             float reach = fmaxf(-whole.low, whole.high) * exp2f(-(float)i / STEPS_PER_OCTAVE);
-            if (turn != 2) range.high = fminf(whole.high, reach);
-            if (turn % 2 == 0) range.low = fmaxf(whole.low, -reach);
+            if (turns[turn].moves_high) range.high = fminf(whole.high, reach);
+            if (turns[turn].moves_low) range.low = fmaxf(whole.low, -reach);
             double loss = loss_of(summary, whole, range);
             if (isinf(loss)) break;
             if (loss >= least) continue;

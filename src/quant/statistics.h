@@ -33,10 +33,10 @@ typedef struct hr_value_summary {
     struct {
         double count, weight;
     } bins[HR_BIN_COUNT];
-    double log_energy_sum, sample_count;
-    hr_interval plausible; /* see hr_summary_drop_outliers */
-    int axis;              /* of the channels: 1, or -1 for the last */
-    int64_t channel_count; /* 1 where they are not told apart */
+    double log_energy_sum, sample_count; /* of the samples that are not all zeros */
+    hr_interval plausible;               /* see hr_summary_drop_outliers */
+    int axis;                            /* of the channels: 1, or -1 for the last */
+    int64_t channel_count;               /* 1 where they are not told apart */
     double count_per_channel;
     hr_channel_summary channels[];
 } hr_value_summary;

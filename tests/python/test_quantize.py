@@ -227,6 +227,12 @@ def test_a_budget_of_zero_leaves_the_model_in_f32(file):
     assert_near(cnn(), file, PICTURES, 1e-5)
 
 
+def test_a_range_that_no_sample_showed_gets_a_notice(file):
+    model = chain([normal(0, 32, 32)])
+    assert "'layer0' was zero in every sample" in quantize(model, file, 0 * ROWS)["notices"][0]
+    assert not quantize(model, file, np.vstack([0 * ROWS, ROWS]))["notices"]
+
+
 def test_one_wild_sample_does_not_set_the_range(file):
     calibration = ROWS.copy()
     calibration[100] *= 500
@@ -313,6 +319,52 @@ def test_layers_round_a_branch_are_quantised(file, mode):
     assert_near(model, file, ROWS, 0.04)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_only_a_nearest_resize_keeps_its_grid(file, mode):
+    nodes = [
+        node("Conv", ["x", "w0"], ["small"]),
+        node("Resize", ["small", "", "scales"], ["large"], mode=mode),
+        node("Conv", ["large", "w1"], ["y"]),
+    ]
+    constants = {"w0": normal(0, 8, 3, 1, 1), "w1": normal(1, 3, 8, 1, 1)}
+    constants["scales"] = np.array([1, 1, 2, 2], F32)
+    pictures = (F32, ["n", 3, None, None])
+    model = make_model(nodes, {"x": pictures}, {"y": pictures}, constants)
+    quantize(model, file, PICTURES)
+    values = {each.name: each for each in onnx.load(file).graph.initializer}
+    small, large = (numpy_helper.to_array(values[f"{name}_scale"]) for name in ("small", "large"))
+    assert (small == large) == (mode == "nearest")
+    assert_near(model, file, PICTURES, 0.04)
+
+
+def test_a_model_of_tokens_is_measured_without_samples(file):
+    nodes = [node("Cast", ["x"], ["ids"], to=onnx.TensorProto.INT64)]
+    nodes += [node("Gather", ["table", "ids"], ["rows"]), node("MatMul", ["rows", "w"], ["y"])]
+    constants = {"table": normal(0, 50, 32), "w": normal(1, 32, 8)}
+    constants["table"][:2] = 0  # Were all made-up tokens 0 or 1, there would be no error.
+    model = make_model(nodes, {"x": (np.int32, ["n", "t"])}, {"y": (F32, ["n", "t", 8])}, constants)
+    (output,) = quantize(model, file)["outputs"]
+    x = np.arange(50, dtype=np.int32)[None]
+    assert output["error"] == pytest.approx(error_of(run(file, x), run(model, x)), rel=0.3)
+
+
+def test_recurrent_layers_count_as_f32_work(file):
+    nodes = [node("MatMul", ["x", "w"], ["h"]), node("GRU", ["h", "u", "r"], ["y"], hidden_size=4)]
+    constants = {"w": normal(0, 32, 8), "u": normal(1, 1, 12, 8), "r": normal(2, 1, 12, 4)}
+    shapes = {"x": (F32, ["t", "n", 32])}, {"y": (F32, ["t", 1, "n", 4])}
+    report = quantize(make_model(nodes, *shapes, constants), file, [ROWS.reshape(8, 32, 32)])
+    assert report["int8_share"] == pytest.approx(32 * 8 / (32 * 8 + 12 * 8 + 12 * 4))
+
+
+def test_weights_that_are_not_finite_stay_in_f32(file):
+    first, last = normal(0, 32, 32), normal(1, 32, 4)
+    last[3, 2] = np.inf
+    report = quantize(chain([first, last]), file, ROWS)
+    assert "not finite" in layers(report)["layer1"]["reason"]
+    assert layers(report)["layer0"]["quantized"]
+    assert any(np.array_equal(each, last) for each in stored(file, F32))
+
+
 def test_a_quantised_model_is_not_quantised_again(file, tmp_path):
     quantize(cnn(), file, PICTURES)
     assert quantize(file, tmp_path / "again.onnx", PICTURES)["int8_share"] == 0
@@ -333,6 +385,7 @@ def test_metadata_is_kept(file):
         (None, {"weight_bits": 4}, "weight_bits"),
         (None, {"error_budget": -1}, "error_budget"),
         (None, {"keep_f32": "steam*"}, "no node of the model matches 'steam"),
+        ([PICTURES[:0]], {}, "the sample is empty"),
         ([PICTURES * np.nan], {}, "NaN or infinity"),
         ([PICTURES[:, :2]], {}, r"input 'x' is f32\[24,2,12,12\]"),
     ],

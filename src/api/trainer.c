@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "api/arguments.h"
+#include "api/origin.h"
 #include "base/json.h"
-#include "formats/import.h"
 #include "formats/tensors/safetensors.h"
 
 hr_status hr_trainer_create(const hr_model *model, const hr_options *options,
@@ -124,32 +124,22 @@ hr_status hr_trainer_load_checkpoint(hr_trainer *trainer, const char *path, char
     return hr_checkpoint_load(trainer, path, out_note);
 }
 
-static void release_origin(void *origin) {
-    hr_import_clear(origin);
-    hr_free(origin);
-}
-
 hr_status hr_trainer_build(const hr_trainer *trainer, const hr_options *options,
                            hr_model **out_model) {
     HR_REQUIRE(trainer && out_model);
     const hr_trainee *trainee = &trainer->trainee;
-    hr_import *origin = hr_alloc(1, sizeof *origin);
-    if (!origin) return HR_NO_MEMORY;
-    *origin = (hr_import){.format = "built",
-                          .properties = json_deep_copy(trainer->properties),
-                          .metadata = json_deep_copy(trainer->metadata)};
-    hr_emitter e = {.status = hr_graph_create(&origin->graph)};
-    e.graph = origin->graph;
-    if (e.status == HR_OK)
-        hr_emit_with_constants(&e, trainee->graph, trainee->input_count, trainee->parameters);
-    if (e.status == HR_OK) e.status = hr_model_create(e.graph, options, out_model);
+    hr_emitter e = {0};
+    HR_TRY(hr_graph_create(&e.graph));
+    hr_emit_with_constants(&e, trainee->graph, trainee->input_count, trainee->parameters);
     if (e.status != HR_OK) {
-        release_origin(origin);
+        hr_graph_release(e.graph);
         return e.status;
     }
-    (*out_model)->origin = origin;
-    (*out_model)->release_origin = release_origin;
-    return HR_OK;
+    hr_import origin = {.graph = e.graph,
+                        .format = "built",
+                        .properties = json_deep_copy(trainer->properties),
+                        .metadata = json_deep_copy(trainer->metadata)};
+    return hr_model_of_origin(&origin, options, out_model);
 }
 
 static json_t *describe_parameters(const hr_trainee *trainee) {

@@ -104,27 +104,35 @@ static void restate_gather(opener *o, const hr_node *node, hr_value **inputs) {
         hr_emit_binary(e, "Reshape", offsets, hr_emit_ints(e, column, indices->shape.rank)));
 }
 
-static bool is_all_zeros(const hr_value *value) {
-    for (int64_t i = 0; value->tensor.data && i < hr_shape_count(&value->tensor.shape); i++)
-        if (hr_tensor_float(&value->tensor, i) != 0) return false;
-    return value->tensor.data;
-}
-
 /* Initial states of zeros have the batch size built in, and are what a layer assumes anyway. */
 static void restate_recurrent(const opener *o, hr_node *copy, hr_value **inputs) {
     enum { INITIAL_HIDDEN = 5, INITIAL_CELL = 6 };
     if (batch_axis(o, copy->inputs[0]) < 0) return;
     for (int i = INITIAL_HIDDEN; i <= INITIAL_CELL && i < copy->input_count; i++)
-        if (copy->inputs[i] && is_all_zeros(copy->inputs[i])) inputs[i] = NULL;
+        if (copy->inputs[i] && hr_is_filled_with(copy->inputs[i], 0)) inputs[i] = NULL;
     while (copy->input_count > 1 && !inputs[copy->input_count - 1]) copy->input_count--;
 }
 
-static hr_value *emit_axes_to_squeeze(hr_emitter *e, const hr_shape *shape) {
+static void restate_resize(opener *o, const hr_node *node, hr_value **inputs) {
+    enum { SIZES = 3 };
+    if (node->input_count > SIZES && !hr_attrs_find(node->attrs, "axes") &&
+        batch_axis(o, node->inputs[0]) == 0 && starts_with_batch(o, inputs[SIZES]))
+        inputs[SIZES] =
+            hr_emit_with_size(&o->e, inputs[SIZES], 0, emit_batch_size(&o->e, inputs[0]));
+}
+
+/* Without axes, it would take away a batch of one and no other. `inputs` has room for them. */
+static void restate_squeeze(opener *o, hr_node *copy, hr_value **inputs) {
+    if (copy->input_count > 1 || batch_axis(o, copy->inputs[0]) < 0) return;
+    const hr_shape *shape = &inputs[0]->tensor.shape;
     int64_t axes[HR_MAX_RANK];
     int count = 0;
     for (int i = 0; i < shape->rank; i++)
         if (shape->dims[i] == 1) axes[count++] = i;
-    return count ? hr_emit_ints(e, axes, count) : NULL;
+    if (count)
+        inputs[copy->input_count++] = hr_emit_ints(&o->e, axes, count);
+    else
+        copy->op = hr_op_find("Identity");
 }
 
 static void note_outer_factor(opener *o, const hr_value *value, int64_t factor) {
@@ -156,15 +164,8 @@ static void copy_node(opener *o, const hr_node *node) {
     if (hr_node_is(node, "Concat")) restate_concat(o, node, inputs);
     if (hr_node_is(node, "RNN") || hr_node_is(node, "GRU") || hr_node_is(node, "LSTM"))
         restate_recurrent(o, &copy, inputs);
-    if (hr_node_is(node, "Resize") && node->input_count == 4 &&
-        !hr_attrs_find(node->attrs, "axes") && batch_axis(o, node->inputs[0]) == 0 &&
-        starts_with_batch(o, inputs[3]))
-        inputs[3] = hr_emit_with_size(e, inputs[3], 0, emit_batch_size(e, inputs[0]));
-    if (hr_node_is(node, "Squeeze") && node->input_count == 1 &&
-        batch_axis(o, node->inputs[0]) >= 0) {
-        inputs[copy.input_count++] = emit_axes_to_squeeze(e, &inputs[0]->tensor.shape);
-        if (!inputs[1]) copy.op = hr_op_find("Identity");
-    }
+    if (hr_node_is(node, "Resize")) restate_resize(o, node, inputs);
+    if (hr_node_is(node, "Squeeze")) restate_squeeze(o, &copy, inputs);
     hr_emit_like(e, &copy, inputs, outputs);
     for (int i = 0; i < node->output_count; i++) o->copies[node->outputs[i]->id] = outputs[i];
     note_outer_factor(o, node->outputs[0], factor);

@@ -118,10 +118,15 @@ static hr_status read_metadata(const hr_trainer *t, loading *l) {
     if (strcmp(text_of(l, "content"), format_name) != 0)
         return hr_fail(HR_BAD_FILE, "the file is safetensors, but not a checkpoint");
     HR_TRY(number_of(l, "version", INT64_MAX, &version));
-    if (version != VERSION)
-        return hr_fail(HR_UNSUPPORTED, "the checkpoint has format version %" PRId64 "; expected %d",
+    if (version > VERSION)
+        return hr_fail(HR_UNSUPPORTED,
+                       "the checkpoint has format version %" PRId64
+                       ", and needs a later headrace: this one reads up to version %d",
                        version, VERSION);
-    for (int i = 0; i < HR_COUNT_OF(number_fields); i++) /* all but the seed will be added to */
+    if (version == 0)
+        return hr_fail(HR_BAD_FILE, "the checkpoint has format version 0, which never existed");
+    for (int i = 0; i < HR_COUNT_OF(number_fields);
+         i++) /* counters keep room to grow; the seed is first */
         HR_TRY(number_of(l, number_fields[i].key, i ? INT64_MAX / 2 : INT64_MAX,
                          number_in(&l->progress, i)));
     HR_TRY(number_of(l, "checksum", UINT32_MAX, &sum));

@@ -18,6 +18,17 @@ static hr_parameter *parameter_behind(const hr_trainee *trainee, const hr_value 
     return hr_trainee_parameter(trainee, value);
 }
 
+/* Whether the value follows from parameters and constants alone, as exp(logit_scale) does. */
+static bool is_stored_or_derived(const hr_trainee *trainee, const hr_value *value, int depth) {
+    enum { DEEPEST = 4 };
+    if (!value || value->is_constant || parameter_behind(trainee, value)) return true;
+    const hr_node *node = value->producer;
+    if (!node || depth == DEEPEST) return false;
+    for (int i = 0; i < node->input_count; i++)
+        if (!is_stored_or_derived(trainee, node->inputs[i], depth + 1)) return false;
+    return true;
+}
+
 /* The operand through which the classes reach a node that treats them all alike, or NULL. */
 static const hr_value *passed_operand(const hr_trainee *trainee, const hr_node *node) {
     static const char *const kinds[] = {
@@ -31,7 +42,7 @@ static const hr_value *passed_operand(const hr_trainee *trainee, const hr_node *
     const hr_value *passed = NULL;
     for (int i = 0; i < node->input_count; i++) {
         const hr_value *input = node->inputs[i];
-        if (!input || input->is_constant || parameter_behind(trainee, input)) continue;
+        if (is_stored_or_derived(trainee, input, 0)) continue;
         if (passed && passed != input) return NULL;
         passed = input;
     }

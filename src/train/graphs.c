@@ -140,18 +140,27 @@ static void emit_backward(hr_emitter *e, const hr_trainee *trainee, const hr_los
     hr_free(wanted);
 }
 
+static hr_status check_output(const hr_tensor *known, const char *name) {
+    if (!hr_tensor_is_typed(known))
+        return hr_fail(HR_UNSUPPORTED,
+                       "output '%s' cannot be trained on: its type or rank is not known before a "
+                       "run, as when it follows a branch or a loop",
+                       name);
+    if (known->kind != HR_DENSE || !hr_dtype_is_float(known->dtype))
+        return hr_fail(
+            HR_UNSUPPORTED,
+            "output '%s' is not a tensor of floats; name another with the option loss_output",
+            name);
+    return HR_OK;
+}
+
 hr_status hr_make_task_graph(const hr_trainee *trainee, const hr_train_settings *settings,
                              bool optimises, bool trains, hr_task_graph *out_task) {
     HR_TRY(make_forward(trainee, settings, optimises, trains, out_task));
     hr_emitter e = {out_task->graph};
     if (trains) hr_prepare_for_gradients(&e, trainee->input_count);
     hr_value *output = e.graph->outputs[0]->value;
-    const hr_tensor *known = &output->tensor;
-    if (known->kind != HR_DENSE || !hr_tensor_is_typed(known) || !hr_dtype_is_float(known->dtype))
-        return hr_fail(HR_UNSUPPORTED,
-                       "output '%s' is not a tensor of floats with a known rank; name another with "
-                       "the option loss_output",
-                       trainee->graph->outputs[trainee->loss_output]->name);
+    HR_TRY(check_output(&output->tensor, trainee->graph->outputs[trainee->loss_output]->name));
     out_task->loss = hr_emit_loss(&e, output, settings, trains);
     HR_TRY(e.status);
     hr_graph_set_output(e.graph, 0, out_task->loss.summary);

@@ -1,6 +1,7 @@
-/* Copies a graph with its parameters as inputs. Every reader gets a parameter of its own, because
- * exporters merge those that happen to be equal. Where constants were computed from stored ones,
- * the stored ones are the parameters. */
+/* Copies a graph with its parameters as inputs. Where constants were computed from stored ones, the
+ * stored ones are the parameters. Those that an exporter may have merged are untied. */
+#include <stdio.h>
+
 #include "base/map.h"
 #include "train/trainee.h"
 
@@ -9,24 +10,29 @@ enum { DEEPEST_RECIPE = 16 };
 /* What is known of a value of the source. */
 typedef struct trace {
     bool follows_input, follows_parameter;
-    bool is_taken;    /* stored, and some reader has it as a parameter */
-    hr_value *shared; /* the parameter of all readers that stay tied */
-    int reading;      /* the latest one that met this constant */
-    hr_value *lifted; /* for that reading; NULL where it holds no parameter */
+    bool is_taken;            /* stored, and some reader has it as a parameter */
+    bool is_left;             /* a tied reader has left it a constant */
+    const char *doubted_name; /* set where a reader has left a constant that may have been learnt */
+    hr_value *shared;         /* the parameter of all readers that stay tied */
+    int reading_number;       /* of the latest one that met this constant */
+    hr_value *lifted;         /* for that reading; NULL where it holds no parameter */
 } trace;
 
 typedef struct lifter {
     hr_emitter e;
     hr_trainee *trainee;
     const hr_train_settings *settings;
-    hr_value **copies; /* by the source's value ids, like the traces */
+    /* By the source's value ids. */
+    hr_value **copies;
     trace *traces;
+    bool *is_shared; /* whether tied readers have a parameter of it; kept between attempts */
+
     hr_map names;
-    int reading;       /* counts the (node, input) pairs */
-    hr_role role_read; /* of the constant that the reading started from */
-    int64_t fan_in;
+    hr_reading reading;
+    int reading_number;
     int untied_count;
     const char *first_untied;
+    bool has_left_reader_behind; /* one kept as a constant what a later one showed to be learnt */
 } lifter;
 
 static const char *unused_name(lifter *l, const char *wanted) {
@@ -56,7 +62,7 @@ static hr_status add_parameter(lifter *l, const hr_value *stored, const char *na
     HR_TRY(hr_reserve(&trainee->parameters, &trainee->parameter_capacity,
                       trainee->parameter_count + 1, sizeof(hr_parameter)));
     hr_parameter *parameter = &trainee->parameters[trainee->parameter_count];
-    *parameter = (hr_parameter){unused_name(l, name), role, l->fan_in};
+    *parameter = (hr_parameter){unused_name(l, name), role, l->reading.fan_in};
     if (!parameter->name) return HR_NO_MEMORY;
     HR_TRY(hr_tensor_new(&parameter->tensor));
     trainee->parameter_count++;
@@ -72,40 +78,55 @@ static hr_value *emit_parameter(lifter *l, const hr_value *stored, const char *n
     return hr_emit_cast(&l->e, hr_emit_input(&l->e, &port), stored->tensor.dtype);
 }
 
-/* No exporter made the tie between readers that each take a part of one tensor, nor that between an
- * embedding and an output layer. */
-static bool has_real_tie(const hr_value *stored) {
-    bool is_read_in_parts = true, is_looked_up = false, is_multiplied = false;
-    for (const hr_use *use = stored->uses; use; use = use->next) {
-        is_read_in_parts &= hr_node_is(use->node, "Slice") || hr_node_is(use->node, "Split");
-        is_looked_up |= hr_node_is(use->node, "Gather") || hr_node_is(use->node, "Embedding");
-        is_multiplied |= hr_is_layer(use->node) || hr_node_is(use->node, "Transpose");
-    }
-    return is_read_in_parts || (is_looked_up && is_multiplied);
-}
-
 static bool is_matrix(const hr_shape *shape) {
     for (int i = 0; i < shape->rank; i++)
         if (shape->dims[i] == hr_shape_count(shape)) return false;
     return shape->rank > 1;
 }
 
-/* `name` is the stored constant's own, or that of an Identity of it. */
-static hr_value *lift_stored(lifter *l, const hr_value *stored, const char *name, hr_role role) {
-    if (!hr_looks_learnt(stored, name, role)) return NULL;
+/* The full name in `unfreeze` makes a parameter of anything. A pattern settles doubts, unless it is
+ * there as an exception to `freeze`. */
+static hr_verdict verdict_with_options(const lifter *l, const hr_candidate *c) {
+    if (hr_train_list_has(l->settings, "unfreeze", c->name)) return HR_LEARNT;
+    hr_verdict verdict = hr_judge_candidate(c);
+    bool is_asked_for = hr_train_list_matches(l->settings, "unfreeze", c->name) &&
+                        !hr_train_list_matches(l->settings, "freeze", c->name);
+    return verdict == HR_DOUBTFUL && is_asked_for ? HR_LEARNT : verdict;
+}
+
+/* The value whose readers all get one parameter: the stored one, or `named`, which may be an
+ * Identity of it. NULL where this reader gets its own. */
+static const hr_value *find_tie(const lifter *l, const hr_candidate *c, const hr_value *named) {
+    if (hr_role_is_statistic(c->role)) return NULL;
+    if (hr_has_real_tie(c->stored) ||
+        hr_train_list_matches(l->settings, "keep_tied", c->stored->name) ||
+        hr_train_list_matches(l->settings, "keep_tied", c->name))
+        return c->stored;
+    return hr_may_be_merged(c) ? NULL : named;
+}
+
+static hr_value *lift_stored(lifter *l, const hr_value *stored, const hr_value *named,
+                             hr_role role) {
+    if (hr_shape_count(&stored->tensor.shape) == 0) return NULL;
+    const hr_candidate candidate = {stored, named->name, role, &l->reading};
+    hr_verdict verdict = verdict_with_options(l, &candidate);
+    const hr_value *tie = find_tie(l, &candidate, named);
+    if (verdict != HR_LEARNT && !(tie && l->is_shared[tie->id])) {
+        if (verdict == HR_DOUBTFUL) l->traces[named->id].doubted_name = named->name;
+        if (tie) l->traces[tie->id].is_left = true;
+        return NULL;
+    }
+    if (tie && l->traces[tie->id].shared) return l->traces[tie->id].shared;
+    if (l->traces[stored->id].is_taken && !l->untied_count++) l->first_untied = stored->name;
+    l->traces[stored->id].is_taken = true;
     /* What weights are computed from, by a norm or a mask, must be drawn anew as weights are. */
-    if (l->role_read == HR_ROLE_WEIGHTS && is_matrix(&stored->tensor.shape)) role = HR_ROLE_WEIGHTS;
-    trace *t = &l->traces[stored->id];
-    bool stays_tied =
-        !hr_role_is_statistic(role) &&
-        (has_real_tie(stored) || hr_train_list_matches(l->settings, "keep_tied", stored->name) ||
-         hr_train_list_matches(l->settings, "keep_tied", name));
-    if (stays_tied && t->shared) return t->shared;
-    if (t->is_taken && !l->untied_count++) l->first_untied = stored->name;
-    t->is_taken = true;
-    hr_value *parameter = emit_parameter(l, stored, stays_tied ? stored->name : name, role);
-    if (stays_tied) t->shared = parameter;
-    return parameter;
+    if (l->reading.role == HR_ROLE_WEIGHTS && is_matrix(&stored->tensor.shape))
+        role = HR_ROLE_WEIGHTS;
+    hr_value *parameter = emit_parameter(l, stored, (tie ? tie : named)->name, role);
+    if (!tie) return parameter;
+    l->is_shared[tie->id] = true;
+    l->has_left_reader_behind |= l->traces[tie->id].is_left;
+    return l->traces[tie->id].shared = parameter;
 }
 
 static hr_value *lift(lifter *l, const hr_value *constant, hr_role role, int depth);
@@ -113,15 +134,15 @@ static hr_value *lift(lifter *l, const hr_value *constant, hr_role role, int dep
 static hr_value *lift_computed(lifter *l, const hr_value *constant, hr_role role, int depth) {
     const hr_node *node = constant->producer;
     if (!node->op->gradient || hr_role_is_statistic(role) || depth == DEEPEST_RECIPE) return NULL;
-    if (!(node->op->flags & HR_OP_MOVES_DATA) && !hr_node_is(node, "Cast"))
-        role = hr_node_is(node, "Mul") ? HR_ROLE_FACTOR : HR_ROLE_TERM;
     hr_value **inputs = hr_alloc(node->input_count + node->output_count, sizeof(hr_value *)),
              *result = NULL;
     if (!inputs) return hr_emit_failure(&l->e, HR_NO_MEMORY);
     bool has_parameter = false;
-    for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i])
-            has_parameter |= (inputs[i] = lift(l, node->inputs[i], role, depth + 1)) != NULL;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i]) continue;
+        inputs[i] = lift(l, node->inputs[i], hr_role_in_recipe(node, i, role), depth + 1);
+        has_parameter |= inputs[i] != NULL;
+    }
     if (has_parameter) {
         for (int i = 0; i < node->input_count; i++)
             if (!inputs[i]) inputs[i] = hr_emit_copy_of(&l->e, node->inputs[i], l->copies);
@@ -138,12 +159,12 @@ static hr_value *lift(lifter *l, const hr_value *constant, hr_role role, int dep
     trace *t = &l->traces[constant->id];
     if (role == HR_ROLE_NONE || !hr_dtype_is_float(constant->tensor.dtype) || t->follows_input)
         return NULL;
-    if (t->reading == l->reading) return t->lifted;
+    if (t->reading_number == l->reading_number) return t->lifted;
     const hr_value *origin = constant;
     while (hr_node_is(origin->producer, "Identity")) origin = origin->producer->inputs[0];
-    t->reading = l->reading;
+    t->reading_number = l->reading_number;
     return t->lifted = origin->producer ? lift_computed(l, origin, role, depth)
-                                        : lift_stored(l, origin, constant->name, role);
+                                        : lift_stored(l, origin, constant, role);
 }
 
 /* Whatever mode the file was exported in, the trainee is that of inference. */
@@ -179,10 +200,9 @@ static void copy_node(lifter *l, const hr_node *node) {
     }
     for (int i = 0; i < node->input_count; i++) {
         if (!node->inputs[i]) continue;
-        l->reading++;
-        l->fan_in = hr_fan_in(node, i);
-        l->role_read = hr_role_of_input(node, i, made.follows_parameter);
-        inputs[i] = lift(l, node->inputs[i], l->role_read, 0);
+        l->reading_number++;
+        l->reading = hr_reading_of(node, i, made.follows_parameter);
+        inputs[i] = lift(l, node->inputs[i], l->reading.role, 0);
         made.follows_parameter |= inputs[i] != NULL;
         if (!inputs[i]) inputs[i] = hr_emit_copy_of(&l->e, node->inputs[i], l->copies);
     }
@@ -206,26 +226,65 @@ static void copy_graph(lifter *l, const hr_graph *model) {
                             hr_emit_copy_of(&l->e, model->outputs[i]->value, l->copies));
 }
 
-hr_status hr_lift_parameters(hr_trainee *trainee, const hr_graph *model,
-                             const hr_train_settings *settings) {
-    HR_TRY(hr_graph_create(&trainee->graph));
-    trainee->input_count = model->input_count;
-    lifter l = {{trainee->graph},
-                trainee,
-                settings,
-                hr_alloc(model->value_count, sizeof(hr_value *)),
-                hr_alloc(model->value_count, sizeof(trace))};
-    if (l.copies && l.traces)
-        copy_graph(&l, model);
-    else
-        l.e.status = HR_NO_MEMORY;
-    if (l.untied_count)
-        hr_trainee_notice(trainee,
+static void notice_doubts(const lifter *l, const hr_graph *model) {
+    enum { MOST_NAMED = 5 };
+    char names[320] = "";
+    int count = 0;
+    for (int id = 0; id < model->value_count; id++) {
+        const char *name = l->traces[id].doubted_name;
+        if (!name || ++count > MOST_NAMED) continue;
+        size_t length = strlen(names);
+        snprintf(names + length, sizeof names - length, "%s'%s'", length ? ", " : "", name);
+    }
+    if (count)
+        hr_trainee_notice(l->trainee,
+                          "%d stored value%s taken for constant and not trained: %s%s; the option "
+                          "unfreeze trains any that was learnt",
+                          count, count == 1 ? " is" : "s are", names,
+                          count > MOST_NAMED ? " and more" : "");
+}
+
+static void notice_unties(const lifter *l) {
+    if (l->untied_count)
+        hr_trainee_notice(l->trainee,
                           "%d shared parameter%s untied, starting with '%s'; the option keep_tied "
                           "keeps real ties",
-                          l.untied_count, l.untied_count == 1 ? " was" : "s were", l.first_untied);
-    hr_free(l.copies);
-    hr_free(l.traces);
-    hr_map_free(&l.names);
-    return l.e.status;
+                          l->untied_count, l->untied_count == 1 ? " was" : "s were",
+                          l->first_untied);
+}
+
+static hr_status attempt(lifter *l, const hr_graph *model) {
+    HR_TRY(hr_graph_create(&l->trainee->graph));
+    l->e.graph = l->trainee->graph;
+    l->copies = hr_alloc(model->value_count, sizeof(hr_value *));
+    l->traces = hr_alloc(model->value_count, sizeof(trace));
+    if (l->copies && l->traces)
+        copy_graph(l, model);
+    else
+        l->e.status = HR_NO_MEMORY;
+    if (l->e.status == HR_OK && !l->has_left_reader_behind) {
+        notice_unties(l);
+        notice_doubts(l, model);
+    }
+    hr_free(l->copies);
+    hr_free(l->traces);
+    hr_map_free(&l->names);
+    return l->e.status;
+}
+
+/* A reader that was left behind would go on seeing the old values of a parameter, so the copy is
+ * then made again. Each attempt adds to `is_shared`, which ends the loop. */
+hr_status hr_lift_parameters(hr_trainee *trainee, const hr_graph *model,
+                             const hr_train_settings *settings) {
+    trainee->input_count = model->input_count;
+    bool *is_shared = hr_alloc(model->value_count, sizeof(bool));
+    hr_status status = is_shared ? HR_OK : HR_NO_MEMORY;
+    for (bool is_done = false; status == HR_OK && !is_done;) {
+        lifter l = {.trainee = trainee, .settings = settings, .is_shared = is_shared};
+        hr_trainee_drop_graph(trainee);
+        status = attempt(&l, model);
+        is_done = !l.has_left_reader_behind;
+    }
+    hr_free(is_shared);
+    return status;
 }

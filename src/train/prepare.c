@@ -1,3 +1,4 @@
+/* Rewrites of the forward graph that make its gradients cheaper. */
 #include "passes/rewrite.h"
 #include "train/graphs.h"
 
@@ -18,12 +19,6 @@ void hr_find_activations(hr_emitter *e) {
     e->before = NULL;
 }
 
-static bool is_all_ones(const hr_value *value) {
-    for (int64_t i = 0; value->tensor.data && i < hr_shape_count(&value->tensor.shape); i++)
-        if (hr_tensor_float(&value->tensor, i) != 1) return false;
-    return value->tensor.data;
-}
-
 /* The stored operand of the one node that reads the output of `*node`, which then becomes that
  * node. */
 static hr_value *take_vector(const hr_node **node, const char *op, const hr_shape *shape) {
@@ -40,7 +35,8 @@ static void complete_layer_norm(hr_emitter *e, const hr_node *norm) {
     if (norm->input_count > 2 || norm->output_count > 1) return;
     const hr_node *last = norm;
     const hr_shape *shape = &norm->inputs[1]->tensor.shape;
-    hr_value *scale = is_all_ones(norm->inputs[1]) ? take_vector(&last, "Mul", shape) : NULL;
+    hr_value *scale =
+        hr_is_filled_with(norm->inputs[1], 1) ? take_vector(&last, "Mul", shape) : NULL;
     hr_value *bias = take_vector(&last, "Add", shape);
     if (last != norm)
         replace(e, last,

@@ -83,7 +83,7 @@ static hr_status open_context(const hr_trainee *trainee, int threads, hr_context
     hr_status status = hr_options_init(&options, NULL);
     options.threads = threads;
     if (status == HR_OK) status = e.status;
-    if (status == HR_OK) status = hr_open_context(e.graph, &options, out_context);
+    if (status == HR_OK) status = hr_context_of_graph(e.graph, &options, out_context);
     hr_options_clear(&options);
     hr_graph_release(e.graph);
     return status;
@@ -111,13 +111,5 @@ hr_status hr_probe_batch(const hr_trainee *trainee, const hr_graph *model, int64
     for (int i = 0; i < RUN_COUNT; i++) hr_tensor_clear(&p.results[i]);
     hr_free(p.inputs);
     hr_context_release(p.context);
-    return status;
-}
-
-hr_status hr_open_context(hr_graph *graph, const hr_options *options, hr_context **out_context) {
-    hr_model *model;
-    HR_TRY(hr_model_create(graph, options, &model));
-    hr_status status = hr_context_create(model, out_context);
-    hr_model_release(model);
     return status;
 }

@@ -96,12 +96,23 @@ hr_status hr_read_train_settings(const hr_options *options, hr_train_settings *o
     return HR_OK;
 }
 
-bool hr_train_list_matches(const hr_train_settings *settings, const char *list, const char *name) {
-    const hr_names *given = settings->given;
+static bool any_entry(const hr_names *given, const char *list, const char *name,
+                      bool (*fits)(const char *entry, const char *name)) {
     for (size_t i = 0; i + 1 < given->count; i += 2)
-        if (strcmp(given->items[i], list) == 0 && hr_pattern_matches(given->items[i + 1], name))
-            return true;
+        if (strcmp(given->items[i], list) == 0 && fits(given->items[i + 1], name)) return true;
     return false;
+}
+
+static bool are_equal(const char *entry, const char *name) {
+    return strcmp(entry, name) == 0;
+}
+
+bool hr_train_list_matches(const hr_train_settings *settings, const char *list, const char *name) {
+    return any_entry(settings->given, list, name, hr_pattern_matches);
+}
+
+bool hr_train_list_has(const hr_train_settings *settings, const char *list, const char *name) {
+    return any_entry(settings->given, list, name, are_equal);
 }
 
 double hr_learning_rate(const hr_train_settings *settings, int64_t updates) {

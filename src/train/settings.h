@@ -29,6 +29,8 @@ hr_status hr_read_train_settings(const hr_options *options, hr_train_settings *o
 
 /* Whether a pattern of the list option `list` matches the name. */
 bool hr_train_list_matches(const hr_train_settings *settings, const char *list, const char *name);
+/* Whether an entry of it is the name itself. */
+bool hr_train_list_has(const hr_train_settings *settings, const char *list, const char *name);
 
 /* Of the update that follows `updates` others. */
 double hr_learning_rate(const hr_train_settings *settings, int64_t updates);

@@ -31,25 +31,27 @@ static hr_status take_labels(hr_trainer *t, const hr_tensor *labels) {
     return HR_OK;
 }
 
+static bool has_no_rows(const hr_tensor *tensor) {
+    return tensor->kind == HR_DENSE && tensor->shape.rank > 0 && tensor->shape.dims[0] == 0;
+}
+
 static hr_status take_batch(hr_trainer *t, hr_tensor *const *batch, size_t count,
                             bool *out_is_empty) {
     size_t expected = hr_trainer_input_count(t);
     if (count != expected)
         return hr_fail(HR_INVALID, "%zu inputs were given; expected %zu%s", count, expected,
                        t->label_vector ? ", with the labels last" : "");
-    *out_is_empty = count > 0;
+
     for (size_t i = 0; i < count; i++) {
         if (!batch || !batch[i])
             return hr_fail(HR_INVALID, "input '%s' is missing", hr_trainer_input(t, i)->name);
-        bool decides = i == 0 || i == (size_t)t->trainee.input_count;
-        if (decides &&
-            (batch[i]->kind != HR_DENSE || batch[i]->shape.rank < 1 || batch[i]->shape.dims[0]))
-            *out_is_empty = false;
         if (i < (size_t)t->trainee.input_count)
             t->inputs[i] = batch[i];
         else
             HR_TRY(take_labels(t, batch[i]));
     }
+    *out_is_empty =
+        count > 0 && has_no_rows(batch[0]) && (!t->label_vector || has_no_rows(batch[count - 1]));
     return HR_OK;
 }
 

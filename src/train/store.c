@@ -35,8 +35,9 @@ hr_status hr_store_init(hr_store *store, hr_trainee *trainee, const hr_train_set
     store->zeroed = hr_alloc(LINE_FLOATS + exchanged + others * store->trained_size, sizeof(float));
     store->marks = hr_pool_alloc(&store->pool, trainee->parameter_count, sizeof(uint8_t *));
     if (!store->values || !store->zeroed || !store->marks) return HR_NO_MEMORY;
-    store->gradients =
-        (float *)store->zeroed + -(uintptr_t)store->zeroed % HR_ALIGNMENT / sizeof(float);
+    /* Aligned by hand, because only hr_alloc gives zeros without touching their pages. */
+    size_t bytes_to_line = -(uintptr_t)store->zeroed % HR_ALIGNMENT;
+    store->gradients = (float *)store->zeroed + bytes_to_line / sizeof(float);
     float *next = store->gradients + exchanged;
     for (int i = 0; i < moments; i++, next += store->trained_size) store->moments[i] = next;
     if (settings->accumulate > 1) store->accumulated = next;

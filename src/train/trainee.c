@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/parse.h"
 #include "ops/math/random.h"
+#include "passes/autodiff.h"
 
 void hr_trainee_notice(hr_trainee *trainee, const char *format, ...) {
     char text[512];
@@ -24,22 +25,6 @@ hr_parameter *hr_trainee_parameter(const hr_trainee *trainee, const hr_value *va
         if (trainee->graph->inputs[trainee->input_count + i]->value == value)
             return &trainee->parameters[i];
     return NULL;
-}
-
-void hr_emit_output_like(hr_emitter *e, const hr_port *port, hr_value *value) {
-    if (e->status != HR_OK) return;
-    hr_port declared = *port;
-    const hr_shape *shape = &value->tensor.shape;
-    for (int i = 0; i < declared.shape.rank && declared.shape.rank == shape->rank; i++) {
-        int64_t was = port->value->tensor.shape.rank == shape->rank
-                          ? port->value->tensor.shape.dims[i]
-                          : HR_UNKNOWN;
-        if (shape->dims[i] >= 0)
-            declared.shape.dims[i] = shape->dims[i];
-        else if (was >= 0 || i == 0)
-            declared.shape.dims[i] = HR_UNKNOWN;
-    }
-    e->status = hr_graph_add_output(e->graph, &declared, value);
 }
 
 static hr_status find_loss_output(const hr_graph *model, const char *name, int *out_index) {
@@ -67,15 +52,21 @@ static hr_status check_patterns(const hr_trainee *trainee, const hr_names *given
     return HR_OK;
 }
 
-/* Uniformly round a centre. Weights get PyTorch's bound, and tables a deviation of 0.02. */
+static double starting_centre(hr_role role) {
+    if (role == HR_ROLE_SLOPE) return 0.25;
+    return role == HR_ROLE_GAIN || role == HR_ROLE_FACTOR || role == HR_ROLE_OPERAND ||
+           role == HR_ROLE_VARIANCE;
+}
+
+/* Weights get PyTorch's bound, and tables a deviation of 0.02. */
+static double starting_bound(const hr_parameter *parameter) {
+    if (parameter->role == HR_ROLE_TABLE) return 0.02 * sqrt(3);
+    return parameter->role == HR_ROLE_WEIGHTS ? 1 / sqrt(fmax((double)parameter->fan_in, 1)) : 0;
+}
+
+/* Uniformly round a centre, from a key that follows from the parameter's name. */
 static hr_status draw_anew(hr_parameter *parameter, const hr_shape *shape, int64_t seed) {
-    hr_role role = parameter->role;
-    double centre =
-               role == HR_ROLE_GAIN || role == HR_ROLE_FACTOR || role == HR_ROLE_VARIANCE ? 1 : 0,
-           bound = 0;
-    if (role == HR_ROLE_SLOPE) centre = 0.25;
-    if (role == HR_ROLE_WEIGHTS) bound = 1 / sqrt(fmax((double)parameter->fan_in, 1));
-    if (role == HR_ROLE_TABLE) bound = 0.02 * sqrt(3);
+    double centre = starting_centre(parameter->role), bound = starting_bound(parameter);
     hr_tensor_clear(parameter->tensor);
     HR_TRY(hr_tensor_resize(parameter->tensor, HR_F32, shape));
     uint64_t key = hr_random_bits((uint64_t)seed, 0);
@@ -86,7 +77,7 @@ static hr_status draw_anew(hr_parameter *parameter, const hr_shape *shape, int64
     return HR_OK;
 }
 
-/* By value id, whether the loss depends on it. The caller frees the array. */
+/* By value id, whether a gradient can flow from the loss to it. The caller frees the array. */
 static bool *find_sources(const hr_trainee *trainee) {
     const hr_graph *graph = trainee->graph;
     bool *is_source = hr_alloc(graph->value_count, sizeof(bool));
@@ -94,9 +85,10 @@ static bool *find_sources(const hr_trainee *trainee) {
     for (const hr_node *node = graph->last; is_source && node; node = node->previous) {
         bool is_needed = false;
         for (int i = 0; i < node->output_count; i++) is_needed |= is_source[node->outputs[i]->id];
-        for (int i = 0;
-             is_needed && !(node->op->flags & HR_OP_READS_SHAPE_ONLY) && i < node->input_count; i++)
-            if (node->inputs[i]) is_source[node->inputs[i]->id] = true;
+        if (!is_needed || (node->op->flags & HR_OP_READS_SHAPE_ONLY)) continue;
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i] && hr_may_have_gradient(node->inputs[i]))
+                is_source[node->inputs[i]->id] = true;
     }
     return is_source;
 }
@@ -113,23 +105,50 @@ static void pair_statistics(const hr_trainee *trainee) {
     }
 }
 
+static bool is_frozen(const hr_parameter *p, const hr_train_settings *settings) {
+    if (hr_role_is_statistic(p->role) && settings->freezes_batch_norm) return true;
+    return !p->is_new && hr_train_list_matches(settings, "freeze", p->name) &&
+           !hr_train_list_matches(settings, "unfreeze", p->name);
+}
+
 static hr_status choose_what_changes(hr_trainee *trainee, const hr_train_settings *settings) {
     bool *is_source = find_sources(trainee), trains_any = false;
     if (!is_source) return HR_NO_MEMORY;
+    const char *first_unreached = NULL;
+    int unreached_count = 0;
     for (size_t i = 0; i < trainee->parameter_count; i++) {
         hr_parameter *p = &trainee->parameters[i];
-        bool is_frozen = !p->is_new && hr_train_list_matches(settings, "freeze", p->name) &&
-                         !hr_train_list_matches(settings, "unfreeze", p->name);
-        if (hr_role_is_statistic(p->role) && settings->freezes_batch_norm) is_frozen = true;
-        p->changes =
-            !is_frozen && is_source[trainee->graph->inputs[trainee->input_count + i]->value->id];
+        if (is_frozen(p, settings)) continue;
+        p->changes = is_source[trainee->graph->inputs[trainee->input_count + i]->value->id];
         trains_any |= hr_parameter_is_trained(p);
+        if (!p->changes && !hr_role_is_statistic(p->role) && !unreached_count++)
+            first_unreached = p->name;
     }
     hr_free(is_source);
     pair_statistics(trainee);
-    return trains_any ? HR_OK
-                      : hr_fail(HR_INVALID, "there is nothing to train: every parameter that the "
-                                            "loss depends on is frozen");
+    if (!trains_any)
+        return hr_fail(HR_INVALID, "there is nothing to train: %s",
+                       unreached_count ? "the loss depends on no parameter that may change, or "
+                                         "only through integers, as in a quantised model"
+                                       : "every parameter is frozen");
+    if (unreached_count)
+        hr_trainee_notice(trainee,
+                          "%d parameter%s not trained, starting with '%s': the loss does not "
+                          "depend on %s, or only through integers",
+                          unreached_count, unreached_count == 1 ? " is" : "s are", first_unreached,
+                          unreached_count == 1 ? "it" : "them");
+    return HR_OK;
+}
+
+static bool has_nested_layers(const hr_graph *graph, bool is_body) {
+    for (const hr_node *node = graph->first; node; node = node->next) {
+        if (is_body && hr_is_layer(node)) return true;
+        for (int i = 0; i < node->attrs.count; i++) {
+            const hr_attr *attr = &node->attrs.items[i];
+            if (attr->type == HR_ATTR_GRAPH && has_nested_layers(attr->graph, true)) return true;
+        }
+    }
+    return false;
 }
 
 static hr_status take_model(hr_trainee *trainee, const hr_graph *model, int64_t batch,
@@ -168,25 +187,36 @@ static hr_status take_at_any_batch(hr_trainee *trainee, const hr_graph *model,
 hr_status hr_trainee_init(hr_trainee *trainee, const hr_graph *model,
                           const hr_train_settings *settings) {
     HR_TRY(take_at_any_batch(trainee, model, settings));
+    bool has_nested = has_nested_layers(trainee->graph, false);
     if (!trainee->parameter_count)
         return hr_fail(HR_INVALID,
-                       "there is nothing to train: the model has no floating-point parameters");
+                       "there is nothing to train: the model has no floating-point parameters%s",
+                       has_nested ? " outside branches and loops" : "");
+    if (has_nested) hr_trainee_notice(trainee, "layers within branches and loops are not trained");
     HR_TRY(check_patterns(trainee, settings->given));
     if (settings->classes) HR_TRY(hr_replace_classifier(trainee, settings->classes));
     for (size_t i = 0; i < trainee->parameter_count; i++) {
         hr_parameter *p = &trainee->parameters[i];
-        if (p->is_new || hr_train_list_matches(settings, "reinit", p->name))
+        /* No one value suits every divisor, exponent and bound, so those start from the file's. */
+        bool is_drawn =
+            p->role != HR_ROLE_OPERAND && hr_train_list_matches(settings, "reinit", p->name);
+        if (p->is_new || is_drawn)
             HR_TRY(draw_anew(p, &trainee->graph->inputs[trainee->input_count + i]->shape,
                              settings->seed));
     }
     return choose_what_changes(trainee, settings);
 }
 
-void hr_trainee_clear(hr_trainee *trainee) {
-    for (size_t i = 0; i < trainee->parameter_count; i++)
-        hr_tensor_release(trainee->parameters[i].tensor);
-    hr_free(trainee->parameters);
+void hr_trainee_drop_graph(hr_trainee *trainee) {
+    while (trainee->parameter_count)
+        hr_tensor_release(trainee->parameters[--trainee->parameter_count].tensor);
     hr_graph_release(trainee->graph);
+    trainee->graph = NULL;
+}
+
+void hr_trainee_clear(hr_trainee *trainee) {
+    hr_trainee_drop_graph(trainee);
+    hr_free(trainee->parameters);
     json_decref(trainee->notices);
     hr_pool_free(&trainee->names);
 }
@@ -216,20 +246,4 @@ void hr_emit_with_constants(hr_emitter *e, const hr_graph *graph, int input_coun
     for (int i = 0; i < graph->output_count; i++)
         hr_emit_output_like(e, graph->outputs[i], outputs[i]);
     hr_free(inputs);
-}
-
-hr_value *hr_emit_input(hr_emitter *e, const hr_port *port) {
-    hr_value *value = NULL;
-    hr_status status = e->status == HR_OK ? hr_graph_add_input(e->graph, port, &value) : e->status;
-    return status == HR_OK ? value : hr_emit_failure(e, status);
-}
-
-hr_value *hr_emit_with_size(hr_emitter *e, hr_value *sizes, int axis, hr_value *size) {
-    hr_value *before =
-                 hr_emit(e, "Slice", HR_IN(sizes, HR_INTS(e, 0), HR_INTS(e, axis)), HR_NO_ATTRS),
-             *after =
-                 hr_emit(e, "Slice", HR_IN(sizes, HR_INTS(e, axis + 1), HR_INTS(e, HR_MAX_RANK)),
-                         HR_NO_ATTRS);
-    return hr_emit(e, "Concat", axis ? HR_IN(before, size, after) : HR_IN(size, after),
-                   HR_ATTRS(hr_int("axis", 0)));
 }

@@ -5,27 +5,9 @@
 
 #include <jansson.h>
 
-#include "ops/emit.h"
+#include "train/emitting.h"
+#include "train/roles.h"
 #include "train/settings.h"
-
-/* What the node that reads a constant does with it. */
-typedef enum hr_role {
-    HR_ROLE_NONE = '-',
-    HR_ROLE_WEIGHTS = 'w',
-    HR_ROLE_BIAS = 'b',
-    HR_ROLE_GAIN = 'g', /* of a normalisation */
-    HR_ROLE_MEAN = 'm',
-    HR_ROLE_VARIANCE = 'v',
-    HR_ROLE_SLOPE = 's',
-    HR_ROLE_TABLE = 't',
-    /* These two are as often fixed numbers as parameters. */
-    HR_ROLE_TERM = '+',
-    HR_ROLE_FACTOR = '*'
-} hr_role;
-
-static inline bool hr_role_is_statistic(hr_role role) {
-    return role == HR_ROLE_MEAN || role == HR_ROLE_VARIANCE;
-}
 
 typedef struct hr_parameter {
     const char *name;
@@ -56,6 +38,8 @@ typedef struct hr_trainee {
 hr_status hr_trainee_init(hr_trainee *trainee, const hr_graph *model,
                           const hr_train_settings *settings);
 void hr_trainee_clear(hr_trainee *trainee);
+/* Releases the graph and the parameters, so that they can be lifted again. */
+void hr_trainee_drop_graph(hr_trainee *trainee);
 
 void hr_trainee_notice(hr_trainee *trainee, const char *format, ...) HR_PRINTF(2);
 
@@ -69,28 +53,12 @@ void hr_emit_with_constants(hr_emitter *e, const hr_graph *graph, int input_coun
 
 /* ---- The stages of hr_trainee_init ---- */
 
-hr_value *hr_emit_input(hr_emitter *e, const hr_port *port);
-/* Adds an output that is declared like `port`, but for the sizes that `value` contradicts. */
-void hr_emit_output_like(hr_emitter *e, const hr_port *port, hr_value *value);
-
-/* A vector of sizes with one replaced, spelled so that the others stay known. */
-hr_value *hr_emit_with_size(hr_emitter *e, hr_value *sizes, int axis, hr_value *size);
-
 /* A copy in which every input has a type and a rank, and a first size of `batch` is free unless
  * that is 0. The caller releases it, even after a failure. */
 hr_status hr_open_batch(const hr_graph *model, int64_t batch, hr_graph **out_graph);
 /* Fails unless the trainee, whose batch was freed, treats its samples as the model does. */
 hr_status hr_probe_batch(const hr_trainee *trainee, const hr_graph *model, int64_t batch,
                          int threads);
-hr_status hr_open_context(hr_graph *graph, const hr_options *options, hr_context **out_context);
-
-/* A product or a convolution. Accepts NULL. */
-bool hr_is_layer(const hr_node *node);
-/* Whether a stored constant, read in this role, is something that was learnt. */
-bool hr_looks_learnt(const hr_value *constant, const char *name, hr_role role);
-/* `follows_parameter` says whether another operand of the node depends on a parameter. */
-hr_role hr_role_of_input(const hr_node *node, int index, bool follows_parameter);
-int64_t hr_fan_in(const hr_node *node, int index);
 
 /* Makes the trainee's graph and parameters. */
 hr_status hr_lift_parameters(hr_trainee *trainee, const hr_graph *model,

@@ -7,7 +7,7 @@
 /* Check mode compares each step, but not the gradients of a whole plain run: where rounding takes
  * one ReLU across zero, those of a deep network rightly differ by more than the tolerance. */
 static hr_status open_training(hr_trainer *t) {
-    HR_TRY(hr_open_context(t->task.graph, &t->options, &t->training));
+    HR_TRY(hr_context_of_graph(t->task.graph, &t->options, &t->training));
     hr_runner_destroy(t->training->plain_runner);
     t->training->plain_runner = NULL;
     return HR_OK;
@@ -17,7 +17,7 @@ static hr_status open_evaluation(hr_trainer *t) {
     hr_task_graph task = {0};
     hr_status status =
         hr_make_task_graph(&t->trainee, &t->settings, t->options.passes, false, &task);
-    if (status == HR_OK) status = hr_open_context(task.graph, &t->options, &t->evaluation);
+    if (status == HR_OK) status = hr_context_of_graph(task.graph, &t->options, &t->evaluation);
     hr_task_graph_clear(&task);
     return status;
 }

@@ -9,20 +9,12 @@ from training_support import (
     Net,
     assert_follows_differences,
     bag_of_words,
+    check_with_mse,
     cross_entropy,
     draw_batch,
     floats,
     mlp,
-    run_exactly,
 )
-
-
-def check_with_mse(net, rng, size=3, **options):
-    x, _ = draw_batch(net, rng, size)
-    labels = rng.normal(size=run_exactly(net, x).shape).astype(np.float32)
-    return assert_follows_differences(
-        net, x, labels, lambda y: ((y - labels) ** 2).mean(), loss="mse", **options
-    )
 
 
 @pytest.mark.parametrize("ending", ["", "Softmax", "LogSoftmax", "Softmax Log", "Softmax Flatten"])
@@ -62,6 +54,31 @@ def test_binary_cross_entropy(rng, has_sigmoid):
         return (np.logaddexp(0, y) - y * labels).mean()
 
     assert_follows_differences(net, x, labels, loss, mlp(classes=1), loss="binary_cross_entropy")
+
+
+def test_binary_cross_entropy_takes_a_softmax_as_probabilities(rng):
+    net = mlp()
+    net.Softmax(net.nodes[-1].output[0])
+    x, labels = draw_batch(net, rng)[0], rng.uniform(size=(6, 3)).astype(np.float32)
+
+    def loss(p):
+        return -(labels * np.log(p) + (1 - labels) * np.log(1 - p)).mean()
+
+    assert_follows_differences(net, x, labels, loss, loss="binary_cross_entropy")
+
+
+def test_the_classes_follow_a_softmax_through_a_transpose(rng):
+    net = Net(x=floats("n", 4, 2))
+    net.Transpose(net.Softmax(net.MatMul("x", net.weight(2, 5)), axis=1), perm=[0, 2, 1])
+    x, labels = draw_batch(net, rng)[0], rng.integers(0, 4, (6, 5))
+    assert_follows_differences(net, x, labels, lambda p: cross_entropy(np.log(p), labels))
+
+
+def test_a_softmax_with_a_guard_against_nan(rng):
+    net = Net(x=floats("n", 4))
+    shares = net.Softmax(net.dense("x", 4, 5, "scores"))
+    net.dense(net.Where(net.IsNaN(shares), np.float32(0), shares), 5, 3, "head")
+    check_with_mse(net, rng)
 
 
 def test_a_scalar_output_is_a_loss(rng):

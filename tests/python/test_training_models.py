@@ -1,88 +1,22 @@
-"""What the trainer makes of a file: its parameters, batch size, classifier and saved form."""
+"""What the trainer makes of a file: its batch size, classifier and saved form."""
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import numpy_helper
 
 import headrace
 from support import assert_close, assert_matches_onnxruntime, node, shared_model
-from training_support import Net, assert_same_arrays, cnn, draw_batch, floats, mlp, stored_in
-
-
-def trained_names(trainer):
-    return {each["name"] for each in trainer.info["parameters"] if each["trained"]}
-
-
-def merged_biases():
-    net = Net(x=floats("n", 3))
-    zeros = net.constant(np.zeros(3, np.float32), "a.bias")
-    net.nodes.append(node("Identity", [zeros], ["b.bias"]))
-    y = "x"
-    for bias in (zeros, "b.bias", zeros):
-        y = net.Tanh(net.Gemm(y, net.weight(3, 3), bias))
-    return net
-
-
-def test_merged_parameters_are_untied_unless_kept(rng):
-    net = merged_biases()
-    batch = draw_batch(net, rng)
-    untied, tied = headrace.Trainer(net.model()), headrace.Trainer(net.model(), keep_tied="a.*")
-    untied.step(*batch)
-    tied.step(*batch)
-    parts = [untied.gradients()[name] for name in ("a.bias", "b.bias", "a.bias.2")]
-    assert len(trained_names(tied)) == 4
-    assert_close(tied.gradients()["a.bias"], sum(parts))
-    assert "2 shared parameters were untied" in untied.info["notices"][0]
-
-
-def test_an_embedding_stays_tied_to_its_output_layer():
-    net = Net(ids=(np.int64, ("n",)))
-    table = net.weight(9, 4, name="table")
-    net.MatMul(net.Gather(table, "ids"), net.Transpose(table))
-    assert trained_names(headrace.Trainer(net.model())) == {"table"}
-
-
-def test_constant_nodes_are_trained_and_standardisation_is_not():
-    net = Net(x=floats("n", 4))
-    matrix = numpy_helper.from_array(np.eye(4, 3, dtype=np.float32))
-    net.nodes.append(node("Constant", [], ["fc_0.w_0"], value=matrix))
-    net.MatMul(net.Mul(net.Add("x", net.weight(4)), net.weight(4)), "fc_0.w_0")
-    assert trained_names(headrace.Trainer(net.model())) == {"fc_0.w_0"}
-
-
-def test_the_statistics_of_a_spelled_out_norm_are_not_trained():
-    net = Net(x=floats("n", 4))
-    variance = net.constant(np.float32([1, 2, 3, 4]), "norm.running_var")
-    scale = net.Div(net.weight(4, name="norm.weight"), net.Sqrt(variance))
-    shift = net.Mul(net.weight(4, name="norm.running_mean"), scale)
-    net.Add(net.Mul(net.MatMul("x", net.weight(4, 4, name="matrix")), scale), net.Neg(shift))
-    names = trained_names(headrace.Trainer(net.model()))
-    assert names == {"matrix", "norm.weight", "norm.weight.2"}
-
-
-def test_a_literal_is_not_trained_for_the_name_of_its_module():
-    net = Net(x=floats("n", 4))
-    y = net.MatMul("x", net.weight(4, 3, name="matrix"))
-    net.Mul(y, net.constant(np.float32(0.5), "/bias_net/Constant_output_0"))
-    assert trained_names(headrace.Trainer(net.model())) == {"matrix"}
-
-
-@pytest.mark.parametrize("is_pruned", [False, True])
-def test_computed_weights_are_drawn_anew_as_weights(rng, is_pruned):
-    net = Net(x=floats("n", 16))
-    matrix = net.weight(16, 3, name="matrix")
-    if is_pruned:
-        weights = net.Mul(matrix, net.constant(np.tri(16, 3, dtype=np.float32), "mask"))
-    else:
-        weights = net.Div(matrix, net.ReduceL2(matrix))
-    net.MatMul("x", weights)
-    trainer = headrace.Trainer(net.model(), reinit="*")
-    assert trained_names(trainer) == {"matrix"}
-    drawn = trainer.parameters()["matrix"]
-    assert -1 / 4 <= drawn.min() < -0.1 < 0.1 < drawn.max() <= 1 / 4
-    assert np.isfinite(trainer.step(*draw_batch(net, rng)).loss)
+from training_support import (
+    Net,
+    assert_same_arrays,
+    cnn,
+    draw_batch,
+    floats,
+    mlp,
+    stored_in,
+    trained_names,
+)
 
 
 def test_freezing_and_drawing_anew(rng):
@@ -115,7 +49,14 @@ def gemm_head(net):
     net.dense(net.Reshape("x", [1, 16]), 16, 3, "head")
 
 
-@pytest.mark.parametrize("add_head", [product_head, transposed_head, convolution_head, gemm_head])
+def tempered_head(net):
+    scores = net.dense(net.Flatten("x"), 16, 3, "head")
+    net.Mul(net.Exp(net.constant(np.float32(0.5), "logit_scale")), scores)
+
+
+@pytest.mark.parametrize(
+    "add_head", [product_head, transposed_head, convolution_head, gemm_head, tempered_head]
+)
 def test_a_new_classifier(rng, add_head, tmp_path):
     net = Net(x=floats(1, 4, 2, 2))
     add_head(net)
@@ -170,13 +111,39 @@ def test_a_fixed_batch_is_freed_through_initial_states(rng, op, gates, states):
     assert_close(y, expected)
 
 
-def test_the_numbered_ones_and_zeros_of_a_group_norm_are_not_trained():
-    net = Net(x=floats("n", 2, 3))
-    ones = net.constant(np.ones(2, np.float32), "val_8")
-    zeros = net.constant(np.zeros(2, np.float32), "val_11")
-    y = net.InstanceNormalization(net.Conv("x", net.weight(2, 2, 1, name="filters")), ones, zeros)
-    net.Flatten(net.Mul(y, net.constant(np.ones((2, 1), np.float32), "val_14")))
-    assert trained_names(headrace.Trainer(net.model())) == {"filters", "val_14"}
+def resized_to_fixed_sizes(net):
+    net.Flatten(net.Resize(net.Conv("x", net.weight(3, 2, 1, 1)), "", "", [1, 3, 5, 4]))
+
+
+def squeezed_without_axes(net):
+    pooled = net.GlobalAveragePool(net.Conv("x", net.weight(3, 2, 1, 1)))
+    net.MatMul(net.Squeeze(pooled), net.weight(3, 2))
+
+
+def reshaped_with_a_free_size(net):
+    net.inputs["x"] = floats(1, 2, 3, "width")
+    net.ReduceMax(net.Reshape(net.Conv("x", net.weight(3, 2, 1, 1)), [1, 3, -1]), [2], keepdims=0)
+
+
+@pytest.mark.parametrize(
+    "add_nodes", [resized_to_fixed_sizes, squeezed_without_axes, reshaped_with_a_free_size]
+)
+def test_a_fixed_batch_is_freed_through_built_in_sizes(rng, add_nodes):
+    net = Net(x=floats(1, 2, 3, 3))
+    add_nodes(net)
+    x = rng.normal(size=(3, 2, 3, 3)).astype(np.float32)
+    session = onnxruntime.InferenceSession(net.model())
+    expected = np.vstack([session.run(None, {"x": one[None]})[0] for one in x])
+    (y,) = headrace.Trainer(net.model()).build().run({"x": x}).values()
+    assert_close(y, expected)
+
+
+def test_a_fixed_batch_is_freed_where_the_output_is_its_mean_loss(rng):
+    net = Net(x=floats(1, 4))
+    net.ReduceMean(net.Abs(net.dense("x", 4, 3, "head")), keepdims=0)
+    x, _ = draw_batch(net, rng)
+    expected = np.abs(x @ net.constants["head.weight"].T + net.constants["head.bias"]).mean()
+    assert headrace.Trainer(net.model(), loss="output").step(x).loss == pytest.approx(expected)
 
 
 def test_a_batch_stays_fixed_where_samples_would_mix(rng):
@@ -291,6 +258,7 @@ def test_paddle_and_mxnet_models_fine_tune(rng, tmp_path, path, shape):
         ({"loss": "output"}, "expected a scalar"),
         ({"classes": 1}, "two classes or more"),
         ({"schedule": "cosine"}, "needs the option total_steps"),
+        ({"schedule": "step"}, "needs the option decay_steps"),
         ({"optimizer": "lion"}, "adam, adamw or sgd"),
         ({"lr": -1}, "option lr"),
     ],
@@ -298,3 +266,17 @@ def test_paddle_and_mxnet_models_fine_tune(rng, tmp_path, path, shape):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(headrace.Error, match=message):
         headrace.Trainer(mlp().model(), **options)
+
+
+def test_new_classes_need_one_last_layer():
+    net = Net(x=floats("n", 4))
+    net.Add(net.dense("x", 4, 3, "a"), net.dense("x", 4, 3, "b"))
+    with pytest.raises(headrace.Error, match="does not come from one Gemm"):
+        headrace.Trainer(net.model(), classes=5)
+
+
+def test_an_output_of_integers_has_no_loss():
+    net = mlp()
+    net.ArgMax(net.nodes[-1].output[0], axis=1)
+    with pytest.raises(headrace.Error, match="not a tensor of floats"):
+        headrace.Trainer(net.model())

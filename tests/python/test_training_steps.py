@@ -1,7 +1,5 @@
-"""Steps: optimisers, schedules, accumulation, failures, the gradient hook and checkpoints."""
+"""Steps: optimisers, schedules, accumulation, failures and the gradient hook."""
 
-import json
-import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,25 +7,16 @@ import numpy as np
 import pytest
 
 import headrace
-from support import ROOT
-from training_support import Net, assert_same_arrays, bag_of_words, cnn, draw_batch, floats, mlp
-
-
-def expected_update(options, number, value, gradient, moments):
-    """PyTorch's formulas, on dense gradients in f64."""
-    method, rate = options["optimizer"], options["lr"]
-    decay = options.get("weight_decay", 0.01 if method == "adamw" else 0)
-    if method == "adamw":
-        value = value * (1 - rate * decay)
-    else:
-        gradient = gradient + decay * value
-    if method == "sgd":
-        moments[0] = options.get("momentum", 0.9) * moments[0] + gradient
-        return value - rate * moments[0]
-    moments[0] = 0.9 * moments[0] + 0.1 * gradient
-    moments[1] = 0.999 * moments[1] + 0.001 * gradient**2
-    deviation = np.sqrt(moments[1] / (1 - 0.999**number)) + 1e-8
-    return value - rate * moments[0] / (1 - 0.9**number) / deviation
+from training_support import (
+    Net,
+    assert_same_arrays,
+    bag_of_words,
+    cnn,
+    draw_batch,
+    expected_update,
+    floats,
+    mlp,
+)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +117,12 @@ def test_a_failed_step_changes_nothing(rng, tmp_path, accumulate):
     assert (tmp_path / "before").read_bytes() == (tmp_path / "after").read_bytes()
 
 
+def test_labels_may_have_any_strides(rng):
+    x, labels = draw_batch(mlp(), rng)
+    trainer = headrace.Trainer(mlp().model())
+    assert trainer.evaluate(x, np.repeat(labels, 2)[::2]).loss == trainer.evaluate(x, labels).loss
+
+
 def test_a_gradient_that_is_not_finite_is_named():
     net = Net(x=floats("n", 2))
     net.Sqrt(net.MatMul("x", net.weight(2, 2, name="w")))
@@ -190,60 +185,3 @@ def test_ranks_share_their_running_statistics(rng):
     first, second = (trainer.parameters() for trainer in ranks.trainers)
     assert_same_arrays(first, second)
     np.testing.assert_allclose(first["norm.mean"], alone.parameters()["norm.mean"], atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    "options", [{}, {"optimizer": "sgd", "accumulate": 2}, {"freeze": "head.*"}], ids=str
-)
-@pytest.mark.parametrize("make", [cnn, bag_of_words])
-def test_a_resumed_run_is_bit_exact(rng, tmp_path, make, options):
-    options = options | {"lr": 0.05, "schedule": "cosine", "total_steps": 8}
-    batches = [draw_batch(make(), rng, 3) for _ in range(6)]
-    unbroken = headrace.Trainer(make().model(), seed=5, **options)
-    resumed = headrace.Trainer(make().model(), **options)
-    resumed.step(*batches[-1])
-    for batch in batches[:3]:
-        unbroken.step(*batch)
-    unbroken.save_checkpoint(tmp_path / "state", 'epoch "1" é')
-    assert resumed.load_checkpoint(tmp_path / "state") == 'epoch "1" é'
-    for batch in batches[3:]:
-        assert resumed.step(*batch).loss == unbroken.step(*batch).loss
-    assert_same_arrays(resumed.parameters(), unbroken.parameters())
-
-
-# Of mlp(), after three steps of Adam. Never write it again: every release must open it.
-VERSION_1 = ROOT / "tests" / "python" / "checkpoint_v1.safetensors"
-
-
-def test_a_version_1_checkpoint_opens():
-    content = VERSION_1.read_bytes()
-    (length,) = struct.unpack_from("<Q", content)
-    header, data = json.loads(content[8 : 8 + length]), content[8 + length :]
-    trainer = headrace.Trainer(mlp().model())
-    assert trainer.load_checkpoint(VERSION_1) == "three steps"
-    for name, value in trainer.parameters().items():
-        assert value.tobytes() == data[slice(*header[name]["data_offsets"])]
-    assert trainer.step(np.ones((1, 4), np.float32), [0]).updates == 4
-
-
-@pytest.mark.parametrize(
-    ("spoil", "options", "message"),
-    [
-        (lambda data: data[:-9], {}, "truncated"),
-        (lambda data: data[:40], {}, "truncated"),
-        (lambda data: b"PK" * 20, {}, "not safetensors"),
-        (lambda data: data[:-1] + b"\x7f", {}, "checksum"),
-        (lambda data: data.replace(b'"version":"1"', b'"version":"7"'), {}, "version 7"),
-        (lambda data: data.replace(b'"updates":"3"', b'"updates":"x"'), {}, "'updates' is 'x'"),
-        (bytes, {"optimizer": "sgd"}, "optimizer is adam; expected sgd"),
-        (bytes, {"classes": 4}, r"'head.weight' is f32\[3,5\]; expected f32\[4,5\]"),
-        (bytes, {"freeze": "hidden.*"}, "is frozen"),
-    ],
-)
-def test_a_wrong_checkpoint_is_refused(tmp_path, spoil, options, message):
-    (tmp_path / "wrong").write_bytes(spoil(VERSION_1.read_bytes()))
-    trainer = headrace.Trainer(mlp().model(), **options)
-    before = trainer.parameters()
-    with pytest.raises(headrace.Error, match=message):
-        trainer.load_checkpoint(tmp_path / "wrong")
-    assert_same_arrays(trainer.parameters(), before)

@@ -125,6 +125,35 @@ def assert_follows_differences(net, x, labels, loss_of_output, judge=None, **opt
     return gradients
 
 
+def check_with_mse(net, rng, size=3, **options):
+    x, _ = draw_batch(net, rng, size)
+    labels = rng.normal(size=run_exactly(net, x).shape).astype(np.float32)
+    return assert_follows_differences(
+        net, x, labels, lambda y: ((y - labels) ** 2).mean(), loss="mse", **options
+    )
+
+
+def trained_names(trainer):
+    return {each["name"] for each in trainer.info["parameters"] if each["trained"]}
+
+
+def expected_update(options, number, value, gradient, moments):
+    """PyTorch's formulas, on dense gradients in f64."""
+    method, rate = options["optimizer"], options["lr"]
+    decay = options.get("weight_decay", 0.01 if method == "adamw" else 0)
+    if method == "adamw":
+        value = value * (1 - rate * decay)
+    else:
+        gradient = gradient + decay * value
+    if method == "sgd":
+        moments[0] = options.get("momentum", 0.9) * moments[0] + gradient
+        return value - rate * moments[0]
+    moments[0] = 0.9 * moments[0] + 0.1 * gradient
+    moments[1] = 0.999 * moments[1] + 0.001 * gradient**2
+    deviation = np.sqrt(moments[1] / (1 - 0.999**number)) + 1e-8
+    return value - rate * moments[0] / (1 - 0.9**number) / deviation
+
+
 def assert_same_arrays(actual, expected, tolerance=0):
     assert actual.keys() == expected.keys()
     for name, value in expected.items():

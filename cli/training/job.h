@@ -39,6 +39,11 @@ static inline size_t steps_done(const training_job *job) {
     return job->epoch * job->batches + job->batches_done;
 }
 
+/* Fills `training` and `validation`. `held_out` is empty without --val-data. */
+void split_samples(training_job *job, const dataset *data, const dataset *held_out);
+/* Settles `batch`, `batches` and `samples_used`, once the samples are split. */
+void cut_batches(training_job *job, const hr_model *model);
+
 /* Trains until all epochs are done. When it is asked to stop, it saves a checkpoint and fails. */
 void run_epochs(training_job *job);
 

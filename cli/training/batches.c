@@ -1,0 +1,72 @@
+/* Which samples are trained on, and in batches of what size. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/order.h"
+#include "training/job.h"
+
+enum { DEFAULT_BATCH = 32 };
+
+void split_samples(training_job *job, const dataset *data, const dataset *held_out) {
+    job->training = (sample_set){data, count_up(data->count), data->count};
+    job->validation = (sample_set){held_out, count_up(held_out->count), held_out->count};
+    double fraction = flag_number(job->args, "val-split", 0);
+    if (fraction == 0) return;
+    size_t count = (size_t)fmax(round(fraction * (double)data->count), 1);
+    if (count >= data->count)
+        fail("--val-split %g leaves none of the %zu samples to train on", fraction, data->count);
+    free(job->validation.samples);
+    job->validation = (sample_set){data, count_up(data->count), count};
+    shuffle(job->validation.samples, data->count, job->seed, 0);
+    for (size_t i = 0; i < count; i++) job->training.samples[job->validation.samples[i]] = SIZE_MAX;
+    job->training.count = 0;
+    for (size_t i = 0; i < data->count; i++)
+        if (job->training.samples[i] != SIZE_MAX) job->training.samples[job->training.count++] = i;
+}
+
+/* How many of the samples fill whole batches. A `batch` of 0 stands for any size. */
+static size_t whole_batches(size_t count, size_t batch, const char *purpose) {
+    if (!batch) return count;
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): it was tested just above. */
+    const size_t left_over = count % batch;
+    if (count < batch)
+        fail("the model takes batches of exactly %zu, but there are %zu samples to %s on", batch,
+             count, purpose);
+    if (left_over)
+        notice(
+            "the model takes batches of exactly %zu, so %zu of the samples to %s on are left over",
+            batch, left_over, purpose);
+    return count - left_over;
+}
+
+static bool has_batch_statistics(const arguments *args, const hr_model *model) {
+    json_t *description = describe_model(model);
+    bool has_norm = number_at(json_object_get(description, "operators"), "BatchNormalization") > 0;
+    json_decref(description);
+    const char *mode = flag_value(args, "batch-norm");
+    return has_norm && !(mode && strcmp(mode, "frozen") == 0);
+}
+
+void cut_batches(training_job *job, const hr_model *model) {
+    size_t ranks = (size_t)job->ranks.count, fixed = job->training.data->fixed_batch;
+    size_t usual = ranks > DEFAULT_BATCH ? ranks : DEFAULT_BATCH;
+    job->batch = (size_t)flag_number(job->args, "batch", (double)(fixed ? fixed * ranks : usual));
+    if (job->batch < ranks)
+        fail_usage("--batch %zu cannot be shared among %zu ranks", job->batch, ranks);
+    if (fixed && job->batch != fixed * ranks)
+        fail("--batch is %zu, but the model takes batches of exactly %zu; --accumulate joins "
+             "several into one update",
+             job->batch, fixed * ranks);
+    job->samples_used = whole_batches(job->training.count, fixed * ranks, "train");
+    if (job->validation.count)
+        job->validation.count = whole_batches(job->validation.count, fixed, "validate");
+    job->batches = (job->samples_used + job->batch - 1) / job->batch;
+    /* One sample has no variance, so it joins the batch before it. */
+    if (job->batches > 1 && job->samples_used % job->batch == 1 &&
+        has_batch_statistics(job->args, model))
+        job->batches--;
+    if (job->epochs * job->batches < job->accumulate)
+        fail("--accumulate %zu would make no update in %zu steps", job->accumulate,
+             job->epochs * job->batches);
+}

@@ -138,7 +138,8 @@ class Operator:
     ) -> list[Tensor | None]:
         """The gradient of each input, given that of each output, or None for zero.
 
-        By default every float input gets a new tensor, and the others None.
+        By default every float input gets a new tensor, and the others None. One that only sets a
+        size, as the scales of Resize do, has no gradient: give `requests` with "skip" for it.
         """
         if requests is None:
             requests = ["write" if wanted else "skip" for wanted in saved._has_gradient]

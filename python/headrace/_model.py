@@ -37,6 +37,9 @@ class Model(_core.Model):
     _source: str | bytes | None = None  # None where a trainer or a quantiser made it
     _options: dict[str, object]
 
+    def __new__(cls, *arguments: object, **options: object) -> Model:
+        raise TypeError("a Model is opened by headrace.load")
+
     @cached_property
     def inputs(self) -> list[Port]:
         return [Port(*fields) for fields in self._ports()[0]]

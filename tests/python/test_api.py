@@ -212,6 +212,11 @@ def test_failures_to_open_have_a_status(tmp_path, convolution):
         assert (copy.status, str(copy)) == (status, str(caught.value))
 
 
+def test_the_class_of_models_points_to_load():
+    with pytest.raises(TypeError, match="headrace.load"):
+        headrace.Model("model.onnx")
+
+
 def test_a_model_opens_from_any_source_and_saves(tmp_path, convolution):
     content, x = convolution
     model, path = headrace.load(content), tmp_path / "modèle.onnx"

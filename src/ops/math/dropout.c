@@ -1,6 +1,4 @@
 /* ONNX's Dropout, and KeyedDropout, which training puts in its place. */
-#include "ops/math/dropout.h"
-
 #include "base/integer.h"
 #include "base/parallel.h"
 #include "ops/common/gradient.h"
@@ -110,11 +108,28 @@ static void dropout_gradient(hr_backward *backward) {
 
 /* ---- KeyedDropout ---- */
 
-hr_dropout hr_dropout_of(const hr_node *node, int64_t key) {
+/* KeyedDropout(x, key; ratio:f, stream:i) zeroes a share of an f32 tensor and scales up the rest.
+ * Which elements go follows from the i64 key, the stream and their row-major index, so no mask is
+ * kept: the gradient is the same operator. */
+
+typedef struct keyed_mask {
+    uint32_t offset, salt, threshold;
+    float scale; /* of the elements that stay */
+} keyed_mask;
+
+static keyed_mask keyed_mask_of(const hr_node *node, int64_t key) {
     double ratio = hr_attr_float(node, "ratio", 0);
     uint64_t bits = hr_random_bits((uint64_t)key, hr_attr_int(node, "stream", 0));
-    return (hr_dropout){(uint32_t)bits, (uint32_t)(bits >> 32), (uint32_t)(ratio * 0x1p32),
+    return (keyed_mask){(uint32_t)bits, (uint32_t)(bits >> 32), (uint32_t)(ratio * 0x1p32),
                         (float)(1 / (1 - ratio))};
+}
+
+/* A hash of the index with MurmurHash3's multipliers: all in 32 bits, so that it vectorises. */
+static inline bool is_kept(keyed_mask mask, uint32_t index) {
+    uint32_t bits = index + mask.offset;
+    bits = (bits ^ bits >> 16) * 0x85ebca6bu;
+    bits = (bits ^ bits >> 13 ^ mask.salt) * 0xc2b2ae35u;
+    return bits >= mask.threshold;
 }
 
 static hr_status infer_keyed(hr_call *call) {
@@ -127,12 +142,12 @@ static hr_status infer_keyed(hr_call *call) {
 
 static void drop_range(void *argument, int64_t begin, int64_t end, int thread) {
     const hr_call *call = argument;
-    hr_dropout dropout = hr_dropout_of(call->node, hr_tensor_int(call->in[1], 0));
+    keyed_mask mask = keyed_mask_of(call->node, hr_tensor_int(call->in[1], 0));
     const float *x = call->in[0]->data;
     float *y = call->out[0]->data;
     uint32_t index = (uint32_t)begin;
     for (int64_t i = begin; i < end; i++, index++)
-        y[i] = x[i] * (hr_dropout_keeps(dropout, index) ? dropout.scale : 0);
+        y[i] = x[i] * (is_kept(mask, index) ? mask.scale : 0);
 }
 
 static hr_status run_keyed(const hr_call *call) {

@@ -1,3 +1,6 @@
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "base/parallel.h"
 #include "runtime/check.h"
 #include "runtime/model.h"
@@ -65,6 +68,24 @@ void hr_context_cancel(hr_context *context) {
     if (context) atomic_store(&context->executor.is_cancelled, true);
 }
 
+/* As hr_shape_show, with the file's names for free sizes: "[batch,3,?,?]". */
+static hr_shape_text show_declared_shape(const hr_port *port) {
+    if (port->shape.rank < 1) return hr_shape_show(&port->shape);
+    hr_shape_text shown = {"["};
+    for (int axis = 0; axis < port->shape.rank; axis++) {
+        char size[24];
+        if (port->shape.dims[axis] >= 0)
+            snprintf(size, sizeof size, "%" PRId64, port->shape.dims[axis]);
+        else
+            snprintf(size, sizeof size, "%.20s",
+                     port->dim_names[axis] ? port->dim_names[axis] : "?");
+        size_t used = strlen(shown.text);
+        snprintf(shown.text + used, sizeof shown.text - used, "%s%c", size,
+                 axis + 1 < port->shape.rank ? ',' : ']');
+    }
+    return shown;
+}
+
 static hr_status check_input(const hr_port *port, const hr_tensor *input) {
     if (input->kind == HR_ABSENT && port->is_optional) return HR_OK;
     if (input->kind != port->kind)
@@ -78,7 +99,7 @@ static hr_status check_input(const hr_port *port, const hr_tensor *input) {
         return hr_fail(HR_INVALID, "input '%s' is %s%s; expected %s%s", port->name,
                        hr_dtype_name(input->dtype), hr_shape_show(&input->shape).text,
                        port->dtype ? hr_dtype_name(port->dtype) : "",
-                       hr_shape_show(&port->shape).text);
+                       show_declared_shape(port).text);
     if ((size_t)port->lod_levels > (input->lod ? input->lod->item_count : 0))
         return hr_fail(HR_INVALID, "input '%s' needs %d level%s of LoD offsets", port->name,
                        port->lod_levels, port->lod_levels == 1 ? "" : "s");

@@ -200,3 +200,10 @@ def test_an_attribute_of_the_wrong_type_is_named(attribute, found):
     source = make_model([node("Softmax", ["x"], ["y"], axis=attribute)], {"x": np.ones(2)}, ["y"])
     with pytest.raises(headrace.Error, match=f"'axis' is {found}; expected an integer"):
         headrace.load(source)
+
+
+def test_a_wrong_input_is_told_the_names_of_the_free_sizes():
+    declared = {"x": (np.float32, ["batch", 3, None, "w" * 99])}
+    model = headrace.load(make_model([node("Neg", ["x"], ["y"])], declared, ["y"]))
+    with pytest.raises(headrace.Error, match=r"is f32\[3\]; expected f32\[batch,3,\?,w{20}\]"):
+        model.run({"x": np.ones(3, np.float32)})

@@ -94,39 +94,50 @@ static hr_verdict verdict_with_options(const lifter *l, const hr_candidate *c) {
     return verdict == HR_DOUBTFUL && is_asked_for ? HR_LEARNT : verdict;
 }
 
-/* The value whose readers all get one parameter: the stored one, or `named`, which may be an
- * Identity of it. NULL where this reader gets its own. */
-static const hr_value *find_tie(const lifter *l, const hr_candidate *c, const hr_value *named) {
-    if (hr_role_is_statistic(c->role)) return NULL;
-    if (hr_has_real_tie(c->stored) ||
-        hr_train_list_matches(l->settings, "keep_tied", c->stored->name) ||
-        hr_train_list_matches(l->settings, "keep_tied", c->name))
-        return c->stored;
-    return hr_may_be_merged(c) ? NULL : named;
+static hr_value *take_parameter(lifter *l, const hr_candidate *c, const char *name) {
+    trace *t = &l->traces[c->stored->id];
+    if (t->is_taken && !l->untied_count++) l->first_untied = c->stored->name;
+    t->is_taken = true;
+    /* What weights are computed from, by a norm or a mask, must be drawn anew as weights are. */
+    bool makes_weights = l->reading.role == HR_ROLE_WEIGHTS && is_matrix(&c->stored->tensor.shape);
+    return emit_parameter(l, c->stored, name, makes_weights ? HR_ROLE_WEIGHTS : c->role);
 }
 
+/* All readers of `tie` get one parameter, if any of them finds it learnt. */
+static hr_value *lift_tied(lifter *l, const hr_candidate *c, const hr_value *tie, bool is_learnt) {
+    trace *t = &l->traces[tie->id];
+    l->is_shared[tie->id] |= is_learnt;
+    if (!l->is_shared[tie->id]) {
+        t->is_left = true;
+        return NULL;
+    }
+    l->has_left_reader_behind |= t->is_left;
+    if (!t->shared) t->shared = take_parameter(l, c, tie->name);
+    return t->shared;
+}
+
+static bool is_tied_under_any_name(const lifter *l, const hr_candidate *c) {
+    return hr_has_real_tie(c->stored) ||
+           hr_train_list_matches(l->settings, "keep_tied", c->stored->name) ||
+           hr_train_list_matches(l->settings, "keep_tied", c->name);
+}
+
+/* `named` is the stored constant, or an Identity of it. */
 static hr_value *lift_stored(lifter *l, const hr_value *stored, const hr_value *named,
                              hr_role role) {
     if (hr_shape_count(&stored->tensor.shape) == 0) return NULL;
-    const hr_candidate candidate = {stored, named->name, role, &l->reading};
-    hr_verdict verdict = verdict_with_options(l, &candidate);
-    const hr_value *tie = find_tie(l, &candidate, named);
-    if (verdict != HR_LEARNT && !(tie && l->is_shared[tie->id])) {
-        if (verdict == HR_DOUBTFUL) l->traces[named->id].doubted_name = named->name;
-        if (tie) l->traces[tie->id].is_left = true;
-        return NULL;
-    }
-    if (tie && l->traces[tie->id].shared) return l->traces[tie->id].shared;
-    if (l->traces[stored->id].is_taken && !l->untied_count++) l->first_untied = stored->name;
-    l->traces[stored->id].is_taken = true;
-    /* What weights are computed from, by a norm or a mask, must be drawn anew as weights are. */
-    if (l->reading.role == HR_ROLE_WEIGHTS && is_matrix(&stored->tensor.shape))
-        role = HR_ROLE_WEIGHTS;
-    hr_value *parameter = emit_parameter(l, stored, (tie ? tie : named)->name, role);
-    if (!tie) return parameter;
-    l->is_shared[tie->id] = true;
-    l->has_left_reader_behind |= l->traces[tie->id].is_left;
-    return l->traces[tie->id].shared = parameter;
+    const hr_candidate c = {stored, named->name, role, &l->reading};
+    hr_verdict verdict = verdict_with_options(l, &c);
+    bool is_learnt = verdict == HR_LEARNT, may_tie = !hr_role_is_statistic(role);
+    hr_value *parameter = NULL;
+    if (may_tie && is_tied_under_any_name(l, &c))
+        parameter = lift_tied(l, &c, stored, is_learnt);
+    else if (may_tie && !hr_may_be_merged(&c))
+        parameter = lift_tied(l, &c, named, is_learnt);
+    else if (is_learnt)
+        parameter = take_parameter(l, &c, c.name);
+    if (!parameter && verdict == HR_DOUBTFUL) l->traces[named->id].doubted_name = c.name;
+    return parameter;
 }
 
 static hr_value *lift(lifter *l, const hr_value *constant, hr_role role, int depth);

@@ -183,6 +183,17 @@ def test_a_layer_that_is_applied_twice_stays_one(rng):
     assert check_with_mse(unrolled_cell(3), rng).keys() == {"weights"}
 
 
+def test_two_towers_share_a_table_and_a_convolution(rng):
+    net = Net(ids=(np.int64, ("n", 2, 3, 3)))
+    table, filters = net.weight(20, 8, name="table"), net.weight(8, 8, 3, 3, name="filters")
+    pictures = [net.Gather(table, net.Gather("ids", side, axis=1)) for side in (0, 1)]
+    towers = [
+        net.Conv(net.Transpose(x, perm=[0, 3, 1, 2]), filters, pads=[1] * 4) for x in pictures
+    ]
+    net.Mul(*towers)
+    assert check_with_mse(net, rng).keys() == {"table", "filters"}
+
+
 @pytest.mark.parametrize(("width", "names"), [(32, {"weights", "weights.2"}), (33, {"weights"})])
 def test_what_pytorchs_newer_exporter_may_have_merged_is_untied(width, names):
     assert trained_names(headrace.Trainer(unrolled_cell(width, "node_MatMul_").model())) == names

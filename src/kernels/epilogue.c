@@ -11,6 +11,13 @@ static const struct {
                     {"Mul", HR_POST_MUL}, {"Div", HR_POST_DIV},    {"Min", HR_POST_MIN},
                     {"Max", HR_POST_MAX}, {"PRelu", HR_POST_PRELU}};
 
+hr_post_kind hr_binary_kind_of(const hr_node *node) {
+    for (int i = 0; i < HR_COUNT_OF(binary_kinds); i++)
+        if (hr_node_is(node, binary_kinds[i].op)) return binary_kinds[i].kind;
+    return HR_POST_ACTIVATION;
+}
+
+/* Restates arithmetic with a constant as an activation. Adding -0 keeps the sign of a zero. */
 static bool scalar_activation(const hr_post_op *op, float scalar, hr_activation *out) {
     switch (op->kind) {
     case HR_POST_ADD:
@@ -43,8 +50,7 @@ bool hr_post_op_of(const hr_node *node, const hr_value *result, hr_post_op *out_
     if (node->is_dynamic || node->outputs[0]->tensor.dtype != result->tensor.dtype) return false;
     if (hr_activation_of(node, &out_op->activation)) return node->inputs[0] == result;
     if (node->input_count != 2 || node->attrs.count) return false;
-    for (int i = 0; i < HR_COUNT_OF(binary_kinds); i++)
-        if (hr_node_is(node, binary_kinds[i].op)) out_op->kind = binary_kinds[i].kind;
+    out_op->kind = hr_binary_kind_of(node);
     if (out_op->kind == HR_POST_ACTIVATION) return false;
 
     bool is_second = node->inputs[0] != result;
@@ -95,7 +101,7 @@ void hr_epilogue_claim(hr_step *step, int channel_axis, hr_post_op_filter *filte
             if (may_enlarge(&op.operand->tensor, &result->tensor.shape)) return;
             op.span = hr_span_of(&op.operand->tensor.shape, &result->tensor.shape, channel_axis);
         }
-        if (filter && !filter(out_epilogue, &op)) return;
+        if (filter && !filter(&op)) return;
         if (op.operand) op.port = hr_step_add_input(step, op.operand);
         hr_step_add_node(step, node);
         out_epilogue->ops[out_epilogue->count++] = op;

@@ -41,12 +41,14 @@ typedef struct hr_epilogue {
     hr_post_op ops[HR_EPILOGUE_OPS];
 } hr_epilogue;
 
+/* HR_POST_ACTIVATION for a node that is none of the binary kinds. */
+hr_post_kind hr_binary_kind_of(const hr_node *node);
 /* Describes an elementwise node as something done to `result`, one of its inputs. It leaves the
  * span and the port unset. */
 bool hr_post_op_of(const hr_node *node, const hr_value *result, hr_post_op *out_op);
 
-/* Whether the kernel can apply `next` after what the epilogue has. */
-typedef bool hr_post_op_filter(const hr_epilogue *epilogue, const hr_post_op *next);
+/* Whether the kernel can apply an operation. */
+typedef bool hr_post_op_filter(const hr_post_op *op);
 
 /* For `accepts`: adds to the step the chain of nodes that follows its result, and their operands as
  * ports. A NULL filter takes all. */

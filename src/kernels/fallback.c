@@ -74,15 +74,17 @@ static hr_status reshape(hr_binding *binding) {
     return HR_OK;
 }
 
+static void nudge_input(const hr_call *call, float nudge) {
+    if (!hr_node_is(call->node, "Round") || call->in[0]->dtype != HR_F32) return;
+    float *x = call->in[0]->data;
+    for (int64_t i = 0, count = hr_shape_count(&call->in[0]->shape); i < count; i++) x[i] += nudge;
+}
+
 hr_status hr_fallback_recompute(const hr_binding *binding, float nudge) {
     const state *s = binding->state;
     for (int n = 0; n < binding->step->node_count; n++) {
         hr_call *call = &s->calls[n];
-        bool is_nudged =
-            nudge != 0 && n > 0 && hr_node_is(call->node, "Round") && call->in[0]->dtype == HR_F32;
-        for (int64_t i = 0, count = is_nudged ? hr_shape_count(&call->in[0]->shape) : 0; i < count;
-             i++)
-            ((float *)call->in[0]->data)[i] += nudge;
+        if (nudge != 0 && n > 0) nudge_input(call, nudge);
         call->scratch = (char *)binding->scratch + s->operand_bytes;
         HR_TRY(hr_call_run(call));
     }
@@ -118,5 +120,10 @@ static void release(hr_binding *binding) {
 }
 
 const hr_kernel hr_fallback_kernel = {
-    "fallback",         HR_PROVIDER_PLAIN, .state_size = sizeof(state),
-    .reshape = reshape, .run = run,        .release = release};
+    .name = "fallback",
+    .provider = HR_PROVIDER_PLAIN,
+    .state_size = sizeof(state),
+    .reshape = reshape,
+    .run = run,
+    .release = release,
+};

@@ -2,7 +2,7 @@
 
 #include "tensor/copy.h"
 
-static bool accepts(hr_step *step) {
+bool hr_accept_any(hr_step *step) {
     const hr_node *node = step->nodes[0];
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) hr_step_add_input(step, node->inputs[i]);
@@ -95,12 +95,13 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_plain_kernel = {
-    "plain",   HR_PROVIDER_PLAIN, .accepts = accepts, .lay_out = lay_out, .reshape = reshape,
-    .run = run};
-
-static bool accepts_reorder(hr_step *step) {
-    return true;
-}
+    .name = "plain",
+    .provider = HR_PROVIDER_PLAIN,
+    .accepts = hr_accept_any,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};
 
 static hr_status reshape_reorder(hr_binding *binding) {
     return HR_OK;
@@ -111,5 +112,10 @@ static hr_status run_reorder(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_plain_reorder_kernel = {"reorder", HR_PROVIDER_PLAIN, .accepts = accepts_reorder,
-                                           .reshape = reshape_reorder, .run = run_reorder};
+const hr_kernel hr_plain_reorder_kernel = {
+    .name = "reorder",
+    .provider = HR_PROVIDER_PLAIN,
+
+    .reshape = reshape_reorder,
+    .run = run_reorder,
+};

@@ -1,4 +1,5 @@
 /* Activations and their gradients. Every tensor is seen as one vector, whatever its format. */
+#include "kernels/activation_grad.h"
 #include "kernels/onednn/elementwise.h"
 
 enum { CHEAP = 1, DEAR = 8 };
@@ -99,32 +100,23 @@ static hr_status reshape(hr_binding *binding) {
 const hr_kernel hr_dnnl_activation = {
     HR_DNNL_KERNEL("activation"), .params_size = sizeof(hr_activation),
     .accepts = accepts,           .lay_out = lay_out,
-    .reshape = reshape,           .run = hr_dnnl_run};
-
-static bool reads_output(const hr_node *node) {
-    return hr_attr_int(node, "from_output", 0);
-}
+    .reshape = reshape,           .run = hr_dnnl_run,
+};
 
 static bool accepts_grad(hr_step *step) {
     const hr_node *node = step->nodes[0];
     hr_activation *activation = step->params;
-    *activation = (hr_activation){(hr_activation_kind)hr_attr_int(node, "kind", 0),
-                                  (float)hr_attr_float(node, "alpha", 0),
-                                  (float)hr_attr_float(node, "beta", 0)};
-    if (!(reads_output(node) ? algorithms[activation->kind].from_output
-                             : algorithms[activation->kind].algorithm))
+    *activation = hr_differentiated_activation(node);
+    if (!(hr_slope_is_from_output(node) ? algorithms[activation->kind].from_output
+                                        : algorithms[activation->kind].algorithm))
         return hr_step_decline(step, "oneDNN lacks this function");
-    if (node->inputs[0]->tensor.shape.rank != node->inputs[1]->tensor.shape.rank)
-        return hr_step_decline(step, "an operand is broadcast");
     step->in_place = 1;
     return hr_dnnl_accepts_inputs(step, 2);
 }
 
 static hr_status reshape_grad(hr_binding *binding) {
     const hr_activation *activation = binding->step->params;
-    if (!hr_shape_equal(&binding->in[0]->shape, &binding->in[1]->shape))
-        return hr_fail(HR_UNSUPPORTED, "an operand is broadcast");
-    bool from_output = reads_output(binding->step->nodes[0]);
+    bool from_output = hr_slope_is_from_output(binding->step->nodes[0]);
     hr_dnnl_job job;
     hr_dnnl_tensor vector = hr_dnnl_flat(binding->out[0]);
     start(&job, binding, describe_backward, *activation);
@@ -137,10 +129,12 @@ static hr_status reshape_grad(hr_binding *binding) {
     return hr_dnnl_submit(&job);
 }
 
-const hr_kernel hr_dnnl_activation_grad = {HR_DNNL_KERNEL("activation_grad"),
-                                           .ops = (const char *const[]){"ActivationGrad", NULL},
-                                           .params_size = sizeof(hr_activation),
-                                           .accepts = accepts_grad,
-                                           .lay_out = lay_out,
-                                           .reshape = reshape_grad,
-                                           .run = hr_dnnl_run};
+const hr_kernel hr_dnnl_activation_grad = {
+    HR_DNNL_KERNEL("activation_grad"),
+    .ops = (const char *const[]){"ActivationGrad", NULL},
+    .params_size = sizeof(hr_activation),
+    .accepts = accepts_grad,
+    .lay_out = lay_out,
+    .reshape = reshape_grad,
+    .run = hr_dnnl_run,
+};

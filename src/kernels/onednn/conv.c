@@ -1,9 +1,9 @@
 /* Convolutions, transposed or not, and their gradients. */
-#include "ops/nn/conv.h"
+#include "kernels/onednn/conv.h"
 
 #include "kernels/onednn/post_ops.h"
 
-enum { FEW_CHANNELS = 3, KILOBYTES = 100 };
+enum { FEW_CHANNELS = 3 };
 
 typedef struct params {
     hr_epilogue epilogue;
@@ -45,18 +45,10 @@ static dnnl_status_t describe_grad_weights(const hr_dnnl_request *r, dnnl_primit
         r->hint, r->attributes);
 }
 
-static hr_status start(hr_dnnl_job *job, hr_binding *binding, hr_conv_problem *conv) {
-    static hr_dnnl_describer *const describers[] = {[HR_CONV_FORWARD] = describe_forward,
-                                                    [HR_CONV_GRAD_INPUT] = describe_grad_input,
-                                                    [HR_CONV_GRAD_WEIGHTS] = describe_grad_weights};
-    const hr_call *call = &binding->calls[0];
-    HR_TRY(hr_conv_problem_of(call, conv));
-    hr_dnnl_start(job, binding, describers[conv->variant.pass],
-                  call->node->op->flops(call) / HR_DNNL_FLOPS_PER_COST);
-    hr_dnnl_problem *p = &job->problem;
+void hr_dnnl_state_conv(const hr_conv_problem *conv, hr_dnnl_problem *p) {
     p->algorithm =
         conv->variant.is_transposed ? dnnl_deconvolution_direct : dnnl_convolution_direct;
-    p->kilobytes = KILOBYTES;
+    p->kilobytes = HR_DNNL_CONV_KILOBYTES;
     for (int i = 0; i < conv->window.rank; i++) {
         const hr_window_axis *axis = &conv->window.axes[HR_MAX_SPATIAL - conv->window.rank + i];
         p->strides[i] = axis->stride;
@@ -67,11 +59,21 @@ static hr_status start(hr_dnnl_job *job, hr_binding *binding, hr_conv_problem *c
             p->pad_end[i] = (axis->in - 1) * axis->stride + (axis->kernel - 1) * axis->dilation +
                             1 - axis->pad_begin - axis->out;
     }
+}
+
+static hr_status start(hr_dnnl_job *job, hr_binding *binding, hr_conv_problem *conv) {
+    static hr_dnnl_describer *const describers[] = {[HR_CONV_FORWARD] = describe_forward,
+                                                    [HR_CONV_GRAD_INPUT] = describe_grad_input,
+                                                    [HR_CONV_GRAD_WEIGHTS] = describe_grad_weights};
+    const hr_call *call = &binding->calls[0];
+    HR_TRY(hr_conv_problem_of(call, conv));
+    hr_dnnl_start(job, binding, describers[conv->variant.pass],
+                  call->node->op->flops(call) / HR_DNNL_FLOPS_PER_COST);
+    hr_dnnl_state_conv(conv, &job->problem);
     return HR_OK;
 }
 
-/* oneDNN's order is [groups, outputs, inputs, taps...], with no axis for a single group. */
-static hr_dnnl_tensor weights_of(const hr_conv_problem *conv, hr_dtype dtype) {
+hr_dnnl_tensor hr_dnnl_conv_weights(const hr_conv_problem *conv, hr_dtype dtype) {
     int first = conv->groups > 1;
     hr_shape shape = {conv->w.rank + first, {conv->groups}};
     for (int axis = 0; axis < conv->w.rank; axis++) shape.dims[first + axis] = conv->w.dims[axis];
@@ -85,7 +87,7 @@ static void add_weights(hr_dnnl_job *job, const hr_conv_problem *conv, int port,
                         const hr_value *value) {
     hr_dnnl_operand *weights =
         hr_dnnl_add(job, DNNL_ARG_WEIGHTS, HR_DNNL_WEIGHTS, hr_dnnl_input(port),
-                    weights_of(conv, value->tensor.dtype));
+                    hr_dnnl_conv_weights(conv, value->tensor.dtype));
     if (value->is_constant) weights->constant = value;
 }
 
@@ -135,13 +137,15 @@ static hr_status reshape(hr_binding *binding) {
     return hr_dnnl_submit_chain(&job, &chain);
 }
 
-const hr_kernel hr_dnnl_convolution = {HR_DNNL_KERNEL("convolution"),
-                                       .ops = (const char *const[]){"Conv", "ConvTranspose", NULL},
-                                       .params_size = sizeof(params),
-                                       .accepts = accepts,
-                                       .lay_out = lay_out,
-                                       .reshape = reshape,
-                                       .run = hr_dnnl_run};
+const hr_kernel hr_dnnl_convolution = {
+    HR_DNNL_KERNEL("convolution"),
+    .ops = (const char *const[]){"Conv", "ConvTranspose", NULL},
+    .params_size = sizeof(params),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = hr_dnnl_run,
+};
 
 /* ---- Gradients: the ports are dy, x and, unless constant, the weights ---- */
 
@@ -179,7 +183,7 @@ static hr_status reshape_grad(hr_binding *binding) {
     if (makes_weights(step)) {
         hr_dnnl_add_port(&job, DNNL_ARG_SRC, hr_dnnl_input(1));
         hr_dnnl_add(&job, DNNL_ARG_DIFF_WEIGHTS, HR_DNNL_WEIGHTS | HR_DNNL_WRITTEN,
-                    hr_dnnl_output(0), weights_of(&conv, binding->out[0]->dtype));
+                    hr_dnnl_output(0), hr_dnnl_conv_weights(&conv, binding->out[0]->dtype));
         if (step->output_count > 1) hr_dnnl_add_port(&job, DNNL_ARG_DIFF_BIAS, hr_dnnl_output(1));
     } else {
         add_weights(&job, &conv, 2, step->nodes[0]->inputs[2]);
@@ -195,4 +199,5 @@ const hr_kernel hr_dnnl_convolution_grad = {
     .accepts = accepts_grad,
     .lay_out = lay_out_grad,
     .reshape = reshape_grad,
-    .run = hr_dnnl_run};
+    .run = hr_dnnl_run,
+};

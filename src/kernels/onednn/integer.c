@@ -2,15 +2,14 @@
  * product, which takes over any shape for which oneDNN has no fast and exact code. */
 #include "kernels/onednn/integer.h"
 
+#include "kernels/onednn/conv.h"
 #include "kernels/onednn/kernels.h"
 #include "kernels/onednn/post_ops.h"
 #include "kernels/simd/integer/result.h"
-#include "ops/nn/conv.h"
 
 enum {
-    FEW_CHANNELS = 4,
-    CONV_KILOBYTES = 100,
-    MATMUL_KILOBYTES = 600,
+    FEW_CHANNELS = 4, /* first layers and depthwise ones stay on our own kernels */
+
     SCALES = DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS,
     ZERO_POINT = DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC
 };
@@ -79,23 +78,21 @@ static dnnl_status_t describe(const hr_dnnl_request *r, dnnl_primitive_desc_t *o
         p->pad_begin, p->pad_end, r->attributes);
 }
 
-/* Gives the shape of the weights as oneDNN has it, with an axis for several groups. */
-static hr_status state_window(const hr_call *call, hr_dnnl_problem *p, hr_shape *weights) {
+/* Sets what differs between a convolution and a product of matrices. */
+static hr_status state_product(const hr_binding *binding, hr_dnnl_problem *p,
+                               hr_dnnl_tensor *out_weights) {
+    const hr_call *call = &binding->calls[0];
+    if (!is_conv(binding->step)) {
+        p->kilobytes = HR_DNNL_MATMUL_KILOBYTES;
+        p->flags = 1 << 1;
+        *out_weights = hr_dnnl_tensor_of(HR_I8, &call->in[1]->shape, HR_ROW_MAJOR_FORMAT);
+        return HR_OK;
+    }
     hr_conv_problem conv;
     HR_TRY(hr_conv_problem_of(call, &conv));
-    p->algorithm = dnnl_convolution_direct;
-    for (int i = 0; i < conv.window.rank; i++) {
-        hr_window_axis along = conv.window.axes[HR_MAX_SPATIAL - conv.window.rank + i];
-        p->pad_begin[i] = along.pad_begin;
-        p->pad_end[i] = along.pad_end;
-        p->strides[i] = along.stride;
-        p->gaps[i] = along.kernel > 1 ? along.dilation - 1 : 0;
-    }
+    hr_dnnl_state_conv(&conv, p);
     p->flags = conv.groups > 1 ? 1 << 0 | 1 << 1 : 1 << 0;
-    if (conv.groups == 1) return HR_OK;
-    memmove(weights->dims + 1, weights->dims, (size_t)weights->rank++ * sizeof(int64_t));
-    weights->dims[0] = conv.groups;
-    weights->dims[1] /= conv.groups;
+    *out_weights = hr_dnnl_conv_weights(&conv, HR_I8);
     return HR_OK;
 }
 
@@ -138,9 +135,9 @@ static hr_status submit(hr_binding *binding) {
     const hr_step *step = binding->step;
     const hr_call *call = &binding->calls[0];
     const hr_result *r = &s->result;
-    hr_shape weights = call->in[1]->shape;
-    const int64_t columns = weights.dims[!is_conv(step)],
-                  depth = hr_shape_count(&weights) / columns;
+    const hr_shape *w = &call->in[1]->shape;
+    const int64_t columns = w->dims[is_conv(step) ? 0 : 1], depth = hr_shape_count(w) / columns;
+    /* oneDNN takes the zero point off by itself. */
     const hr_column_totals *none = hr_pool_alloc(binding->pool, columns, sizeof *none);
     if (!none || !(s->bias = hr_pool_alloc(binding->pool, columns, sizeof(float))))
         return HR_NO_MEMORY;
@@ -151,14 +148,12 @@ static hr_status submit(hr_binding *binding) {
     hr_dnnl_start(&job, binding, describe,
                   (double)hr_shape_count(&binding->out[0]->shape) * (double)depth /
                       HR_DNNL_FLOPS_PER_COST);
-    job.problem.kilobytes = is_conv(step) ? CONV_KILOBYTES : MATMUL_KILOBYTES;
-    job.problem.flags = 1 << 1;
-    if (is_conv(step)) HR_TRY(state_window(call, &job.problem, &weights));
+    hr_dnnl_tensor weights;
+    HR_TRY(state_product(binding, &job.problem, &weights));
     hr_dnnl_add(&job, DNNL_ARG_SRC, 0, hr_dnnl_input(0),
                 activations(step, binding->in[0]->dtype, &binding->in[0]->shape));
-    hr_dnnl_add(&job, DNNL_ARG_WEIGHTS, HR_DNNL_WEIGHTS, (hr_dnnl_place){0},
-                hr_dnnl_tensor_of(HR_I8, &weights, HR_ROW_MAJOR_FORMAT))
-        ->constant = call->node->inputs[1];
+    hr_dnnl_add(&job, DNNL_ARG_WEIGHTS, HR_DNNL_WEIGHTS, (hr_dnnl_place){0}, weights)->constant =
+        call->node->inputs[1];
     hr_dnnl_tensor vector = hr_dnnl_vector(HR_F32, columns), bias = vector;
     if (!is_conv(step)) hr_dnnl_raise_rank(&bias, 2);
     add_terms(&job, DNNL_ARG_BIAS, s->bias, bias);
@@ -171,6 +166,7 @@ static hr_status submit(hr_binding *binding) {
     return hr_dnnl_submit(&job);
 }
 
+/* Even with VNNI, oneDNN may pick older code, whose sums saturate. */
 static bool names_exact_code(const char *implementation) {
     return strstr(implementation, "vnni") || strstr(implementation, "amx") ||
            strstr(implementation, "avx10");
@@ -223,4 +219,5 @@ const hr_kernel hr_onednn_integer_kernel = {
     .accepts = accepts,
     .lay_out = lay_out,
     .reshape = reshape,
-    .run = run};
+    .run = run,
+};

@@ -76,11 +76,11 @@ static hr_status pack(hr_binding *binding, const hr_dnnl_operand *operand,
         hr_dnnl_fingerprint to;
     } detail = {operand->tensor};
     HR_TRY(hr_dnnl_fingerprint_of(slot->descriptor, &detail.to));
-    hr_packing packing = {"onednn",
-                          {operand->constant},
-                          &detail,
-                          sizeof detail,
-                          (size_t)detail.to.bytes,
+    hr_packing packing = {.name = "onednn",
+                          .sources = {operand->constant},
+                          .detail = &detail,
+                          .detail_size = sizeof detail,
+                          .bytes = (size_t)detail.to.bytes,
                           .fill = fill_packed,
                           .argument = (const_dnnl_memory_desc_t[]){own, slot->descriptor}};
     slot->place.area = HR_DNNL_PACKED;

@@ -1,9 +1,8 @@
 /* MatMul and Gemm. A Gemm with constant weights is oneDNN's inner product, and all else its matmul.
+ * A product of depth 0, which oneDNN would leave unwritten, never gets here: it has empty inputs.
  */
 #include "base/integer.h"
 #include "kernels/onednn/post_ops.h"
-
-enum { KILOBYTES = 620 };
 
 typedef struct params {
     hr_epilogue epilogue;
@@ -136,8 +135,6 @@ static hr_status reshape(hr_binding *binding) {
     const hr_node *node = step->nodes[0];
     const params *p = step->params;
     HR_TRY(hr_epilogue_check(binding, &p->epilogue));
-    if (!hr_shape_count(&binding->in[0]->shape))
-        return hr_fail(HR_UNSUPPORTED, "oneDNN leaves a product of depth 0 unwritten");
     hr_dnnl_tensor a = matrices_of(binding, 0, 0), b = matrices_of(binding, 1, p->b_port),
                    y = align_operands(&a, &b);
     hr_dnnl_chain chain = chain_of(step);
@@ -155,7 +152,7 @@ static hr_status reshape(hr_binding *binding) {
                   (double)hr_shape_count(&binding->calls[0].in[1]->shape) / 4;
     hr_dnnl_start(&job, binding, is_inner_product ? describe_inner_product : describe_matmul, cost);
     job.stand_in = HR_ROW_MAJOR;
-    job.problem.kilobytes = KILOBYTES;
+    job.problem.kilobytes = HR_DNNL_MATMUL_KILOBYTES;
     hr_dnnl_add(&job, DNNL_ARG_SRC, HR_DNNL_ACTIVATION, hr_dnnl_input(0), a);
     hr_dnnl_add(&job, DNNL_ARG_WEIGHTS, p->b_port < 0 ? HR_DNNL_WEIGHTS : HR_DNNL_ACTIVATION,
                 hr_dnnl_input(p->b_port), b)
@@ -166,10 +163,12 @@ static hr_status reshape(hr_binding *binding) {
     return hr_dnnl_submit_chain(&job, &chain);
 }
 
-const hr_kernel hr_dnnl_matmul = {HR_DNNL_KERNEL("matmul"),
-                                  .ops = (const char *const[]){"MatMul", "Gemm", NULL},
-                                  .params_size = sizeof(params),
-                                  .accepts = accepts,
-                                  .lay_out = lay_out,
-                                  .reshape = reshape,
-                                  .run = hr_dnnl_run};
+const hr_kernel hr_dnnl_matmul = {
+    HR_DNNL_KERNEL("matmul"),
+    .ops = (const char *const[]){"MatMul", "Gemm", NULL},
+    .params_size = sizeof(params),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = hr_dnnl_run,
+};

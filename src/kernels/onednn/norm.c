@@ -156,8 +156,15 @@ static hr_dnnl_tensor planes_of(const hr_binding *binding) {
 static hr_status reshape_batch(hr_binding *binding) {
     const hr_node *node = binding->step->nodes[0];
     int64_t channels = binding->out[0]->shape.dims[1];
-    norm n = {binding,  describe_batch,   describe_batch_grad, planes_of(binding), channels,
-              channels, hr_dnnl_input(3), hr_dnnl_input(4),    !is_training(node)};
+    norm n = {.binding = binding,
+              .forward = describe_batch,
+              .backward = describe_batch_grad,
+              .data = planes_of(binding),
+              .parameter_count = channels,
+              .statistic_count = channels,
+              .mean = hr_dnnl_input(3),
+              .variance = hr_dnnl_input(4),
+              .has_statistics = !is_training(node)};
     n.is_frozen = n.has_statistics && !(is_gradient(node) && hr_attr_int(node, "batch_moments", 0));
     if (is_gradient(node)) return submit_backward(&n);
     if (n.has_statistics) return submit_forward(&n, 0, 2, false);
@@ -177,7 +184,8 @@ const hr_kernel hr_dnnl_batch_norm = {
     .accepts = accepts_batch,
     .lay_out = lay_out_batch,
     .reshape = reshape_batch,
-    .run = hr_dnnl_run};
+    .run = hr_dnnl_run,
+};
 
 /* ---- Layer ---- */
 
@@ -209,13 +217,13 @@ static hr_status reshape_layer(hr_binding *binding) {
     const hr_tensor *y = binding->out[0];
     hr_layer_norm layer;
     HR_TRY(hr_layer_norm_of(node, &y->shape, &layer));
-    norm n = {binding,
-              describe_layer,
-              describe_layer_grad,
-              hr_dnnl_tensor_of(y->dtype, &(hr_shape){2, {layer.rows, layer.columns}},
-                                HR_ROW_MAJOR_FORMAT),
-              layer.columns,
-              layer.rows};
+    norm n = {.binding = binding,
+              .forward = describe_layer,
+              .backward = describe_layer_grad,
+              .data = hr_dnnl_tensor_of(y->dtype, &(hr_shape){2, {layer.rows, layer.columns}},
+                                        HR_ROW_MAJOR_FORMAT),
+              .parameter_count = layer.columns,
+              .statistic_count = layer.rows};
     if (is_gradient(node)) return submit_backward(&n);
     for (int i = 1; i < node->input_count; i++)
         if (!hr_layer_norm_is_per_column(&layer, &y->shape, &binding->in[i]->shape))
@@ -226,4 +234,7 @@ static hr_status reshape_layer(hr_binding *binding) {
 const hr_kernel hr_dnnl_layer_norm = {
     HR_DNNL_KERNEL("layer_norm"),
     .ops = (const char *const[]){"LayerNormalization", "LayerNormalizationGrad", NULL},
-    .accepts = accepts_layer, .reshape = reshape_layer, .run = hr_dnnl_run};
+    .accepts = accepts_layer,
+    .reshape = reshape_layer,
+    .run = hr_dnnl_run,
+};

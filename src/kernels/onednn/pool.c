@@ -163,11 +163,11 @@ const hr_kernel hr_dnnl_pooling = {
     HR_DNNL_KERNEL_WITH_STATE("pooling", state),
     .ops = (const char *const[]){"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool",
                                  "AdaptivePool", NULL},
-
     .accepts = accepts,
     .lay_out = lay_out,
     .reshape = reshape,
-    .run = run};
+    .run = run,
+};
 
 /* Runs a max pool forward again, for the workspace that says where each maximum is. */
 static hr_status find_maxima(hr_binding *binding, hr_dnnl_slot *out_workspace) {
@@ -203,4 +203,5 @@ const hr_kernel hr_dnnl_pooling_grad = {
     .accepts = accepts,
     .lay_out = lay_out,
     .reshape = reshape_grad,
-    .run = hr_dnnl_run};
+    .run = hr_dnnl_run,
+};

@@ -5,8 +5,8 @@ static hr_dnnl_post_op post_op_of(const hr_post_op *op) {
                        : hr_dnnl_activation_op(op->activation);
 }
 
-bool hr_dnnl_takes_post_op(const hr_epilogue *epilogue, const hr_post_op *next) {
-    return !next->is_reversed && post_op_of(next).algorithm != dnnl_alg_kind_undef;
+bool hr_dnnl_takes_post_op(const hr_post_op *op) {
+    return !op->is_reversed && post_op_of(op).algorithm != dnnl_alg_kind_undef;
 }
 
 void hr_dnnl_chain_extend(hr_dnnl_chain *chain, const hr_epilogue *epilogue) {

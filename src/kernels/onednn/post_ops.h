@@ -5,7 +5,7 @@
 #include "kernels/onednn/elementwise.h"
 
 /* The filter for hr_epilogue_claim. */
-bool hr_dnnl_takes_post_op(const hr_epilogue *epilogue, const hr_post_op *next);
+bool hr_dnnl_takes_post_op(const hr_post_op *op);
 
 typedef struct hr_dnnl_chain {
     int count;

@@ -7,6 +7,9 @@
 
 enum { HR_DNNL_OPERANDS = 64, HR_DNNL_POST_OPS = 12 };
 
+/* What a primitive of each kind keeps in memory, roughly. */
+enum { HR_DNNL_CONV_KILOBYTES = 100, HR_DNNL_MATMUL_KILOBYTES = 620 };
+
 typedef struct hr_dnnl_problem hr_dnnl_problem;
 
 /* What a describer is given. */

@@ -26,10 +26,6 @@ static bool accepts(hr_step *step) {
     return hr_dnnl_accepts_inputs(step, step->nodes[0]->input_count);
 }
 
-static void lay_out(hr_step *step) {
-    hr_dnnl_use_format(step, step->input_count, hr_dnnl_arriving_format(step, step->input_count));
-}
-
 /* The result with the softmax along axis 1. Unless that axis is split into blocks, any format is
  * [outer, axis, inner] in memory. */
 static hr_dnnl_tensor lines_of(const hr_binding *binding, int axis) {
@@ -118,6 +114,7 @@ const hr_kernel hr_dnnl_softmax = {
     HR_DNNL_KERNEL_WITH_STATE("softmax", state),
     .ops = (const char *const[]){"Softmax", "LogSoftmax", "SoftmaxGrad", "LogSoftmaxGrad", NULL},
     .accepts = accepts,
-    .lay_out = lay_out,
+    .lay_out = hr_dnnl_keep_format,
     .reshape = reshape,
-    .run = run};
+    .run = run,
+};

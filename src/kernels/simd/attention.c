@@ -4,7 +4,8 @@
 #include "kernels/simd/batch.h"
 #include "kernels/simd/product.h"
 
-enum { QUERIES, KEYS, BLOCK_ROWS = 48 };
+enum { QUERIES, KEYS };
+enum { BLOCK_ROWS = 48 };
 
 typedef struct params {
     hr_finish_plan scores;
@@ -152,6 +153,13 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_attention_kernel = {
-    "simd_attention", HR_PROVIDER_SIMD, (const char *const[]){"MatMul", NULL},
-    sizeof(params),   sizeof(state),    accepts,
-    lay_out,          reshape,          run};
+    .name = "simd_attention",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"MatMul", NULL},
+    .params_size = sizeof(params),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

@@ -4,7 +4,7 @@
 #include "base/parallel.h"
 #include "kernels/plain.h"
 #include "kernels/simd/simd.h"
-#include "tensor/walk.h"
+#include "kernels/simd/tiling.h"
 
 enum {
     MOST_OPS = 16,
@@ -31,9 +31,7 @@ typedef struct params {
 typedef struct state {
     const hr_simd *simd;
     const hr_binding *binding;
-    hr_walk walk;
-    /* A task is several whole rows along the walk's last axis but one, or part of one row. */
-    int64_t length, band, block_rows, block_length, blocks_down, blocks_across;
+    hr_tiling tiling;
     /* A lone sum of contiguous terms reads them all at once, which keeps more of memory busy. */
     int term_count, term_ports[MOST_INPUTS];
     float term_scales[MOST_INPUTS];
@@ -111,6 +109,7 @@ static bool continues(const hr_step *step, const hr_node *node) {
     return reads_group && hr_shape_may_equal(ours, its);
 }
 
+/* Whether only the last result is used outside the group, as a step requires. */
 static bool is_closed(const hr_step *step) {
     for (int i = 0; i + 1 < step->node_count; i++)
         for (const hr_use *use = step->nodes[i]->outputs[0]->uses; use; use = use->next)
@@ -162,12 +161,8 @@ static bool accepts(hr_step *step) {
 static void lay_out(hr_step *step) {
     hr_lay_out_elementwise(step);
     for (int i = 0; i < step->input_count; i++) {
-        const hr_shape *shape = &step->inputs[i].value->tensor.shape;
         step->inputs[i].takes_gaps = true;
-        hr_format wanted = hr_format_for_operand(
-            step->outputs[0].format, step->outputs[0].value->tensor.shape.rank, shape->rank);
-        if (!hr_format_equivalent(wanted, step->inputs[i].format, shape))
-            step->inputs[i].format = wanted;
+        hr_want_operand_format(step, i, step->outputs[0].format);
     }
     step->in_place = UINT32_MAX;
     step->outputs[0].leaves_gaps = true;
@@ -180,14 +175,14 @@ static size_t thread_bytes(const hr_binding *binding) {
 static void find_terms(state *s, const hr_step *step) {
     const hr_node *sum = step->nodes[0];
     if (step->node_count > 1 || !hr_node_is(sum, "Sum") || sum->input_count > MOST_INPUTS ||
-        s->walk.rank > 1)
+        s->tiling.walk.rank > 1)
         return;
     const double *scales;
     int scale_count = hr_attr_floats(sum, "scales", &scales);
     for (int i = 0; i < sum->input_count; i++) {
         s->term_ports[i] = find_source(step, sum->inputs[i]);
         s->term_scales[i] = scale_count ? (float)scales[i] : 1;
-        if (hr_walk_step(&s->walk, 1 + s->term_ports[i]) != 1) return;
+        if (hr_walk_step(&s->tiling.walk, 1 + s->term_ports[i]) != 1) return;
     }
     s->term_count = sum->input_count;
 }
@@ -196,17 +191,10 @@ static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     s->simd = hr_simd_routines();
     s->binding = binding;
-    hr_walk_init(&s->walk, binding->out[0]);
-    for (int i = 0; i < binding->step->input_count; i++) hr_walk_add(&s->walk, binding->in[i]);
-    hr_walk_simplify(&s->walk);
-    int64_t block = ((const params *)binding->step->params)->op_count == 1 ? 8 * BLOCK : BLOCK;
+    /* A lone operation has no temporary blocks to keep in L1. */
+    bool is_lone = ((const params *)binding->step->params)->op_count == 1;
+    hr_tiling_init(&s->tiling, binding, is_lone ? 8 * BLOCK : BLOCK);
     find_terms(s, binding->step);
-    s->length = hr_walk_length(&s->walk);
-    s->band = s->walk.rank > 1 ? s->walk.dims[s->walk.rank - 2] : 1;
-    s->block_length = hr_min(s->length, block);
-    s->block_rows = hr_min(s->band, block / s->block_length);
-    s->blocks_down = hr_ceil_div(s->band, s->block_rows);
-    s->blocks_across = hr_ceil_div(s->length, s->block_length);
     binding->scratch_bytes = thread_bytes(binding) * (size_t)hr_thread_count();
     return HR_OK;
 }
@@ -224,9 +212,8 @@ static void run_block(const state *s, hr_rows *sources, hr_rows result, float *b
         if (op->kind != HR_POST_ACTIVATION) {
             s->simd->combine(op->kind, y, x, sources[op->sources[1]], rows, columns);
         } else {
-            if (!x.step)
-                s->simd->combine(HR_POST_MUL, y, x, (hr_rows){&one}, rows,
-                                 columns); /* spreads it along the row */
+            /* An operand that repeats one element is first spread along the row. */
+            if (!x.step) s->simd->combine(HR_POST_MUL, y, x, (hr_rows){&one}, rows, columns);
             s->simd->activate(op->activation, y, x.step ? x : y, rows, columns);
         }
         sources[MOST_INPUTS + i] = y;
@@ -236,22 +223,18 @@ static void run_block(const state *s, hr_rows *sources, hr_rows result, float *b
 static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     const hr_binding *binding = s->binding;
-    const hr_walk *walk = &s->walk;
+    const hr_tiling *tiling = &s->tiling;
+    float *blocks = hr_thread_scratch(binding, thread_bytes(binding), thread);
     for (int64_t task = begin; task < end; task++) {
-        int64_t strip = task / s->blocks_across, row = strip % s->blocks_down * s->block_rows,
-                column = task % s->blocks_across * s->block_length;
-        hr_cursor at;
-        hr_walk_seek(walk, strip / s->blocks_down * s->band + row, &at);
+        hr_tile tile;
+        hr_find_tile(tiling, task, &tile);
         hr_rows operands[1 + MOST_INPUTS + MOST_OPS];
-        for (int k = 0; k == 0 || k < walk->operand_count; k++) {
+        for (int k = 0; k == 0 || k < tiling->walk.operand_count; k++) {
             float *data = (k ? binding->in[k - 1] : binding->out[0])->data;
-            operands[k] = (hr_rows){data + at.offsets[k] + column * hr_walk_step(walk, k),
-                                    walk->rank > 1 ? walk->strides[k][walk->rank - 2] : 0,
-                                    hr_walk_step(walk, k)};
+            operands[k] = (hr_rows){data + tile.at.offsets[k], hr_tile_pitch(tiling, k),
+                                    hr_walk_step(&tiling->walk, k)};
         }
-        run_block(
-            s, operands + 1, operands[0], hr_thread_scratch(binding, thread_bytes(binding), thread),
-            hr_min(s->block_rows, s->band - row), hr_min(s->block_length, s->length - column));
+        run_block(s, operands + 1, operands[0], blocks, tile.rows, tile.columns);
     }
 }
 
@@ -267,20 +250,21 @@ static void add_terms(void *argument, int64_t begin, int64_t end, int thread) {
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
     if (s->term_count) {
-        hr_parallel_for(s->length, s->term_count - 1, add_terms, s);
+        hr_parallel_for(s->tiling.length, s->term_count - 1, add_terms, s);
         return HR_OK;
     }
-    hr_parallel_for(hr_walk_rows(&s->walk) / s->band * s->blocks_down * s->blocks_across,
-                    s->block_rows * s->block_length * binding->step->node_count, run_tasks, s);
+    hr_parallel_for(hr_tile_count(&s->tiling),
+                    s->tiling.rows * s->tiling.columns * binding->step->node_count, run_tasks, s);
     return HR_OK;
 }
 
-const hr_kernel hr_simd_chain_kernel = {"simd_elementwise",
-                                        HR_PROVIDER_SIMD,
-                                        NULL,
-                                        sizeof(params),
-                                        sizeof(state),
-                                        accepts,
-                                        lay_out,
-                                        reshape,
-                                        run};
+const hr_kernel hr_simd_chain_kernel = {
+    .name = "simd_elementwise",
+    .provider = HR_PROVIDER_SIMD,
+    .params_size = sizeof(params),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

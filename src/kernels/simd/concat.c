@@ -67,12 +67,13 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_concat_kernel = {"simd_concat",
-                                         HR_PROVIDER_SIMD,
-                                         (const char *const[]){"Concat", NULL},
-                                         0,
-                                         sizeof(state),
-                                         accepts,
-                                         lay_out,
-                                         reshape,
-                                         run};
+const hr_kernel hr_simd_concat_kernel = {
+    .name = "simd_concat",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"Concat", NULL},
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

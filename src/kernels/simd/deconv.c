@@ -2,8 +2,9 @@
  * remainders by the strides, a phase, are an ordinary convolution with some of the taps. */
 #include "base/parallel.h"
 #include "kernels/simd/conv.h"
+#include "kernels/simd/padded.h"
 
-enum { MOST_PHASES = 256, RUN = 96 /* outputs of one phase in a task */ };
+enum { LARGEST_STRIDE = 256, RUN = 96 /* outputs of one phase in a task */ };
 
 /* The taps first, first + period... of one axis add to the outputs of a phase. For output
  * phase + stride * i, the first reads input i + shift, and each further one `back` before that. */
@@ -109,7 +110,7 @@ static hr_status reshape(hr_binding *binding) {
     const hr_window_axis *axes = s->window.axes;
     HR_TRY(hr_finish_prepare(binding, binding->step->params, &s->finish));
     HR_TRY(hr_window_of_transposed(node, &binding->in[0]->shape, w->dims + 2, &s->window));
-    if (axes[1].stride > MOST_PHASES || axes[2].stride > MOST_PHASES)
+    if (axes[1].stride > LARGEST_STRIDE || axes[2].stride > LARGEST_STRIDE)
         return hr_fail(HR_UNSUPPORTED, "the stride is too large");
     int64_t before[HR_MAX_SPATIAL] = {0}, after[HR_MAX_SPATIAL] = {0}, floats = 0;
     for (int i = 1; i < HR_MAX_SPATIAL; i++) find_padding(&axes[i], &before[i], &after[i]);
@@ -123,14 +124,14 @@ static hr_status reshape(hr_binding *binding) {
     binding->scratch_bytes = s->padded.bytes;
     int64_t detail[] = {s->groups,      axes[1].stride,   axes[1].dilation, axes[1].pad_begin,
                         axes[2].stride, axes[2].dilation, axes[2].pad_begin};
-    hr_packing packing = {"simd deconv",
-                          {node->inputs[1]},
-                          detail,
-                          sizeof detail,
-                          (size_t)floats * sizeof(float),
-                          true,
-                          pack,
-                          s};
+    hr_packing packing = {.name = "simd deconv",
+                          .sources = {node->inputs[1]},
+                          .detail = detail,
+                          .detail_size = sizeof detail,
+                          .bytes = (size_t)floats * sizeof(float),
+                          .takes_unaligned = true,
+                          .fill = pack,
+                          .argument = s};
     return hr_binding_pack(binding, &packing, (const void **)&s->weights);
 }
 
@@ -154,9 +155,13 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
             int64_t taps = p->down.count * p->across.count;
             hr_multiply(
                 s->finish.simd,
-                &(hr_product){hr_ceil_div(width - remainder, across->stride), s->group_out,
-                              s->group_in, in + group * s->group_in, s->padded.steps[2],
-                              .segment_offsets = p->offsets, .segment_count = taps,
+                &(hr_product){.rows = hr_ceil_div(width - remainder, across->stride),
+                              .columns = s->group_out,
+                              .depth = s->group_in,
+                              .a = in + group * s->group_in,
+                              .a_pitch = s->padded.steps[2],
+                              .segment_offsets = p->offsets,
+                              .segment_count = taps,
                               .b = s->weights + p->weights + group * group_size(s, p),
                               .panel_stride = taps * s->group_in * hr_panel_width(s->finish.simd),
                               .c = out + remainder * channels + group * s->group_out,
@@ -179,12 +184,14 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_deconv_kernel = {"simd_deconv",
-                                         HR_PROVIDER_SIMD,
-                                         (const char *const[]){"ConvTranspose", NULL},
-                                         sizeof(hr_finish_plan),
-                                         sizeof(state),
-                                         accepts,
-                                         hr_lay_out_channels_last,
-                                         reshape,
-                                         run};
+const hr_kernel hr_simd_deconv_kernel = {
+    .name = "simd_deconv",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ConvTranspose", NULL},
+    .params_size = sizeof(hr_finish_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = hr_lay_out_channels_last,
+    .reshape = reshape,
+    .run = run,
+};

@@ -24,16 +24,9 @@ static int bias_ops(const hr_finish_plan *plan) {
 
 void hr_finish_lay_out(hr_step *step, const hr_finish_plan *plan, hr_format format) {
     const hr_epilogue *epilogue = &plan->epilogue;
-    int rank = hr_step_result(step)->tensor.shape.rank;
     if (plan->bias_port != HR_NO_PORT) step->inputs[plan->bias_port].format = HR_ROW_MAJOR_FORMAT;
-    for (int i = 0; i < epilogue->count; i++) {
-        const hr_post_op *op = &epilogue->ops[i];
-        if (!op->operand) continue;
-        const hr_shape *shape = &op->operand->tensor.shape;
-        hr_format wanted = hr_format_for_operand(format, rank, shape->rank);
-        if (!hr_format_equivalent(wanted, step->inputs[op->port].format, shape))
-            step->inputs[op->port].format = wanted;
-    }
+    for (int i = 0; i < epilogue->count; i++)
+        if (epilogue->ops[i].operand) hr_want_operand_format(step, epilogue->ops[i].port, format);
     if (plan->takes_residual && adds(epilogue, bias_ops(plan), HR_SPAN_FULL))
         step->in_place = 1u << epilogue->ops[bias_ops(plan)].port;
 }
@@ -55,10 +48,12 @@ void hr_broadcast_map_init(hr_broadcast_map *map, const hr_tensor *result, int c
         int64_t size = result->shape.dims[axis], step = broadcast_step(result, axis, operand);
         int last = map->rank - 1;
         if (axis == column_axis || size == 1) continue;
-        if (map->dims[last] == 1)
+        /* An axis that carries on evenly from the one inside it merges with that. */
+        if (map->dims[last] == 1) {
             map->steps[last] = step;
-        else if (step != map->steps[last] * map->dims[last]) {
-            map->dims[last = map->rank++] = 1;
+        } else if (step != map->steps[last] * map->dims[last]) {
+            last = map->rank++;
+            map->dims[last] = 1;
             map->steps[last] = step;
         }
         map->dims[last] *= size;
@@ -83,13 +78,13 @@ hr_status hr_finish_prepare(const hr_binding *binding, const hr_finish_plan *pla
                   *result_strides = binding->out[0]->strides;
     const bool has_gaps = binding->step->outputs[0].leaves_gaps &&
                           plan->node + epilogue->count + 1 == binding->step->node_count;
-    hr_finish f = {hr_simd_routines(),
-                   binding,
-                   epilogue,
-                   columns,
-                   has_gaps ? result_strides[result->shape.rank - 1] - columns : 0,
-                   next ? epilogue->ops[0].port : plan->bias_port,
-                   HR_NO_PORT};
+    hr_finish f = {.simd = hr_simd_routines(),
+                   .binding = binding,
+                   .epilogue = epilogue,
+                   .columns = columns,
+                   .gap = has_gaps ? result_strides[result->shape.rank - 1] - columns : 0,
+                   .bias_port = next ? epilogue->ops[0].port : plan->bias_port,
+                   .residual_port = HR_NO_PORT};
     if (plan->takes_residual && adds(epilogue, next, HR_SPAN_FULL) &&
         hr_shape_equal(&binding->in[epilogue->ops[next].port]->shape, &result->shape))
         f.residual_port = epilogue->ops[next++].port;

@@ -1,9 +1,14 @@
 /* The end of squeeze-and-excite: a product with a gate per picture and channel, and the pointwise
  * convolution that reads it. A large picture is scaled a block at a time, on its way through L1. */
 #include "base/parallel.h"
-#include "kernels/simd/conv.h"
+#include "kernels/simd/direct.h"
 
-enum { PICTURE, GATE, GATED_BLOCK = 4 << 10, FEWEST_PIXELS = 512, MOST_WEIGHTS = 32 << 10 };
+enum { PICTURE, GATE };
+enum {
+    GATED_BLOCK = 4 << 10,  /* floats, which stay in L1 */
+    FEWEST_PIXELS = 512,    /* for going by blocks, each of which reads all the weights */
+    MOST_WEIGHTS = 32 << 10 /* likewise */
+};
 
 typedef struct state {
     hr_direct_conv conv;
@@ -107,12 +112,14 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_gated_kernel = {"simd_gated",
-                                        HR_PROVIDER_SIMD,
-                                        (const char *const[]){"Mul", NULL},
-                                        sizeof(hr_finish_plan),
-                                        sizeof(state),
-                                        accepts,
-                                        lay_out,
-                                        reshape,
-                                        run};
+const hr_kernel hr_simd_gated_kernel = {
+    .name = "simd_gated",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"Mul", NULL},
+    .params_size = sizeof(hr_finish_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

@@ -5,7 +5,8 @@
 #include "base/parallel.h"
 #include "kernels/simd/finish.h"
 
-enum { SCALE = 1, BIAS, CHANNELS_PER_TASK = 16, BLOCK = 4096 };
+enum { SCALE = 1, BIAS };
+enum { CHANNELS_PER_TASK = 16, BLOCK = 4096 };
 
 typedef struct state {
     hr_finish finish;
@@ -100,12 +101,13 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_group_norm_kernel = {
-    "simd_group_norm",
-    HR_PROVIDER_SIMD,
-    (const char *const[]){"GroupNormalization", "InstanceNormalization", NULL},
-    sizeof(hr_finish_plan),
-    sizeof(state),
-    accepts,
-    hr_lay_out_channels_last,
-    reshape,
-    run};
+    .name = "simd_group_norm",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"GroupNormalization", "InstanceNormalization", NULL},
+    .params_size = sizeof(hr_finish_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = hr_lay_out_channels_last,
+    .reshape = reshape,
+    .run = run,
+};

@@ -123,13 +123,13 @@ static hr_status reshape(hr_binding *binding) {
     s->blocking = hr_plan_blocks(s->finish.simd, all_rows / s->batch, columns, depth, s->batch);
     s->product = hr_plain_product(0, columns, depth, hr_panel_width(s->finish.simd));
     if (p->is_packed) {
-        hr_packing packing = {p->is_transposed ? "simd transposed matrix" : "simd matrix",
-                              {binding->step->nodes[0]->inputs[1]},
+        hr_packing packing = {.name = p->is_transposed ? "simd transposed matrix" : "simd matrix",
+                              .sources = {binding->step->nodes[0]->inputs[1]},
                               .bytes = (size_t)hr_packed_size(s->finish.simd, depth, columns) *
                                        sizeof(float),
-                              true,
-                              pack,
-                              s};
+                              .takes_unaligned = true,
+                              .fill = pack,
+                              .argument = s};
         return hr_binding_pack(binding, &packing, (const void **)&s->weights);
     }
     hr_stack_init(&s->right, out, binding->in[!p->swaps]);
@@ -159,9 +159,16 @@ static void pack_block(const state *s, const float *matrix, hr_block block, floa
 static void multiply_outer(const state *s, const hr_product *p) {
     int64_t panel = hr_panel_width(s->finish.simd);
     for (int64_t column = 0; column < p->columns; column += panel)
-        s->finish.simd->training->multiply_outer(&(hr_outer_product){
-            p->rows, hr_min(panel, p->columns - column), p->depth, p->a, p->b + column * p->depth,
-            p->c + column, s->left.column_step, panel, p->c_pitch});
+        s->finish.simd->training->multiply_outer(
+            &(hr_outer_product){.rows = p->rows,
+                                .columns = hr_min(panel, p->columns - column),
+                                .depth = p->depth,
+                                .a = p->a,
+                                .b = p->b + column * p->depth,
+                                .c = p->c + column,
+                                .a_pitch = s->left.column_step,
+                                .b_pitch = panel,
+                                .c_pitch = p->c_pitch});
 }
 
 static const float *left_block(const state *s, int64_t index, hr_block block, int thread) {
@@ -225,6 +232,13 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_matmul_kernel = {
-    "simd_matmul",  HR_PROVIDER_SIMD, (const char *const[]){"MatMul", "Gemm", NULL},
-    sizeof(params), sizeof(state),    accepts,
-    lay_out,        reshape,          run};
+    .name = "simd_matmul",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"MatMul", "Gemm", NULL},
+    .params_size = sizeof(params),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

@@ -1,5 +1,6 @@
-#include "kernels/simd/conv.h"
+#include "kernels/simd/padded.h"
 #include "tensor/copy.h"
+#include "tensor/layout.h"
 
 hr_status hr_padded_plan(const hr_tensor *x, const int64_t *before, const int64_t *after,
                          hr_padded *out_padded) {

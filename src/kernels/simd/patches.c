@@ -54,9 +54,14 @@ static hr_status reshape(hr_binding *binding) {
     binding->scratch_bytes = s->thread_bytes * (size_t)hr_thread_count();
     size_t bytes =
         (size_t)hr_packed_size(s->finish.simd, w->dims[0], s->product.columns) * sizeof(float);
-    return hr_binding_pack(
-        binding, &(hr_packing){"simd patches", {node->inputs[1]}, .bytes = bytes, true, pack, s},
-        (const void **)&s->product.b);
+    return hr_binding_pack(binding,
+                           &(hr_packing){.name = "simd patches",
+                                         .sources = {node->inputs[1]},
+                                         .bytes = bytes,
+                                         .takes_unaligned = true,
+                                         .fill = pack,
+                                         .argument = s},
+                           (const void **)&s->product.b);
 }
 
 /* One row of each patch, into its output line. */
@@ -106,6 +111,13 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_patches_kernel = {
-    "simd_patches",           HR_PROVIDER_SIMD, (const char *const[]){"ConvTranspose", NULL},
-    sizeof(hr_finish_plan),   sizeof(state),    accepts,
-    hr_lay_out_channels_last, reshape,          run};
+    .name = "simd_patches",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ConvTranspose", NULL},
+    .params_size = sizeof(hr_finish_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = hr_lay_out_channels_last,
+    .reshape = reshape,
+    .run = run,
+};

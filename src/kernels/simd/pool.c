@@ -85,12 +85,12 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_pool_kernel = {
-    "simd_pool",
-    HR_PROVIDER_SIMD,
-    (const char *const[]){"MaxPool", "AveragePool", "GlobalMaxPool", NULL},
-    0,
-    sizeof(state),
-    accepts,
-    lay_out,
-    reshape,
-    run};
+    .name = "simd_pool",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"MaxPool", "AveragePool", "GlobalMaxPool", NULL},
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

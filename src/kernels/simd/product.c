@@ -52,9 +52,9 @@ void hr_pack_matrix(const hr_simd *simd, const void *data, int64_t depth, int64_
 
 hr_product hr_plain_product(int64_t rows, int64_t columns, int64_t depth, int64_t panel_width) {
     static const int64_t one_segment[] = {0};
-    return (hr_product){rows,
-                        columns,
-                        depth,
+    return (hr_product){.rows = rows,
+                        .columns = columns,
+                        .depth = depth,
                         .a_pitch = depth,
                         .segment_offsets = one_segment,
                         .segment_count = 1,
@@ -96,11 +96,13 @@ hr_blocking hr_plan_blocks(const hr_simd *simd, int64_t rows, int64_t columns, i
     bool is_resident = depth * columns <= RESIDENT_WEIGHTS;
     int64_t most_rows = is_resident ? SMALL_BLOCK / hr_max(pass, columns) : LARGE_BLOCK / pass;
     hr_blocking b = {
-        rows, columns,
-        hr_round_up(
+        .rows = rows,
+        .columns = columns,
+        .block_rows = hr_round_up(
             hr_even_part(rows, hr_clamp(most_rows, 4 * tile, HR_MOST_BLOCK_ROWS) / tile * tile),
             tile),
-        hr_round_up(hr_even_part(columns, is_resident ? columns : WIDEST_BLOCK), panel),
+        .block_columns =
+            hr_round_up(hr_even_part(columns, is_resident ? columns : WIDEST_BLOCK), panel),
         .splits_columns = columns > rows};
     int64_t threads = hr_threads_for(hr_cost_of_products(rows * columns * depth * copies));
     for (;;) {

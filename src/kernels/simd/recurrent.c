@@ -75,12 +75,12 @@ static hr_status reshape(hr_binding *binding) {
     s->scratch_size = hr_round_up(
         layer->batch * ((layer->steps + 1) * s->width + 2 * layer->hidden_size), HR_WIDEST_PANEL);
     binding->scratch_bytes = (size_t)(layer->directions * s->scratch_size) * sizeof(float);
-    hr_packing packing = {
-        "simd recurrent",
-        {node->inputs[HR_RNN_W], node->inputs[HR_RNN_R], hr_node_input(node, HR_RNN_BIAS)},
-        .bytes = (size_t)(layer->directions * s->weights_size) * sizeof(float),
-        .fill = pack,
-        .argument = s};
+    hr_packing packing = {.name = "simd recurrent",
+                          .sources = {node->inputs[HR_RNN_W], node->inputs[HR_RNN_R],
+                                      hr_node_input(node, HR_RNN_BIAS)},
+                          .bytes = (size_t)(layer->directions * s->weights_size) * sizeof(float),
+                          .fill = pack,
+                          .argument = s};
     return hr_binding_pack(binding, &packing, (const void **)&s->weights);
 }
 
@@ -184,12 +184,13 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_recurrent_kernel = {"simd_recurrent",
-                                            HR_PROVIDER_SIMD,
-                                            (const char *const[]){"LSTM", "GRU", NULL},
-                                            sizeof(params),
-                                            sizeof(state),
-                                            accepts,
-                                            NULL,
-                                            reshape,
-                                            run};
+const hr_kernel hr_simd_recurrent_kernel = {
+    .name = "simd_recurrent",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"LSTM", "GRU", NULL},
+    .params_size = sizeof(params),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .reshape = reshape,
+    .run = run,
+};

@@ -23,6 +23,7 @@ static bool are_adjacent(uint32_t axes, hr_format format, int rank) {
     uint32_t positions = 0;
     for (int position = 0; position < rank; position++)
         positions |= (axes >> hr_format_axis(format, position) & 1) << position;
+    /* Adding its lowest bit clears a single run of bits. */
     return ((positions + (positions & -positions)) & positions) == 0;
 }
 
@@ -31,8 +32,9 @@ static bool accepts(hr_step *step) {
     params *p = step->params;
     int rank = node->inputs[0]->tensor.shape.rank;
     if (!hr_simd_takes_pictures(step)) return false;
+    const uint32_t all = (1u << rank) - 1, batch_and_channels = 1u << 0 | 1u << 1;
     p->axes =
-        hr_node_is(node, "GlobalAveragePool") ? ((1u << rank) - 1) & ~3u : hr_reduced_axes(node);
+        hr_node_is(node, "GlobalAveragePool") ? all & ~batch_and_channels : hr_reduced_axes(node);
     if (!p->axes || !are_adjacent(p->axes, HR_ROW_MAJOR_FORMAT, rank))
         return hr_step_decline(step, "the axes are not one constant run");
     hr_step_add_input(step, node->inputs[0]);
@@ -66,20 +68,29 @@ static hr_status reshape(hr_binding *binding) {
         int axis = hr_format_axis(step->inputs[0].format, position);
         bool is_reduced = ((const params *)step->params)->axes >> axis & 1;
         if (is_reduced) unreduced = &s->inner;
-        *(is_reduced ? &s->length : unreduced) *= x->dims[axis];
+        if (is_reduced)
+            s->length *= x->dims[axis];
+        else
+            *unreduced *= x->dims[axis];
     }
     s->scale = hr_node_is(step->nodes[0], "ReduceSum") ? 1 : 1 / (float)s->length;
     return HR_OK;
 }
 
+/* Where the reduced axes are the innermost. */
+static void sum_runs(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    float *x = s->binding->in[0]->data, *y = s->binding->out[0]->data;
+    for (int64_t i = begin; i < end; i++)
+        y[i] = s->simd->sum(x + i * s->length, s->length) * s->scale;
+}
+
 /* A task is a group of the columns of one outer index. */
-static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
+static void sum_columns(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     float *x = s->binding->in[0]->data, *y = s->binding->out[0]->data;
     int64_t groups = hr_ceil_div(s->inner, COLUMN_GROUP);
-    for (int64_t task = begin; s->inner == 1 && task < end; task++)
-        y[task] = s->simd->sum(x + task * s->length, s->length) * s->scale;
-    for (int64_t task = begin, count; s->inner > 1 && task < end; task += count) {
+    for (int64_t task = begin, count; task < end; task += count) {
         int64_t outer = task / groups, first = task % groups * COLUMN_GROUP;
         count = hr_min(end - task, groups - task % groups);
         s->simd->sum_rows(y + outer * s->inner + first,
@@ -91,17 +102,19 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
     hr_parallel_for(s->outer * hr_ceil_div(s->inner, COLUMN_GROUP),
-                    s->length * hr_min(s->inner, COLUMN_GROUP) / 2 + 4, run_tasks, s);
+                    s->length * hr_min(s->inner, COLUMN_GROUP) / 2 + 4,
+                    s->inner == 1 ? sum_runs : sum_columns, s);
     return HR_OK;
 }
 
 const hr_kernel hr_simd_reduce_kernel = {
-    "simd_reduce",
-    HR_PROVIDER_SIMD,
-    (const char *const[]){"GlobalAveragePool", "ReduceSum", "ReduceMean", NULL},
-    sizeof(params),
-    sizeof(state),
-    accepts,
-    lay_out,
-    reshape,
-    run};
+    .name = "simd_reduce",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"GlobalAveragePool", "ReduceSum", "ReduceMean", NULL},
+    .params_size = sizeof(params),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

@@ -12,6 +12,7 @@ static bool seem_equal(int64_t a, int64_t b) {
     return a == b || (a < 0 && b < 0);
 }
 
+/* A guess, since unknown sizes are taken to be equal; `reshape` checks it. */
 static params find_kept_axes(const hr_shape *in, const hr_shape *out) {
     params p = {0};
     if (hr_shape_may_equal(in, out) && in->rank > 0 && in->dims[in->rank - 1] > 0 &&
@@ -34,6 +35,8 @@ static bool accepts(hr_step *step) {
     return true;
 }
 
+/* The new axes take the place of the run that changes. If that is not in order in memory, both
+ * sides are row-major. */
 static void lay_out(hr_step *step) {
     const params *p = step->params;
     hr_format format = step->inputs[0].format;
@@ -69,6 +72,11 @@ static hr_status reshape(hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_reshape_kernel = {
-    "simd_reshape",    HR_PROVIDER_SIMD,   (const char *const[]){"Reshape", NULL},
-    sizeof(params),    .accepts = accepts, .lay_out = lay_out,
-    .reshape = reshape};
+    .name = "simd_reshape",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"Reshape", NULL},
+    .params_size = sizeof(params),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+};

@@ -102,12 +102,14 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_resize_kernel = {"simd_resize",
-                                         HR_PROVIDER_SIMD,
-                                         (const char *const[]){"Resize", NULL},
-                                         sizeof(hr_finish_plan),
-                                         sizeof(state),
-                                         accepts,
-                                         lay_out,
-                                         reshape,
-                                         run};
+const hr_kernel hr_simd_resize_kernel = {
+    .name = "simd_resize",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"Resize", NULL},
+    .params_size = sizeof(hr_finish_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

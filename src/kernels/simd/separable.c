@@ -3,6 +3,7 @@
  * a time, in a ring of rows, and the second in bands of lines, so neither leaves the core's caches.
  */
 #include "base/parallel.h"
+#include "kernels/simd/direct.h"
 #include "kernels/simd/sliding.h"
 
 enum {
@@ -96,6 +97,7 @@ static void plan_rings(state *s) {
     s->ring_size = hr_round_up(s->ring_rows * row, HR_WIDEST_PANEL);
 }
 
+/* Returns 0 where there are too few lines, or too few pixels in a picture, to go by lines. */
 static int64_t choose_band(const state *s) {
     const hr_slide *whole = &s->depthwise.whole;
     const int64_t height = whole->down.out, width = whole->across.out, batch = s->depthwise.batch;
@@ -243,6 +245,13 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_separable_kernel = {
-    "simd_separable", HR_PROVIDER_SIMD, (const char *const[]){"Conv", NULL},
-    sizeof(params),   sizeof(state),    accepts,
-    lay_out,          reshape,          run};
+    .name = "simd_separable",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"Conv", NULL},
+    .params_size = sizeof(params),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

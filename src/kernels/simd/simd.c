@@ -35,3 +35,14 @@ bool hr_simd_takes_pictures(hr_step *step) {
         return hr_step_decline(step, "a blocked layout is preferred");
     return hr_simd_takes_type(step);
 }
+
+void hr_want_format(hr_step_port *port, hr_format format) {
+    if (!hr_format_equivalent(format, port->format, &port->value->tensor.shape))
+        port->format = format;
+}
+
+void hr_want_operand_format(hr_step *step, int port, hr_format format) {
+    hr_step_port *operand = &step->inputs[port];
+    hr_want_format(operand, hr_format_for_operand(format, hr_step_result(step)->tensor.shape.rank,
+                                                  operand->value->tensor.shape.rank));
+}

@@ -25,6 +25,11 @@ bool hr_simd_takes_type(hr_step *step);
 /* The same, for a kernel that would take blocked data out of its layout. */
 bool hr_simd_takes_pictures(hr_step *step);
 
+/* For `lay_out`: asks for a format, unless the port's own puts the elements in the same places. */
+void hr_want_format(hr_step_port *port, hr_format format);
+/* The same for an input that broadcasts to the step's result, whose axes are in `format`. */
+void hr_want_operand_format(hr_step *step, int port, hr_format format);
+
 static inline hr_format hr_channels_last(const hr_value *value) {
     return hr_format_of_layout(HR_CHANNELS_LAST, value->tensor.shape.rank);
 }

@@ -67,11 +67,11 @@ hr_status hr_sliding_prepare(hr_binding *binding, const hr_finish_plan *plan, co
     HR_TRY(hr_filter_of(&binding->calls[plan->node], NULL, &window, &conv->filter));
     const int64_t inputs = conv->filter.view.inputs, outputs = conv->filter.view.outputs;
     const int rank = x->shape.rank;
-    conv->whole = (hr_slide){source_of(inputs, outputs, conv->finish.simd->lanes),
-                             window.axes[1],
-                             window.axes[2],
-                             inputs,
-                             outputs,
+    conv->whole = (hr_slide){.source = source_of(inputs, outputs, conv->finish.simd->lanes),
+                             .down = window.axes[1],
+                             .across = window.axes[2],
+                             .group_inputs = inputs,
+                             .group_outputs = outputs,
                              .channels = conv->finish.columns,
                              .x_pitch = x->strides[rank - 1],
                              .x_row_pitch = rank == 4 ? x->strides[2] : 0,
@@ -87,7 +87,7 @@ hr_status hr_sliding_prepare(hr_binding *binding, const hr_finish_plan *plan, co
     if (!conv->filter.source->is_constant) binding->scratch_bytes = bytes;
     return hr_filter_pack_once(
         binding, &conv->filter,
-        (hr_packing){"simd sliding", .bytes = bytes, .fill = pack, .argument = conv},
+        (hr_packing){.name = "simd sliding", .bytes = bytes, .fill = pack, .argument = conv},
         &conv->whole.weights);
 }
 
@@ -155,6 +155,7 @@ void hr_sliding_run(hr_sliding *conv, const float *x, float *y) {
                          run_tasks, conv);
 }
 
+/* Follows the table `unrolled` in routines/slide.c: only those windows beat the direct way. */
 static bool has_unrolled_window(const hr_node *node, int64_t inputs, int64_t outputs) {
     const hr_shape *w = &hr_conv_weights(node)->tensor.shape;
     const int64_t kernel = w->dims[w->rank - 1];
@@ -203,12 +204,14 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_sliding_kernel = {"simd_sliding",
-                                          HR_PROVIDER_SIMD,
-                                          (const char *const[]){"Conv", "ConvGradInput", NULL},
-                                          sizeof(hr_finish_plan),
-                                          sizeof(hr_sliding),
-                                          accepts,
-                                          lay_out,
-                                          reshape,
-                                          run};
+const hr_kernel hr_simd_sliding_kernel = {
+    .name = "simd_sliding",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"Conv", "ConvGradInput", NULL},
+    .params_size = sizeof(hr_finish_plan),
+    .state_size = sizeof(hr_sliding),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

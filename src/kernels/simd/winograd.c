@@ -4,7 +4,8 @@
 #include <math.h>
 
 #include "base/parallel.h"
-#include "kernels/simd/conv.h"
+#include "kernels/simd/direct.h"
+#include "kernels/simd/winograd.h"
 
 enum {
     FEWEST_CHANNELS = 8,
@@ -172,10 +173,11 @@ static hr_status reshape(hr_binding *binding) {
         binding->scratch_bytes +=
             s->weight_bytes * (size_t)(s->streams_weights ? hr_thread_count() : 1);
     binding->implementation = s->transform->size == 2 ? "F(2x2,3x3)" : "F(4x4,3x3)";
-    return hr_filter_pack_once(binding, &s->direct.filter,
-                               (hr_packing){binding->implementation, .bytes = s->weight_bytes,
-                                            .fill = pack, .argument = s},
-                               &s->weights);
+    return hr_filter_pack_once(
+        binding, &s->direct.filter,
+        (hr_packing){
+            .name = binding->implementation, .bytes = s->weight_bytes, .fill = pack, .argument = s},
+        &s->weights);
 }
 
 static float *scratch_for_weights(const state *s, int part) {
@@ -254,17 +256,15 @@ static void transform_outputs(void *argument, int64_t begin, int64_t end, int th
     for (int64_t i = begin; i < end; i++) {
         corner at = corner_of(s, b->first + i);
         int64_t pixel = (at.picture * height + at.y) * width + at.x;
-        hr_winograd_tile tile = {y + pixel * hr_finish_pitch(finish),
-                                 width * hr_finish_pitch(finish),
-                                 channels,
-                                 0,
-                                 0,
-                                 (int)hr_min(s->transform->size, height - at.y),
-                                 (int)hr_min(s->transform->size, width - at.x),
-                                 b->products + i * channels,
-                                 s->product_stride,
-                                 hr_finish_store(finish, pixel, 0),
-                                 hr_finish_pitch(finish)};
+        hr_winograd_tile tile = {.pixels = y + pixel * hr_finish_pitch(finish),
+                                 .row_pitch = width * hr_finish_pitch(finish),
+                                 .channels = channels,
+                                 .bottom = (int)hr_min(s->transform->size, height - at.y),
+                                 .right = (int)hr_min(s->transform->size, width - at.x),
+                                 .transformed = b->products + i * channels,
+                                 .position_stride = s->product_stride,
+                                 .store = hr_finish_store(finish, pixel, 0),
+                                 .pixel_pitch = hr_finish_pitch(finish)};
         s->transform->output(&tile);
         for (int row = 0; hr_finish_has_rest(finish) && row < tile.bottom; row++)
             hr_finish_block(
@@ -303,12 +303,14 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_winograd_kernel = {"simd_winograd",
-                                           HR_PROVIDER_SIMD,
-                                           (const char *const[]){"Conv", "ConvGradInput", NULL},
-                                           sizeof(hr_finish_plan),
-                                           sizeof(state),
-                                           accepts,
-                                           lay_out,
-                                           reshape,
-                                           run};
+const hr_kernel hr_simd_winograd_kernel = {
+    .name = "simd_winograd",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"Conv", "ConvGradInput", NULL},
+    .params_size = sizeof(hr_finish_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

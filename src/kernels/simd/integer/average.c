@@ -101,6 +101,13 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_integer_average_kernel = {
-    "simd_integer_average", HR_PROVIDER_SIMD, (const char *const[]){"DequantizeLinear", NULL},
-    sizeof(params),         sizeof(state),    accepts,
-    hr_lay_out_pictures,    reshape,          run};
+    .name = "simd_integer_average",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"DequantizeLinear", NULL},
+    .params_size = sizeof(params),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = hr_lay_out_pictures,
+    .reshape = reshape,
+    .run = run,
+};

@@ -129,14 +129,14 @@ static hr_status reshape(hr_binding *binding) {
     if (s->row_size > LARGEST_RING / s->ring_rows)
         return hr_fail(HR_UNSUPPORTED, "the window is too wide");
     const int64_t kernel[] = {s->window.axes[1].kernel, s->window.axes[2].kernel};
-    hr_packing packing = {"integer depthwise",
-                          {node->inputs[1], hr_node_input(node, 3)},
-                          kernel,
-                          sizeof kernel,
-                          (size_t)weights_size(s) * sizeof(int32_t) +
-                              (size_t)s->channels * sizeof(hr_column_totals),
+    hr_packing packing = {.name = "integer depthwise",
+                          .sources = {node->inputs[1], hr_node_input(node, 3)},
+                          .detail = kernel,
+                          .detail_size = sizeof kernel,
+                          .bytes = (size_t)weights_size(s) * sizeof(int32_t) +
+                                   (size_t)s->channels * sizeof(hr_column_totals),
                           .fill = pack,
-                          s};
+                          .argument = s};
     HR_TRY(hr_binding_pack(binding, &packing, (const void **)&s->weights));
     HR_TRY(hr_result_prepare(binding, (const hr_column_totals *)(s->weights + weights_size(s)),
                              &s->result));
@@ -188,18 +188,25 @@ static void convert_row(const patch *p, int64_t row, int32_t *to) {
     from += p->channel;
     for (const stretch *part = p->stretches; part < p->stretches + p->stretch_count; part++)
         s->result.simd->integer->pair_up(&(hr_pairing){
-            part->has_first ? from + part->x * s->channels : p->zeros,
-            part->has_second ? from + (part->x + across->dilation) * s->channels : p->zeros,
-            part->has_first ? step : 0, part->has_second ? step : 0, part->count, p->channels,
-            s->result.flip, to + part->position * s->lanes, s->positions * s->lanes,
-            (uintptr_t)(length * down->stride)});
+            .first = part->has_first ? from + part->x * s->channels : p->zeros,
+            .second =
+                part->has_second ? from + (part->x + across->dilation) * s->channels : p->zeros,
+            .first_step = part->has_first ? step : 0,
+            .second_step = part->has_second ? step : 0,
+            .pixels = part->count,
+            .channels = p->channels,
+            .flip = s->result.flip,
+            .pairs = to + part->position * s->lanes,
+            .vector_pitch = s->positions * s->lanes,
+            .ahead = (uintptr_t)(length * down->stride)});
 }
 
 static const int32_t *paired_row(const patch *p, int64_t row) {
     const state *s = p->s;
     if (row < 0 || row >= s->window.axes[1].in) return p->ring + s->ring_rows * s->row_size;
     const int64_t slot = row % s->ring_rows;
-    if (p->tags[slot] != row) convert_row(p, p->tags[slot] = row, p->ring + slot * s->row_size);
+    if (p->tags[slot] != row) convert_row(p, row, p->ring + slot * s->row_size);
+    p->tags[slot] = row;
     return p->ring + slot * s->row_size;
 }
 
@@ -207,15 +214,15 @@ static void convolve_patch(const patch *p) {
     const state *s = p->s;
     const hr_window_axis *down = &s->window.axes[1], *across = &s->window.axes[2];
     const int64_t pair_step = 2 * across->dilation / s->spacing * s->lanes;
-    const hr_weighing weighing = {p->terms,
-                                  s->terms,
-                                  across->stride / s->spacing * s->lanes,
-                                  s->positions * s->lanes,
-                                  p->width,
-                                  p->channels,
-                                  s->weights + p->channel * s->terms,
-                                  s->result.initial + p->channel,
-                                  p->sums};
+    const hr_weighing weighing = {.terms = p->terms,
+                                  .term_count = s->terms,
+                                  .pixel_step = across->stride / s->spacing * s->lanes,
+                                  .vector_pitch = s->positions * s->lanes,
+                                  .pixels = p->width,
+                                  .channels = p->channels,
+                                  .weights = s->weights + p->channel * s->terms,
+                                  .initial = s->result.initial + p->channel,
+                                  .sums = p->sums};
     for (int64_t line = p->line; line < p->line + p->lines; line++) {
         for (int64_t tap = 0; tap < down->kernel; tap++) {
             const int32_t *row =
@@ -260,12 +267,14 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_integer_depthwise_kernel = {"simd_integer_depthwise",
-                                               HR_PROVIDER_SIMD,
-                                               (const char *const[]){"ConvInteger", NULL},
-                                               sizeof(hr_result_plan),
-                                               sizeof(state),
-                                               accepts,
-                                               lay_out,
-                                               reshape,
-                                               run};
+const hr_kernel hr_integer_depthwise_kernel = {
+    .name = "simd_integer_depthwise",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ConvInteger", NULL},
+    .params_size = sizeof(hr_result_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

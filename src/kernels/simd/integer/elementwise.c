@@ -2,9 +2,14 @@
  * activation between them. Floats exist only a block at a time, and not at all in the sum of two
  * tensors of bytes. */
 #include "kernels/simd/integer/kernels.h"
-#include "tensor/walk.h"
+#include "kernels/simd/tiling.h"
 
-enum { BLOCK = 2048, SHORTEST_DIRECT_SUM = 256, LARGEST_RATIO = 256 };
+enum {
+    BLOCK = 2048,
+    SHORTEST_DIRECT_SUM = 256,
+    LARGEST_RATIO =
+        256 /* of the terms' scales to that of a direct sum, which bounds its rounding */
+};
 
 /* Port i is operand i. */
 typedef struct params {
@@ -17,9 +22,7 @@ typedef struct params {
 typedef struct state {
     const hr_simd *simd;
     const hr_binding *binding;
-    hr_walk walk;
-    /* A task is several whole rows along the walk's last axis but one, or part of one row. */
-    int64_t band, task_rows, tasks_down, tasks_across;
+    hr_tiling tiling;
     bool adds_directly;
 } state;
 
@@ -96,11 +99,8 @@ static void lay_out(hr_step *step) {
             step->outputs[0].format = port->format.block ? hr_channels_last(result) : port->format;
     }
     for (int i = 0; i < step->input_count; i++) {
-        hr_step_port *port = &step->inputs[i];
-        const hr_shape *shape = &port->value->tensor.shape;
-        hr_format wanted = hr_format_for_operand(step->outputs[0].format, rank, shape->rank);
-        if (port->format.block || !hr_format_equivalent(wanted, port->format, shape))
-            port->format = wanted;
+        const hr_step_port *port = &step->inputs[i];
+        hr_want_operand_format(step, i, step->outputs[0].format);
         if (hr_dtype_size(port->value->tensor.dtype) == hr_dtype_size(result->tensor.dtype))
             step->in_place |= 1u << i;
     }
@@ -111,31 +111,21 @@ static hr_status reshape(hr_binding *binding) {
     const params *p = binding->step->params;
     s->simd = hr_simd_routines();
     s->binding = binding;
-    hr_walk_init(&s->walk, binding->out[0]);
-    for (int i = 0; i < binding->step->input_count; i++) hr_walk_add(&s->walk, binding->in[i]);
-    hr_walk_simplify(&s->walk);
-    const int64_t length = hr_walk_length(&s->walk);
-    s->band = s->walk.rank > 1 ? s->walk.dims[s->walk.rank - 2] : 1;
-    s->task_rows = hr_max(BLOCK / length, 1);
-    s->tasks_down = hr_ceil_div(s->band, s->task_rows);
-    s->tasks_across = hr_ceil_div(length, BLOCK);
+    hr_tiling_init(&s->tiling, binding, BLOCK);
     s->adds_directly = p->binary.kind == HR_POST_ADD && !p->with_constant.operand &&
-                       !p->activates && length >= SHORTEST_DIRECT_SUM &&
-                       hr_walk_step(&s->walk, 1) && hr_walk_step(&s->walk, 2) &&
+                       !p->activates && s->tiling.length >= SHORTEST_DIRECT_SUM &&
+                       hr_walk_step(&s->tiling.walk, 1) && hr_walk_step(&s->tiling.walk, 2) &&
                        binding->in[1]->dtype != HR_F32 && binding->out[0]->dtype != HR_F32 &&
                        p->grids[0].scale + p->grids[1].scale < LARGEST_RATIO * p->grids[2].scale;
     return HR_OK;
-}
-
-static int64_t pitch_of(const state *s, int operand) {
-    return s->walk.rank > 1 ? s->walk.strides[1 + operand][s->walk.rank - 2] : 0;
 }
 
 /* An operand has no gaps, so its part of a block is one run. */
 static hr_rows read_block(const state *s, int operand, int64_t offset, int64_t rows,
                           int64_t columns, float *room) {
     const hr_tensor *x = s->binding->in[operand];
-    hr_rows block = {room, pitch_of(s, operand), hr_walk_step(&s->walk, 1 + operand) != 0};
+    hr_rows block = {room, hr_tile_pitch(&s->tiling, 1 + operand),
+                     hr_walk_step(&s->tiling.walk, 1 + operand) != 0};
     if (x->dtype == HR_F32)
         block.data = (float *)x->data + offset;
     else
@@ -169,41 +159,40 @@ static void compute_block(const state *s, const int64_t *at, int64_t rows, int64
 static void add_block(const state *s, const int64_t *at, int64_t rows, int64_t columns) {
     const hr_binding *b = s->binding;
     for (int64_t row = 0; row < rows; row++)
-        s->simd->integer->add((uint8_t *)b->out[0]->data + at[0] + row * columns,
-                              (const uint8_t *)b->in[0]->data + at[1] + row * pitch_of(s, 0),
-                              (const uint8_t *)b->in[1]->data + at[2] + row * pitch_of(s, 1),
-                              columns, ((const params *)b->step->params)->grids);
+        s->simd->integer->add(
+            (uint8_t *)b->out[0]->data + at[0] + row * columns,
+            (const uint8_t *)b->in[0]->data + at[1] + row * hr_tile_pitch(&s->tiling, 1),
+            (const uint8_t *)b->in[1]->data + at[2] + row * hr_tile_pitch(&s->tiling, 2), columns,
+            ((const params *)b->step->params)->grids);
 }
 
 static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     for (int64_t task = begin; task < end; task++) {
-        const int64_t column = task % s->tasks_across * BLOCK, down = task / s->tasks_across,
-                      row = down % s->tasks_down * s->task_rows;
-        hr_cursor at;
-        hr_walk_seek(&s->walk, down / s->tasks_down * s->band + row, &at);
-        for (int k = 0; k < s->walk.operand_count; k++)
-            at.offsets[k] += column * hr_walk_step(&s->walk, k);
-        (s->adds_directly ? add_block
-                          : compute_block)(s, at.offsets, hr_min(s->task_rows, s->band - row),
-                                           hr_min(BLOCK, hr_walk_length(&s->walk) - column));
+        hr_tile tile;
+        hr_find_tile(&s->tiling, task, &tile);
+        if (s->adds_directly)
+            add_block(s, tile.at.offsets, tile.rows, tile.columns);
+        else
+            compute_block(s, tile.at.offsets, tile.rows, tile.columns);
     }
 }
 
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
-    int64_t tasks = hr_walk_rows(&s->walk) / s->band * s->tasks_down * s->tasks_across;
+    int64_t tasks = hr_tile_count(&s->tiling);
     hr_parallel_for(tasks, hr_shape_count(&binding->out[0]->shape) / tasks, run_tasks, s);
     return HR_OK;
 }
 
 const hr_kernel hr_integer_elementwise_kernel = {
-    "simd_integer_elementwise",
-    HR_PROVIDER_SIMD,
-    (const char *const[]){"QuantizeLinear", "DequantizeLinear", NULL},
-    sizeof(params),
-    sizeof(state),
-    accepts,
-    lay_out,
-    reshape,
-    run};
+    .name = "simd_integer_elementwise",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"QuantizeLinear", "DequantizeLinear", NULL},
+    .params_size = sizeof(params),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

@@ -52,9 +52,13 @@ static hr_status describe_conv(const hr_binding *binding, state *s) {
     const hr_window_axis *axes = s->staging.window.axes;
     int64_t groups = conv.groups, taps = hr_shape_product(w, 2, w->rank),
             joined = groups == 1 && axes[2].dilation == 1 ? axes[2].kernel : 1;
-    s->form = (hr_weights_form){groups,     w->dims[0] / groups, taps,
-                                w->dims[1], joined * w->dims[1], taps * w->dims[1],
-                                taps};
+    s->form = (hr_weights_form){.groups = groups,
+                                .columns = w->dims[0] / groups,
+                                .taps = taps,
+                                .channels = w->dims[1],
+                                .segment_length = joined * w->dims[1],
+                                .column_step = taps * w->dims[1],
+                                .channel_step = taps};
     return HR_OK;
 }
 
@@ -111,7 +115,13 @@ static hr_status reshape(hr_binding *binding) {
     if (is_conv(binding->step))
         HR_TRY(describe_conv(binding, s));
     else
-        s->form = (hr_weights_form){1, dims[1], 1, dims[0], dims[0], 1, dims[1]};
+        s->form = (hr_weights_form){.groups = 1,
+                                    .columns = dims[1],
+                                    .taps = 1,
+                                    .channels = dims[0],
+                                    .segment_length = dims[0],
+                                    .column_step = 1,
+                                    .channel_step = dims[1]};
     HR_TRY(hr_pack_integer_weights(binding, &s->form, &s->weights));
     HR_TRY(hr_result_prepare(binding, s->weights.totals, &s->result));
     HR_TRY(plan_input(binding, s));
@@ -146,10 +156,10 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     const uint8_t *rows = NULL;
     hr_integer_product product = {.steps = w->steps,
                                   .row_offsets = offsets,
-                                  s->step_offsets,
-                                  w->packed,
+                                  .step_offsets = s->step_offsets,
+                                  .weights = w->packed,
                                   .sums = (int32_t *)scratch,
-                                  (int64_t *)(scratch + s->steps_offset)};
+                                  .room = (int64_t *)(scratch + s->steps_offset)};
     for (int64_t task = begin; task < end; task++) {
         const int64_t group = task % s->form.groups;
         const hr_block block = hr_block_of(&s->blocking, task / s->form.groups);
@@ -180,12 +190,13 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_integer_product_kernel = {
-    "simd_integer_product",
-    HR_PROVIDER_SIMD,
-    (const char *const[]){"ConvInteger", "MatMulInteger", NULL},
-    sizeof(hr_result_plan),
-    sizeof(state),
-    accepts,
-    lay_out,
-    reshape,
-    run};
+    .name = "simd_integer_product",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ConvInteger", "MatMulInteger", NULL},
+    .params_size = sizeof(hr_result_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

@@ -135,13 +135,13 @@ hr_status hr_result_prepare(const hr_binding *binding, const hr_column_totals *t
                             hr_result *r) {
     const hr_step *step = binding->step;
     const hr_result_plan *plan = step->params;
-    *r = (hr_result){binding,
-                     hr_simd_routines(),
+    *r = (hr_result){.binding = binding,
+                     .simd = hr_simd_routines(),
                      .columns =
                          binding->calls[0].out[0]->shape.dims[plan->finish.epilogue.channel_axis],
-                     totals,
+                     .totals = totals,
                      .grid = plan->grid,
-                     hr_flip_of(binding->in[0]->dtype)};
+                     .flip = hr_flip_of(binding->in[0]->dtype)};
     if (plan->is_cast) HR_TRY(hr_finish_prepare(binding, &plan->finish, &r->finish));
 
     size_t room = (size_t)r->columns + HR_WIDEST_PANEL;

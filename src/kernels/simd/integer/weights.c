@@ -6,6 +6,7 @@ enum {
     RUN_LIMIT = UINT16_MAX / UINT8_MAX  /* of the magnitudes of all weights in one 16-bit sum */
 };
 
+/* In the time that it takes to look up a step that was spread. */
 enum { STEP_COST = 24, RUN_COST = 30 };
 
 static const int runs[] = {16, 12, 8, 6, 5, 4, 3, 2};
@@ -272,13 +273,13 @@ hr_status hr_pack_integer_weights(hr_binding *binding, const hr_weights_form *fo
     const hr_node *node = binding->step->nodes[0];
     packer p = {form, w, hr_panel_width(hr_simd_routines())};
     w->group_panels = hr_ceil_div(form->columns, p.width);
-    hr_packing packing = {"integer panels",
-                          {node->inputs[1], hr_node_input(node, 3)},
-                          form,
-                          sizeof *form,
-                          (size_t)(count_panels(&p) + 1) * sizeof *w->panels,
+    hr_packing packing = {.name = "integer panels",
+                          .sources = {node->inputs[1], hr_node_input(node, 3)},
+                          .detail = form,
+                          .detail_size = sizeof *form,
+                          .bytes = (size_t)(count_panels(&p) + 1) * sizeof *w->panels,
                           .fill = survey,
-                          &p};
+                          .argument = &p};
     HR_TRY(hr_binding_pack(binding, &packing, (const void **)&w->panels));
     count_steps(&p, w->panels[0].run ? 1 : 2);
     for (int64_t i = 0; i < count_panels(&p); i++)

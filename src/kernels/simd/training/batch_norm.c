@@ -2,6 +2,7 @@
  * two for the gradient, which take in that of a ReLU or a clip after it. */
 #include <math.h>
 
+#include "kernels/activation_grad.h"
 #include "kernels/simd/finish.h"
 #include "kernels/simd/training/training.h"
 
@@ -62,7 +63,12 @@ static void add_band(const void *argument, int64_t first, int64_t count, float *
 
 static const double *sum_moments(const state *s) {
     int64_t channels = s->map.channels;
-    return hr_sum_bands(&(hr_band_sum){s->rows, BAND, channels, 2 * channels, add_band, s},
+    return hr_sum_bands(&(hr_band_sum){.rows = s->rows,
+                                       .band = BAND,
+                                       .cost_per_row = channels,
+                                       .width = 2 * channels,
+                                       .function = add_band,
+                                       .argument = s},
                         s->binding->scratch);
 }
 
@@ -103,15 +109,16 @@ static hr_status run_statistics(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_batch_moments_kernel = {"simd_batch_moments",
-                                                HR_PROVIDER_SIMD,
-                                                (const char *const[]){"BatchMoments", NULL},
-                                                0,
-                                                sizeof(state),
-                                                accepts_statistics,
-                                                lay_out_statistics,
-                                                reshape_statistics,
-                                                run_statistics};
+const hr_kernel hr_simd_batch_moments_kernel = {
+    .name = "simd_batch_moments",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"BatchMoments", NULL},
+    .state_size = sizeof(state),
+    .accepts = accepts_statistics,
+    .lay_out = lay_out_statistics,
+    .reshape = reshape_statistics,
+    .run = run_statistics,
+};
 
 /* ---- Forward ---- */
 
@@ -154,23 +161,28 @@ static hr_status run_forward(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_batch_norm_kernel = {
-    "simd_batch_norm",        HR_PROVIDER_SIMD, (const char *const[]){"BatchNormalization", NULL},
-    sizeof(hr_finish_plan),   sizeof(state),    accepts_forward,
-    hr_lay_out_channels_last, reshape_forward,  run_forward};
+    .name = "simd_batch_norm",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"BatchNormalization", NULL},
+    .params_size = sizeof(hr_finish_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts_forward,
+    .lay_out = hr_lay_out_channels_last,
+    .reshape = reshape_forward,
+    .run = run_forward,
+};
 
 /* ---- Gradient: the params are the clamp, as an hr_store ---- */
 
 /* The node whose result an ActivationGrad's activation was given, if that is a clamp. */
 static const hr_node *clamped_node(const hr_node *slope, hr_store *out_clamp) {
     const hr_node *forward = slope->inputs[1]->producer;
+    const hr_activation stated = hr_differentiated_activation(slope);
     hr_activation clamp;
-    if (!forward || !hr_activation_of(forward, &clamp) ||
-        clamp.kind != hr_attr_int(slope, "kind", 0))
-        return NULL;
+    if (!forward || !hr_activation_of(forward, &clamp) || clamp.kind != stated.kind) return NULL;
     if (clamp.kind == HR_ACT_RELU)
         clamp = (hr_activation){HR_ACT_CLIP, 0, INFINITY};
-    else if (clamp.alpha != (float)hr_attr_float(slope, "alpha", 0) ||
-             clamp.beta != (float)hr_attr_float(slope, "beta", 0))
+    else if (clamp.alpha != stated.alpha || clamp.beta != stated.beta)
         return NULL;
     *out_clamp = (hr_store){.clamps = true, .low = clamp.alpha, .high = clamp.beta};
     return clamp.kind == HR_ACT_CLIP ? forward->inputs[0]->producer : NULL;
@@ -248,12 +260,13 @@ static hr_status run_gradient(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_batch_norm_grad_kernel = {
-    "simd_batch_norm_grad",
-    HR_PROVIDER_SIMD,
-    (const char *const[]){"ActivationGrad", "BatchNormalizationGrad", NULL},
-    sizeof(hr_store),
-    sizeof(state),
-    accepts_gradient,
-    lay_out_gradient,
-    reshape_gradient,
-    run_gradient};
+    .name = "simd_batch_norm_grad",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ActivationGrad", "BatchNormalizationGrad", NULL},
+    .params_size = sizeof(hr_store),
+    .state_size = sizeof(state),
+    .accepts = accepts_gradient,
+    .lay_out = lay_out_gradient,
+    .reshape = reshape_gradient,
+    .run = run_gradient,
+};

@@ -1,7 +1,6 @@
 /* ConvGradWeights, for any window and any groups. */
 #include "kernels/simd/training/weights.h"
-
-enum { FEW_CHANNELS = 4 };
+#include "kernels/simd/winograd.h"
 
 typedef struct state {
     hr_direct_conv conv; /* only says where the taps lie */
@@ -35,16 +34,14 @@ void hr_conv_bias_run(const hr_binding *binding) {
 
 static bool accepts_winograd(hr_step *step) {
     const hr_node *node = step->nodes[0];
-    return hr_suits_winograd(node) && node->inputs[2]->tensor.shape.dims[1] > FEW_CHANNELS &&
+    return hr_suits_winograd(node) &&
+           node->inputs[2]->tensor.shape.dims[1] > HR_FIRST_LAYER_CHANNELS &&
            hr_conv_weights_claim(step);
 }
 
-/* A first layer reads its few channels as they come: padding them is a copy anyway. */
 static void lay_out(hr_step *step) {
-    hr_format given = step->inputs[1].format;
-    int64_t channels = step->inputs[1].value->tensor.shape.dims[1];
-    hr_conv_weights_lay_out(step);
-    if (channels > 0 && channels <= FEW_CHANNELS && !given.block) step->inputs[1].format = given;
+    step->inputs[0].format = hr_channels_last(step->inputs[0].value);
+    step->inputs[1].format = hr_format_before_padding(&step->inputs[1]);
 }
 
 static hr_status plan_direct(const hr_binding *binding, state *s, size_t *out_bytes) {
@@ -52,12 +49,12 @@ static hr_status plan_direct(const hr_binding *binding, state *s, size_t *out_by
     const hr_filter *filter = &s->conv.filter;
     s->conv.finish.simd = hr_simd_routines();
     HR_TRY(hr_direct_conv_locate(binding, binding->in[1], &s->conv));
-    s->outer = (hr_outer){s->conv.finish.simd,
-                          filter->view.groups,
-                          filter->view.outputs,
-                          filter->view.output_step,
-                          hr_shape_count(dy) / dy->dims[1],
-                          &s->conv};
+    s->outer = (hr_outer){.simd = s->conv.finish.simd,
+                          .groups = filter->view.groups,
+                          .rows = filter->view.outputs,
+                          .columns = filter->view.output_step,
+                          .depth = hr_shape_count(dy) / dy->dims[1],
+                          .conv = &s->conv};
     *out_bytes = s->conv.padded.bytes + hr_outer_plan(&s->outer);
     return HR_OK;
 }
@@ -88,23 +85,25 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_conv_weights_kernel = {"simd_conv_weights",
-                                               HR_PROVIDER_SIMD,
-                                               (const char *const[]){"ConvGradWeights", NULL},
-                                               0,
-                                               sizeof(state),
-                                               hr_conv_weights_claim,
-                                               lay_out,
-                                               reshape,
-                                               run};
+const hr_kernel hr_simd_conv_weights_kernel = {
+    .name = "simd_conv_weights",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ConvGradWeights", NULL},
+    .state_size = sizeof(state),
+    .accepts = hr_conv_weights_claim,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};
 
 /* The same, but asked before oneDNN on any CPU. */
-const hr_kernel hr_simd_winograd_weights_kernel = {"simd_winograd_weights",
-                                                   HR_PROVIDER_SIMD,
-                                                   (const char *const[]){"ConvGradWeights", NULL},
-                                                   0,
-                                                   sizeof(state),
-                                                   accepts_winograd,
-                                                   lay_out,
-                                                   reshape,
-                                                   run};
+const hr_kernel hr_simd_winograd_weights_kernel = {
+    .name = "simd_winograd_weights",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ConvGradWeights", NULL},
+    .state_size = sizeof(state),
+    .accepts = accepts_winograd,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

@@ -93,12 +93,12 @@ static hr_status run_weights(const hr_binding *binding) {
     const state *s = binding->state;
     const int64_t width = s->taps * s->channels;
     hr_conv_bias_run(binding);
-    hr_band_sum sum = {binding->in[0]->shape.dims[0] * s->down.out,
-                       hr_ceil_div(BAND_PIXELS, s->across.out),
-                       s->across.out * width / 4 + 1,
-                       width,
-                       add_lines,
-                       s};
+    hr_band_sum sum = {.rows = binding->in[0]->shape.dims[0] * s->down.out,
+                       .band = hr_ceil_div(BAND_PIXELS, s->across.out),
+                       .cost_per_row = s->across.out * width / 4 + 1,
+                       .width = width,
+                       .function = add_lines,
+                       .argument = s};
     const double *totals = hr_sum_bands(&sum, binding->scratch);
     float *dw = binding->out[0]->data;
     for (int64_t tap = 0; tap < s->taps; tap++)
@@ -107,15 +107,16 @@ static hr_status run_weights(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_depthwise_weights_kernel = {"simd_depthwise_weights",
-                                                    HR_PROVIDER_SIMD,
-                                                    (const char *const[]){"ConvGradWeights", NULL},
-                                                    0,
-                                                    sizeof(state),
-                                                    accepts_weights,
-                                                    hr_conv_weights_lay_out,
-                                                    reshape_weights,
-                                                    run_weights};
+const hr_kernel hr_simd_depthwise_weights_kernel = {
+    .name = "simd_depthwise_weights",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ConvGradWeights", NULL},
+    .state_size = sizeof(state),
+    .accepts = accepts_weights,
+    .lay_out = hr_conv_weights_lay_out,
+    .reshape = reshape_weights,
+    .run = run_weights,
+};
 
 /* ---- Input ---- */
 
@@ -172,6 +173,13 @@ static hr_status run_input(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_depthwise_input_kernel = {
-    "simd_depthwise_input", HR_PROVIDER_SIMD, (const char *const[]){"ConvGradInput", NULL},
-    sizeof(hr_finish_plan), sizeof(state),    accepts_input,
-    hr_conv_lay_out,        reshape_input,    run_input};
+    .name = "simd_depthwise_input",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ConvGradInput", NULL},
+    .params_size = sizeof(hr_finish_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts_input,
+    .lay_out = hr_conv_lay_out,
+    .reshape = reshape_input,
+    .run = run_input,
+};

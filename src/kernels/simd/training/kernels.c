@@ -17,8 +17,3 @@ const hr_kernel *const hr_simd_common_training_kernels[] = {
 void hr_add_ports(hr_step *step, const hr_node *node, int count) {
     for (int i = 0; i < count; i++) hr_step_add_input(step, node->inputs[i]);
 }
-
-void hr_want_format(hr_step_port *port, hr_format format) {
-    if (!hr_format_equivalent(format, port->format, &port->value->tensor.shape))
-        port->format = format;
-}

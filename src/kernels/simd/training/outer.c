@@ -161,8 +161,11 @@ static int left_port(const hr_binding *binding) {
 static hr_status reshape(hr_binding *binding) {
     hr_outer *o = binding->state;
     const int64_t *dims = binding->out[0]->shape.dims;
-    *o = (hr_outer){hr_simd_routines(), 1, dims[left_port(binding)], dims[!left_port(binding)],
-                    binding->in[0]->shape.dims[0]};
+    *o = (hr_outer){.simd = hr_simd_routines(),
+                    .groups = 1,
+                    .rows = dims[left_port(binding)],
+                    .columns = dims[!left_port(binding)],
+                    .depth = binding->in[0]->shape.dims[0]};
     binding->scratch_bytes = hr_outer_plan(o);
     return HR_OK;
 }
@@ -173,12 +176,13 @@ static hr_status run(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_outer_product_kernel = {"simd_outer_product",
-                                                HR_PROVIDER_SIMD,
-                                                (const char *const[]){"Gemm", NULL},
-                                                0,
-                                                sizeof(hr_outer),
-                                                accepts,
-                                                lay_out,
-                                                reshape,
-                                                run};
+const hr_kernel hr_simd_outer_product_kernel = {
+    .name = "simd_outer_product",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"Gemm", NULL},
+    .state_size = sizeof(hr_outer),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

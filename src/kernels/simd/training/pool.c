@@ -1,7 +1,6 @@
 /* The gradients of max and average pooling in one or two dimensions, channels-last. */
 #include "ops/nn/pool.h"
 
-#include "kernels/simd/conv.h"
 #include "kernels/simd/training/training.h"
 
 enum {
@@ -111,13 +110,13 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_pool_grad_kernel = {
-    "simd_pool_grad",
-    HR_PROVIDER_SIMD,
-    (const char *const[]){"MaxPoolGrad", "AveragePoolGrad", "GlobalMaxPoolGrad",
-                          "GlobalAveragePoolGrad", "AdaptivePoolGrad", NULL},
-    0,
-    sizeof(state),
-    accepts,
-    lay_out,
-    reshape,
-    run};
+    .name = "simd_pool_grad",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"MaxPoolGrad", "AveragePoolGrad", "GlobalMaxPoolGrad",
+                                 "GlobalAveragePoolGrad", "AdaptivePoolGrad", NULL},
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

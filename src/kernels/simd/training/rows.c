@@ -1,5 +1,6 @@
 /* The gradients of activations, softmax and layer normalisation. Port 0 is dy, and port 1 what the
  * forward pass saved. */
+#include "kernels/activation_grad.h"
 #include "kernels/simd/training/training.h"
 #include "ops/nn/layer_norm.h"
 
@@ -26,7 +27,7 @@ static operands operands_at(const state *s, int64_t row) {
 static void lay_out_as(hr_step *step, hr_format format) {
     step->outputs[0].format = format.block ? HR_ROW_MAJOR_FORMAT : format;
     for (int i = 0; i < 2; i++) hr_want_format(&step->inputs[i], step->outputs[0].format);
-    step->in_place = 3;
+    step->in_place = 1 << 0 | 1 << 1;
 }
 
 static hr_status prepare(hr_binding *binding, int64_t length, double epsilon) {
@@ -38,20 +39,33 @@ static hr_status prepare(hr_binding *binding, int64_t length, double epsilon) {
 
 /* ---- Activations: the params are an hr_activation ---- */
 
+/* What the routine activation_gradient can do. */
+static bool has_slope(hr_activation_kind kind, bool is_from_output) {
+    switch (kind) {
+    case HR_ACT_RELU:
+    case HR_ACT_LEAKY_RELU:
+    case HR_ACT_CLIP:
+        return true;
+    case HR_ACT_SIGMOID:
+    case HR_ACT_TANH:
+        return is_from_output;
+    case HR_ACT_HARD_SIGMOID:
+    case HR_ACT_HARD_SWISH:
+    case HR_ACT_SWISH:
+    case HR_ACT_GELU_ERF:
+    case HR_ACT_GELU_TANH:
+        return !is_from_output;
+    default:
+        return false;
+    }
+}
+
 static bool accepts_activation(hr_step *step) {
-    const uint32_t of_either = 1 << HR_ACT_RELU | 1 << HR_ACT_LEAKY_RELU | 1 << HR_ACT_CLIP,
-                   of_output = 1 << HR_ACT_SIGMOID | 1 << HR_ACT_TANH,
-                   of_input = 1 << HR_ACT_HARD_SIGMOID | 1 << HR_ACT_HARD_SWISH |
-                              1 << HR_ACT_SWISH | 1 << HR_ACT_GELU_ERF | 1 << HR_ACT_GELU_TANH;
     const hr_node *node = step->nodes[0];
     hr_activation *activation = step->params;
-    *activation = (hr_activation){(hr_activation_kind)hr_attr_int(node, "kind", 0),
-                                  (float)hr_attr_float(node, "alpha", 0),
-                                  (float)hr_attr_float(node, "beta", 0)};
+    *activation = hr_differentiated_activation(node);
     if (!hr_simd_takes_pictures(step)) return false;
-    if (!((of_either | (hr_attr_int(node, "from_output", 0) ? of_output : of_input)) >>
-              activation->kind &
-          1))
+    if (!has_slope(activation->kind, hr_slope_is_from_output(node)))
         return hr_step_decline(step, "it lacks this activation");
     hr_add_ports(step, node, 2);
     return true;
@@ -79,9 +93,16 @@ static hr_status run_activation(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_activation_grad_kernel = {
-    "simd_activation_grad", HR_PROVIDER_SIMD,   (const char *const[]){"ActivationGrad", NULL},
-    sizeof(hr_activation),  sizeof(state),      accepts_activation,
-    lay_out_activation,     reshape_activation, run_activation};
+    .name = "simd_activation_grad",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ActivationGrad", NULL},
+    .params_size = sizeof(hr_activation),
+    .state_size = sizeof(state),
+    .accepts = accepts_activation,
+    .lay_out = lay_out_activation,
+    .reshape = reshape_activation,
+    .run = run_activation,
+};
 
 /* ---- Softmax ---- */
 
@@ -117,15 +138,16 @@ static hr_status run_softmax(const hr_binding *binding) {
     return HR_OK;
 }
 
-const hr_kernel hr_simd_softmax_grad_kernel = {"simd_softmax_grad",
-                                               HR_PROVIDER_SIMD,
-                                               (const char *const[]){"SoftmaxGrad", NULL},
-                                               0,
-                                               sizeof(state),
-                                               accepts_softmax,
-                                               lay_out_rows,
-                                               reshape_softmax,
-                                               run_softmax};
+const hr_kernel hr_simd_softmax_grad_kernel = {
+    .name = "simd_softmax_grad",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"SoftmaxGrad", NULL},
+    .state_size = sizeof(state),
+    .accepts = accepts_softmax,
+    .lay_out = lay_out_rows,
+    .reshape = reshape_softmax,
+    .run = run_softmax,
+};
 
 /* ---- Layer normalisation ---- */
 
@@ -152,21 +174,25 @@ static void layer_norm_band(const void *argument, int64_t first, int64_t count, 
 
 static hr_status run_layer_norm(const hr_binding *binding) {
     const state *s = binding->state;
-    const double *totals = hr_sum_bands(
-        &(hr_band_sum){s->rows, BAND, 3 * s->length + 32, 2 * s->length, layer_norm_band, s},
-        binding->scratch);
+    const double *totals = hr_sum_bands(&(hr_band_sum){.rows = s->rows,
+                                                       .band = BAND,
+                                                       .cost_per_row = 3 * s->length + 32,
+                                                       .width = 2 * s->length,
+                                                       .function = layer_norm_band,
+                                                       .argument = s},
+                                        binding->scratch);
     for (int i = 1; i < binding->step->output_count; i++)
         hr_store_totals(binding->out[i]->data, totals + (i - 1) * s->length, s->length);
     return HR_OK;
 }
 
 const hr_kernel hr_simd_layer_norm_grad_kernel = {
-    "simd_layer_norm_grad",
-    HR_PROVIDER_SIMD,
-    (const char *const[]){"LayerNormalizationGrad", NULL},
-    0,
-    sizeof(state),
-    accepts_layer_norm,
-    lay_out_rows,
-    reshape_layer_norm,
-    run_layer_norm};
+    .name = "simd_layer_norm_grad",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"LayerNormalizationGrad", NULL},
+    .state_size = sizeof(state),
+    .accepts = accepts_layer_norm,
+    .lay_out = lay_out_rows,
+    .reshape = reshape_layer_norm,
+    .run = run_layer_norm,
+};

@@ -1,6 +1,6 @@
 /* ConvGradInput with strides. The pixels whose coordinates leave the same remainders, a phase, are
  * an ordinary convolution of dy with some of the taps; the phases are then interleaved. */
-#include "kernels/simd/conv.h"
+#include "kernels/simd/direct.h"
 #include "kernels/simd/training/training.h"
 #include "ops/nn/conv.h"
 
@@ -104,6 +104,13 @@ static hr_status run(const hr_binding *binding) {
 }
 
 const hr_kernel hr_simd_strided_input_kernel = {
-    "simd_strided_input",   HR_PROVIDER_SIMD, (const char *const[]){"ConvGradInput", NULL},
-    sizeof(hr_finish_plan), sizeof(state),    accepts,
-    hr_conv_lay_out,        reshape,          run};
+    .name = "simd_strided_input",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"ConvGradInput", NULL},
+    .params_size = sizeof(hr_finish_plan),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = hr_conv_lay_out,
+    .reshape = reshape,
+    .run = run,
+};

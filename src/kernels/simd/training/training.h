@@ -16,9 +16,6 @@ extern const hr_kernel hr_simd_activation_grad_kernel, hr_simd_batch_norm_kernel
 
 /* For `accepts`: makes the first `count` inputs of a node ports. */
 void hr_add_ports(hr_step *step, const hr_node *node, int count);
-/* For `lay_out`: asks for a format, unless the port's own puts the elements in the same places. */
-void hr_want_format(hr_step_port *port, hr_format format);
-
 static inline float *hr_input_floats(const hr_binding *binding, int port) {
     return binding->in[port]->data;
 }

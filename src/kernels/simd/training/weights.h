@@ -3,7 +3,7 @@
 #ifndef HR_KERNELS_SIMD_TRAINING_WEIGHTS_H
 #define HR_KERNELS_SIMD_TRAINING_WEIGHTS_H
 
-#include "kernels/simd/conv.h"
+#include "kernels/simd/direct.h"
 #include "kernels/simd/training/training.h"
 
 /* The end of `accepts`, and `lay_out`, for ConvGradWeights. */

@@ -2,6 +2,7 @@
  * transformed x, summed over the tiles. All threads transform a block of tiles; then each takes a
  * block of the weights, and brings its products back to taps while they are in its cache. */
 #include "kernels/simd/training/weights.h"
+#include "kernels/simd/winograd.h"
 
 enum {
     SIZE = 4,
@@ -31,13 +32,13 @@ static int64_t task_count(const hr_winograd_weights *w) {
 size_t hr_winograd_weights_plan(hr_winograd_weights *w, const hr_binding *binding,
                                 const hr_window *window) {
     const int64_t *dy = binding->in[0]->shape.dims;
-    *w = (hr_winograd_weights){hr_simd_routines(),
-                               binding,
-                               window,
-                               dy[1],
-                               binding->in[1]->shape.dims[1],
-                               hr_ceil_div(dy[2], SIZE),
-                               hr_ceil_div(dy[3], SIZE)};
+    *w = (hr_winograd_weights){.simd = hr_simd_routines(),
+                               .binding = binding,
+                               .window = window,
+                               .outputs = dy[1],
+                               .inputs = binding->in[1]->shape.dims[1],
+                               .tiles_down = hr_ceil_div(dy[2], SIZE),
+                               .tiles_across = hr_ceil_div(dy[3], SIZE)};
     w->tiles = dy[0] * w->tiles_down * w->tiles_across;
     if (hr_min(w->outputs, w->inputs) < FEWEST_CHANNELS || !is_quicker(w)) return 0;
     int64_t panel = hr_panel_width(w->simd), threads = hr_thread_count();
@@ -99,9 +100,9 @@ static void multiply_blocks(void *argument, int64_t begin, int64_t end, int thre
     float *products = transformed_x(w) + POSITIONS * (w->x_stride + thread * w->product_stride);
     for (int64_t task = begin; task < end; task++) {
         int64_t output = task % down * w->block_outputs, input = task / down * w->block_inputs;
-        hr_outer_product p = {hr_min(w->block_outputs, w->outputs - output),
-                              hr_min(w->block_inputs, w->inputs - input),
-                              w->count,
+        hr_outer_product p = {.rows = hr_min(w->block_outputs, w->outputs - output),
+                              .columns = hr_min(w->block_inputs, w->inputs - input),
+                              .depth = w->count,
                               .a_pitch = hr_skewed_pitch(w->outputs),
                               .b_pitch = hr_skewed_pitch(w->inputs),
                               .c_pitch = w->block_inputs};

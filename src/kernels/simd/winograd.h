@@ -1,0 +1,27 @@
+/* What Winograd's convolution shares with the gradient of its weights. */
+#ifndef HR_KERNELS_SIMD_WINOGRAD_H
+#define HR_KERNELS_SIMD_WINOGRAD_H
+
+#include "base/integer.h"
+#include "kernels/simd/simd.h"
+
+/* Whether it is 3x3, with one group and no stride or dilation. */
+bool hr_suits_winograd(const hr_node *node);
+
+/* The square of `side` pixels from (top, left) on, which may reach outside the picture. */
+static inline hr_winograd_tile hr_winograd_tile_at(const hr_tensor *pictures, int64_t picture,
+                                                   int64_t top, int64_t left, int side) {
+    int64_t channels = pictures->shape.dims[1], height = pictures->shape.dims[2],
+            width = pictures->shape.dims[3];
+    int64_t pixel =
+        (picture * height + hr_clamp(top, 0, height - 1)) * width + hr_clamp(left, 0, width - 1);
+    return (hr_winograd_tile){.pixels = (float *)pictures->data + pixel * channels,
+                              .row_pitch = width * channels,
+                              .channels = channels,
+                              .top = (int)hr_clamp(-top, 0, side),
+                              .left = (int)hr_clamp(-left, 0, side),
+                              .bottom = (int)hr_clamp(height - top, 0, side),
+                              .right = (int)hr_clamp(width - left, 0, side)};
+}
+
+#endif

@@ -5,7 +5,7 @@ import pytest
 
 import headrace
 from agreement import Judge
-from support import assert_agrees, make_model, node
+from support import assert_agrees, assert_close, make_model, node
 
 
 def normal(rng, *shape):
@@ -14,6 +14,19 @@ def normal(rng, *shape):
 
 def running_steps(model, feeds):
     return [step for step in model.plan(feeds)["steps"] if step["runs"] and step["nodes"]]
+
+
+def assert_same_from_other_layouts(nodes, feeds, constants, expected):
+    """Each feed comes through a Transpose, so the kernels are offered its axes in any order."""
+    rng, front, turned = np.random.default_rng([value.size for value in feeds.values()]), [], {}
+    for name, value in feeds.items():
+        order = rng.permutation(value.ndim)
+        turned[f"turned_{name}"] = value.transpose(np.argsort(order)).copy()
+        perm = {"perm": order.tolist()} if value.ndim else {}
+        front.append(node("Transpose", [f"turned_{name}"], [name], **perm))
+    source = make_model(front + nodes, turned, list(expected), constants)
+    for name, actual in headrace.load(source, kernels="simd", threads=1).run(turned).items():
+        assert_close(actual, expected[name])
 
 
 def judge(nodes, feeds, constants, kernel, outputs=("y",), step_count=1):
@@ -25,9 +38,11 @@ def judge(nodes, feeds, constants, kernel, outputs=("y",), step_count=1):
         }
         source = make_model(nodes, inputs, outputs, constants)
         model = headrace.load(source, kernels="simd", check=True, threads=threads)
-        assert_agrees(Judge(source), feeds, model.run(feeds))
+        results = model.run(feeds)
+        assert_agrees(Judge(source), feeds, results)
         if not is_free:
             steps = running_steps(model, feeds)
+    assert_same_from_other_layouts(nodes, feeds, constants, results)
     assert kernel in [step["kernel"] for step in steps], steps
     assert len(steps) == step_count, steps
     return next(step for step in steps if step["kernel"] == kernel)
@@ -355,6 +370,13 @@ def test_a_gate_joins_the_convolution_after_it(rng, size, gates):
     feeds["r"] = normal(rng, 3, 19, *size)
     nodes = [node("Mul", ["g", "x"], ["s"]), node("Conv", ["s", "w"], ["c"])]
     nodes.append(node("Add", ["c", "r"], ["y"]))
+    judge(nodes, feeds, {"w": normal(rng, 19, 21, 1, 1)}, "simd_gated")
+
+
+def test_a_gate_may_lie_with_its_channels_outermost(rng):
+    feeds = {"x": normal(rng, 3, 21, 5, 4), "turned": normal(rng, 21, 3, 1, 1)}
+    nodes = [node("Transpose", ["turned"], ["g"], perm=[1, 0, 2, 3])]
+    nodes += [node("Mul", ["x", "g"], ["s"]), node("Conv", ["s", "w"], ["y"])]
     judge(nodes, feeds, {"w": normal(rng, 19, 21, 1, 1)}, "simd_gated")
 
 

@@ -38,7 +38,7 @@ static bool accepts(hr_step *step) {
 
 static void lay_out(hr_step *step) {
     hr_lay_out_channels_last(step);
-    if (step->inputs[GATE].format.block) step->inputs[GATE].format = HR_ROW_MAJOR_FORMAT;
+    hr_want_format(&step->inputs[GATE], HR_ROW_MAJOR_FORMAT);
 }
 
 static hr_status reshape(hr_binding *binding) {

@@ -71,7 +71,7 @@ static hr_value *conv(network *n, hr_value *x, int64_t outputs, int64_t side, in
 static hr_value *layers(network *n, hr_value *x) {
     hr_emitter *e = &n->e;
     x = rounded(n, hr_emit_unary(e, "Relu", conv(n, rounded(n, x, 128), 48, 3, 1)), 0);
-    hr_value *y = rounded(n, hr_emit_unary(e, "Relu", conv(n, x, 70, 1, 1)), 20);
+    hr_value *y = rounded(n, hr_emit_unary(e, "Relu", conv(n, x, 70, 1, 1)), 21);
     y = rounded(n, conv(n, rounded(n, conv(n, y, 70, 5, 70), 110), 48, 3, 1), 130);
     x = rounded(n, hr_emit_binary(e, "Add", x, y), 100);
     x = hr_emit(e, "MaxPool", HR_IN(x), HR_ATTRS(hr_ints("kernel_shape", (int64_t[]){2, 3}, 2)));
@@ -86,36 +86,75 @@ static hr_value *layers(network *n, hr_value *x) {
     return hr_emit_binary(e, "Mul", hr_emit_cast(e, x, HR_F32), parts[1]);
 }
 
-static void agrees_with_the_plain_kernels(void **state) {
-    network n = {.variant = *state};
-    hr_simd_override(n.variant->routines);
-    hr_port x = {"x", .dtype = HR_F32, .shape = {4, {2, 3, 11, 21}}}, y = hr_port_named("y");
-    assert_int_equal(hr_graph_create(&n.e.graph), HR_OK);
-    assert_int_equal(hr_graph_add_input(n.e.graph, &x, &x.value), HR_OK);
-    assert_int_equal(hr_graph_add_output(n.e.graph, &y, layers(&n, x.value)), HR_OK);
-    assert_int_equal(n.e.status, HR_OK);
+static hr_value *start(network *n, hr_dtype dtype, hr_shape shape) {
+    hr_simd_override(n->variant->routines);
+    hr_port x = {"x", .dtype = dtype, .shape = shape};
+    assert_int_equal(hr_graph_create(&n->e.graph), HR_OK);
+    assert_int_equal(hr_graph_add_input(n->e.graph, &x, &x.value), HR_OK);
+    return x.value;
+}
+
+/* Releases the graph and `x`. The plan must name `expected`. */
+static hr_tensor *run(network *n, hr_tensor *x, hr_value *result, const char *const *expected) {
+    hr_port port = hr_port_named("y");
+    assert_int_equal(n->e.status, HR_OK);
+    assert_int_equal(hr_graph_add_output(n->e.graph, &port, result), HR_OK);
 
     hr_options options;
     assert_int_equal(hr_options_init(&options, NULL), HR_OK);
-    options.first_kernel = n.variant->first_kernel;
+    options.first_kernel = n->variant->first_kernel;
     options.providers = 1u << HR_PROVIDER_SIMD;
     options.check = true;
     hr_model *model = NULL;
     hr_context *context = NULL;
-    hr_tensor *tensors[2] = {noise(HR_F32, x.shape, 90)};
+    hr_tensor *y = NULL;
     char *plan = NULL;
-    if (hr_model_create(n.e.graph, &options, &model) || hr_context_create(model, &context) ||
-        hr_context_run(context, tensors, 1, tensors + 1, 1) || hr_context_describe(context, &plan))
+    if (hr_model_create(n->e.graph, &options, &model) || hr_context_create(model, &context) ||
+        hr_context_run(context, &x, 1, &y, 1) || hr_context_describe(context, &plan))
         fail_msg("%s", hr_last_error());
-    assert_non_null(strstr(plan, n.variant->expected));
-    assert_non_null(strstr(plan, "simd_integer_depthwise"));
+    for (; *expected; expected++) assert_non_null(strstr(plan, *expected));
     assert_null(strstr(plan, "fallback"));
 
     hr_text_release(plan);
-    for (int i = 0; i < 2; i++) hr_tensor_release(tensors[i]);
+    hr_tensor_release(x);
     hr_context_release(context);
     hr_model_release(model);
-    hr_graph_release(n.e.graph);
+    hr_graph_release(n->e.graph);
+    return y;
+}
+
+static void agrees_with_the_plain_kernels(void **state) {
+    const hr_shape shape = {4, {2, 3, 11, 21}};
+    network n = {.variant = *state};
+    hr_value *y = layers(&n, start(&n, HR_F32, shape));
+    hr_tensor_release(run(&n, noise(HR_F32, shape, 90), y,
+                          (const char *[]){n.variant->expected, "simd_integer_depthwise", NULL}));
+}
+
+/* Halves each byte, so that every other one is a tie. */
+static void ties_go_to_even_before_the_zero_point_is_added(void **state) {
+    enum { ROWS = 8, SIDE = 16 };
+    const hr_shape rows = {2, {ROWS, SIDE}}, square = {2, {SIDE, SIDE}};
+    for (int zero = 2; zero <= 3; zero++) {
+        network n = {.variant = *state};
+        hr_emitter *e = &n.e;
+        hr_tensor *x = noise(HR_U8, rows, 0), *identity = noise(HR_I8, square, 0);
+        for (int i = 0; i < ROWS * SIDE; i++) hr_tensor_set_float(x, i, i);
+        for (int i = 0; i < SIDE; i++) hr_tensor_set_float(identity, i * SIDE + i, 1);
+        hr_value *y = start(&n, HR_U8, rows);
+        y = hr_emit_binary(e, "MatMulInteger", y, hr_emit_constant(e, "", identity));
+        y = hr_emit(e, "QuantizeLinear",
+                    HR_IN(hr_emit_cast(e, y, HR_F32), hr_emit_scalar(e, HR_F32, 2),
+                          hr_emit_scalar(e, HR_U8, zero)),
+                    HR_NO_ATTRS);
+        const hr_kernel *first = n.variant->first_kernel;
+        hr_tensor *halves =
+            run(&n, x, y, (const char *[]){first ? first->name : "simd_integer_product", NULL});
+        for (int i = 0; i < ROWS * SIDE; i++)
+            assert_int_equal(hr_tensor_int(halves, i), lrint(i / 2.0) + zero);
+        hr_tensor_release(halves);
+        hr_tensor_release(identity);
+    }
 }
 
 int main(void) {
@@ -128,7 +167,10 @@ int main(void) {
          .initial_state = &(variant){&hr_routines_generic16, NULL, HR_U8, 127, "16-bit"}},
         {"16 lanes of bytes", agrees_with_the_plain_kernels,
          .initial_state = &(variant){&hr_routines_generic16, NULL, HR_I8, 40, "8-bit"}},
+        {"ties", ties_go_to_even_before_the_zero_point_is_added, .initial_state = &(variant){0}},
 #if HR_ONEDNN && defined(__x86_64__)
+        {"ties on oneDNN", ties_go_to_even_before_the_zero_point_is_added,
+         .initial_state = &(variant){.first_kernel = &hr_onednn_integer_kernel}},
         {"oneDNN", agrees_with_the_plain_kernels,
          .initial_state =
              &(variant){NULL, &hr_onednn_integer_kernel, HR_U8, 63, "onednn_integer_product"}},

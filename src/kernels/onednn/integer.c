@@ -4,7 +4,6 @@
 
 #include "kernels/onednn/conv.h"
 #include "kernels/onednn/kernels.h"
-#include "kernels/onednn/post_ops.h"
 #include "kernels/simd/integer/result.h"
 
 enum {
@@ -107,13 +106,23 @@ static void add_terms(hr_dnnl_job *job, int argument, const void *data, hr_dnnl_
     hr_dnnl_add(job, argument, 0, (hr_dnnl_place){HR_DNNL_PACKED, .packed = data}, tensor);
 }
 
-/* oneDNN's bias is f32, and takes the zero point of the result too. */
+/* The zero point of a direct result, in its own type. */
+static int result_zero(const hr_result *r) {
+    return r->is_direct ? r->grid.zero - r->grid.flip : 0;
+}
+
+/* oneDNN's bias is f32, and takes the zero point of the result too. An odd one must wait until
+ * after the rounding, or ties would go to the other side. */
 static void find_terms(state *s) {
     const hr_result *r = &s->result;
-    const float zero = r->is_direct ? (float)(r->grid.zero - r->grid.flip) : 0;
+    const float zero = result_zero(r) % 2 ? 0 : (float)result_zero(r);
     for (int64_t c = 0; c < r->columns; c++)
         s->bias[c] = (float)r->initial[c] * r->scales[c] + r->shifts[c] + zero;
     s->zero = r->zero - r->flip;
+}
+
+static void add_post_op(hr_dnnl_problem *p, dnnl_alg_kind_t algorithm, int alpha, int beta) {
+    p->post_ops[p->post_op_count++] = (hr_dnnl_post_op){algorithm, (float)alpha, (float)beta};
 }
 
 static void add_result(hr_dnnl_job *job, state *s) {
@@ -125,9 +134,13 @@ static void add_result(hr_dnnl_job *job, state *s) {
                     : hr_dnnl_scratch(binding, (size_t)hr_shape_count(&y->shape) * sizeof(float));
     hr_dnnl_add(job, DNNL_ARG_DST, HR_DNNL_WRITTEN, s->floats,
                 activations(binding->step, r->is_direct ? y->dtype : HR_F32, &y->shape));
-    if (!r->is_direct || (r->grid.low == 0 && r->grid.high == UINT8_MAX)) return;
-    job->problem.post_ops[job->problem.post_op_count++] = hr_dnnl_activation_op((hr_activation){
-        HR_ACT_CLIP, (float)(r->grid.low - r->grid.flip), (float)(r->grid.high - r->grid.flip)});
+    if (result_zero(r) % 2) {
+        add_post_op(&job->problem, dnnl_eltwise_round, 0, 0);
+        add_post_op(&job->problem, dnnl_eltwise_linear, 1, result_zero(r));
+    }
+    if (r->is_direct && (r->grid.low > 0 || r->grid.high < UINT8_MAX))
+        add_post_op(&job->problem, dnnl_eltwise_clip_v2, r->grid.low - r->grid.flip,
+                    r->grid.high - r->grid.flip);
 }
 
 static hr_status submit(hr_binding *binding) {

@@ -19,7 +19,7 @@ static int append_common(const hr_kernel **kernels, int count) {
 int hr_list_kernels(unsigned providers, const hr_kernel *kernels[HR_MOST_KERNELS]) {
     bool has_simd = providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD);
     /* Our kernels have been timed against oneDNN's with AVX2 only, and it generates no code for
-     * these operators with NEON. With AVX-512 it keeps those that it does the same way. */
+     * these operators with NEON. With AVX-512 it keeps the products that it does the same way. */
     bool yields_to_onednn = HR_ONEDNN && (providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN)) &&
                             hr_cpu_isa() == HR_ISA_AVX512;
     int count = 0;
@@ -30,7 +30,7 @@ int hr_list_kernels(unsigned providers, const hr_kernel *kernels[HR_MOST_KERNELS
     if (has_simd) {
         count = append(kernels, count, hr_simd_integer_kernels);
         count = append(kernels, count, hr_simd_training_kernels);
-        count = append(kernels, count, hr_simd_unique_kernels);
+        count = append(kernels, count, hr_simd_preferred_kernels);
     }
     if (has_simd && !yields_to_onednn) count = append_common(kernels, count);
 #if HR_ONEDNN

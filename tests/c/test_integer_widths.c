@@ -1,5 +1,6 @@
-/* A quantised network in check mode: at each vector width, and on oneDNN's integer primitives. Its
- * weights have 7 bits there, with which those are exact even without VNNI. */
+/* A quantised network in check mode: at each vector width, and on oneDNN's integer primitives.
+ * Without VNNI those are exact for weights of 7 bits or, with signed activations, for even ones. */
+#include <limits.h>
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -20,12 +21,22 @@ typedef struct variant {
     hr_dtype activations;
     int largest_weight;
     const char *expected; /* in the plan */
+    bool has_even_weights, claims_vnni;
 } variant;
 
 typedef struct network {
     hr_emitter e;
     const variant *variant;
 } network;
+
+static const variant *current;
+
+/* Takes the place of oneDNN's function, so that the test chooses whether the CPU seems to have
+ * VNNI. */
+unsigned dnnl_get_effective_cpu_isa(void);
+unsigned dnnl_get_effective_cpu_isa(void) {
+    return current->claims_vnni ? UINT_MAX : 0;
+}
 
 static hr_tensor *noise(hr_dtype dtype, hr_shape shape, int largest) {
     static uint32_t seed = 7;
@@ -39,7 +50,10 @@ static hr_tensor *noise(hr_dtype dtype, hr_shape shape, int largest) {
 }
 
 static hr_value *constant(network *n, hr_dtype dtype, hr_shape shape, int largest) {
-    hr_tensor *values = noise(dtype, shape, largest);
+    const int step = dtype == HR_I8 && n->variant->has_even_weights ? 2 : 1;
+    hr_tensor *values = noise(dtype, shape, largest / step);
+    for (int64_t i = 0; i < hr_shape_count(&shape); i++)
+        hr_tensor_set_float(values, i, step * hr_tensor_float(values, i));
     hr_value *value = hr_emit_constant(&n->e, "", values);
     hr_tensor_release(values);
     return value;
@@ -80,13 +94,15 @@ static hr_value *layers(network *n, hr_value *x) {
 
     hr_value *parts[3];
     hr_emit_many(e, "DynamicQuantizeLinear", HR_IN(x), HR_NO_ATTRS, parts, 3);
-    hr_value *w = constant(n, HR_I8, (hr_shape){2, {x->tensor.shape.dims[3], 37}},
-                           n->variant->largest_weight);
+    /* These activations are always unsigned, for which even weights are no help. */
+    const int largest = n->variant->largest_weight / (n->variant->has_even_weights ? 2 : 1);
+    hr_value *w = constant(n, HR_I8, (hr_shape){2, {x->tensor.shape.dims[3], 37}}, largest);
     x = hr_emit(e, "MatMulInteger", HR_IN(parts[0], w, parts[2]), HR_NO_ATTRS);
     return hr_emit_binary(e, "Mul", hr_emit_cast(e, x, HR_F32), parts[1]);
 }
 
 static hr_value *start(network *n, hr_dtype dtype, hr_shape shape) {
+    current = n->variant;
     hr_simd_override(n->variant->routines);
     hr_port x = {"x", .dtype = dtype, .shape = shape};
     assert_int_equal(hr_graph_create(&n->e.graph), HR_OK);
@@ -174,6 +190,13 @@ int main(void) {
         {"oneDNN", agrees_with_the_plain_kernels,
          .initial_state =
              &(variant){NULL, &hr_onednn_integer_kernel, HR_U8, 63, "onednn_integer_product"}},
+        {"oneDNN on signed bytes", agrees_with_the_plain_kernels,
+         .initial_state = &(variant){NULL, &hr_onednn_integer_kernel, HR_I8, 126,
+                                     "onednn_integer_product", .has_even_weights = true}},
+        /* Where the claim is false, oneDNN picks code that saturates, and ours must take over. */
+        {"oneDNN on any weights", agrees_with_the_plain_kernels,
+         .initial_state = &(variant){NULL, &hr_onednn_integer_kernel, HR_U8, 127,
+                                     "_integer_product", .claims_vnni = true}},
 #endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -113,7 +113,7 @@ def test_direct_convolution(seed):
         ((1, 64, 20, 20), 64, "F(4x4,3x3)"),
         ((2, 35, 41, 30), 43, "F(4x4,3x3)"),
         ((1, 600, 19, 18), 72, "F(4x4,3x3)"),
-        ((1, 130, 5, 6), 100, "F(2x2,3x3)"),
+        ((1, 130, 5, 9), 100, "F(2x2,3x3)"),
         ((1, 9, 3, 3), 8, "direct"),
     ],
 )
@@ -160,6 +160,13 @@ def test_matrix_products(seed):
     judge_with_epilogue(rng, first, feeds, constants, "simd_matmul", channel_axis=-1)
 
 
+@pytest.mark.parametrize("columns", [12, 24, 48])
+@pytest.mark.parametrize(("rows", "depth"), [(13, 8), (7, 5)])
+def test_products_that_end_in_three_vectors(rng, columns, rows, depth):
+    feeds, constants = {"a": normal(rng, rows, depth)}, {"b": normal(rng, depth, columns)}
+    judge([node("MatMul", ["a", "b"], ["y"])], feeds, constants, "simd_matmul")
+
+
 @pytest.mark.parametrize(("queries", "keys", "size"), [(1, 9, 8), (5, 5, 3), (101, 70, 20)])
 @pytest.mark.parametrize("is_guarded", [False, True])
 def test_attention_is_one_step_without_reorders(rng, queries, keys, size, is_guarded):
@@ -201,12 +208,26 @@ def test_pooling(seed):
     judge([only], {"x": normal(rng, 2, rng.choice([5, 16, 150]), *size)}, {}, "simd_pool")
 
 
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize(("side", "stride", "pad"), [(2, 2, 0), (3, 2, 1), (3, 1, 2)])
+def test_small_square_pools_of_whole_vectors(rng, op, side, stride, pad):
+    only = node(op, ["x"], ["y"], kernel_shape=[side] * 2, strides=[stride] * 2, pads=[pad] * 4)
+    judge([only], {"x": normal(rng, 2, 32, 7, 10)}, {}, "simd_pool")
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("scales", [(2, 2), (0.6, 1), (1, 3.5)])
 def test_resize(rng, mode, scales):
     first = node("Resize", ["x", "", "scales"], ["t0"], mode=mode)
     feeds, constants = {"x": normal(rng, 2, 11, 9, 7)}, {"scales": np.float32([1, 1, *scales])}
     judge_with_epilogue(rng, first, feeds, constants, "simd_resize")
+
+
+def test_a_resize_takes_a_bias_and_a_clamp(rng):
+    nodes = [node("Resize", ["x", "", "scales"], ["large"], mode="linear")]
+    nodes += [node("Add", ["large", "bias"], ["shifted"]), node("Relu", ["shifted"], ["y"])]
+    constants = {"scales": np.float32([1, 1, 2, 2]), "bias": normal(rng, 11, 1, 1)}
+    judge(nodes, {"x": normal(rng, 2, 11, 5, 4)}, constants, "simd_resize")
 
 
 FUNCTIONS = ["Exp", "Log", "Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Round", "Abs"]
@@ -294,8 +315,9 @@ def test_group_norm(rng, groups):
 
 
 @pytest.mark.parametrize("count", [2, 3, 6])
-def test_a_sum_of_many_is_one_pass(rng, count):
-    feeds = {f"x{i}": normal(rng, 3, 1 if i == 1 else 700) for i in range(count)}
+@pytest.mark.parametrize("second_length", [1, 700])
+def test_a_sum_of_many_is_one_pass(rng, count, second_length):
+    feeds = {f"x{i}": normal(rng, 3, second_length if i == 1 else 700) for i in range(count)}
     judge([node("Sum", [*feeds, "x0"], ["y"])], feeds, {}, "simd_elementwise")
 
 
@@ -408,7 +430,7 @@ def test_a_concatenation_takes_no_memory_for_its_parts(rng):
     nodes += [node("Concat", ["c0", "c1", "c2"], ["all"], axis=1)]
     nodes += [node("GlobalAveragePool", ["all"], ["y"])]
     feeds = {"x": normal(rng, 1, 4, 32, 32)}
-    plan = headrace.load(make_model(nodes, feeds, ["y"], constants)).plan(feeds)
+    plan = headrace.load(make_model(nodes, feeds, ["y"], constants), kernels="simd").plan(feeds)
     assert plan["arena_bytes"] < 1.1 * 192 * 32 * 32 * 4
 
 

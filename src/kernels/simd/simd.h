@@ -4,8 +4,9 @@
 
 #include "kernels/simd/routines.h"
 
-/* In order of preference, ending in NULL: algorithms that oneDNN lacks, and those that it has. */
-extern const hr_kernel *const hr_simd_unique_kernels[];
+/* In order of preference, ending in NULL: those that come before oneDNN on any CPU, and the direct
+ * products, which it does the same way. */
+extern const hr_kernel *const hr_simd_preferred_kernels[];
 extern const hr_kernel *const hr_simd_common_kernels[];
 /* Those of integer/ and training/, which come before both. */
 extern const hr_kernel *const hr_simd_integer_kernels[];

@@ -266,6 +266,25 @@ def test_binary_operators_keep_the_layout(rng, image, op):
         check_in_layout(layout, [node(op, ["z", "x"], ["y"])], {"x": 1 + abs(x)}, z)
 
 
+@pytest.mark.parametrize("order", [*itertools.permutations(range(4))], ids=str)
+def test_axes_of_size_1_in_any_order(rng, order):
+    """Their strides say nothing of the layout, but oneDNN looks at them."""
+    for ones in ([], [0], [1], [2], [3], [0, 2], [2, 3]):
+        shape = [1 if axis in ones else size for axis, size in enumerate([2, 13, 3, 8])]
+        x = normal(rng, *shape)
+        feeds = {"turned": x.transpose(order).copy()}
+        nodes = [node("Transpose", ["turned"], ["x"], perm=np.argsort(order).tolist())]
+        nodes.append(node("Concat", ["x", "x"], ["joined"], axis=1))
+        expected = {"joined": np.concatenate([x, x], 1)}
+        for i, kept in enumerate(itertools.product([False, True], repeat=4)):
+            feeds[f"z{i}"] = normal(rng, *np.where(kept, shape, 1))
+            nodes.append(node("Sub", ["x", f"z{i}"], [f"y{i}"]))
+            expected[f"y{i}"] = x - feeds[f"z{i}"]
+        model = headrace.load(make_model(nodes, feeds, list(expected)), kernels="onednn", threads=1)
+        for name, actual in model.run(feeds).items():
+            np.testing.assert_array_equal(actual, expected[name], f"{name} of {shape}")
+
+
 @pytest.mark.parametrize("terms", ["xzx", "xxz", "zx", "zxxx"])
 def test_sum_may_repeat_a_term(rng, image, terms):
     layout, x = image

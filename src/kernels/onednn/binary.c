@@ -23,14 +23,21 @@ static void see_as_vectors(hr_dnnl_job *job, hr_dnnl_tensor vector) {
     }
 }
 
+/* oneDNN broadcasts correctly only in these, but accepts some others. */
+static bool has_usual_layout(const hr_tensor *tensor) {
+    return tensor->block || hr_tensor_is_row_major(tensor) ||
+           hr_tensor_has_format(tensor, hr_format_of_layout(HR_CHANNELS_LAST, tensor->shape.rank));
+}
+
 hr_status hr_dnnl_apply_binary(hr_binding *binding, hr_post_kind kind, hr_dnnl_place source,
                                int port) {
     const hr_tensor *result = binding->out[0], *operand = binding->in[port];
     hr_dnnl_job job;
     hr_dnnl_start(&job, binding, describe, (double)hr_shape_count(&result->shape));
     job.problem.algorithm = hr_dnnl_binary_algorithm(kind);
-    job.takes_reference_at_last =
-        source.area == HR_DNNL_OUTPUT; /* or the whole step would be plain */
+    job.needs_stand_in = !has_usual_layout(result);
+    /* After another primitive, declining would make the whole step plain. */
+    job.takes_reference_at_last = source.area == HR_DNNL_OUTPUT;
     hr_dnnl_tensor whole = hr_dnnl_add_port(&job, DNNL_ARG_DST, hr_dnnl_output(0))->tensor;
     hr_dnnl_add(&job, DNNL_ARG_SRC_0, HR_DNNL_ACTIVATION, source, whole);
     hr_dnnl_tensor *second = &hr_dnnl_add_port(&job, DNNL_ARG_SRC_1, hr_dnnl_input(port))->tensor;

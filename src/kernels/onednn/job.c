@@ -20,14 +20,24 @@ hr_dnnl_operand *hr_dnnl_add(hr_dnnl_job *job, int argument, unsigned roles, hr_
     return operand;
 }
 
+/* oneDNN infers a layout by comparing strides, and those of axes of size 1 can mislead it. So an
+ * order that differs from a usual one only in such axes is stated as that. */
+static hr_format usual_equivalent(hr_format format, const hr_shape *shape) {
+    const hr_format channels_last = hr_format_of_layout(HR_CHANNELS_LAST, shape->rank);
+    if (!format.is_permuted || hr_format_equal(format, channels_last)) return format;
+    if (hr_format_equivalent(format, HR_ROW_MAJOR_FORMAT, shape)) return HR_ROW_MAJOR_FORMAT;
+    return hr_format_equivalent(format, channels_last, shape) ? channels_last : format;
+}
+
 hr_dnnl_operand *hr_dnnl_add_port(hr_dnnl_job *job, int argument, hr_dnnl_place port) {
     const hr_binding *binding = job->binding;
     bool is_output = port.area == HR_DNNL_OUTPUT;
     const hr_tensor *tensor = (is_output ? binding->out : binding->in)[port.index];
     hr_format format =
         (is_output ? binding->step->outputs : binding->step->inputs)[port.index].format;
-    return hr_dnnl_add(job, argument, HR_DNNL_ACTIVATION | (is_output ? HR_DNNL_WRITTEN : 0), port,
-                       hr_dnnl_tensor_of(tensor->dtype, &tensor->shape, format));
+    return hr_dnnl_add(
+        job, argument, HR_DNNL_ACTIVATION | (is_output ? HR_DNNL_WRITTEN : 0), port,
+        hr_dnnl_tensor_of(tensor->dtype, &tensor->shape, usual_equivalent(format, &tensor->shape)));
 }
 
 /* Returns whether the stand-in layout changed anything. */
@@ -51,12 +61,12 @@ static bool state_problem(hr_dnnl_job *job, bool uses_stand_in) {
 }
 
 static hr_status find_primitive(hr_dnnl_job *job, const hr_dnnl_primitive **out_primitive) {
-    state_problem(job, false);
+    state_problem(job, job->needs_stand_in);
     hr_status status = hr_dnnl_share(job->binding, &job->problem, out_primitive);
-    if (status == HR_UNSUPPORTED && state_problem(job, true))
+    if (status == HR_UNSUPPORTED && !job->needs_stand_in && state_problem(job, true))
         status = hr_dnnl_share(job->binding, &job->problem, out_primitive);
     if (status != HR_UNSUPPORTED || !job->takes_reference_at_last) return status;
-    state_problem(job, false);
+    state_problem(job, job->needs_stand_in);
     job->problem.allows_reference = true;
     return hr_dnnl_share(job->binding, &job->problem, out_primitive);
 }

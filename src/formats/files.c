@@ -18,6 +18,11 @@ bool hr_path_is_folder(const char *path) {
     return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
 }
 
+bool hr_path_ends_in(const char *path, const char *suffix) {
+    size_t length = strlen(path), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcmp(path + length - suffix_length, suffix) == 0;
+}
+
 const char *hr_path_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
@@ -78,28 +83,53 @@ static size_t byte_order_mark_size(const hr_buffer *file) {
     return file->size >= 3 && memcmp(file->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }
 
-/* How often `key` stands in quotes, counting no further than `most`. */
-static size_t count_key(const hr_buffer *file, const char *key, size_t most) {
+static size_t skip_spaces(const hr_buffer *file, size_t at) {
     const char *text = file->data;
-    size_t at = byte_order_mark_size(file), length = strlen(key), count = 0;
     while (at < file->size && text[at] && strchr(" \t\r\n", text[at])) at++;
-    if (at == file->size || text[at] != '{') return 0;
-    const char *end = text + file->size - 1;
-    for (const char *hit = text + at + 1;
-         count < most && hit < end && (hit = memmem(hit, end - hit, key, length)); hit++)
-        count += hit[-1] == '"' && hit[length] == '"';
-    return count;
+    return at;
 }
 
-bool hr_json_has_key(const hr_buffer *file, const char *key) {
-    return count_key(file, key, 1) == 1;
+size_t hr_text_start(const hr_buffer *file) {
+    return skip_spaces(file, byte_order_mark_size(file));
+}
+
+static bool has_at(const hr_buffer *file, size_t at, char wanted) {
+    return at < file->size && ((const char *)file->data)[at] == wanted;
+}
+
+/* Where the value of the next member `key` after byte `from` starts, or the file's size. */
+static size_t next_member(const hr_buffer *file, size_t from, const char *key) {
+    const char *text = file->data, *hit;
+    size_t length = strlen(key);
+    while (++from < file->size && (hit = memmem(text + from, file->size - from, key, length))) {
+        from = hit - text;
+        if (hit[-1] != '"' || !has_at(file, from + length, '"')) continue;
+        size_t colon = skip_spaces(file, from + length + 1);
+        if (has_at(file, colon, ':')) return skip_spaces(file, colon + 1);
+    }
+    return file->size;
+}
+
+bool hr_json_has_member(const hr_buffer *file, const char *key, char opener) {
+    size_t at = hr_text_start(file);
+    if (!has_at(file, at, '{')) return false;
+    while ((at = next_member(file, at, key)) < file->size)
+        if (has_at(file, at, opener)) return true;
+    return false;
+}
+
+static hr_status check_member_count(const hr_buffer *file, const char *key) {
+    uint64_t count = 0;
+    for (size_t at = 0; (at = next_member(file, at, key)) < file->size;)
+        HR_TRY(hr_check_node_count(++count));
+    return HR_OK;
 }
 
 hr_status hr_json_parse(const hr_buffer *file, const char *node_key, json_t **out_root) {
     if (file->size > HR_LARGEST_JSON)
         return hr_fail(HR_UNSUPPORTED, "the JSON has %zu bytes; the limit is %d MiB", file->size,
                        HR_LARGEST_JSON >> 20);
-    HR_TRY(hr_check_node_count(count_key(file, node_key, HR_MOST_NODES + 1)));
+    HR_TRY(check_member_count(file, node_key));
     size_t start = byte_order_mark_size(file);
     json_error_t error;
     errno = 0;

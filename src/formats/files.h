@@ -9,6 +9,7 @@
 
 bool hr_path_is_file(const char *path);
 bool hr_path_is_folder(const char *path);
+bool hr_path_ends_in(const char *path, const char *suffix);
 /* What follows the last slash. */
 const char *hr_path_name(const char *path);
 /* What comes before it, or ".". NULL where memory ran out. */
@@ -29,10 +30,14 @@ typedef struct hr_paths {
 hr_status hr_folder_find(hr_pool *pool, const char *folder, hr_file_test *test,
                          hr_paths *out_paths);
 
-/* Whether the file starts like a JSON object and holds `key` in quotes. It is not parsed. */
-bool hr_json_has_key(const hr_buffer *file, const char *key);
-/* Skips a byte-order mark. Each node of the model has `node_key`, by which too many are refused
- * before they are parsed. The caller releases the tree. */
+/* Where text starts: after any byte-order mark and white space. */
+size_t hr_text_start(const hr_buffer *file);
+
+/* Whether the file starts like a JSON object, and has a member `key`, at any depth, whose value
+ * starts with `opener`: '{', '[' or '"'. It is not parsed. */
+bool hr_json_has_member(const hr_buffer *file, const char *key, char opener);
+/* Skips a byte-order mark. Each node of the model has a member `node_key`, by which too many
+ * are refused before they are parsed. The caller releases the tree. */
 hr_status hr_json_parse(const hr_buffer *file, const char *node_key, json_t **out_root);
 
 #endif

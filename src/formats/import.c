@@ -1,7 +1,6 @@
 #include "formats/import.h"
 
-#include <sys/stat.h>
-
+#include "formats/files.h"
 #include "formats/impostor.h"
 #include "formats/mxnet/mxnet.h"
 #include "formats/onnx/onnx.h"
@@ -30,18 +29,47 @@ static hr_status start(hr_import *import) {
     return is_whole ? HR_OK : hr_fail(HR_NO_MEMORY, "out of memory");
 }
 
-/* `path` is NULL for a model in memory. */
-static hr_status import_file(const char *path, hr_buffer *file, const hr_import_request *request,
+static hr_status import_onnx(const char *path, hr_buffer *file, const hr_import_request *request,
                              hr_import *import) {
-    const char *impostor = hr_name_impostor(file), *subject = path ? path : "the data";
-    const char *expected = path ? "an ONNX, PaddlePaddle or MXNet model" : "an ONNX model";
-    if (impostor) return hr_fail(HR_BAD_FILE, "%s is %s; expected %s", subject, impostor, expected);
-    if (!hr_onnx_probe(file))
-        return hr_fail(HR_BAD_FILE, "%s is of an unknown format; expected %s", subject, expected);
     import->format = "onnx";
     HR_TRY(hr_graph_create(&import->graph));
     hr_status status = hr_onnx_import(path, file, request, import);
     return status == HR_OK || !path ? status : hr_fail_in(status, "%s", path);
+}
+
+/* `path` is NULL for a model in memory. ONNX has no signature, and a name in it may look like that
+ * of another format, so those are looked for only after a failure. */
+static hr_status import_file(const char *path, hr_buffer *file, const hr_import_request *request,
+                             hr_import *import) {
+    bool may_be_onnx = hr_onnx_probe(file);
+    hr_status status = may_be_onnx ? import_onnx(path, file, request, import) : HR_BAD_FILE;
+    if (status != HR_BAD_FILE) return status;
+    const char *impostor = hr_name_impostor(file);
+    if (may_be_onnx && !impostor) return status;
+    return hr_fail(HR_BAD_FILE, "%s is %s; expected %s", path ? path : "the data",
+                   impostor ? impostor : "of an unknown format",
+                   path ? "an ONNX, PaddlePaddle or MXNet model" : "an ONNX model");
+}
+
+/* NULL where the folder has none. */
+static const char *first_onnx_file(hr_pool *pool, const char *folder) {
+    hr_paths found;
+    if (!folder || hr_folder_find(pool, folder, hr_onnx_probe, &found) != HR_OK) return NULL;
+    for (int i = 0; i < found.count; i++)
+        if (hr_path_ends_in(found.items[i], ".onnx")) return found.items[i];
+    return NULL;
+}
+
+/* Model hubs keep ONNX files in a subfolder. */
+static hr_status refuse_folder(const char *folder) {
+    hr_pool pool = {0};
+    const char *example = first_onnx_file(&pool, folder);
+    if (!example) example = first_onnx_file(&pool, hr_pool_format(&pool, "%s/onnx", folder));
+    hr_set_message(
+        "%s is a folder with no PaddlePaddle or MXNet model; for an ONNX model, name the file%s%s",
+        folder, example ? ", such as " : "", example ? example : "");
+    hr_pool_free(&pool);
+    return HR_BAD_FILE;
 }
 
 hr_status hr_import_path(const char *path, const hr_import_request *request,
@@ -53,12 +81,7 @@ hr_status hr_import_path(const char *path, const hr_import_request *request,
         out_import->format = each->name;
         return each->import(path, request, out_import);
     }
-    struct stat facts;
-    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
-        return hr_fail(
-            HR_BAD_FILE,
-            "%s is a folder with no PaddlePaddle or MXNet model; for an ONNX model, name the file",
-            path);
+    if (hr_path_is_folder(path)) return refuse_folder(path);
     hr_buffer *file;
     HR_TRY(hr_buffer_map(path, &file));
     hr_status status = import_file(path, file, request, out_import);

@@ -4,8 +4,12 @@
 #include <strings.h>
 
 #include "base/integer.h"
+#include "formats/files.h"
+#include "formats/tensors/safetensors.h"
 
 static const char html[] = "an HTML page (a download link may have led to a web page)";
+
+static const char pickle[] = "a Python pickle (such as a PyTorch or Paddle checkpoint)";
 
 static const struct {
     size_t offset;
@@ -28,7 +32,10 @@ static const struct {
     {0, "GGUF", "a GGUF file"},
     {4, "TFL3", "a TensorFlow Lite model"},
     {4, "ORTM", "a model in ONNX Runtime's own format"},
-    {0, "\x80\x02\x8a", "a PyTorch checkpoint"},
+    {0, "\x80\x02", pickle},
+    {0, "\x80\x03", pickle},
+    {0, "\x80\x04", pickle},
+    {0, "\x80\x05", pickle},
 };
 
 static bool has_at(const hr_buffer *file, size_t offset, const char *text) {
@@ -37,15 +44,23 @@ static bool has_at(const hr_buffer *file, size_t offset, const char *text) {
            strncasecmp((const char *)file->data + offset, text, length) == 0;
 }
 
+/* Whether the first bytes have no control characters but white space. */
+static bool is_text(const hr_buffer *file) {
+    enum { SAMPLE_SIZE = 512 };
+    const uint8_t *bytes = file->data;
+    for (size_t i = 0; i < file->size && i < SAMPLE_SIZE; i++)
+        if (bytes[i] < ' ' && (bytes[i] < '\t' || bytes[i] > '\r')) return false;
+    return true;
+}
+
 const char *hr_name_impostor(const hr_buffer *file) {
     if (!file->size) return "empty";
-    const char *text = file->data;
-    size_t first_word = has_at(file, 0, "\xef\xbb\xbf") ? 3 : 0;
-    while (first_word < file->size && text[first_word] && strchr(" \t\r\n", text[first_word]))
-        first_word++;
-    for (int i = 0; i < HR_COUNT_OF(signatures); i++)
-        if (has_at(file, *signatures[i].start == '<' ? first_word : signatures[i].offset,
-                   signatures[i].start))
+    if (hr_safetensors_matches(file)) return "a safetensors file, which holds weights but no graph";
+    size_t first_word = hr_text_start(file);
+    for (int i = 0; i < HR_COUNT_OF(signatures); i++) {
+        bool is_markup = *signatures[i].start == '<';
+        if (has_at(file, is_markup ? first_word : signatures[i].offset, signatures[i].start))
             return signatures[i].name;
-    return NULL;
+    }
+    return is_text(file) ? "text" : NULL;
 }

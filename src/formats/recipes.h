@@ -5,7 +5,7 @@
 
 #include "formats/compose.h"
 
-/* A bound that is infinite, or that the type of `x` cannot hold, is none. */
+/* A bound that is infinite, or that `x` is known to be too narrow for, is none. */
 hr_value *hr_emit_clip(hr_emitter *e, hr_value *x, double low, double high);
 
 /* Both keep the digits of a small x. */

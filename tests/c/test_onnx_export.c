@@ -6,10 +6,12 @@
 
 #include <cmocka.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "formats/import.h"
+#include "formats/onnx/export/export.h"
 #include "ops/emit.h"
 
 enum { COUNT = 2 * 3 * 6 * 7 };
@@ -23,8 +25,7 @@ static hr_value *sample(hr_emitter *e) {
     return hr_emit_constant(e, "", &(hr_tensor){.data = values, .dtype = HR_F32, .shape = image});
 }
 
-static hr_status write_and_read(model *build, const void *argument, hr_port input,
-                                hr_import *out_read) {
+static hr_graph *make_graph(model *build, const void *argument, hr_port input) {
     hr_emitter e = {0};
     hr_value *x;
     hr_port output = hr_port_named("y");
@@ -33,19 +34,23 @@ static hr_status write_and_read(model *build, const void *argument, hr_port inpu
     hr_value *y = build(&e, x, argument);
     assert_int_equal(e.status, HR_OK);
     assert_int_equal(hr_graph_add_output(e.graph, &output, y), HR_OK);
+    return e.graph;
+}
+
+static hr_status write_and_read(model *build, const void *argument, hr_port input,
+                                hr_import *out_read) {
+    hr_graph *graph = make_graph(build, argument, input);
     char path[] = "/tmp/headrace-export-XXXXXX";
     close(mkstemp(path));
-    hr_status status = hr_export_onnx(&(hr_import){.graph = e.graph}, path);
+    hr_status status = hr_export_onnx(&(hr_import){.graph = graph}, path);
     if (status == HR_OK) status = hr_import_path(path, NULL, out_read);
     unlink(path);
-    hr_graph_release(e.graph);
+    hr_graph_release(graph);
     return status;
 }
 
 /* On a constant input both forms are computed as they are emitted. */
-static void assert_survives(model *build, const void *argument, hr_port input) {
-    hr_import read = {0};
-    assert_int_equal(write_and_read(build, argument, input, &read), HR_OK);
+static void assert_same_values(model *build, const void *argument, hr_import read) {
     assert_true(read.graph && read.graph->inputs[0]->shape.rank == image.rank);
     hr_emitter e = {0};
     assert_int_equal(hr_graph_create(&e.graph), HR_OK);
@@ -57,6 +62,12 @@ static void assert_survives(model *build, const void *argument, hr_port input) {
         assert_true(fabs(hr_tensor_float(&actual->tensor, i) -
                          hr_tensor_float(&expected->tensor, i)) < 1e-6);
     hr_graph_release(e.graph);
+}
+
+static void assert_survives(model *build, const void *argument, hr_port input) {
+    hr_import read = {0};
+    assert_int_equal(write_and_read(build, argument, input, &read), HR_OK);
+    assert_same_values(build, argument, read);
     hr_import_clear(&read);
 }
 
@@ -98,9 +109,37 @@ static void test_lod_is_refused(void **state) {
     assert_non_null(strstr(hr_last_error(), "LoD"));
 }
 
+/* Two weights that are large enough to leave the model's file, and two that stay. */
+static hr_value *add_weights(hr_emitter *e, hr_value *x, const void *unused) {
+    hr_value *first = hr_emit_binary(e, "Expand", sample(e), HR_INTS(e, 2, 1, 1, 1, 1));
+    hr_value *second = hr_emit_unary(e, "Cos", first);
+    return hr_emit(e, "Sum", HR_IN(x, first, sample(e), second, hr_emit_scalar(e, HR_F32, 3)),
+                   HR_NO_ATTRS);
+}
+
+static void test_weights_of_a_large_model_lie_beside_it(void **state) {
+    enum { PAGE = 4096, WEIGHT_BYTES = 2 * COUNT * sizeof(float) };
+    char path[] = "/tmp/headrace-export-XXXXXX", data_path[sizeof path + sizeof ".data"];
+    close(mkstemp(path));
+    snprintf(data_path, sizeof data_path, "%s.data", path);
+    hr_graph *graph = make_graph(add_weights, NULL, declared_image());
+    assert_int_equal(hr_onnx_export(&(hr_import){.graph = graph}, WEIGHT_BYTES, path), HR_OK);
+    struct stat facts;
+    assert_int_equal(stat(data_path, &facts), 0);
+    assert_int_equal(facts.st_size, PAGE + WEIGHT_BYTES);
+    hr_import read;
+    assert_int_equal(hr_import_path(path, NULL, &read), HR_OK);
+    assert_same_values(add_weights, NULL, read);
+    hr_import_clear(&read);
+    hr_graph_release(graph);
+    unlink(path);
+    unlink(data_path);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_adaptive_pools),
-                                       cmocka_unit_test(test_embedding),
-                                       cmocka_unit_test(test_lod_is_refused)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_adaptive_pools), cmocka_unit_test(test_embedding),
+        cmocka_unit_test(test_lod_is_refused),
+        cmocka_unit_test(test_weights_of_a_large_model_lie_beside_it)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

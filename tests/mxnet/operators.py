@@ -36,58 +36,14 @@ def numpy_style(function):
 PICTURE, BLOCK, MATRIX = (2, 4, 7, 6), (2, 3, 4), (3, 4)
 HALVES = floats([[-2.5, -1.5, -0.5, 0], [0.5, 1.5, 2.5, 0.3], [-1.7, 1, 2, -1]])
 
-for name in [
-    "relu",
-    "sigmoid",
-    "softsign",
-    "erf",
-    "abs",
-    "negative",
-    "sign",
-    "ceil",
-    "floor",
-    "reciprocal",
-    "exp",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "arctan",
-    "arcsinh",
-    "square",
-    "cbrt",
-    "rcbrt",
-    "expm1",
-    "degrees",
-    "radians",
-    "hard_sigmoid",
-    "identity",
-    "BlockGrad",
-    "MakeLoss",
-    "zeros_like",
-    "ones_like",
-    "shape_array",
-    "size_array",
-    "Flatten",
-    "Dropout",
-    "softmin",
-    "log_softmax",
-    "SoftmaxActivation",
-    "SoftmaxOutput",
-    "LinearRegressionOutput",
-    "LogisticRegressionOutput",
-    "MAERegressionOutput",
-    "L2Normalization",
-    "transpose",
-    "sort",
-    "argsort",
-    "topk",
-    "norm",
-    "argmax",
-    "argmin",
-]:
+# These take any numbers, and have a NumPy form of the same name.
+COMMON = "negative sign ceil floor exp sin cos tanh arctan square cbrt"
+WITHOUT_ATTRIBUTES = f"""{COMMON} relu sigmoid softsign erf abs reciprocal tan sinh cosh arcsinh
+    rcbrt expm1 degrees radians hard_sigmoid identity BlockGrad MakeLoss zeros_like ones_like
+    shape_array size_array Flatten Dropout softmin log_softmax SoftmaxActivation SoftmaxOutput
+    LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput L2Normalization transpose
+    sort argsort topk norm argmax argmin"""
+for name in WITHOUT_ATTRIBUTES.split():
     case(getattr(sym, name), BLOCK)
 for name in ["sqrt", "rsqrt", "log", "log2", "log10", "log1p", "arccosh"]:
     case(getattr(sym, name), uniform(*MATRIX, low=1, high=5))
@@ -118,36 +74,12 @@ case(sym.where, floats([1, 0, 2]), MATRIX, MATRIX)
 for dtype in ("int32", "float64", "float16"):
     case(sym.Cast, MATRIX, dtype=dtype)
 
-for name in [
-    "tanh",
-    "exp",
-    "square",
-    "absolute",
-    "negative",
-    "sign",
-    "floor",
-    "ceil",
-    "sin",
-    "cos",
-    "arctan",
-    "cbrt",
-    "rint",
-]:
+for name in [*COMMON.split(), "absolute", "rint"]:
     case(numpy_style(getattr(sym.np, name)), HALVES)
 for name in ["sqrt", "log", "log1p", "reciprocal"]:
     case(numpy_style(getattr(sym.np, name)), uniform(*MATRIX, low=0.1))
-for name in [
-    "add",
-    "subtract",
-    "multiply",
-    "true_divide",
-    "mod",
-    "power",
-    "maximum",
-    "minimum",
-    "greater",
-    "less",
-]:
+NUMPY_BINARY = "add subtract multiply true_divide mod power maximum minimum greater less"
+for name in NUMPY_BINARY.split():
     function = getattr(sym.np, name)
     case(numpy_style(function), uniform(*MATRIX, low=0.1), (4,))
     case(numpy_style(lambda x, f=function: f(x, 1.5)), uniform(*MATRIX, low=0.1))
@@ -158,6 +90,13 @@ case(numpy_style(sym.np.argmax), BLOCK, axis=1)
 case(numpy_style(sym.np.transpose), BLOCK, axes=(1, 0, 2))
 case(numpy_style(lambda x: sym.np.reshape(x, (4, -1))), BLOCK)
 case(numpy_style(lambda a, b: sym.np.concatenate([a, b], axis=-1)), BLOCK, BLOCK)
+case(numpy_style(sym.np.sum), BLOCK, axis=())
+WHOLE = rng.randint(-9, 9, MATRIX).astype(np.int32)
+case(numpy_style(sym.np.mean), WHOLE, axis=1)
+for function in (sym.np.multiply, sym.np.mod, sym.np.maximum, sym.np.greater):
+    case(numpy_style(lambda x, f=function: f(x, 1.5)), WHOLE)
+case(numpy_style(lambda x: sym.np.clip(x, 0, None)), WHOLE)
+case(sym.clip, (WHOLE + 100).astype(np.uint8), a_min=98, a_max=300)
 for shape in [(-2, -1), (-5, -4), (-2, -2, -6, 2, -1)]:
     case(numpy_style(sym.npx.reshape), BLOCK, newshape=shape)
 
@@ -223,6 +162,8 @@ case(sym.softmax, MATRIX, np.array([1, 4, 2], np.int32), use_length=True)
 case(sym.SoftmaxActivation, PICTURE, mode="channel")
 case(sym.SoftmaxOutput, PICTURE, multi_output=True)
 case(sym.SoftmaxOutput, BLOCK, preserve_shape=True)
+case(sym.SoftmaxOutput, (4,))
+case(sym.L2Normalization, (4,))
 case(sym.dot, BLOCK, (4, 2, 2))
 case(sym.dot, (4,), (4,))
 case(sym.dot, MATRIX, (5, 3), transpose_a=True, transpose_b=True)

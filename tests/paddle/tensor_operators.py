@@ -284,3 +284,32 @@ add(
     lambda i: [F.one_hot(i, 6), F.sequence_mask(i), F.sequence_mask(i, 7, "float32")],
     integers(0, 5, 2, 3),
 )
+add(
+    "small_arguments",
+    lambda x: each(paddle, "log1p expm1", x * 1e-6),
+    normal(2, 7),
+)
+add(
+    "more_functions",
+    lambda x, y: [
+        each(paddle, "asinh atanh", x),
+        paddle.acosh(x + 1),
+        paddle.trunc(y),
+        paddle.isfinite(1 / paddle.trunc(y)),
+        paddle.lerp(x, y, 0.3),
+        paddle.dot(x, y),
+        paddle.linalg.norm(y, "fro", [0, 1]),
+        paddle.masked_fill(x, y[0] > 0, -1.0),
+        paddle.repeat_interleave(x, 3, 1),
+        paddle.repeat_interleave(x, 2),
+        paddle.static.setitem(x + 0, (slice(None), slice(None, None, -1)), y),
+    ],
+    uniform(2, 7),
+    normal(2, 7),
+)
+vary(
+    "pixel_unshuffle",
+    F.pixel_unshuffle,
+    grid(downscale_factor=[2], data_format=["NCHW", "NHWC"]),
+    normal(2, 2, 4, 6),
+)

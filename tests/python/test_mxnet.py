@@ -20,16 +20,35 @@ def test_agrees_with_mxnet(name):
     assert_runs_as_recorded(name, headrace.load(CASES / name))
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if "x0" in recorded(name, "in")])
-def test_needs_no_declared_type_or_rank(name, tmp_path):
-    shutil.copytree(CASES / name, tmp_path, dirs_exist_ok=True)
-    path = tmp_path / "model-symbol.json"
+def cases_whose_first_input_is(kind):
+    firsts = {name: recorded(name, "in").get("x0") for name in NAMES}
+    return [name for name, x in firsts.items() if x is not None and x.dtype.kind == kind]
+
+
+def load_undeclared(name, folder):
+    shutil.copytree(CASES / name, folder, dirs_exist_ok=True)
+    path = folder / "model-symbol.json"
     symbol = json.loads(path.read_text())
     for node in symbol["nodes"]:
         if node["name"] in recorded(name, "in"):
             del node["attrs"]
     path.write_text(json.dumps(symbol))
-    assert_runs_as_recorded(name, headrace.load(path))
+    return headrace.load(path)
+
+
+@pytest.mark.parametrize("name", cases_whose_first_input_is("f"))
+def test_needs_no_declared_type_or_rank(name, tmp_path):
+    assert_runs_as_recorded(name, load_undeclared(name, tmp_path))
+
+
+@pytest.mark.parametrize("name", cases_whose_first_input_is("i"))
+def test_undeclared_integers_are_refused_where_they_would_become_floats(name, tmp_path):
+    model = load_undeclared(name, tmp_path)
+    if recorded(name, "out")["0"].dtype.kind == "i":
+        assert_runs_as_recorded(name, model)
+        return
+    with pytest.raises(headrace.Error, match="is i32; expected f32"):
+        model.run(recorded(name, "in"))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -204,3 +204,31 @@ def test_damaged_weights_load_or_fail_cleanly(tmp_path, layout):
         except headrace.Error:
             refusals += 1
     assert 0 < refusals < len(whole)
+
+
+def test_a_bool_is_0_or_1(tmp_path):
+    header = struct.pack("<3Q2I3i", 0x112, 0, 1, 1, 2, 1, 0, 7)
+    (tmp_path / "w").write_bytes(header + bytes([1, 2]))
+    with pytest.raises(headrace.Error, match="a bool is 2"):
+        headrace.load(CASES / "layouts", weights=tmp_path / "w")
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs", "message"),
+    [
+        ("_linalg_gemm2", {"axis": "1"}, "axis is 1; expected -2"),
+        ("Dropout", {"mode": "always"}, "random in inference"),
+        ("Reshape", {"shape": "(-9,)"}, "unknown code -9"),
+        ("Reshape", {"shape": "(-4, 2)"}, "two sizes of a split"),
+        ("RNN", {"state_size": "2", "num_layers": "1", "projection_size": "1"}, "projection_size"),
+        ("RNN", {"state_size": "2", "num_layers": "0"}, "1 to 256 layers"),
+        ("RNN", {"state_size": "2", "num_layers": "1"}, "does not fit the layers"),
+    ],
+)
+def test_forms_that_are_refused(folder, op, attrs, message):
+    def replace(symbol, nodes):
+        nodes["pool1"] |= {"op": op, "attrs": attrs, "inputs": nodes["pool1"]["inputs"] * 2}
+
+    edit_symbol(folder, replace)
+    with pytest.raises(headrace.Error, match=message):
+        headrace.load(folder)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
 import headrace
 from agreement import Judge
@@ -39,6 +39,7 @@ def test_names_dimensions_and_metadata_are_kept(round_trip):
     assert saved.graph.input == source.graph.input
     assert saved.graph.output == source.graph.output
     assert saved.metadata_props == source.metadata_props
+    assert (saved.producer_name, saved.producer_version) == ("headrace", headrace.__version__)
 
 
 def test_outputs_that_no_node_of_their_own_makes(round_trip):
@@ -88,6 +89,7 @@ OVERHANGING = {"kernel_shape": [2, 2], "strides": [4, 3], "pads": [0, 1, 0, 1], 
         ("Mod", 2, {}),
         ("MaxPool", 1, OVERHANGING),
         ("MaxPool", 1, OVERHANGING | {"keep_last_window": 1}),
+        ("LpPool", 1, OVERHANGING | {"keep_last_window": 1, "p": 2}),
         ("AveragePool", 1, OVERHANGING | {"keep_last_window": 1}),
         ("AveragePool", 1, OVERHANGING | {"keep_last_window": 1, "count_include_pad": 1}),
     ],
@@ -96,6 +98,56 @@ def test_lowered_operators(round_trip, op, input_count, attributes):
     only = node(op, ["x", "a", "b"][:input_count], ["y"], **attributes)
     constants = {"a": np.float32([0.7, -0.7, 2] * 3), "b": np.float32(3)}
     round_trip(make_model([only], {"x": FREE}, ["y"], constants, 28), {"x": X}, {"x": X[:, :, 1:]})
+
+
+@pytest.mark.parametrize("rounding", ["floor", "round_prefer_floor"])
+def test_a_mapping_that_later_opsets_lack(round_trip, rounding):
+    settings = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": rounding}
+    resize = node("Resize", ["x", "region", "scales"], ["y"], **settings)
+    constants = {"region": np.float32([]), "scales": np.float32([1, 1, 2.5, 0.5])}
+    saved = round_trip(make_model([resize], {"x": FREE}, ["y"], constants, 11), {"x": X})
+    assert b"tf_half_pixel" not in saved.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "inputs", "opset"),
+    [
+        ("Cast", TensorProto.BFLOAT16, ["x"], 21),
+        ("Elu", TensorProto.BFLOAT16, ["x"], 22),
+        ("QuantizeLinear", TensorProto.FLOAT16, ["x", "scale"], 23),
+        ("SplitToSequence", TensorProto.BFLOAT16, ["x"], 24),
+        ("Celu", TensorProto.DOUBLE, ["x"], 28),
+        ("BitShift", TensorProto.INT32, ["x", "x"], 28),
+    ],
+)
+def test_the_opset_has_the_types(tmp_path, op, dtype, inputs, opset):
+    if opset > onnx.defs.onnx_opset_version():
+        pytest.skip(f"the installed onnx does not know opset {opset}")
+    attributes = {"Cast": {"to": TensorProto.FLOAT}, "BitShift": {"direction": "LEFT"}}.get(op, {})
+    declared = {"x": helper.make_tensor_type_proto(dtype, [3])}
+    only = node(op, inputs, ["y"], **attributes)
+    source = make_model([only], declared, ["y"], {"scale": np.float32(2)}, 28)
+    headrace.load(source).save(tmp_path / "m.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+    assert onnx.load(tmp_path / "m.onnx").opset_import[0].version == opset
+
+
+def test_sequences_and_optionals(round_trip):
+    sequence = helper.make_sequence_type_proto(helper.make_tensor_type_proto(1, None))
+    inputs = {"maybe": helper.make_optional_type_proto(sequence), "x": FREE}
+    nodes = [
+        node("OptionalGetElement", ["maybe"], ["items"]),
+        node("SequenceInsert", ["items", "x"], ["y"]),
+    ]
+    source = make_model(nodes, inputs, {"y": sequence})
+    saved = round_trip(source, {"maybe": [X[:1]], "x": X})
+    assert saved.graph.input == onnx.load_from_string(source).graph.input
+
+
+def test_a_random_scalar_keeps_its_shape(round_trip):
+    draw = node("RandomUniform", [], ["drawn"], low=1.0, high=2.0)
+    draw.attribute.add(name="shape", type=onnx.AttributeProto.INTS)
+    round_trip(make_model([draw, node("Sign", ["drawn"], ["y"])], {}, ["y"]), {})
 
 
 def test_saving_over_the_open_model(tmp_path):

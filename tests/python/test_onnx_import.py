@@ -246,12 +246,32 @@ def test_external_data_in_a_download_cache(tmp_path):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
         (b"\n\n<!DOCTYPE html><html></html>", "HTML page"),
         (b"PK\3\4 and so on", "zip archive"),
-        (b"Entry not found", "unknown format"),
+        (b"Entry not found", "is text"),
+        (b"\x80\x04\x95 and so on", "Python pickle"),
+        (b"\x08" + bytes(7) + b'{"a":{}}', "safetensors file"),
+        (bytes(20), "unknown format"),
     ],
 )
 def test_other_files_are_named(tmp_path, content, message):
     (tmp_path / "m.onnx").write_bytes(content)
     refused(tmp_path / "m.onnx", f"m.onnx.*{message}")
+
+
+@pytest.mark.parametrize("producer", ["ORTModule", "x" * 251 + "mustard"])
+def test_a_name_may_look_like_a_signature(producer):
+    model = linear()
+    model.producer_name = producer
+    content = model.SerializeToString()
+    assert content[4:8] == b"ORTM" or content[257:262] == b"ustar"
+    assert_close(run(content)["y"], X @ W)
+
+
+@pytest.mark.parametrize("place", ["", "onnx"])
+def test_a_folder_from_a_model_hub(tmp_path, place):
+    (tmp_path / "tokenizer.json").write_text('{"vocab": {"nodes": 1, "op": 2, "base_code": 3}}')
+    (tmp_path / place).mkdir(exist_ok=True)
+    onnx.save(linear(), tmp_path / place / "model.onnx")
+    refused(tmp_path, f"name the file, such as {tmp_path / place}/model.onnx")
 
 
 def test_every_truncation_is_refused():

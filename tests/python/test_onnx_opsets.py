@@ -98,6 +98,17 @@ OLDER = [
     case("Upsample", [IMAGE, f32(1, 1, 2, 3)], opset=9, mode="linear"),
 ]
 
+WITHDRAWN = [
+    case("Affine", [IMAGE], opset=7, alpha=0.5, beta=-1.0),
+    case("Crop", [IMAGE], opset=7, border=[1, 2, 3, 0]),
+    case("Crop", [IMAGE], opset=7, border=[1, 2, 0, 0], scale=[3, 5]),
+    case("DynamicSlice", [IMAGE, i32(1, -4), i32(3, 99), i32(1, 3)], opset=9),
+    case("ImageScaler", [IMAGE], opset=7, scale=0.5, bias=[1.0, -2.0, 0.0, 3.0]),
+    case("ParametricSoftplus", [IMAGE], opset=7, alpha=0.5, beta=2.0),
+    case("Scale", [IMAGE], opset=7, scale=3.0),
+    case("ScaledTanh", [IMAGE], opset=7, alpha=0.5, beta=2.0),
+]
+
 FILTERS = [real(3, 4, 3, 3), real(3)]
 PROJECTION = [real(12, 36) / 3, real(36)]
 MASK = i32([1, 1, 1, 0, 0], [1, 1, 1, 1, 1])
@@ -258,7 +269,7 @@ QUANTIZED = [
 
 
 @pytest.mark.parametrize("knows_ranks", [True, False])
-@pytest.mark.parametrize(("only", "values", "opset"), OLDER + FUSED + QUANTIZED)
+@pytest.mark.parametrize(("only", "values", "opset"), OLDER + WITHDRAWN + FUSED + QUANTIZED)
 def test_agrees_with_onnxruntime(only, values, opset, knows_ranks):
     judge = Judge(one_node(only, values, opset)[0])
     model, feeds = one_node(only, values, opset, knows_ranks)
@@ -282,7 +293,12 @@ def normalize_groups(x, scale, bias):
     return (unit * scale[:, None] + bias[:, None]).reshape(x.shape)
 
 
+def norms_of_pairs(x):
+    return np.sqrt((x.reshape(2, 4, 3, 2, 8) ** 2).sum(3))
+
+
 WITHOUT_A_RUNTIME = [
+    (case("LpPool", [IMAGE], opset=1, p=2.0, kernel_shape=[2, 1], strides=[2, 1]), norms_of_pairs),
     (case("Sub", [IMAGE, real(4, 6)], opset=6, broadcast=1, axis=1), lambda x, y: x - y[..., None]),
     (case("Mul", [IMAGE, real(8)], opset=1, broadcast=1, consumed_inputs=[0]), np.multiply),
     (case("PRelu", [IMAGE, real(4)], opset=6), lambda x, a: np.where(x > 0, x, x * per_channel(a))),
@@ -309,6 +325,31 @@ def test_agrees_with_numpy(example, reference, knows_ranks):
     only, values, opset = example.values
     model, feeds = one_node(only, values, opset, knows_ranks)
     assert_close(headrace.load(model).run(feeds)["y0"], reference(*values.values()))
+
+
+@pytest.mark.parametrize(("spatial", "axes"), [(1, (0, 2, 3)), (0, (0,))])
+def test_old_batch_normalization_in_training(spatial, axes):
+    mean, variance = IMAGE.mean(axes), IMAGE.var(axes)
+    scale, bias, old_mean, old_variance = (positive(*mean.shape) for _ in range(4))
+    operands = [IMAGE, scale, bias, old_mean, old_variance]
+    example = case("BatchNormalization", operands, 5, opset=7, spatial=spatial, momentum=0.75)
+    model, feeds = one_node(*example.values)
+    spread = per_channel if spatial else np.asarray
+    expected = [
+        (IMAGE - spread(mean)) * spread(scale / np.sqrt(variance + 1e-5)) + spread(bias),
+        0.75 * old_mean + 0.25 * mean,
+        0.75 * old_variance + 0.25 * variance,
+        mean,
+        variance,
+    ]
+    for actual, wanted in zip(headrace.load(model).run(feeds).values(), expected, strict=True):
+        assert_close(actual, wanted)
+
+
+@pytest.mark.parametrize(("opset", "dtype"), [(7, np.float32), (10, np.bool_)])
+def test_the_mask_of_an_idle_dropout_keeps_all(opset, dtype):
+    model, feeds = one_node(*case("Dropout", [IMAGE], 2, opset=opset).values)
+    assert_close(headrace.load(model).run(feeds)["y1"], np.ones(IMAGE.shape, dtype))
 
 
 @pytest.mark.parametrize("lengths", ["", "lengths"])

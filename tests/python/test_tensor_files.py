@@ -159,13 +159,20 @@ def with_claimed_size(content, size):
     return content[:at] + struct.pack("<I", size) + content[at + 4 :]
 
 
+def safetensors_bytes(data, **changes):
+    """Two tensors of two floats. `changes` are to the entry of the second."""
+    entry = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}
+    header = json.dumps({"a": entry, "x": entry | {"data_offsets": [8, 16]} | changes}).encode()
+    return struct.pack("<Q", len(header)) + header + data
+
+
 GOOD = npy_bytes(np.full(100, 1.5, "f4"))
 DEFLATED = zip_bytes({"x.npy": GOOD}, zipfile.ZIP_DEFLATED)
 HEADER = "{'descr': '<f4', 'fortran_order': False, 'shape': %s}"
 IDX = idx_bytes(np.full(100, 1.5, "f4"))
 BAD_FILES = {
     "is empty": b"",
-    "expected .npy, .npz, safetensors, IDX or an ONNX tensor": b"1,2,3\n4,5,6\n",
+    "is text; expected .npy, .npz, safetensors, IDX or an ONNX tensor": b"1,2,3\n4,5,6\n",
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
     "needs 400 bytes, and 399 are there": GOOD[:-1],
     "header is truncated": GOOD[:40],
@@ -184,6 +191,12 @@ BAD_FILES = {
     "member 'data.pkl': not a .npy": zip_bytes({"data.pkl": b"pickle"}),
     "cannot hold": with_claimed_size(DEFLATED, 2**31),
     "compressed data cannot be read": with_claimed_size(DEFLATED, 200),
+    "'x': its type is F8_E4M3": safetensors_bytes(bytes(16), dtype="F8_E4M3"),
+    "'x': its shape is missing, malformed": safetensors_bytes(bytes(16), shape=[-2]),
+    "not two offsets": safetensors_bytes(bytes(16), data_offsets=[8]),
+    "it has 8 bytes; expected 12": safetensors_bytes(bytes(16), shape=[3]),
+    "15 bytes of data; expected 16": safetensors_bytes(bytes(15)),
+    "overlaps that of another": safetensors_bytes(bytes(8), data_offsets=[0, 8]),
     "holds no tensor": zip_bytes({}),
     "HTML page": b"\n<!DOCTYPE html><html>",
     "IDX header is truncated": IDX[:6],

@@ -13,13 +13,10 @@ static const char *const symbol_suffixes[] = {"-symbol.json", ".json", "symbol.j
 
 /* The length of a symbol file's name without its suffix. */
 static size_t prefix_length(const char *name) {
-    size_t length = strlen(name);
-    for (int i = 0; i < HR_COUNT_OF(symbol_suffixes); i++) {
-        size_t suffix = strlen(symbol_suffixes[i]);
-        if (length >= suffix && strcmp(name + length - suffix, symbol_suffixes[i]) == 0)
-            return length - suffix;
-    }
-    return length;
+    for (int i = 0; i < HR_COUNT_OF(symbol_suffixes); i++)
+        if (hr_path_ends_in(name, symbol_suffixes[i]))
+            return strlen(name) - strlen(symbol_suffixes[i]);
+    return strlen(name);
 }
 
 /* Whether the weight file is named PREFIX-NNNN.params or PREFIX.params after the symbol. */

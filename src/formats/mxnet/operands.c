@@ -120,6 +120,13 @@ hr_value *hr_mx_flatten(hr_emitter *e, hr_value *x) {
     return x->tensor.shape.rank == 2 ? x : hr_emit_unary(e, "Flatten", x);
 }
 
+hr_value *hr_mx_as_floats(hr_emitter *e, hr_value *x, hr_dtype dtype) {
+    if (hr_dtype_is_float(x->tensor.dtype)) return x;
+    if (x->tensor.dtype) return hr_emit_cast(e, x, dtype);
+    /* Floor takes only floats. Once the type is known, all this folds away. */
+    return cast_like(e, x, hr_emit_unary(e, "Floor", hr_emit_scalar_like(e, x, 0)));
+}
+
 bool hr_mx_is_numpy(const hr_mx_translation *t) {
     return strncmp(t->node->op, "_np", strlen("_np")) == 0;
 }

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "formats/bools.h"
+#include "formats/files.h"
 #include "formats/impostor.h"
 #include "formats/limits.h"
 #include "formats/tensors/little_endian.h"
@@ -160,7 +162,8 @@ static hr_status take_dtype(reader *r, hr_dtype *out_dtype) {
 static hr_status take_data(reader *r, hr_tensor *tensor) {
     if (tensor->shape.rank < 0) return hr_fail(HR_BAD_FILE, "a part has no shape");
     *tensor = hr_tensor_describe(tensor->dtype, &tensor->shape, NULL);
-    return take(r, hr_tensor_bytes(tensor), &tensor->data);
+    HR_TRY(take(r, hr_tensor_bytes(tensor), &tensor->data));
+    return hr_check_bools(tensor);
 }
 
 static hr_status take_sparse(reader *r, bool is_csr, const hr_shape *shape, hr_tensor *values,
@@ -240,13 +243,9 @@ static hr_status read_list(hr_buffer *file, hr_bundle *arrays) {
 
 /* ---- The zip: NAME.npy, or NAME/data.npy and its companions for a sparse array ---- */
 
-static bool ends_in(const char *name, const char *suffix) {
-    size_t length = strlen(name), suffix_length = strlen(suffix);
-    return length >= suffix_length && strcmp(name + length - suffix_length, suffix) == 0;
-}
-
 static hr_status read_member(hr_buffer *file, const hr_zip_member *member, hr_bundle *members) {
-    if (!ends_in(member->name, ".npy") || ends_in(member->name, "/format.npy")) return HR_OK;
+    if (!hr_path_ends_in(member->name, ".npy") || hr_path_ends_in(member->name, "/format.npy"))
+        return HR_OK;
     hr_buffer *content;
     hr_tensor *array;
     HR_TRY(hr_zip_extract(file, member, &content));
@@ -292,7 +291,7 @@ static hr_status read_zip(hr_buffer *file, hr_bundle *arrays) {
     hr_zip_clear(&zip);
     uint64_t densified = 0;
     for (size_t i = 0, count = arrays->count; i < count && status == HR_OK; i++)
-        if (ends_in(arrays->entries[i].name, "/data") &&
+        if (hr_path_ends_in(arrays->entries[i].name, "/data") &&
             (status = join_sparse(arrays, arrays->entries[i], &densified)) != HR_OK)
             hr_prefix_message("member '%s'", arrays->entries[i].name);
     return status;

@@ -11,8 +11,8 @@
 static const char *const attribute_keys[] = {"attrs", "attr", "param"};
 
 bool hr_mx_is_symbol(const hr_buffer *file) {
-    return hr_json_has_key(file, "nodes") &&
-           (hr_json_has_key(file, "op") || hr_json_has_key(file, "heads"));
+    return hr_json_has_member(file, "nodes", '[') &&
+           (hr_json_has_member(file, "op", '"') || hr_json_has_member(file, "heads", '['));
 }
 
 void hr_mx_symbol_clear(hr_mx_symbol *symbol) {

@@ -84,6 +84,8 @@ hr_value *hr_mx_along(hr_emitter *e, hr_value *vector, hr_value *x, int64_t axis
 hr_value *hr_mx_flatten(hr_emitter *e, hr_value *x);
 /* The classic operators have no scalars: they give a vector of one element. */
 hr_value *hr_mx_at_least_vector(hr_mx_translation *t, hr_value *x);
+/* Makes `dtype` of integers and truths. Where the type is left to a run, that refuses them. */
+hr_value *hr_mx_as_floats(hr_emitter *e, hr_value *x, hr_dtype dtype);
 /* Whether the node is one of the operators that follow NumPy's rules. */
 bool hr_mx_is_numpy(const hr_mx_translation *t);
 

@@ -117,12 +117,13 @@ static hr_status find(hr_onnx_storage *storage, hr_bytes tensor, size_t size, hr
                        (unsigned long long)found.length, size);
     HR_TRY(open_location(storage, found.location, pool, out_buffer));
     const hr_buffer *file = *out_buffer;
-    const char *impostor = hr_name_impostor(file);
-    if (found.offset + size > file->size)
+    if (found.offset + size > file->size) {
+        const char *impostor = hr_name_impostor(file);
         return hr_fail(HR_BAD_FILE,
                        "its external data '%s' is %s: it has %zu bytes; expected at least %llu",
                        found.location, impostor ? impostor : "truncated", file->size,
                        (unsigned long long)(found.offset + size));
+    }
     *out_bytes = (hr_bytes){(const uint8_t *)file->data + found.offset, size};
     return HR_OK;
 }

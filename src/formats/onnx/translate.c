@@ -14,10 +14,11 @@ static const onnx_rule *find_in(const onnx_rule *const *tables, const char *op, 
 }
 
 static const onnx_rule *find_rule(const onnx_node *node, onnx_opsets opsets) {
-    static const onnx_rule *const standard[] = {
-        hr_onnx_upgrade_rules,    hr_onnx_control_rules,   hr_onnx_tensor_rules,
-        hr_onnx_math_rules,       hr_onnx_attention_rules, hr_onnx_quantized_rules,
-        hr_onnx_recurrence_rules, hr_onnx_packing_rules,   NULL};
+    static const onnx_rule *const standard[] = {hr_onnx_upgrade_rules,    hr_onnx_control_rules,
+                                                hr_onnx_tensor_rules,     hr_onnx_math_rules,
+                                                hr_onnx_attention_rules,  hr_onnx_quantized_rules,
+                                                hr_onnx_recurrence_rules, hr_onnx_packing_rules,
+                                                hr_onnx_withdrawn_rules,  NULL};
     static const onnx_rule *const microsoft[] = {hr_onnx_fused_rules, hr_onnx_ms_attention_rules,
                                                  hr_onnx_ms_quantized_rules, NULL};
     if (!*node->domain) return find_in(standard, node->op, opsets.standard);

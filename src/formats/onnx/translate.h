@@ -34,7 +34,7 @@ typedef struct onnx_rule {
 /* Each ends with {0}. The first rule that applies is taken. */
 extern const onnx_rule hr_onnx_upgrade_rules[], hr_onnx_control_rules[], hr_onnx_tensor_rules[],
     hr_onnx_math_rules[], hr_onnx_attention_rules[], hr_onnx_quantized_rules[],
-    hr_onnx_recurrence_rules[], hr_onnx_packing_rules[];
+    hr_onnx_recurrence_rules[], hr_onnx_packing_rules[], hr_onnx_withdrawn_rules[];
 /* Of the domain com.microsoft. */
 extern const onnx_rule hr_onnx_fused_rules[], hr_onnx_ms_attention_rules[],
     hr_onnx_ms_quantized_rules[];

@@ -11,7 +11,7 @@ enum { PARAMETER_NAME = 3, PARAMETER_PERSISTABLE = 0 };
 enum { TYPE_ELEMENT = 0, TYPE_DIMS = 1 };
 
 bool hr_pd_is_pir(const hr_buffer *file) {
-    return hr_json_has_key(file, "base_code");
+    return hr_json_has_member(file, "base_code", '{');
 }
 
 static const char *text_of(const json_t *string) {

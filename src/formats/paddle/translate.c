@@ -129,20 +129,27 @@ static void refuse_fusions(hr_pd_translation *t) {
     }
 }
 
+typedef struct slot_name {
+    char text[32];
+} slot_name;
+
+/* The first in a rule's list of inputs or outputs, which is NULL for just `usual`. */
+static slot_name first_slot(const char *list, const char *usual) {
+    slot_name name;
+    if (!list) list = usual;
+    snprintf(name.text, sizeof name.text, "%.*s", (int)strcspn(list, " "), list);
+    return name;
+}
+
 static hr_status translate_op(hr_pd_program *program, const hr_pd_op *op, hr_emitter *e) {
     hr_pd_translation t = {.e = e, .program = program, .op = op, .rule = op->rule};
-    char input[32] = "X", output[32] = "Out";
-    if (t.rule->inputs)
-        snprintf(input, sizeof input, "%.*s", (int)strcspn(t.rule->inputs, " "), t.rule->inputs);
-    if (t.rule->outputs)
-        snprintf(output, sizeof output, "%.*s", (int)strcspn(t.rule->outputs, " "),
-                 t.rule->outputs);
-    e->name = claim_outputs(op, hr_pd_output_vars(&t, output));
-    hr_value *x = isupper((unsigned char)input[0]) ? hr_pd_input(&t, input) : NULL;
-    hr_pd_inherit_lod(&t, input);
+    slot_name input = first_slot(t.rule->inputs, "X"), output = first_slot(t.rule->outputs, "Out");
+    e->name = claim_outputs(op, hr_pd_output_vars(&t, output.text));
+    hr_value *x = isupper((unsigned char)input.text[0]) ? hr_pd_input(&t, input.text) : NULL;
+    hr_pd_inherit_lod(&t, input.text);
     refuse_fusions(&t);
     hr_value *y = e->status == HR_OK ? t.rule->translate(&t, x) : NULL;
-    if (y) hr_pd_set_output(&t, output, 0, y);
+    if (y) hr_pd_set_output(&t, output.text, 0, y);
     return e->status == HR_OK
                ? HR_OK
                : hr_fail_in(e->status, "operator %s, writing '%s'", op->type, e->name);

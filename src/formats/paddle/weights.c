@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 
+#include "formats/bools.h"
 #include "formats/files.h"
 #include "formats/impostor.h"
+#include "formats/tensors/little_endian.h"
 #include "tensor/lod.h"
 
 static bool skip(hr_bytes *rest, uint64_t size) {
@@ -13,9 +15,7 @@ static bool skip(hr_bytes *rest, uint64_t size) {
 }
 
 static bool read_number(hr_bytes *rest, size_t size, uint64_t *out_number) {
-    *out_number = 0;
-    for (size_t i = 0; i < size && i < rest->size; i++)
-        *out_number |= (uint64_t)rest->data[i] << 8 * i;
+    *out_number = size <= rest->size ? hr_load_little(rest->data, size) : 0;
     return skip(rest, size);
 }
 
@@ -58,6 +58,7 @@ static hr_status read_record(hr_buffer *file, hr_bytes *rest, hr_pd_var *var) {
     if (!skip(rest, hr_tensor_bytes(&weight)))
         return hr_fail(HR_BAD_FILE, "the file is cut short: %zu bytes are left, and it needs %zu",
                        rest->size, hr_tensor_bytes(&weight));
+    HR_TRY(hr_check_bools(&weight));
     hr_tensor_clear(&var->weight);
     var->weight = weight;
     var->weight.buffer = hr_buffer_retain(file);

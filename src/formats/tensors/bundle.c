@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "formats/files.h"
 #include "formats/impostor.h"
 #include "formats/onnx/tensor.h"
 #include "formats/tensors/idx.h"
@@ -47,11 +48,9 @@ static hr_status read_array(hr_bundle *bundle, array_reader *read, const hr_buff
 }
 
 static hr_status read_member(hr_bundle *bundle, hr_buffer *file, const hr_zip_member *member) {
-    size_t length = strlen(member->name), suffix_length = strlen(member_suffix);
-    if (length && member->name[length - 1] == '/') return HR_OK; /* a folder */
-    if (length >= suffix_length &&
-        strcmp(member->name + length - suffix_length, member_suffix) == 0)
-        length -= suffix_length;
+    if (hr_path_ends_in(member->name, "/")) return HR_OK; /* a folder */
+    size_t length = strlen(member->name);
+    if (hr_path_ends_in(member->name, member_suffix)) length -= strlen(member_suffix);
     hr_buffer *content;
     HR_TRY(hr_zip_extract(file, member, &content));
     hr_status status = read_array(bundle, hr_npy_read, content, member->name, length);

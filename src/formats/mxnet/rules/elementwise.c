@@ -94,19 +94,21 @@ static hr_value *other(hr_mx_translation *t, hr_value *x) {
     return hr_emit_scalar_like(t->e, x, hr_mx_real(t, "scalar", 0));
 }
 
-/* NumPy's arithmetic makes floats of integers and truths that meet a float. */
-static hr_value *promote(hr_mx_translation *t, hr_value *x, const hr_value *partner) {
-    hr_dtype own = x->tensor.dtype, wanted = partner ? partner->tensor.dtype : HR_F32;
-    if (!hr_mx_is_numpy(t) || !own || !hr_dtype_is_float(wanted)) return x;
-    bool is_narrower =
-        !hr_dtype_is_float(own) || (partner && hr_dtype_size(own) < hr_dtype_size(wanted));
-    return is_narrower ? hr_emit_cast(t->e, x, wanted) : x;
+/* NumPy's arithmetic makes floats of integers and truths that meet a float, and widens floats. */
+static hr_value *promote(hr_emitter *e, hr_value *x, hr_dtype wanted) {
+    hr_dtype own = x->tensor.dtype;
+    if (!own || !hr_dtype_is_float(wanted)) return x;
+    bool is_narrower = !hr_dtype_is_float(own) || hr_dtype_size(own) < hr_dtype_size(wanted);
+    return is_narrower ? hr_emit_cast(e, x, wanted) : x;
 }
 
 static hr_value *combine(hr_mx_translation *t, hr_value *a, hr_value *b) {
     hr_emitter *e = t->e;
-    if (strcmp(t->variant, "Mod") != 0)
-        return hr_emit_binary(e, t->variant, promote(t, a, b), promote(t, b, a));
+    if (hr_mx_is_numpy(t)) {
+        a = promote(e, a, b->tensor.dtype);
+        b = promote(e, b, a->tensor.dtype);
+    }
+    if (strcmp(t->variant, "Mod") != 0) return hr_emit_binary(e, t->variant, a, b);
     /* The remainder has the sign of the divisor, and is 0 for a divisor of 0. */
     hr_value *is_zero = with_number(e, "Equal", b, 0);
     hr_value *rest =
@@ -114,9 +116,14 @@ static hr_value *combine(hr_mx_translation *t, hr_value *a, hr_value *b) {
     return where(e, is_zero, hr_emit_scalar_like(e, a, 0), rest);
 }
 
+/* A scalar counts as an integer unless the attribute "is_int" denies it. */
 static hr_value *promote_for_scalar(hr_mx_translation *t, hr_value *x) {
-    bool has_fraction = hr_mx_attr(t->node, "scalar") && !hr_mx_int(t, "is_int", 1);
-    return has_fraction || strcmp(t->variant, "Div") == 0 ? promote(t, x, NULL) : x;
+    if (hr_mx_is_numpy(t) && strcmp(t->variant, "Div") == 0)
+        return hr_mx_as_floats(t->e, x, HR_F32);
+    bool is_float = hr_mx_attr(t->node, "scalar") && !hr_mx_int(t, "is_int", 1);
+    /* A whole number gives the same values in any type, so it need not be known. */
+    if (!x->tensor.dtype && fmod(hr_mx_real(t, "scalar", 0), 1) == 0) return x;
+    return is_float ? hr_mx_as_floats(t->e, x, HR_F64) : x;
 }
 
 static hr_value *binary(hr_mx_translation *t, hr_value *x) {
@@ -132,14 +139,14 @@ static hr_value *reversed(hr_mx_translation *t, hr_value *x) {
 /* As Clip, which fuses into a convolution. A floor and then a ceiling become one node: ReLU6. */
 static hr_value *bound(hr_mx_translation *t, hr_value *x) {
     double limit = hr_mx_real(t, "scalar", 0), low, high;
-    if (strcmp(t->variant, "Max") == 0)
-        return hr_emit(t->e, "Clip", HR_IN(x, hr_emit_scalar_like(t->e, x, limit)), HR_NO_ATTRS);
+    x = promote_for_scalar(t, x);
+    if (strcmp(t->variant, "Max") == 0) return hr_emit_clip(t->e, x, limit, INFINITY);
     const hr_node *before = x->producer;
     if (hr_node_is(before, "Clip") && hr_value_scalar(hr_node_input(before, 1), &low) &&
         low <= limit &&
         (!hr_node_input(before, 2) || (hr_value_scalar(before->inputs[2], &high) && high >= limit)))
         return hr_emit_clip(t->e, before->inputs[0], low, limit);
-    return hr_emit(t->e, "Clip", HR_IN(x, NULL, hr_emit_scalar_like(t->e, x, limit)), HR_NO_ATTRS);
+    return hr_emit_clip(t->e, x, -INFINITY, limit);
 }
 
 static hr_value *hypotenuse(hr_mx_translation *t, hr_value *x) {

@@ -49,7 +49,7 @@ static hr_value *resized_size(hr_mx_translation *t, hr_value *x, int axis) {
     int mode = hr_mx_choice(t, "mode",
                             "size like odd_scale to_even_down to_even_up to_odd_down to_odd_up");
     double factor = hr_mx_real(t, "scale_height", 0);
-    if (axis == 3) factor = hr_mx_real(t, "scale_width", factor);
+    if (axis == 3 && factor != 0) factor = hr_mx_real(t, "scale_width", factor);
     if (mode == LIKE) return dim_of(e, hr_mx_input(t, 1), axis);
     if (mode == SIZE && factor == 0)
         return HR_INTS(e, hr_mx_int(t, axis == 2 ? "height" : "width", 1));

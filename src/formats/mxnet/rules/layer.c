@@ -104,7 +104,8 @@ static hr_value *l2_normalization(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     int mode = hr_mx_choice(t, "mode", "instance channel spatial");
     hr_value *axes = mode == CHANNEL ? HR_INTS(e, 1) : axes_from(e, x, mode == INSTANCE ? 1 : 2);
-    hr_value *squares = reduce(e, "ReduceSum", multiply(e, x, x), axes, true);
+    hr_value *squares = hr_emit(e, "ReduceSum", HR_IN(multiply(e, x, x), axes),
+                                HR_ATTRS(hr_int("noop_with_empty_axes", 1)));
     return divide(e, x, hr_emit_unary(e, "Sqrt", plus(e, squares, hr_mx_real(t, "eps", 1e-10))));
 }
 
@@ -145,7 +146,12 @@ static hr_value *softmax_activation(hr_mx_translation *t, hr_value *x) {
 static hr_value *softmax_output(hr_mx_translation *t, hr_value *x) {
     if (hr_mx_int(t, "multi_output", 0) || x->tensor.shape.rank == 2) return softmax_along(t, x, 1);
     if (hr_mx_int(t, "preserve_shape", 0)) return softmax_along(t, x, -1);
-    return reshape(t->e, softmax_along(t, hr_mx_flatten(t->e, x), 1), shape_of(t->e, x));
+    /* A vector is one row. */
+    hr_emitter *e = t->e;
+    hr_value *rows = slice(e, concat(e, 0, HR_IN(dims_of(e, x, 0, -1), HR_INTS(e, 1))), 0, 0, 1);
+    hr_value *matrix = x->tensor.shape.rank > 2 ? hr_mx_flatten(e, x)
+                                                : reshape_to(e, x, HR_IN(rows, HR_INTS(e, -1)));
+    return reshape(e, softmax_along(t, matrix, 1), shape_of(e, x));
 }
 
 static hr_value *dropout(hr_mx_translation *t, hr_value *x) {
@@ -173,6 +179,9 @@ static hr_value *dot(hr_mx_translation *t, hr_value *a) {
 
 static hr_value *batch_dot(hr_mx_translation *t, hr_value *a) {
     hr_emitter *e = t->e;
+    int64_t row_axis = hr_mx_int(t, "axis", -2);
+    if (row_axis != -2 && (row_axis < 0 || row_axis != a->tensor.shape.rank - 2))
+        return hr_mx_fail(t, HR_UNSUPPORTED, "axis is %" PRId64 "; expected -2", row_axis);
     hr_value *y =
         matmul(e, arrange_matrices(e, a, false, hr_mx_int(t, "transpose_a", 0)),
                arrange_matrices(e, hr_mx_input(t, 1), false, hr_mx_int(t, "transpose_b", 0)));

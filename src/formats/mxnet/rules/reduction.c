@@ -17,7 +17,11 @@ static hr_value *reduction(hr_mx_translation *t, hr_value *x) {
     hr_mx_ints listed = hr_mx_int_list(t, "axis");
     hr_dtype dtype = hr_mx_dtype(t, "dtype", HR_NO_DTYPE);
     hr_value *axes = NULL;
-    if (listed.count)
+    /* To NumPy's operators an empty tuple is no axis, and a mean of integers is a float. */
+    bool is_numpy = hr_mx_is_numpy(t);
+    if (is_numpy && !dtype && strcmp(t->variant, "ReduceMean") == 0)
+        x = hr_mx_as_floats(e, x, HR_F32);
+    if (listed.count || (is_numpy && hr_mx_attr(t->node, "axis")))
         axes = hr_mx_int(t, "exclude", 0) ? other_axes(e, x, &listed)
                                           : hr_emit_ints(e, listed.at, listed.count);
     hr_value *y = hr_emit(e, t->variant, HR_IN(dtype ? hr_emit_cast(e, x, dtype) : x, axes),

@@ -144,7 +144,10 @@ static hr_value *swap_axes(hr_mx_translation *t, hr_value *x) {
 static hr_value *concatenate(hr_mx_translation *t, hr_value *x) {
     hr_value **parts = hr_mx_inputs(t);
     int64_t axis = hr_mx_int(t, "dim", hr_mx_int(t, "axis", hr_mx_is_numpy(t) ? 0 : 1));
-    return parts ? concat(t->e, axis, (hr_values){parts, t->node->input_count}) : x;
+    if (!parts) return x;
+    bool flattens = hr_mx_is_none(t->node, "dim") || hr_mx_is_none(t->node, "axis");
+    for (int i = 0; flattens && i < t->node->input_count; i++) parts[i] = as_vector(t->e, parts[i]);
+    return concat(t->e, axis, (hr_values){parts, t->node->input_count});
 }
 
 static hr_value *stack(hr_mx_translation *t, hr_value *x) {

@@ -77,6 +77,12 @@ static void put_shape(hr_pb_writer *out, const hr_port *port) {
     hr_pb_enclose(out, TYPE_SHAPE, shape, 0);
 }
 
+/* Makes the type that was written since `start` the element type of a container. */
+static void wrap_type(hr_pb_writer *out, uint32_t container, size_t start) {
+    hr_pb_enclose(out, TYPE_ELEMENT, start, 0);
+    hr_pb_enclose(out, container, start, 0);
+}
+
 static void put_port(hr_pb_writer *out, uint32_t field, const char *name, const hr_port *port) {
     size_t info = out->size;
     hr_pb_put_text(out, VALUE_INFO_NAME, name);
@@ -85,11 +91,8 @@ static void put_port(hr_pb_writer *out, uint32_t field, const char *name, const 
         hr_pb_put_int(out, TYPE_ELEMENT, port->dtype);
         if (port->kind != HR_ARRAY && port->shape.rank >= 0) put_shape(out, port);
         hr_pb_enclose(out, TYPE_TENSOR, type, 0);
-        for (int is_outer = 0; is_outer < 2; is_outer++) {
-            if (is_outer ? !port->is_optional : port->kind != HR_ARRAY) continue;
-            hr_pb_enclose(out, TYPE_ELEMENT, type, 0);
-            hr_pb_enclose(out, is_outer ? TYPE_OPTIONAL : TYPE_SEQUENCE, type, 0);
-        }
+        if (port->kind == HR_ARRAY) wrap_type(out, TYPE_SEQUENCE, type);
+        if (port->is_optional) wrap_type(out, TYPE_OPTIONAL, type);
         hr_pb_enclose(out, VALUE_INFO_TYPE, type, 0);
     }
     hr_pb_enclose(out, field, info, 0);
@@ -158,7 +161,9 @@ static void put_node(const level *l, const hr_node *node) {
     hr_pb_put_text(l->out, NODE_OP, node->op->name);
     for (const hr_attr *attr = node->attrs.items; attr < node->attrs.items + node->attrs.count;
          attr++) {
-        bool is_empty = strchr("IFS", (int)attr->type) && !attr->count;
+        /* An empty list means what none does, but for the shape of a scalar. */
+        bool is_empty =
+            strchr("IFS", (int)attr->type) && !attr->count && strcmp(attr->name, "shape") != 0;
         if (!is_empty && strcmp(attr->name, "captures") != 0) put_attribute(l, node, attr);
     }
     hr_pb_enclose(l->out, GRAPH_NODE, start, 0);

@@ -7,12 +7,13 @@
 #include "formats/import.h"
 #include "formats/onnx/fields.h"
 
-#define LARGEST_MESSAGE                                                                            \
-    ((uint64_t)INT32_MAX - (1 << 20)) /* protobuf's limit, less room for the head */
+/* Protobuf's limit on a message, less room for the model's head. */
+enum { LARGEST_GRAPH = INT32_MAX - (1 << 20) };
 enum { SMALLEST_EXTERNAL = 1024, EXTERNAL_ALIGNMENT = 4096 };
 
 typedef struct exporter {
     const hr_import *import;
+    uint64_t largest_graph;
     int opset;
     onnx_encoder encoder;
     hr_pb_writer head;    /* of the model, or of one tensor */
@@ -74,12 +75,22 @@ static const char *property(const hr_import *import, const char *key, const char
     return text ? text : fallback;
 }
 
+/* The version of the file format that came out with the opset, or the newest that is needed. */
+static int ir_version_of(int opset) {
+    if (opset <= 22) return 10;
+    if (opset == 23) return 11;
+    return opset == 24 ? 12 : 13;
+}
+
 static void make_model_head(exporter *x, uint64_t size_of_graph) {
     hr_pb_writer *head = &x->head;
     head->size = 0;
-    hr_pb_put_int(head, MODEL_IR_VERSION,
-                  hr_clamp(x->opset - 12, 10, 13)); /* as released together */
+    hr_pb_put_int(head, MODEL_IR_VERSION, ir_version_of(x->opset));
+    char version[32];
+    snprintf(version, sizeof version, "%d.%d.%d", HR_VERSION_MAJOR, HR_VERSION_MINOR,
+             HR_VERSION_PATCH);
     hr_pb_put_text(head, MODEL_PRODUCER, "headrace");
+    hr_pb_put_text(head, MODEL_PRODUCER_VERSION, version);
     hr_pb_put_text(head, MODEL_DOC, property(x->import, "description", ""));
     size_t start = head->size;
     hr_pb_put_text(head, OPSET_DOMAIN, "");
@@ -152,7 +163,7 @@ static hr_status export_model(exporter *x, hr_graph *lowered, const char *path) 
     hr_onnx_encode_graph(&x->encoder, lowered, property(x->import, "graph_name", "main"));
     HR_TRY(x->encoder.out.status);
     const char *data_path = NULL;
-    if (graph_size(x) > LARGEST_MESSAGE) {
+    if (graph_size(x) > x->largest_graph) {
         if (!(data_path = hr_pool_format(&x->encoder.pool, "%s.data", path))) return HR_NO_MEMORY;
         x->location = hr_path_name(data_path);
     }
@@ -163,8 +174,8 @@ static hr_status export_model(exporter *x, hr_graph *lowered, const char *path) 
     return hr_output_close(&file, status);
 }
 
-hr_status hr_export_onnx(const hr_import *import, const char *path) {
-    exporter x = {import};
+hr_status hr_onnx_export(const hr_import *import, uint64_t largest_graph, const char *path) {
+    exporter x = {import, largest_graph};
     hr_graph *lowered;
     HR_TRY(hr_graph_create(&lowered));
     hr_status status = export_model(&x, lowered, path);
@@ -172,4 +183,8 @@ hr_status hr_export_onnx(const hr_import *import, const char *path) {
     hr_onnx_encoder_clear(&x.encoder);
     hr_free(x.head.data);
     return status;
+}
+
+hr_status hr_export_onnx(const hr_import *import, const char *path) {
+    return hr_onnx_export(import, LARGEST_GRAPH, path);
 }

@@ -1,27 +1,13 @@
-#include <float.h>
-#include <math.h>
+#include "formats/onnx/export/lower.h"
 
-#include "base/integer.h"
 #include "formats/onnx/export/export.h"
-#include "formats/recipes.h"
 
 /* The newest for which ONNX Runtime has long had every kernel. */
 enum { USUAL_OPSET = 21 };
-enum { MOST_ATTRIBUTES = 16, MOST_POOLED_AXES = 3 };
-
-typedef struct step {
-    hr_emitter *e;
-    const hr_node *node; /* of the source graph */
-    hr_value **in, **out;
-    int *opset;
-} step;
+enum { MOST_ATTRIBUTES = 16 };
 
 static void lower_graph(hr_emitter *e, const hr_graph *graph, hr_value *const *inputs,
                         hr_value **outputs, int *opset);
-
-static void require_opset(const step *s, int version) {
-    *s->opset = (int)hr_max(*s->opset, version);
-}
 
 static hr_status lower_body(const hr_graph *body, int *opset, hr_graph **out_body);
 
@@ -32,7 +18,7 @@ static bool is_dropped(const hr_node *node, const char *name) {
            (hr_node_is(node, "Range") && strcmp(name, "stash_type") == 0);
 }
 
-static void keep(const step *s) {
+void hr_onnx_keep_node(const onnx_lowering *s) {
     hr_attr attrs[MOST_ATTRIBUTES];
     int count = 0;
     for (int i = 0; i < s->node->attrs.count && count < MOST_ATTRIBUTES; i++) {
@@ -50,21 +36,22 @@ static void keep(const step *s) {
         if (attrs[i].type == HR_ATTR_GRAPH) hr_graph_release(attrs[i].graph);
 }
 
-static void pass_on(const step *s) {
+void hr_onnx_cannot_express(const onnx_lowering *s, const char *what) {
+    hr_status status = hr_fail(HR_UNSUPPORTED, "ONNX cannot express %s", what);
+    hr_emit_failure(s->e, hr_node_fail(s->node, status));
+}
+
+static void pass_on(const onnx_lowering *s) {
     s->out[0] = s->in[0];
 }
 
-static void call(const step *s) {
-    lower_graph(s->e, hr_attr_graph(s->node, "body"), s->in, s->out, s->opset);
-}
-
-static void swish(const step *s) {
+static void swish(const onnx_lowering *s) {
     s->out[0] = multiply(
         s->e, s->in[0],
         hr_emit_unary(s->e, "Sigmoid", times(s->e, s->in[0], hr_attr_float(s->node, "alpha", 1))));
 }
 
-static void sum(const step *s) {
+static void sum(const onnx_lowering *s) {
     const double *scales;
     int scale_count = hr_attr_floats(s->node, "scales", &scales);
     for (int i = 0; i < s->node->input_count; i++) {
@@ -74,14 +61,14 @@ static void sum(const step *s) {
 }
 
 /* Before opset 28, a float's remainder always has the sign of the dividend. */
-static void modulo(const step *s) {
+static void modulo(const onnx_lowering *s) {
     if (hr_attr_int(s->node, "fmod", 0) || !hr_dtype_is_float(s->in[1]->tensor.dtype))
-        keep(s);
+        hr_onnx_keep_node(s);
     else
         s->out[0] = hr_emit_floored_remainder(s->e, s->in[0], s->in[1]);
 }
 
-static void embedding(const step *s) {
+static void embedding(const onnx_lowering *s) {
     hr_emitter *e = s->e;
     int64_t padding = hr_attr_int(s->node, "padding_idx", -1);
     hr_value *ids = hr_emit_cast(e, s->in[1], HR_I64),
@@ -92,9 +79,9 @@ static void embedding(const step *s) {
     s->out[0] = where(e, is_padding, hr_emit_scalar_like(e, rows, 0), rows);
 }
 
-static void split(const step *s) {
+static void split(const onnx_lowering *s) {
     if (hr_node_input(s->node, 1))
-        keep(s);
+        hr_onnx_keep_node(s);
     else
         hr_emit_many(s->e, "Split", HR_IN(s->in[0]),
                      HR_ATTRS(hr_int("axis", hr_attr_int(s->node, "axis", 0)),
@@ -102,209 +89,126 @@ static void split(const step *s) {
                      s->out, s->node->output_count);
 }
 
-/* Opset 28 gave several operators more types. */
-static void with_newer_types(const step *s) {
-    hr_dtype dtype = s->in[hr_node_is(s->node, "OneHot") ? 2 : 0]->tensor.dtype;
-    bool is_newer = dtype == HR_BF16;
-    if (hr_node_is(s->node, "Celu") || hr_node_is(s->node, "Range"))
-        is_newer = hr_dtype_is_half(dtype);
-    if (hr_node_is(s->node, "BitShift")) is_newer = hr_dtype_is_signed_integer(dtype);
-    if (is_newer) require_opset(s, 28);
-    keep(s);
+static void celu(const onnx_lowering *s) {
+    hr_dtype dtype = s->in[0]->tensor.dtype;
+    if (dtype && dtype != HR_F32) require_opset(s, 28);
+    hr_onnx_keep_node(s);
 }
 
-static void with_i64_indices(const step *s) {
+static void number_range(const onnx_lowering *s) {
+    if (hr_dtype_is_half(s->in[0]->tensor.dtype)) require_opset(s, 27);
+    hr_onnx_keep_node(s);
+}
+
+static void bit_shift(const onnx_lowering *s) {
+    if (hr_dtype_is_signed_integer(s->in[0]->tensor.dtype)) require_opset(s, 28);
+    hr_onnx_keep_node(s);
+}
+
+/* Opset 13 dropped a mapping that lies half a pixel after half_pixel. Another rounding makes up
+ * for that. */
+static void resize(const onnx_lowering *s) {
+    static const char mapping[] = "coordinate_transformation_mode", old[] = "tf_half_pixel_for_nn";
+    if (strcmp(hr_attr_text(s->node, mapping, ""), old) != 0) {
+        hr_onnx_keep_node(s);
+        return;
+    }
+    const char *rounding = hr_attr_text(s->node, "nearest_mode", "round_prefer_floor");
+    if (strcmp(hr_attr_text(s->node, "mode", "nearest"), "nearest") != 0 ||
+        !strstr(rounding, "floor")) {
+        hr_onnx_cannot_express(s, "this use of tf_half_pixel_for_nn");
+        return;
+    }
+    rounding = strcmp(rounding, "floor") == 0 ? "round_prefer_ceil" : "ceil";
+    s->out[0] =
+        hr_emit(s->e, "Resize", (hr_values){s->in, s->node->input_count},
+                HR_ATTRS(hr_text(mapping, "half_pixel"), hr_text("nearest_mode", rounding)));
+}
+
+static void with_i64_indices(const onnx_lowering *s) {
     s->in[1] = hr_emit_cast(s->e, s->in[1], HR_I64);
-    keep(s);
+    hr_onnx_keep_node(s);
 }
 
-static void scatter(const step *s) {
+static void scatter(const onnx_lowering *s) {
     if (strcmp(hr_attr_text(s->node, "reduction", "none"), "mean") == 0) require_opset(s, 29);
     with_i64_indices(s);
 }
 
-static void quantization(const step *s) {
-    if (hr_attrs_find(s->node->attrs,
-                      hr_node_is(s->node, "QuantizeLinear") ? "precision" : "output_dtype"))
+/* Before opset 23, the floats have the type of the scale. */
+static void quantize(const onnx_lowering *s) {
+    hr_dtype dtype = s->in[0]->tensor.dtype, scale = s->in[1]->tensor.dtype;
+    if (hr_attrs_find(s->node->attrs, "precision") || (dtype && scale && dtype != scale))
         require_opset(s, 23);
-    keep(s);
+    hr_onnx_keep_node(s);
 }
 
-/* Gathers each bin's elements along an axis that has `trailing` others after it. A bin that is
- * shorter than the longest repeats its last element, which an average leaves out. */
-static hr_value *pool_into_bins(hr_emitter *e, hr_value *x, int trailing, int64_t count,
-                                bool is_max) {
-    static const int64_t last_axes[MOST_POOLED_AXES] = {-1, -2, -3};
-    hr_value *size = size_of(e, x, -1 - trailing), *bins = hr_emit_int(e, count);
-    hr_value *scaled = multiply(e, unsqueeze(e, range(e, 0, bins), 1), size),
-             *starts = divide(e, scaled, bins);
-    hr_value *lengths =
-        subtract(e, divide(e, plus(e, add(e, scaled, size), (double)(count - 1)), bins), starts);
-    hr_value *steps = range(e, 0, reduce(e, "ReduceMax", lengths, NULL, false));
-    hr_value *elements = gather(
-        e, x, -1 - trailing, add(e, starts, hr_emit_binary(e, "Min", steps, plus(e, lengths, -1))));
-    if (is_max) return reduce(e, "ReduceMax", elements, HR_INTS(e, -1 - trailing), false);
-    hr_value *weights = divide(e, cast_like(e, hr_emit_binary(e, "Less", steps, lengths), x),
-                               cast_like(e, lengths, x));
-    if (trailing)
-        weights = hr_emit_binary(e, "Unsqueeze", weights, hr_emit_ints(e, last_axes, trailing));
-    return reduce(e, "ReduceSum", multiply(e, elements, weights), HR_INTS(e, -1 - trailing), false);
+static void dequantize(const onnx_lowering *s) {
+    if (hr_attrs_find(s->node->attrs, "output_dtype")) require_opset(s, 23);
+    hr_onnx_keep_node(s);
 }
 
-static void adaptive_pool(const step *s) {
-    const int64_t *sizes;
-    int count = (int)hr_min(hr_attr_ints(s->node, "output_size", &sizes), MOST_POOLED_AXES);
-    bool is_max = strcmp(hr_attr_text(s->node, "mode", "avg"), "max") == 0, is_global = true,
-         is_regular = true;
-    const hr_shape *shape = &s->in[0]->tensor.shape;
-    int64_t kernel[MOST_POOLED_AXES];
-    for (int i = 0; i < count; i++) {
-        int64_t size = shape->rank == count + 2 ? shape->dims[2 + i] : HR_UNKNOWN;
-        is_global &= sizes[i] == 1;
-        is_regular = is_regular && size > 0 && sizes[i] > 0 && size % sizes[i] == 0;
-        kernel[i] = is_regular ? size / sizes[i] : 0;
-    }
-    hr_value *y = s->in[0];
-    if (is_global)
-        y = hr_emit_unary(s->e, is_max ? "GlobalMaxPool" : "GlobalAveragePool", y);
-    else if (is_regular)
-        y = hr_emit(
-            s->e, is_max ? "MaxPool" : "AveragePool", HR_IN(y),
-            HR_ATTRS(hr_ints("kernel_shape", kernel, count), hr_ints("strides", kernel, count)));
-    else
-        for (int i = 0; i < count; i++)
-            y = pool_into_bins(s->e, y, count - 1 - i, sizes[i], is_max);
-    s->out[0] = y;
-}
-
-static int64_t entry_of(const hr_node *node, const char *list, int index, int64_t fallback) {
-    const int64_t *values;
-    return index < hr_attr_ints(node, list, &values) ? values[index] : fallback;
-}
-
-/* A pool's lists, in full. */
-typedef struct window {
-    int rank;
-    int64_t kernel[MOST_POOLED_AXES], strides[MOST_POOLED_AXES], dilations[MOST_POOLED_AXES],
-        axes[MOST_POOLED_AXES];
-    int64_t pads[2 * MOST_POOLED_AXES],
-        overhang[2 * MOST_POOLED_AXES]; /* the latter for rounding up */
-    bool may_start_outside;
-} window;
-
-static window window_of(const hr_node *node, const hr_shape *x) {
-    const int64_t *kernel;
-    window w = {(int)hr_min(hr_attr_ints(node, "kernel_shape", &kernel), MOST_POOLED_AXES)};
-    for (int i = 0; i < w.rank; i++) {
-        w.axes[i] = 2 + i;
-        w.kernel[i] = kernel[i];
-        w.dilations[i] = entry_of(node, "dilations", i, 1);
-        int64_t stride = w.strides[i] = hr_max(entry_of(node, "strides", i, 1), 1);
-        int64_t before = w.pads[i] = entry_of(node, "pads", i, 0);
-        int64_t after = w.pads[w.rank + i] = entry_of(node, "pads", w.rank + i, 0);
-        w.overhang[w.rank + i] = stride - 1;
-        double extent = ((double)kernel[i] - 1) * (double)w.dilations[i] + 1,
-               reach = (double)stride - 1;
-        if (x->rank == w.rank + 2 && x->dims[2 + i] >= 0) {
-            double room = (double)x->dims[2 + i] + (double)before + (double)after - extent;
-            reach = ceil(room / (double)stride) * (double)stride - room;
-        }
-        w.may_start_outside |= (double)after + reach >= extent;
-    }
-    return w;
-}
-
-static hr_value *pad_space(hr_emitter *e, hr_value *x, const window *w, const int64_t *pads,
-                           double value) {
-    return hr_emit(e, "Pad",
-                   HR_IN(x, hr_emit_ints(e, pads, 2 * w->rank), hr_emit_scalar_like(e, x, value),
-                         hr_emit_ints(e, w->axes, w->rank)),
-                   HR_NO_ATTRS);
-}
-
-/* Pads with `value`, and with `beyond` where rounding up reaches further. */
-static hr_value *pool_padded(const step *s, hr_value *x, const window *w, double value,
-                             double beyond) {
-    x = pad_space(s->e, pad_space(s->e, x, w, w->pads, value), w, w->overhang, beyond);
-    return hr_emit(s->e, s->node->op->name, HR_IN(x),
-                   HR_ATTRS(hr_ints("kernel_shape", w->kernel, w->rank),
-                            hr_ints("strides", w->strides, w->rank),
-                            hr_ints("dilations", w->dilations, w->rank)));
-}
-
-/* ONNX drops a last window that starts outside the input, and says so since opset 22. */
-static void pool(const step *s) {
-    hr_emitter *e = s->e;
-    hr_value *x = s->in[0];
-    window w = window_of(s->node, &x->tensor.shape);
-    bool is_affected = w.may_start_outside && hr_attr_int(s->node, "ceil_mode", 0);
-    if (!is_affected || !hr_attr_int(s->node, "keep_last_window", 0)) {
-        if (is_affected) require_opset(s, 22);
-        keep(s);
-    } else if (s->node->output_count > 1) {
-        hr_emit_failure(
-            e, hr_node_fail(s->node, hr_fail(HR_UNSUPPORTED,
-                                             "ONNX cannot express indices with keep_last_window")));
-    } else if (hr_node_is(s->node, "LpPool")) {
-        s->out[0] = pool_padded(s, x, &w, 0, 0);
-    } else if (hr_node_is(s->node, "MaxPool")) {
-        s->out[0] = pool_padded(s, x, &w, -FLT_MAX, -FLT_MAX);
-    } else {
-        hr_value *ones = expand(e, hr_emit_scalar_like(e, x, 1),
-                                concat(e, 0, HR_IN(HR_INTS(e, 1, 1), dims_after(e, x, 1))));
-        hr_value *share =
-            pool_padded(s, ones, &w, hr_attr_int(s->node, "count_include_pad", 0) != 0, 0);
-        s->out[0] = divide(e, pool_padded(s, x, &w, 0, 0),
-                           hr_emit_binary(e, "Max", share, hr_emit_scalar_like(e, x, 1e-7)));
-    }
-}
-
-static const struct lowering {
+typedef struct lowering_rule {
     const char *op;
-    void (*lower)(const step *s);
-    int opset; /* that it needs */
-} lowerings[] = {{"AdaptivePool", adaptive_pool},
-                 {"AveragePool", pool},
-                 {"BitCast", keep, 26},
-                 {"BitShift", with_newer_types},
-                 {"Call", call},
-                 {"Celu", with_newer_types},
-                 {"Compress", with_newer_types},
-                 {"CumProd", keep, 26},
-                 {"DequantizeLinear", quantization},
-                 {"Einsum", with_newer_types},
-                 {"Embedding", embedding},
-                 {"GatherND", with_i64_indices},
-                 {"LodAttach", pass_on},
-                 {"LpPool", pool},
-                 {"MaxPool", pool},
-                 {"Mod", modulo},
-                 {"OneHot", with_newer_types},
-                 {"QuantizeLinear", quantization},
-                 {"Range", with_newer_types},
-                 {"ReverseSequence", with_newer_types},
-                 {"ScatterElements", scatter},
-                 {"ScatterND", scatter},
-                 {"Split", split},
-                 {"Sum", sum},
-                 {"Swish", swish},
-                 {"TensorScatter", keep, 24},
-                 {"Unique", with_newer_types}};
+    void (*lower)(const onnx_lowering *s);
+    int opset;      /* that it needs */
+    int bf16_opset; /* that it needs for bf16, where that is not BF16_OPSET */
+} lowering_rule;
+
+/* The first in which most operators take bf16. */
+enum { BF16_OPSET = 22 };
+
+static const lowering_rule rules[] = {
+    {"AdaptivePool", hr_onnx_lower_adaptive_pool},
+    {"AveragePool", hr_onnx_lower_sliding_pool},
+    {"BitCast", hr_onnx_keep_node, 26},
+    {"BitShift", bit_shift},
+    {"Cast", hr_onnx_keep_node, .bf16_opset = USUAL_OPSET},
+    {"Celu", celu},
+    {"Compress", hr_onnx_keep_node, .bf16_opset = 28},
+    {"CumProd", hr_onnx_keep_node, 26},
+    {"DequantizeLinear", dequantize},
+    {"Einsum", hr_onnx_keep_node, .bf16_opset = 28},
+    {"Embedding", embedding},
+    {"GatherND", with_i64_indices},
+    {"LodAttach", pass_on},
+    {"LpPool", hr_onnx_lower_sliding_pool},
+    {"MaxPool", hr_onnx_lower_sliding_pool},
+    {"Mod", modulo},
+    {"OneHot", hr_onnx_keep_node, .bf16_opset = 28},
+    {"Optional", hr_onnx_keep_node, .bf16_opset = 28},
+    {"OptionalGetElement", hr_onnx_keep_node, .bf16_opset = 28},
+    {"OptionalHasElement", hr_onnx_keep_node, .bf16_opset = 28},
+    {"QuantizeLinear", quantize},
+    {"Range", number_range},
+    {"Resize", resize},
+    {"ReverseSequence", hr_onnx_keep_node, .bf16_opset = 28},
+    {"ScatterElements", scatter},
+    {"ScatterND", scatter},
+    {"Split", split},
+    {"SplitToSequence", hr_onnx_keep_node, .bf16_opset = 24},
+    {"Sum", sum},
+    {"Swish", swish},
+    {"TensorScatter", hr_onnx_keep_node, 24},
+    {"TopK", hr_onnx_keep_node, .bf16_opset = 24},
+    {"Unique", hr_onnx_keep_node, .bf16_opset = 28},
+};
+
+static bool has_bf16(hr_value *const *values, int count) {
+    for (int i = 0; i < count; i++)
+        if (values[i] && values[i]->tensor.dtype == HR_BF16) return true;
+    return false;
+}
 
 /* An operator that ONNX lacks is kept too: the encoder refuses it if the outputs still need it. */
-static void lower_node(const step *s) {
-    for (int i = 0; i < HR_COUNT_OF(lowerings); i++) {
-        if (!hr_node_is(s->node, lowerings[i].op)) continue;
-        require_opset(s, lowerings[i].opset);
-        lowerings[i].lower(s);
-        return;
-    }
-    keep(s);
-}
-
-static hr_value *copy_of(hr_emitter *e, const hr_value *value, hr_value **copies) {
-    if (value && !copies[value->id]) copies[value->id] = hr_emit_constant_copy(e, value);
-    return value ? copies[value->id] : NULL;
+static void lower_node(const onnx_lowering *s) {
+    lowering_rule rule = {.lower = hr_onnx_keep_node};
+    for (int i = 0; i < HR_COUNT_OF(rules); i++)
+        if (hr_node_is(s->node, rules[i].op)) rule = rules[i];
+    rule.lower(s);
+    require_opset(s, rule.opset);
+    if (has_bf16(s->in, s->node->input_count) || has_bf16(s->out, s->node->output_count))
+        require_opset(s, rule.bf16_opset ? rule.bf16_opset : BF16_OPSET);
 }
 
 static hr_status lower_nodes(hr_emitter *e, const hr_graph *graph, const bool *is_needed,
@@ -313,8 +217,9 @@ static hr_status lower_nodes(hr_emitter *e, const hr_graph *graph, const bool *i
         if (!is_needed[node->id]) continue;
         hr_value **values = hr_alloc(node->input_count + node->output_count, sizeof(hr_value *));
         if (!values) return HR_NO_MEMORY;
-        step s = {e, node, values, values + node->input_count, opset};
-        for (int i = 0; i < node->input_count; i++) s.in[i] = copy_of(e, node->inputs[i], copies);
+        onnx_lowering s = {e, node, values, values + node->input_count, opset};
+        for (int i = 0; i < node->input_count; i++)
+            s.in[i] = hr_emit_copy_of(e, node->inputs[i], copies);
         int first_new_id = e->graph->value_count;
         e->name = node->name;
         lower_node(&s);
@@ -336,7 +241,7 @@ static void lower_graph(hr_emitter *e, const hr_graph *graph, hr_value *const *i
     hr_status status =
         copies && is_needed ? lower_nodes(e, graph, is_needed, copies, opset) : HR_NO_MEMORY;
     for (int i = 0; i < graph->output_count; i++)
-        outputs[i] = status == HR_OK ? copy_of(e, graph->outputs[i]->value, copies)
+        outputs[i] = status == HR_OK ? hr_emit_copy_of(e, graph->outputs[i]->value, copies)
                                      : hr_emit_failure(e, status);
     hr_free((void *)copies);
     hr_free(is_needed);

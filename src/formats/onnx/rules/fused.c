@@ -103,7 +103,7 @@ enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, NORM_SCALE, NORM_SHIFT, MAS
 enum { TO_TABLE_SCALE = 6, TO_TABLE_ZERO = 11 };
 
 static bool has_quantized_tables(const onnx_call *call) {
-    return *call->op == 'Q';
+    return strcmp(call->op, "QEmbedLayerNormalization") == 0;
 }
 
 /* Those rows of a table, or with NULL all of it, as floats. */

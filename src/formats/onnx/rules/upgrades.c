@@ -144,6 +144,7 @@ static void dropout(onnx_call *call) {
 
 /* Further outputs meant training. Without `spatial`, each position has statistics of its own. */
 static void batch_normalization(onnx_call *call) {
+    enum { MEAN = 3, VARIANCE = 4 };
     hr_emitter *e = call->e;
     hr_value *x = call->in[0];
     bool is_training = call->out_count > 1 && !int_attr(call, "is_test", 0);
@@ -160,11 +161,13 @@ static void batch_normalization(onnx_call *call) {
                     is_training ? HR_ATTRS(hr_int("training_mode", 1)) : HR_NO_ATTRS);
     call->out_count = listed_count;
     if (!is_spatial) call->out[0] = reshape_to(e, call->out[0], HR_IN(shape_of(e, x)));
-    for (int i = 1; i < listed_count && i < 5; i++)
+    /* The further outputs are the running mean and variance, and then those of the batch. */
+    for (int i = 1; i < listed_count && i < 5; i++) {
         if (!is_training)
-            call->out[i] = call->in[4 - i % 2];
+            call->out[i] = call->in[i % 2 ? MEAN : VARIANCE];
         else if (!is_spatial && i < 3)
             call->out[i] = reshape_to(e, call->out[i], HR_IN(dims_after(e, x, 0)));
+    }
     if (!is_training || listed_count <= 3) return;
     hr_value *axes =
         is_spatial ? concat(e, 0, HR_IN(HR_INTS(e, 0), axes_from(e, x, 2))) : HR_INTS(e, 0);

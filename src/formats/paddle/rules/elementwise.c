@@ -139,6 +139,18 @@ static hr_value *log_of_one_plus(hr_pd_translation *t, hr_value *x) {
     return hr_emit_log1p(t->e, x);
 }
 
+static hr_value *exp_minus_one(hr_pd_translation *t, hr_value *x) {
+    return hr_emit_expm1(t->e, x);
+}
+
+static hr_value *round_to_zero(hr_pd_translation *t, hr_value *x) {
+    return hr_emit_round_to_zero(t->e, x);
+}
+
+static hr_value *is_finite(hr_pd_translation *t, hr_value *x) {
+    return with_number(t->e, "Less", hr_emit_unary(t->e, "Abs", x), INFINITY);
+}
+
 /* Halves go away from zero up to Paddle 3.0, and to the even number after it. */
 static hr_value *round_off(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
@@ -260,6 +272,15 @@ static hr_value *choose(hr_pd_translation *t, hr_value *condition) {
     return where(t->e, condition, hr_pd_input(t, "X"), hr_pd_input(t, "Y"));
 }
 
+static hr_value *masked_fill(hr_pd_translation *t, hr_value *x) {
+    return where(t->e, hr_pd_input(t, "Mask"), cast_like(t->e, hr_pd_input(t, "Value"), x), x);
+}
+
+static hr_value *lerp(hr_pd_translation *t, hr_value *x) {
+    hr_value *span = subtract(t->e, hr_pd_input(t, "Y"), x);
+    return add(t->e, x, multiply(t->e, span, hr_pd_input(t, "Weight")));
+}
+
 static hr_value *add_all(hr_pd_translation *t, hr_value *x) {
     int count;
     hr_value **terms = hr_pd_input_list(t, "X", &count);
@@ -313,10 +334,14 @@ const hr_pd_rule hr_pd_elementwise_rules[] = {
     {"atan", "atan", .translate = unary, "Atan"},
     {"sinh", "sinh", .translate = unary, "Sinh"},
     {"cosh", "cosh", .translate = unary, "Cosh"},
+    {"asinh", "asinh", .translate = unary, "Asinh"},
+    {"acosh", "acosh", .translate = unary, "Acosh"},
+    {"atanh", "atanh", .translate = unary, "Atanh"},
     {"softsign", "softsign", .translate = unary, "Softsign"},
     {"mish", "mish", .translate = unary, "Mish"},
     {"isnan_v2", "isnan", .translate = unary, "IsNaN"},
     {"isinf_v2", "isinf", .translate = unary, "IsInf"},
+    {"isfinite_v2", "isfinite", .translate = is_finite},
     {"elu", "elu", .translate = with_alpha, "Elu"},
     {"celu", "celu", .translate = with_alpha, "Celu"},
     {"thresholded_relu", "thresholded_relu", .translate = thresholded_relu, "ThresholdedRelu"},
@@ -340,6 +365,8 @@ const hr_pd_rule hr_pd_elementwise_rules[] = {
     {"log2", "log2", .translate = log_two},
     {"log10", "log10", .translate = log_ten},
     {"log1p", "log1p", .translate = log_of_one_plus},
+    {"expm1", "expm1", .translate = exp_minus_one},
+    {"trunc", "trunc", .translate = round_to_zero},
     {"round", "round", .translate = round_off},
     {"pow", "pow", .translate = power},
     {"sum", "add_n", .translate = add_all},
@@ -350,5 +377,7 @@ const hr_pd_rule hr_pd_elementwise_rules[] = {
     {"prelu", "prelu", "X Alpha", .translate = prelu},
     {"scale", "scale", "X scale", .translate = scale},
     {"dropout", "dropout", "X seed p", .translate = dropout},
+    {"lerp", "lerp", "X Y Weight", .translate = lerp},
+    {"", "masked_fill", "X Mask Value", .translate = masked_fill},
     {"where", "where", "Condition X Y", .translate = choose},
     {0}};

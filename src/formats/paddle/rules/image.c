@@ -144,6 +144,12 @@ static hr_value *pixel_shuffle(hr_pd_translation *t, hr_value *x) {
     return hr_pd_channels_back(t, hr_emit_depth_to_space(t->e, x, side, HR_BY_CHANNEL));
 }
 
+static hr_value *pixel_unshuffle(hr_pd_translation *t, hr_value *x) {
+    int64_t side = hr_pd_int(t, "downscale_factor", 1);
+    x = hr_pd_channels_first(t, x);
+    return hr_pd_channels_back(t, hr_emit_space_to_depth(t->e, x, side, HR_BY_CHANNEL));
+}
+
 static hr_value *channel_shuffle(hr_pd_translation *t, hr_value *x) {
     x = hr_pd_channels_first(t, x);
     hr_value *groups = split_channels(t, x, HR_INTS(t->e, hr_pd_int(t, "group|groups", 1), -1));
@@ -168,6 +174,7 @@ const hr_pd_rule hr_pd_image_rules[] = {
     {"pad2d", "", .translate = pad2d},
     {"pad3d", "pad3d", "X paddings", .translate = pad3d},
     {"pixel_shuffle", "pixel_shuffle", .translate = pixel_shuffle},
+    {"pixel_unshuffle", "pixel_unshuffle", .translate = pixel_unshuffle},
     {"shuffle_channel channel_shuffle", "shuffle_channel channel_shuffle",
      .translate = channel_shuffle},
     {0}};

@@ -36,7 +36,7 @@ static hr_value *slice_of(hr_pd_translation *t, hr_value *x) {
     hr_value *steps =
         hr_pd_vector(t, "StridesTensor|StridesTensorList|StepsTensorList|strides|steps", HR_I64);
     if (dropped.count) ends = reach_last_item(t, starts, ends, &axes, &dropped);
-    if (!t->program->is_pir && hr_pd_attr(t, "strides") && steps)
+    if (!t->program->is_pir && hr_pd_attr(t, "strides|steps") && steps)
         ends = reach_first_item(t, steps, ends);
     hr_value *y =
         hr_emit(e, "Slice", HR_IN(x, starts, ends, hr_emit_ints(e, axes.at, axes.count), steps),

@@ -42,6 +42,10 @@ static hr_value *dot(hr_pd_translation *t, hr_value *a, hr_value *b, int64_t axi
     return reduce_along(t->e, "ReduceSum", multiply(t->e, a, b), axis, true);
 }
 
+static hr_value *dot_rows(hr_pd_translation *t, hr_value *x) {
+    return squeeze(t->e, dot(t, x, hr_pd_input(t, "Y"), -1), -1);
+}
+
 static hr_value *l2_normalize(hr_pd_translation *t, hr_value *x) {
     hr_value *squares = dot(t, x, x, hr_pd_int(t, "axis", 1));
     hr_value *norm =
@@ -105,6 +109,8 @@ const hr_pd_rule hr_pd_reduction_rules[] = {
     {"reduce_all", "all", .translate = reduce_booleans, "ReduceMin"},
     {"reduce_any", "any", .translate = reduce_booleans, "ReduceMax"},
     {"p_norm", "p_norm", .translate = p_norm},
+    {"frobenius_norm", "frobenius_norm", "X axis", .translate = p_norm},
+    {"dot", "dot", "X Y", .translate = dot_rows},
     {"norm", "norm", "X", "Out Norm", l2_normalize},
     {"cos_sim", "", .translate = cosine_similarity},
     {"arg_max", "argmax", "X axis", .translate = arg_extreme, "ArgMax"},

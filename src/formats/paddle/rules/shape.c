@@ -147,6 +147,13 @@ static hr_value *tile_as(hr_pd_translation *t, hr_value *x) {
     return hr_emit_binary(e, "Tile", x, divide(e, target, shape_of(e, x)));
 }
 
+static hr_value *repeat_elements(hr_pd_translation *t, hr_value *x) {
+    if (hr_pd_input_vars(t, "RepeatsTensor").count)
+        return hr_pd_fail(t, HR_UNSUPPORTED, "a count for each element is not supported");
+    int axis = hr_pd_axis(t, hr_pd_int(t, "dim|axis", 0), hr_pd_rank(t, x));
+    return hr_emit_repeat(t->e, x, axis, hr_pd_int(t, "Repeats|repeats", 1));
+}
+
 static hr_value *meshgrid(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     int count;
@@ -180,5 +187,6 @@ const hr_pd_rule hr_pd_shape_rules[] = {
     {"expand_v2", "expand", "X shape", .translate = broadcast},
     {"expand_as_v2", "expand_as", "X Y", .translate = broadcast},
     {"expand_as", "", .translate = tile_as},
+    {"repeat_interleave", "repeat_interleave", .translate = repeat_elements},
     {"meshgrid", "meshgrid", .translate = meshgrid},
     {0}};

@@ -214,7 +214,7 @@ bool hr_pd_wants(const hr_pd_translation *t, const char *key) {
 
 void hr_pd_set_output(hr_pd_translation *t, const char *key, int index, hr_value *value) {
     hr_pd_vars vars = hr_pd_output_vars(t, key);
-    if (index >= vars.count || t->e->status != HR_OK) return;
+    if (index < 0 || index >= vars.count || t->e->status != HR_OK) return;
     hr_pd_var *var = vars.items[index];
     /* Before version 2.5 there were no tensors of rank 0. */
     if (value->tensor.shape.rank == 0 && var->shape.rank == 1) value = as_vector(t->e, value);

@@ -4,7 +4,8 @@
  * object first and its results last.
  *
  * Errors. A function that can fail returns an hr_status, and hr_last_error() then says why. Its
- * `out_` parameters then receive nothing to release. The library never aborts, exits or prints.
+ * `out_` parameters then receive nothing to release. One that returns no status needs a valid
+ * object. The library never aborts, exits or prints.
  *
  * Ownership. Arguments are borrowed for the call, unless the function says otherwise. What is
  * stored through an `out_` parameter is the caller's, to give to the _release function of its type;
@@ -487,13 +488,14 @@ typedef struct hr_trainer hr_trainer;
  *   clip_norm        the largest norm of all gradients together; 0 (default) for any
  *   accumulate       how many batches make one update; 1 by default
  *   freeze +         a pattern of parameters to leave as they are
- *   unfreeze +       a pattern of exceptions to freeze
+ *   unfreeze +       a pattern of exceptions to freeze, or of stored values that a notice says are
+ *                    taken for constants
  *   reinit +         a pattern of parameters to draw anew
  *   classes          replace the classifier with a new one of this many classes
  *   batch_norm       train (default) for the batch's statistics, or frozen for the running ones
  *   dropout          on (default) or off
- *   keep_tied +      a pattern of parameters that stay one, though several nodes read them; an
- *                    embedding that is also the output layer always does
+ *   keep_tied +      a pattern of parameters that stay one, where several nodes read them and an
+ *                    exporter may have merged them
  *   seed             of new parameters and of dropout; 0 by default
  *   replica          a number that gives each of several processes its own dropout; 0 by default
  */
@@ -549,8 +551,9 @@ HR_API hr_status hr_trainer_set_gradient_hook(hr_trainer *trainer, hr_gradient_h
  * position in the data, or NULL. On failure a file that was at `path` stays whole. */
 HR_API hr_status hr_trainer_save_checkpoint(const hr_trainer *trainer, const char *path,
                                             const char *note);
-/* Into a trainer of the same parameters and optimiser, which a failure leaves as it was. Unless
- * `out_note` is NULL it receives the note, or ""; release it with hr_text_release. */
+/* Into a trainer of the same parameters and optimiser, which a failure leaves as it was. A file of
+ * a later format version is HR_UNSUPPORTED. Unless `out_note` is NULL it receives the note, or "";
+ * release it with hr_text_release. */
 HR_API hr_status hr_trainer_load_checkpoint(hr_trainer *trainer, const char *path, char **out_note);
 
 /* A new model with a copy of the present parameters, to run or to save. */
@@ -589,11 +592,11 @@ HR_API hr_status hr_quantizer_add_sample(hr_quantizer *quantizer, hr_tensor *con
 HR_API hr_status hr_quantizer_build(hr_quantizer *quantizer, const hr_options *options,
                                     hr_model **out_model);
 
-/* A JSON object about the latest build: "mode", "samples", "int8_share" (of the multiply-adds),
- * "notices", "outputs" (each with "name", "error" and "cosine") and "layers" (worst first, each
- * with "name", "op", "quantized", "error" and, if it is not quantised, "reason"). An error is the
- * root mean square of the difference from f32 over that of the f32 values, or null where it could
- * not be measured. Release it with hr_text_release. */
+/* A JSON object about the latest build: "mode", "samples" (how many batches were added),
+ * "int8_share" (of the multiply-adds), "notices", "outputs" (each with "name", "error" and
+ * "cosine") and "layers" (worst first, each with "name", "op", "quantized", "error" and, if it is
+ * not quantised, "reason"). An error is the root mean square of the difference from f32 over that
+ * of the f32 values, or null where it could not be measured. Release it with hr_text_release. */
 HR_API hr_status hr_quantizer_describe(const hr_quantizer *quantizer, char **out_json);
 
 #ifdef __cplusplus

@@ -70,7 +70,7 @@ const flag_group parameter_flags = {
     "Parameters (a PATTERN has the wildcards * and ?, and is repeatable)",
     (const flag_spec[]){
         {"freeze", "PATTERN", "leave these as they are"},
-        {"unfreeze", "PATTERN", "exceptions to --freeze"},
+        {"unfreeze", "PATTERN", "exceptions to --freeze, or values that were taken for constants"},
         {"reinit", "PATTERN", "draw these anew"},
         {"keep-tied", "PATTERN", "these stay one parameter, though several nodes read them"},
         {"classes", "N", "replace the classifier with a new one; default: as a folder needs"},

@@ -2,7 +2,7 @@
 #ifndef HR_BASE_MAP_H
 #define HR_BASE_MAP_H
 
-#include "base/memory.h"
+#include "base/pool.h"
 
 uint64_t hr_hash(uint64_t seed, const void *bytes, size_t size);
 

@@ -1,9 +1,7 @@
 #include "base/memory.h"
 
 #include <malloc.h>
-#include <stdarg.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,7 +10,7 @@
 #include "base/counters.h"
 #include "base/machine.h"
 
-enum { HUGE_PAGE = 2 << 20, FIRST_BLOCK = 2048, LARGEST_BLOCK = 64 << 10 };
+enum { HUGE_PAGE = 2 << 20, LARGEST_SMALL = 64 << 10 /* bytes, which no limit refuses */ };
 
 static _Thread_local size_t ceiling;
 static _Thread_local uint64_t failures;
@@ -43,7 +41,7 @@ static bool is_planted_fault(void) {
  * sizes from overflowing. */
 static bool may_allocate(size_t bytes) {
 
-    if (bytes <= LARGEST_BLOCK) return true;
+    if (bytes <= LARGEST_SMALL) return true;
     if (ceiling && bytes > ceiling)
         return hr_fail(false, "%zu bytes were needed at once, which is beyond the option run_bytes",
                        bytes);
@@ -65,13 +63,8 @@ static void *counted(void *memory, size_t bytes) {
     return memory;
 }
 
-static size_t saturated_product(size_t count, size_t size) {
-    size_t bytes;
-    return __builtin_mul_overflow(count, size, &bytes) ? SIZE_MAX : bytes;
-}
-
 void *hr_alloc(size_t count, size_t size) {
-    size_t bytes = saturated_product(count, size);
+    size_t bytes = hr_saturated_product(count, size);
     return may_allocate(bytes) ? counted(calloc(bytes ? bytes : 1, 1), bytes) : NULL;
 }
 
@@ -98,7 +91,7 @@ void hr_free(void *memory) {
 
 void hr_free_pages(void *memory, size_t bytes) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)memory % page;
-    if (bytes > LARGEST_BLOCK + skipped)
+    if (bytes > LARGEST_SMALL + skipped)
         madvise((char *)memory + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
     free(memory);
 }
@@ -130,59 +123,4 @@ hr_status hr_reserve(void *array_pointer, size_t *capacity, size_t needed, size_
     memcpy(array_pointer, &grown, sizeof grown);
     *capacity = larger;
     return HR_OK;
-}
-
-struct hr_pool_block {
-    struct hr_pool_block *next;
-    _Alignas(16) char bytes[];
-};
-
-void *hr_pool_alloc(hr_pool *pool, size_t count, size_t size) {
-    size_t bytes = saturated_product(count, size);
-    if (bytes > SIZE_MAX / 2) return counted(NULL, bytes);
-    bytes = (bytes + 15) / 16 * 16;
-    if (!pool->blocks || bytes > pool->room - pool->used) {
-        size_t room = pool->bytes < LARGEST_BLOCK ? pool->bytes + FIRST_BLOCK : LARGEST_BLOCK;
-        if (room < bytes) room = bytes;
-        struct hr_pool_block *block = hr_alloc(1, sizeof *block + room);
-        if (!block) return NULL;
-        block->next = pool->blocks;
-        *pool = (hr_pool){.blocks = block, .room = room, .bytes = pool->bytes + room};
-    }
-    pool->used += bytes;
-    return pool->blocks->bytes + pool->used - bytes;
-}
-
-void *hr_pool_copy(hr_pool *pool, const void *data, size_t count, size_t size) {
-    void *copy = hr_pool_alloc(pool, count, size);
-    if (copy && count) memcpy(copy, data, count * size);
-    return copy;
-}
-
-char *hr_pool_text(hr_pool *pool, const char *text, size_t length) {
-    char *copy = hr_pool_alloc(pool, length + 1, 1);
-    if (copy && length) memcpy(copy, text, length);
-    return copy;
-}
-
-char *hr_pool_format(hr_pool *pool, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
-    va_end(arguments);
-    char *text = hr_pool_alloc(pool, size, 1);
-    if (!text) return NULL;
-    va_start(arguments, format);
-    vsnprintf(text, size, format, arguments);
-    va_end(arguments);
-    return text;
-}
-
-void hr_pool_free(hr_pool *pool) {
-    while (pool->blocks) {
-        struct hr_pool_block *next = pool->blocks->next;
-        hr_free(pool->blocks);
-        pool->blocks = next;
-    }
-    *pool = (hr_pool){0};
 }

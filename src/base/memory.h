@@ -38,22 +38,13 @@ uint64_t hr_memory_plant_fault(uint64_t nth);
  * capacity. New elements are zeroed. On failure the array is as it was. */
 hr_status hr_reserve(void *array_pointer, size_t *capacity, size_t needed, size_t size);
 
+static inline size_t hr_saturated_product(size_t count, size_t size) {
+    size_t bytes;
+    return __builtin_mul_overflow(count, size, &bytes) ? SIZE_MAX : bytes;
+}
+
 static inline size_t hr_align(size_t bytes) {
     return (bytes + HR_ALIGNMENT - 1) / HR_ALIGNMENT * HR_ALIGNMENT;
 }
-
-/* Many small allocations that are freed together. Starts as {0}. */
-typedef struct hr_pool {
-    struct hr_pool_block *blocks;
-    size_t used, room; /* of the newest block */
-    size_t bytes;      /* of all blocks */
-} hr_pool;
-
-/* Zeroed, and aligned to 16 bytes. */
-void *hr_pool_alloc(hr_pool *pool, size_t count, size_t size);
-void *hr_pool_copy(hr_pool *pool, const void *data, size_t count, size_t size);
-char *hr_pool_text(hr_pool *pool, const char *text, size_t length);
-char *hr_pool_format(hr_pool *pool, const char *format, ...) HR_PRINTF(2);
-void hr_pool_free(hr_pool *pool);
 
 #endif

@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "base/buffer.h"
-#include "base/memory.h"
+#include "base/pool.h"
 
 bool hr_path_is_file(const char *path);
 bool hr_path_is_folder(const char *path);

@@ -1,7 +1,7 @@
 #include "formats/operators.h"
 
 #include "base/json.h"
-#include "base/memory.h"
+#include "base/pool.h"
 
 hr_status hr_count_operator(json_t *counts, const char *kind) {
     json_t *name = hr_json_text(kind);

@@ -9,7 +9,7 @@
 #ifndef HR_FORMATS_PROTOBUF_H
 #define HR_FORMATS_PROTOBUF_H
 
-#include "base/memory.h"
+#include "base/pool.h"
 
 typedef struct hr_bytes {
     const uint8_t *data;

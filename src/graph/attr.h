@@ -2,7 +2,7 @@
 #ifndef HR_GRAPH_ATTR_H
 #define HR_GRAPH_ATTR_H
 
-#include "base/memory.h"
+#include "base/pool.h"
 
 typedef struct hr_graph hr_graph;
 typedef struct hr_node hr_node;

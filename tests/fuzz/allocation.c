@@ -4,7 +4,7 @@
 #include <sanitizer/asan_interface.h>
 #include <string.h>
 
-#include "base/memory.h"
+#include "base/pool.h"
 
 enum { LARGEST_ALLOCATION = 2 << 20, GUARD = 16 };
 

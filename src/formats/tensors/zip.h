@@ -3,8 +3,8 @@
 #define HR_FORMATS_TENSORS_ZIP_H
 
 #include "base/buffer.h"
-#include "base/memory.h"
 #include "base/output_file.h"
+#include "base/pool.h"
 
 enum {
     HR_ZIP_LOCAL_HEADER = 0x04034b50,

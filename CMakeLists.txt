@@ -28,6 +28,8 @@ add_compile_definitions(_GNU_SOURCE)
 # Callbacks often ignore a parameter, and structs are often initialised only in part.
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
                     -Wno-unused-parameter -Wno-missing-field-initializers)
+# Clang warns of each loop that may be vectorised and is not, such as one that calls libm.
+add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 # Neither changes a result. Without them, loops with a square root or a select stay scalar.
 add_compile_options(-fno-math-errno -fno-trapping-math)
 if(HR_WERROR)

@@ -26,7 +26,9 @@ function(hr_copy_privately library copy)
   file(REMOVE ${copy} ${copy}.origin)
   configure_file(${library} ${copy} COPYONLY)
   # One change per call: older versions of patchelf corrupt a file when given several.
-  foreach(change "--set-soname;${soname}" "--set-rpath;$ORIGIN" "${ARGN}")
+  # A RUNPATH, unlike an RPATH, would hide the program's own, by which a conda Python finds the newer
+  # libstdc++ that its PyTorch will need.
+  foreach(change "--set-soname;${soname}" "--force-rpath;--set-rpath;$ORIGIN" "${ARGN}")
     if(change)
       execute_process(COMMAND ${HR_PATCHELF} ${change} ${copy} RESULT_VARIABLE failed)
       if(failed)

@@ -21,10 +21,16 @@ enum { SMALLEST_SHARED_COST = 32768, MOST_QUEUES = 64 };
 /* libgomp's workers spin for some 10 ms after a region. A longer gap between calls is a pause. */
 static const double openmp_spin_seconds = 0.01, pause_seconds = 0.02;
 
+/* Only LLVM's and Intel's OpenMP have these. Their workers would spin for 200 ms, dismissed or not.
+ */
+int kmp_get_blocktime(void) __attribute__((weak));
+void kmp_set_blocktime(int milliseconds) __attribute__((weak));
+
 /* What a calling thread remembers of its calls that gave OpenMP's team to oneDNN. */
 static _Thread_local struct {
-    double last_end;           /* 0 before the first */
-    int team_size;             /* that libgomp is known to have started */
+    double last_end; /* 0 before the first */
+    int team_size;   /* that libgomp is known to have started */
+    int callers_blocktime;
     int64_t burst, last_burst; /* calls since the latest pause, and between the two before */
 } lending;
 
@@ -93,6 +99,10 @@ static void after_fork_in_child(void) {
 __attribute__((constructor)) static void start(void) {
     const char *policy = getenv("OMP_WAIT_POLICY");
     is_passive = policy && strcasecmp(policy, "passive") == 0;
+    /* LLVM's OpenMP takes its locks for a fork in a handler that it registers at the first call.
+     * Ours waits for threads that need those locks, so it must run first, and so be registered
+     * last. */
+    (void)omp_get_thread_limit();
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
@@ -124,6 +134,7 @@ void hr_threads_enter(hr_thread_scope *scope, int threads, bool sleeps) {
 static void end_lending(const hr_thread_scope *scope) {
 #pragma omp parallel num_threads(scope->threads)
     set_float_state(workers_float_state);
+    if (kmp_set_blocktime) kmp_set_blocktime(lending.callers_blocktime);
     if (scope->gap > pause_seconds) {
         lending.last_burst = lending.burst;
         lending.burst = 0;
@@ -177,11 +188,15 @@ static void park_a_team(void) {
 
 static hr_status start_lending(hr_thread_scope *scope) {
     static pthread_once_t parked = PTHREAD_ONCE_INIT;
-    if (scope->sleeps && !is_passive) pthread_once(&parked, park_a_team);
+    if (scope->sleeps && !is_passive && !kmp_set_blocktime) pthread_once(&parked, park_a_team);
     if (scope->threads > lending.team_size) HR_TRY(check_room_for_stacks(scope->threads));
     lending.team_size = scope->threads;
     hr_team_rest(true);
     scope->has_lent = scope->uses_openmp = true;
+    if (kmp_set_blocktime) {
+        lending.callers_blocktime = kmp_get_blocktime();
+        kmp_set_blocktime(scope->sleeps || is_passive ? 0 : 1);
+    }
 #pragma omp parallel num_threads(scope->threads)
     workers_float_state = flush_denormals();
     return HR_OK;

@@ -21,8 +21,8 @@ static hr_context *volatile running;
 int64_t fuzz_integer(uint64_t *state) {
     static const int edges[] = {4, 5, 6, 7, 8, 16, 30, 31, 32, 42, 61, 62, 63, 63};
     if (fuzz_below(state, 2)) return (int64_t)fuzz_below(state, 13) - 4;
-    uint64_t edge =
-        ((uint64_t)1 << edges[fuzz_below(state, HR_COUNT_OF(edges))]) + fuzz_below(state, 3) - 1;
+    uint64_t edge = (uint64_t)1 << edges[fuzz_below(state, HR_COUNT_OF(edges))];
+    edge = edge + fuzz_below(state, 3) - 1;
     return (int64_t)(fuzz_below(state, 3) ? edge : -edge);
 }
 
@@ -42,9 +42,11 @@ static void fill(hr_tensor *tensor, recipe how, uint64_t *state) {
         hr_tensor_set_float(tensor, i,
                             is_float ? fuzz_below(state, 16 * range) / 16.0 - 0.5
                                      : fuzz_below(state, range));
-    while (odd_values--)
-        hr_tensor_set_float(tensor, fuzz_below(state, count),
-                            is_float ? fuzz_real(state) : (double)fuzz_integer(state));
+    while (odd_values--) {
+        /* One draw to a statement, so that every compiler makes them in the same order. */
+        double value = is_float ? fuzz_real(state) : (double)fuzz_integer(state);
+        hr_tensor_set_float(tensor, fuzz_below(state, count), value);
+    }
 }
 
 static hr_status cut_into_sequences(hr_tensor *tensor, int levels, uint64_t *state) {

@@ -21,8 +21,7 @@ enum { SMALLEST_SHARED_COST = 32768, MOST_QUEUES = 64 };
 /* libgomp's workers spin for some 10 ms after a region. A longer gap between calls is a pause. */
 static const double openmp_spin_seconds = 0.01, pause_seconds = 0.02;
 
-/* Only LLVM's and Intel's OpenMP have these. Their workers would spin for 200 ms, dismissed or not.
- */
+/* Only in LLVM's and Intel's OpenMP, whose workers would spin for 200 ms, dismissed or not. */
 int kmp_get_blocktime(void) __attribute__((weak));
 void kmp_set_blocktime(int milliseconds) __attribute__((weak));
 

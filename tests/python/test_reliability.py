@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -202,6 +203,8 @@ def test_it_runs_beside_pytorch(script, first):
     python = os.environ.get("TORCH_PYTHON", "")
     if not os.path.exists(python):
         pytest.skip("TORCH_PYTHON names no interpreter with PyTorch")
+    if "/libomp." in Path("/proc/self/maps").read_text():
+        pytest.skip("Clang's OpenMP refuses to share a process with another copy of itself")
     code = """
     torch.set_num_threads(3)
     models = [headrace.load(path, threads=2, kernels=kernels) for kernels in ("all", "onednn")]

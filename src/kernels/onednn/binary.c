@@ -85,8 +85,8 @@ static void lay_out(hr_step *step) {
         else if (port->value->tensor.shape.rank != rank || !hr_format_equal(port->format, format))
             port->format = HR_ROW_MAJOR_FORMAT;
     }
-    step->in_place =
-        1 << 0 | 1 << 1; /* an operand of the result's shape is read one element at a time */
+    /* An operand of the result's shape is read one element at a time. */
+    step->in_place = 1 << 0 | 1 << 1;
 }
 
 static hr_status reshape(hr_binding *binding) {

@@ -15,7 +15,7 @@ class RandomGraph:
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         self.nodes, self.constants = [], {}
-        self.sizes = (self.pick([3, 8, 17, 20]), self.pick([4, 7, 12]), self.pick([4, 7, 12]))
+        self.sizes = (self.pick([1, 3, 8, 17, 20]), *self.rng.choice([1, 4, 7, 12], 2).tolist())
         self.values = {"a": self.sizes, "b": self.sizes}
         makers = [self.unary, self.binary, self.binary, self.conv, self.conv, self.batch_norm]
         makers += [self.pool, self.transpose, self.concat, self.slice, self.reshape, self.matmul]

@@ -8,8 +8,8 @@
 
 enum { MAX_LINE_BYTES = 60 };
 
-/* `makers`, below, holds the box that made each value: by its layout and name, and by name alone.
- */
+/* `makers`, below, holds the box that made each value: by its layout and name, and by name
+ * alone. */
 
 /* One line of a quoted label. Graphviz reads escapes and HTML entities there, and limits its
  * length. The end of a long name is the part that tells it from others. */

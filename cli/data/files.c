@@ -149,8 +149,8 @@ void read_arrays(dataset *data, const data_request *request, const char *source,
     close_arrays(&file);
 }
 
-/* Every tensor file has a control character among its first bytes. So has UTF-16, after its mark.
- */
+/* Every tensor file has a control character among its first bytes. So has UTF-16, after its
+ * mark. */
 static bool is_text_file(const char *path) {
     unsigned char start[16];
     FILE *file = fopen(path, "rb");

@@ -205,8 +205,8 @@ static inline hr_value *around_axis(hr_emitter *e, hr_value *x, int64_t axis) {
     return reshape_to(e, x, HR_IN(before, unsqueeze(e, size_of(e, x, axis), 0), after));
 }
 
-/* `moves_first` takes the first axis to be the rows of the matrices; `swaps` then transposes them.
- */
+/* `moves_first` takes the first axis to be the rows of the matrices; `swaps` then transposes
+ * them. */
 static inline hr_value *arrange_matrices(hr_emitter *e, hr_value *x, bool moves_first, bool swaps) {
     static const char *const equations[][2] = {{NULL, "...ij->...ji"},
                                                {"i...j->...ij", "i...j->...ji"}};

@@ -111,8 +111,8 @@ static inline hr_value *hr_step_result(const hr_step *step) {
 }
 
 /* Finds or makes something that the model's contexts share, such as a primitive, and holds it for
- * as long as the binding lasts. The key describes it in full, and starts with a tag for its kind.
- */
+ * as long as the binding lasts. The key describes it in full, and starts with a tag for its
+ * kind. */
 hr_status hr_binding_share(hr_binding *binding, const void *key, size_t key_size,
                            hr_cache_maker *make, void *argument, void **out_payload);
 

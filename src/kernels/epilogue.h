@@ -55,8 +55,8 @@ typedef bool hr_post_op_filter(const hr_post_op *op);
 void hr_epilogue_claim(hr_step *step, int channel_axis, hr_post_op_filter *filter,
                        hr_epilogue *out_epilogue);
 
-/* For `lay_out`, after output 0 has its format: full operands take that, and others are row-major.
- */
+/* For `lay_out`, after output 0 has its format: full operands take that, and others are
+ * row-major. */
 void hr_epilogue_lay_out(hr_step *step, const hr_epilogue *epilogue);
 
 /* For `reshape`: fails with HR_UNSUPPORTED if an operand turns out to enlarge the result. */

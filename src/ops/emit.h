@@ -54,8 +54,8 @@ void hr_emit_name(hr_emitter *e, hr_value *value, const char *name);
 /* Emits a node with the operator, attributes and names of `node`, on other inputs. */
 void hr_emit_like(hr_emitter *e, const hr_node *node, hr_value *const *inputs, hr_value **outputs);
 
-/* A constant of another graph, with its identity; if it has no data, with the nodes that make it.
- */
+/* A constant of another graph, with its identity; if it has no data, with the nodes that make
+ * it. */
 hr_value *hr_emit_constant_copy(hr_emitter *e, const hr_value *constant);
 
 /* `copies` maps another graph's value ids to values here. This looks one up, adding it if it is a

@@ -59,8 +59,8 @@ uint32_t hr_reduced_axes(const hr_node *node);
  * default. */
 hr_status hr_attr_choice(const hr_node *node, const char *name, const char *const *choices,
                          int *out_choice);
-/* An attribute that names an element type. Fails unless it, or else `fallback`, is among `types`.
- */
+/* An attribute that names an element type. Fails unless it, or else `fallback`, is among
+ * `types`. */
 hr_status hr_attr_dtype(const hr_node *node, const char *name, hr_dtype fallback, unsigned types,
                         hr_dtype *out_dtype);
 

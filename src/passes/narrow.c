@@ -39,8 +39,8 @@ static bool is_cheap(const hr_node *node) {
     return node->op->view && is_heavy(hr_value_sole_user(node->outputs[0]));
 }
 
-/* Other constants, such as masks and offsets of boxes, may need the range or the precision of f32.
- */
+/* Other constants, such as masks and offsets of boxes, may need the range or the precision of
+ * f32. */
 static bool may_round_constant(const hr_node *node, int index) {
     if (hr_node_is(node, "Clip")) return index > 0;
     const hr_value *other = hr_node_is(node, "Add") ? narrow_source(node->inputs[1 - index]) : NULL;

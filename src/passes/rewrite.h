@@ -51,8 +51,8 @@ hr_rewrite hr_recognise_layer_norm;
 hr_rewrite hr_fold_into_weights;
 /* Exchanges neighbours so that elementwise work can join the product before it. */
 hr_rewrite hr_make_fusable;
-/* Makes one convolution of several narrow ones on the same input. It replaces their results itself.
- */
+/* Makes one convolution of several narrow ones on the same input. It replaces their results
+ * itself. */
 hr_rewrite hr_join_siblings;
 /* Restates the remaining frozen batch normalisations as a product and a sum. */
 hr_rewrite hr_expand_batch_norm;

@@ -130,8 +130,8 @@ static hr_value *simplify_reshape(hr_emitter *e, const hr_node *node) {
     return swapped ? swapped : find_group_norm(e, node);
 }
 
-/* What `value` is a multiple of, if nothing else reads it; the factor is multiplied into `scale`.
- */
+/* What `value` is a multiple of, if nothing else reads it; the factor is multiplied into
+ * `scale`. */
 static hr_value *unscaled(hr_value *value, double *scale) {
     const hr_node *product = hr_value_sole_user(value) ? hr_made_by(value, "Mul") : NULL;
     for (int side = 0; product && side < 2; side++) {

@@ -39,8 +39,8 @@ static void add_output(hr_emitter *e, hr_value *value) {
     if (e->status == HR_OK) e->status = hr_graph_add_output(e->graph, &port, value);
 }
 
-/* Its outputs are the model's, the watched values, and the shapes of each layer's input and result.
- */
+/* Its outputs are the model's, the watched values, and the shapes of each layer's input and
+ * result. */
 static hr_status write_probe(const hr_calibration *c, hr_graph *probe) {
     const hr_network *network = c->network;
     const hr_graph *source = network->graph;

@@ -103,8 +103,8 @@ static readers readers_of(const placer *p, const hr_value *value) {
     return count;
 }
 
-/* A layer that stays in f32 gets f32, not least because ONNX Runtime would otherwise quantise it.
- */
+/* A layer that stays in f32 gets f32, not least because ONNX Runtime would otherwise quantise
+ * it. */
 static bool may_stay_rounded(const placer *p, const hr_value *value) {
     readers count = readers_of(p, value);
     bool pretends = p->is_trial && !p->network->sites[value->id].factors;

@@ -159,8 +159,8 @@ static int64_t channel_offset(const hr_tensor *tensor, int64_t channel) {
     return channel / tensor->block * tensor->strides[1] + channel % tensor->block;
 }
 
-/* Copies `groups` runs of `width` channels, `period` apart from `first` on. No run crosses a block.
- */
+/* Copies `groups` runs of `width` channels, `period` apart from `first` on. No run crosses a
+ * block. */
 static void copy_channels(const hr_tensor *to, const hr_tensor *from, int64_t first, int64_t width,
                           int64_t groups, int64_t period) {
     const hr_tensor *sides[2] = {to, from};

@@ -46,8 +46,8 @@ void hr_tensor_make_row_major(hr_tensor *tensor);
 bool hr_tensor_same_layout(const hr_tensor *a, const hr_tensor *b);
 bool hr_tensor_has_format(const hr_tensor *tensor, hr_format format);
 bool hr_tensor_is_row_major(const hr_tensor *tensor);
-/* False for a tensor with gaps, repeats or reversed axes. Row-major wins a tie, then channels-last.
- */
+/* False for a tensor with gaps, repeats or reversed axes. Row-major wins a tie,
+ * then channels-last. */
 bool hr_tensor_find_format(const hr_tensor *tensor, hr_format *out_format);
 
 #endif

@@ -34,8 +34,8 @@ static bool starts_with_batch(const opener *o, const hr_value *sizes) {
 }
 
 /* A reshape keeps the order of elements, so as many lie outside the batch after it as before. A
- * batch of one that falls between two axes is taken to join the inner one, unless that is the last.
- */
+ * batch of one that falls between two axes is taken to join the inner one, unless that is the
+ * last. */
 static int axis_after_reshape(const hr_shape *shape, int64_t outside, int64_t batch) {
     int axis = 0;
     while (axis + 1 < shape->rank && hr_shape_product(shape, 0, axis) < outside &&

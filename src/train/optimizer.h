@@ -7,8 +7,8 @@
 /* The norm of all gradients. HR_NOT_FINITE names the last parameter whose gradient is not. */
 hr_status hr_measure_gradients(const hr_store *store, double *out_norm);
 
-/* to = weight * from + other, where `other` may be NULL. A weight of 0 ignores what `from` holds.
- */
+/* to = weight * from + other, where `other` may be NULL. A weight of 0 ignores what `from`
+ * holds. */
 void hr_blend(float *to, float weight, const float *from, const float *other, size_t count);
 
 /* Makes the update that follows `updates` others, from the gradients times `scale`. */

@@ -39,8 +39,8 @@ typedef struct hr_store {
     hr_pool pool;
 } hr_store;
 
-/* Moves the parameters that change into the store. Leaves it to be cleared, even after a failure.
- */
+/* Moves the parameters that change into the store. Leaves it to be cleared, even after a
+ * failure. */
 hr_status hr_store_init(hr_store *store, hr_trainee *trainee, const hr_train_settings *settings);
 /* Call it for each trained parameter. */
 hr_status hr_store_add_blocks(hr_store *store, const hr_trainee *trainee, size_t index,

@@ -1,5 +1,5 @@
-/* What no model file reaches: the gradient rules, strided and shared memory, and every kind of Sum.
- */
+/* What no model file reaches: the gradient rules, strided and shared memory, and every kind of
+ * Sum. */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>

@@ -75,8 +75,8 @@ double hr_mx_real(hr_mx_translation *t, const char *key, double fallback);
 int64_t hr_mx_int(hr_mx_translation *t, const char *key, int64_t fallback);
 int64_t hr_mx_required(hr_mx_translation *t, const char *key);
 hr_dtype hr_mx_dtype(hr_mx_translation *t, const char *key, hr_dtype fallback);
-/* The position of the attribute's value among `choices`, apart by spaces. The first is the default.
- */
+/* The position of the attribute's value among `choices`, apart by spaces. The first is the
+ * default. */
 int hr_mx_choice(hr_mx_translation *t, const char *key, const char *choices);
 
 /* A vector, shaped so that it broadcasts along `axis` of `x`. */

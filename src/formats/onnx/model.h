@@ -1,5 +1,5 @@
-/* An ONNX file as C structs. Tensors and types stay as messages in the file until they are needed.
- */
+/* An ONNX file as C structs. Tensors and types stay as messages in the file until they are
+ * needed. */
 #ifndef HR_FORMATS_ONNX_MODEL_H
 #define HR_FORMATS_ONNX_MODEL_H
 
@@ -79,8 +79,8 @@ typedef struct onnx_model {
     int node_count;
 } onnx_model;
 
-/* Fills a model that starts as {0}, and the properties, metadata and operator counts of `import`.
- */
+/* Fills a model that starts as {0}, and the properties, metadata and operator counts of
+ * `import`. */
 hr_status hr_onnx_parse(hr_bytes file, onnx_model *model, hr_import *import);
 void hr_onnx_model_clear(onnx_model *model);
 

@@ -51,8 +51,8 @@ typedef struct onnx_scope {
 } onnx_scope;
 
 /* Emits an ordered graph into the frame of a scope that has no values yet. An input is NULL where
- * it is left out. A failure is kept in the frame's emitter, and the outputs are then placeholders.
- */
+ * it is left out. A failure is kept in the frame's emitter, and the outputs are
+ * then placeholders. */
 void hr_onnx_emit_graph(onnx_scope scope, const onnx_graph *graph, hr_values inputs,
                         hr_value **outputs);
 

@@ -223,8 +223,8 @@ static hr_status translate(onnx_call *call, const onnx_node *node, hr_values inp
     return HR_OK;
 }
 
-/* Makes the message name the file's operator, where it names a step of its translation or nothing.
- */
+/* Makes the message name the file's operator, where it names a step of its translation or
+ * nothing. */
 static void name_failure(const char *name, const char *op) {
     static const char before[] = "node '", after[] = "' (";
     const char *rest = hr_last_error();

@@ -93,8 +93,8 @@ static inline bool has_attr(const onnx_call *call, const char *name) {
 int64_t hr_onnx_count_attr(onnx_call *call, const char *name, int64_t fallback);
 /* A list of integers as a constant; NULL where it is not set. */
 hr_value *hr_onnx_ints_attr(onnx_call *call, const char *name);
-/* Which of `choices`, a list of words with spaces between, a string is. The first is the default.
- */
+/* Which of `choices`, a list of words with spaces between, a string is. The first is the
+ * default. */
 int hr_onnx_choice_attr(onnx_call *call, const char *name, const char *choices);
 /* An element type that headrace has. */
 hr_dtype hr_onnx_dtype_attr(onnx_call *call, const char *name, hr_dtype fallback);

@@ -74,8 +74,8 @@ hr_status hr_pd_read_weights(hr_buffer *file, hr_pd_vars vars) {
     for (int i = 0; i < vars.count; i++) {
         hr_bytes before = rest;
         hr_status status = read_record(file, &rest, vars.items[i]);
-        /* Some versions leave out what has no elements, such as a recurrent layer's dropout state.
-         */
+        /* Some versions leave out what has no elements, such as a recurrent layer's
+         * dropout state. */
         const hr_pd_var *var = vars.items[i];
         if (status == HR_BAD_FILE && var->dtype != HR_NO_DTYPE &&
             hr_shape_count(&var->shape) == 0) {

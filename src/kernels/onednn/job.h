@@ -1,6 +1,6 @@
 /* What a kernel's `reshape` does: it starts a job, names its operands as they lie in memory, and
- * submits it. That adds to the sequence the primitive, and any reorders that oneDNN needs round it.
- */
+ * submits it. That adds to the sequence the primitive, and any reorders that oneDNN needs round
+ * it. */
 #ifndef HR_KERNELS_ONEDNN_JOB_H
 #define HR_KERNELS_ONEDNN_JOB_H
 

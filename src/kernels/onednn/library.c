@@ -54,8 +54,8 @@ const char *hr_onednn_version(void) {
     return version;
 }
 
-/* Earlier instruction sets only emulate these types. An ISA's bits include those of its ancestors.
- */
+/* Earlier instruction sets only emulate these types. An ISA's bits include those of its
+ * ancestors. */
 bool hr_onednn_has_native(hr_dtype dtype) {
 #if defined(__x86_64__)
     if ((dtype != HR_BF16 && dtype != HR_F16) || !hr_dnnl_engine()) return false;

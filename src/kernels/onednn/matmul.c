@@ -1,6 +1,6 @@
 /* MatMul and Gemm. A Gemm with constant weights is oneDNN's inner product, and all else its matmul.
- * A product of depth 0, which oneDNN would leave unwritten, never gets here: it has empty inputs.
- */
+ * A product of depth 0, which oneDNN would leave unwritten, never gets here: it has empty
+ * inputs. */
 #include "base/integer.h"
 #include "kernels/onednn/post_ops.h"
 
@@ -83,8 +83,8 @@ static bool is_row_major(const hr_dnnl_tensor *tensor) {
     return memcmp(tensor, &row_major, sizeof row_major) == 0;
 }
 
-/* Gives both operands one rank, and returns the product. With one matrix b, a batch is more rows.
- */
+/* Gives both operands one rank, and returns the product. With one matrix b, a batch is more
+ * rows. */
 static hr_dnnl_tensor align_operands(hr_dnnl_tensor *a, hr_dnnl_tensor *b) {
     if (b->rank == 2 && a->rank > 2 && is_row_major(a)) {
         int64_t depth = b->dims[0], rows = a->dims[0] * a->strides[0] / depth;

@@ -23,8 +23,8 @@ typedef struct hr_dnnl_request {
 
 /* The descriptor of a DNNL_ARG_*, or NULL where the problem has none. */
 const_dnnl_memory_desc_t hr_dnnl_argument(const hr_dnnl_request *request, int argument);
-/* For a forward describer that also serves as a hint, where the gradient stands in for the value.
- */
+/* For a forward describer that also serves as a hint, where the gradient stands in for the
+ * value. */
 const_dnnl_memory_desc_t hr_dnnl_either(const hr_dnnl_request *request, int argument, int gradient);
 
 /* Calls one of oneDNN's *_primitive_desc_create. It reads nothing but the request. */

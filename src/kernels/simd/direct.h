@@ -33,8 +33,8 @@ hr_status hr_direct_conv_locate(const hr_binding *binding, const hr_tensor *x,
 /* Where the windows of consecutive output pixels start in the padded input. */
 void hr_find_windows(const hr_direct_conv *conv, int64_t pixel, int64_t count, int64_t *offsets);
 void hr_direct_conv_run(hr_direct_conv *conv, const hr_tensor *x, float *y);
-/* Of a pointwise one, on the calling thread: `count` pixels, the first of which is `pixel` of all.
- */
+/* Of a pointwise one, on the calling thread: `count` pixels, the first of which is `pixel` of
+ * all. */
 void hr_pointwise_pixels(const hr_direct_conv *conv, const float *x, float *y, int64_t pixel,
                          int64_t count);
 

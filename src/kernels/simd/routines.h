@@ -21,8 +21,8 @@ typedef struct hr_store {
 } hr_store;
 
 /* c = a b. A row of `a` is `segment_count` runs of `depth` elements: one for a matrix, and one per
- * row of taps for a convolution. `b` is packed in panels, [columns / panel][depth of all][panel].
- */
+ * row of taps for a convolution. `b` is packed in panels, [columns / panel][depth
+ * of all][panel]. */
 typedef struct hr_product {
     int64_t rows, columns, depth;
     const float *a;

@@ -1,7 +1,7 @@
 /* A depthwise convolution with the pointwise ones before it (expand) and after it (project). The
  * tensors between them are the widest of a mobile network. The first is made a panel of channels at
- * a time, in a ring of rows, and the second in bands of lines, so neither leaves the core's caches.
- */
+ * a time, in a ring of rows, and the second in bands of lines, so neither leaves the core's
+ * caches. */
 #include "base/parallel.h"
 #include "kernels/simd/direct.h"
 #include "kernels/simd/sliding.h"

@@ -1,7 +1,7 @@
 #include "kernels/simd/simd.h"
 
-/* oneDNN has the last three too, but ours need no new code for a new shape, and run dilated pools.
- */
+/* oneDNN has the last three too, but ours need no new code for a new shape, and run dilated
+ * pools. */
 const hr_kernel *const hr_simd_preferred_kernels[] = {
     &hr_simd_winograd_kernel,   &hr_simd_separable_kernel,
     &hr_simd_gated_kernel,      &hr_simd_patches_kernel,

@@ -1,6 +1,6 @@
 /* SequenceViterbi(scores [T, K], offsets, transitions [K + 2, K]): the best tag for each row under
- * a linear-chain CRF. The first two rows of `transitions` score a sequence's first and last tags.
- */
+ * a linear-chain CRF. The first two rows of `transitions` score a sequence's first and last
+ * tags. */
 #include "base/parallel.h"
 #include "ops/lod/offsets.h"
 

@@ -1,5 +1,5 @@
-/* TopK, with a heap of the best k so far. Of equal elements the earlier wins; NaN is the largest.
- */
+/* TopK, with a heap of the best k so far. Of equal elements the earlier wins; NaN is the
+ * largest. */
 #include <inttypes.h>
 
 #include "base/parallel.h"

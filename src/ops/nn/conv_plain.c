@@ -22,8 +22,8 @@ typedef struct job {
     int64_t channels_per_part;
 } job;
 
-/* Rows [row, row + rows) of the unfolded image of one group, at positions [first, first + count).
- */
+/* Rows [row, row + rows) of the unfolded image of one group, at positions [first, first +
+ * count). */
 typedef struct tile {
     int64_t row, rows, first, count;
 } tile;

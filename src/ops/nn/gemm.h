@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 
-/* Element (i, j) lies at data[i * row_stride + j * column_stride]: swap the strides to transpose.
- */
+/* Element (i, j) lies at data[i * row_stride + j * column_stride]: swap the strides
+ * to transpose. */
 typedef struct hr_matrix {
     const void *data;
     int64_t row_stride, column_stride;

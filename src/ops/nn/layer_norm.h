@@ -15,8 +15,8 @@ typedef struct hr_layer_norm {
 
 hr_status hr_layer_norm_of(const hr_node *node, const hr_shape *x, hr_layer_norm *out_norm);
 
-/* Whether a scale or bias that broadcasts to x has one element per column, as far as can be told.
- */
+/* Whether a scale or bias that broadcasts to x has one element per column, as far as can be
+ * told. */
 bool hr_layer_norm_is_per_column(const hr_layer_norm *norm, const hr_shape *x,
                                  const hr_shape *operand);
 

@@ -5,8 +5,8 @@
 #include "base/integer.h"
 #include "ops/rules.h"
 
-/* Of a kernel, stride, dilation or pad. It keeps every product of one with a size within 63 bits.
- */
+/* Of a kernel, stride, dilation or pad. It keeps every product of one with a size within 63
+ * bits. */
 enum { LARGEST_SETTING = 1 << 20 };
 
 typedef enum auto_pad { PAD_EXPLICIT, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } auto_pad;

@@ -7,8 +7,8 @@
 #include "ops/rules.h"
 #include "tensor/copy.h"
 
-/* A strided tensor by label. It lacks the labels that it has with size 1, so that they broadcast.
- */
+/* A strided tensor by label. It lacks the labels that it has with size 1, so that
+ * they broadcast. */
 typedef struct operand {
     void *data;
     hr_labels labels;

@@ -153,8 +153,8 @@ static void *part_of(const unwinding *u, int output, int64_t offset) {
                u->s.element_size;
 }
 
-/* The gradients of a weight [count, depth] and its bias, from those of their sums over all steps.
- */
+/* The gradients of a weight [count, depth] and its bias, from those of their sums over all
+ * steps. */
 static void add_weight_gradients(const sweep *s, void *weight, void *bias, hr_matrix sums,
                                  int64_t count, const void *operand, int64_t depth) {
     int64_t rows = s->layer.steps * s->layer.batch;

@@ -1,5 +1,5 @@
-/* Resize: nearest neighbours are copied in one pass; the other modes take one pass for each axis.
- */
+/* Resize: nearest neighbours are copied in one pass; the other modes take one pass for each
+ * axis. */
 #include "ops/vision/resize.h"
 
 #include <tgmath.h>

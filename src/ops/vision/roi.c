@@ -1,5 +1,5 @@
-/* RoiAlign and MaxRoiPool: each region of a feature map is divided into bins, and each bin pooled.
- */
+/* RoiAlign and MaxRoiPool: each region of a feature map is divided into bins, and each bin
+ * pooled. */
 #include <inttypes.h>
 #include <math.h>
 

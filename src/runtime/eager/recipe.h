@@ -1,5 +1,5 @@
-/* The operators of eager calls and of the graph builder, each as the IR nodes that it stands for.
- */
+/* The operators of eager calls and of the graph builder, each as the IR nodes that it stands
+ * for. */
 #ifndef HR_RUNTIME_EAGER_RECIPE_H
 #define HR_RUNTIME_EAGER_RECIPE_H
 

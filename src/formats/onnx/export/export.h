@@ -7,8 +7,8 @@
 #include "formats/protobuf_writer.h"
 #include "graph/graph.h"
 
-/* As hr_export_onnx. The weights of a graph of more than `largest_graph` bytes go into PATH.data.
- */
+/* As hr_export_onnx. The weights of a graph of more than `largest_graph` bytes go
+ * into PATH.data. */
 hr_status hr_onnx_export(const hr_import *import, uint64_t largest_graph, const char *path);
 
 /* Gives an input the type and rank that its users suggest, where its port has none. */

@@ -63,8 +63,8 @@ static hr_value *attention_bias(onnx_call *call, hr_value *query, hr_value *key)
     return bias;
 }
 
-/* A query that may see no key gives zeros. This comes last, to leave the steps before it fusible.
- */
+/* A query that may see no key gives zeros. This comes last, to leave the steps before it
+ * fusible. */
 static hr_value *zero_blind_rows(onnx_call *call, hr_value *rows, hr_value *bias) {
     hr_emitter *e = call->e;
     if (!bias ||

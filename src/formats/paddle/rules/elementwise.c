@@ -199,8 +199,8 @@ static hr_value *cast(hr_pd_translation *t, hr_value *x) {
     return hr_emit_cast(t->e, x, hr_pd_dtype(t, "out_dtype|dtype", HR_NO_DTYPE));
 }
 
-/* Makes NumPy's rule line `smaller` up from `axis` on. Early programs let trailing ones overhang.
- */
+/* Makes NumPy's rule line `smaller` up from `axis` on. Early programs let trailing ones
+ * overhang. */
 static hr_value *line_up(hr_pd_translation *t, hr_value *smaller, int rank, int64_t axis) {
     int wanted = rank - hr_pd_axis(t, axis, rank + 1);
     for (int have = hr_pd_rank(t, smaller); have > wanted; have--)

@@ -203,8 +203,8 @@ static hr_value *gru(hr_pd_translation *t, hr_value *gates) {
                          .activations = {activation(t, "gate_activation", "sigmoid"),
                                          activation(t, "activation", "tanh")}};
     if (hr_pd_int(t, "origin_mode", 0)) return run_over_lod(t, gates, &layer);
-    /* The update gate weighs the candidate, not the old state, and 1 - sigmoid(x) is sigmoid(-x).
-     */
+    /* The update gate weighs the candidate, not the old state, and 1 - sigmoid(x)
+     * is sigmoid(-x). */
     if (strcmp(layer.activations[0], "Sigmoid") != 0)
         return hr_pd_fail(t, HR_UNSUPPORTED, "gates other than sigmoid need origin_mode");
     hr_value *signs =

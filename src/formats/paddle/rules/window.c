@@ -56,8 +56,8 @@ static hr_value *conv(hr_pd_translation *t, hr_value *x) {
     return hr_pd_channels_back(t, y);
 }
 
-/* Paddle pads as it would for a forward convolution of the same input, which ONNX's SAME does not.
- */
+/* Paddle pads as it would for a forward convolution of the same input, which ONNX's SAME does
+ * not. */
 static hr_value *crop_as_same(hr_pd_translation *t, hr_value *y, hr_value *x, hr_value *filter,
                               const window *w) {
     hr_emitter *e = t->e;

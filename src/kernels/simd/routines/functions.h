@@ -23,8 +23,8 @@ HR_INLINE vec sigmoid(vec x) {
     return 1.0f / (1.0f + exponential(-x));
 }
 
-/* x / (1 + 2^t), to 5e-7. 2^r is taken as a ratio (e + r) / (e - r), which shares the one division.
- */
+/* x / (1 + 2^t), to 5e-7. 2^r is taken as a ratio (e + r) / (e - r), which shares the one
+ * division. */
 HR_INLINE vec gated(vec x, vec t) {
     const float rounder = 0x1.8p23f + 127; /* leaves the exponent of 2^n in the low bits */
     t = clamp(t, -100, 128);

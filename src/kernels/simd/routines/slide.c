@@ -63,8 +63,8 @@ HR_INLINE uintptr_t next_column(uintptr_t *base, const pitches *pitch, int index
     return *base + pitch->of[index % 4];
 }
 
-/* One row of taps. Of the columns that the run reads, from `x` on, [begin, end) are in the input.
- */
+/* One row of taps. Of the columns that the run reads, from `x` on, [begin, end) are in the
+ * input. */
 HR_INLINE void add_row(run_shape shape, vec *sums, uintptr_t x, pitches pitch, int64_t begin,
                        int64_t end, int64_t input, const float *weights, int64_t tap_size) {
     const int kernel = shape.kernel, stride = shape.stride,
@@ -203,8 +203,8 @@ HR_INLINE void slide_vector(run_shape shape, const sweep *w, int64_t out, int64_
     }
 }
 
-/* slide_vector for one shape of run. Each is a function of its own, for the sake of its registers.
- */
+/* slide_vector for one shape of run. Each is a function of its own, for the sake of its
+ * registers. */
 typedef void runner(const sweep *w, int64_t out, int64_t runs, int64_t c);
 
 #define RUNNER(name, ...)                                                                          \

@@ -59,8 +59,8 @@ static void gather_right(const hr_outer *o, const hr_outer_product *p, int64_t g
     }
 }
 
-/* A small result leaves memory as the limit, so the next rows of the wider operand are prefetched.
- */
+/* A small result leaves memory as the limit, so the next rows of the wider operand
+ * are prefetched. */
 static void look_ahead(const hr_outer *o, hr_outer_product *p, int64_t k, int64_t end) {
     bool is_left_whole = o->groups == 1 && p->rows == o->rows;
     bool is_right_whole =

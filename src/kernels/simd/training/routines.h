@@ -49,9 +49,8 @@ struct hr_training_routines {
     void (*max_pool_gradient)(const hr_unpooling *unpooling);
 
     void (*normalise)(const hr_channel_map *map, float *y, const float *x, int64_t rows);
-    /* Adds the sums of dy and of dy (x - mean) to sums[2][channels]. With no dy, x - mean stands
-     * in.
-     */
+    /* Adds the sums of dy and of dy (x - mean) to sums[2][channels]. With no dy, x - mean takes
+     * its place. */
     void (*add_moments)(const hr_channel_map *map, float *sums, const float *dy, const float *x,
                         int64_t rows);
     /* In all that follow, dx may be dy. */

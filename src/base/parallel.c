@@ -35,12 +35,12 @@ static _Thread_local struct {
 
 static bool is_passive; /* by OMP_WAIT_POLICY */
 static _Thread_local hr_thread_scope *current;
-static _Thread_local uint64_t workers_float_state;
 static _Thread_local int fork_blocks;
 static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
 
 #if defined(__x86_64__)
-static const uint64_t flush_bits = 0x8040; /* MXCSR: flush to zero, denormals are zero */
+/* MXCSR: no traps; and also flush to zero, and denormals are zero. */
+enum { USUAL_FLOAT_STATE = 0x1f80, FLUSH_BITS = 0x9fc0 };
 static uint64_t get_float_state(void) {
     return _mm_getcsr();
 }
@@ -48,7 +48,7 @@ static void set_float_state(uint64_t state) {
     _mm_setcsr((unsigned)state);
 }
 #elif defined(__aarch64__)
-static const uint64_t flush_bits = 1u << 24; /* FPCR.FZ */
+enum { USUAL_FLOAT_STATE = 0, FLUSH_BITS = 1 << 24 }; /* FPCR.FZ */
 static uint64_t get_float_state(void) {
     uint64_t state;
     __asm__ volatile("mrs %0, fpcr" : "=r"(state));
@@ -58,7 +58,7 @@ static void set_float_state(uint64_t state) {
     __asm__ volatile("msr fpcr, %0" : : "r"(state));
 }
 #else
-static const uint64_t flush_bits = 0;
+enum { USUAL_FLOAT_STATE = 0, FLUSH_BITS = 0 };
 static uint64_t get_float_state(void) {
     return 0;
 }
@@ -67,9 +67,13 @@ static void set_float_state(uint64_t state) {
 }
 #endif
 
+/* What an OpenMP worker gets back after a call. One that starts during the call has saved nothing:
+ * libgomp replaces those that a smaller team of oneDNN's leaves out. */
+static _Thread_local uint64_t workers_float_state = USUAL_FLOAT_STATE;
+
 static uint64_t flush_denormals(void) {
     uint64_t before = get_float_state();
-    if ((before & flush_bits) != flush_bits) set_float_state(before | flush_bits);
+    if ((before & FLUSH_BITS) != FLUSH_BITS) set_float_state(before | FLUSH_BITS);
     return before;
 }
 
@@ -196,6 +200,7 @@ static hr_status start_lending(hr_thread_scope *scope) {
         lending.callers_blocktime = kmp_get_blocktime();
         kmp_set_blocktime(scope->sleeps || is_passive ? 0 : 1);
     }
+    set_float_state(scope->callers_float_state); /* for new workers to inherit */
 #pragma omp parallel num_threads(scope->threads)
     workers_float_state = flush_denormals();
     return HR_OK;

@@ -1,4 +1,6 @@
 /* Many callers, several models, the caller's own OpenMP, fork, and the limits of a cgroup. */
+#include <fenv.h>
+#include <float.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -195,6 +197,26 @@ static void both_sides_of_a_fork_go_on_while_others_run(void **state) {
 }
 #endif
 
+#if !defined(__SANITIZE_THREAD__)
+static void workers_that_start_during_a_call_end_as_the_caller_began(void **state) {
+    enum { THREADS = 4 };
+    hr_thread_scope scope;
+    int members = 0, changed = 0;
+    hr_threads_enter(&scope, THREADS, false);
+    assert_int_equal(hr_threads_lend(THREADS), HR_OK);
+#pragma omp parallel num_threads(2) reduction(+ : members)
+    members++;
+    hr_threads_leave(&scope);
+    assert_int_equal(members, 2);
+#pragma omp parallel num_threads(THREADS) reduction(+ : changed)
+    {
+        volatile float smallest = FLT_MIN, third = smallest / 3;
+        changed += third == 0 || fegetexcept() != 0;
+    }
+    assert_int_equal(changed, 0);
+}
+#endif
+
 static void the_tightest_cgroup_limit_counts(void **state) {
     static const struct {
         const char *groups, *files;
@@ -233,6 +255,7 @@ int main(void) {
         cmocka_unit_test(every_item_of_a_loop_is_done_once),
 #if !defined(__SANITIZE_THREAD__)
         cmocka_unit_test(calls_from_an_openmp_region_get_the_bits_of_one_thread),
+        cmocka_unit_test(workers_that_start_during_a_call_end_as_the_caller_began),
         cmocka_unit_test(both_sides_of_a_fork_go_on_while_others_run),
 #endif
         cmocka_unit_test(the_tightest_cgroup_limit_counts),

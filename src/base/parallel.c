@@ -22,8 +22,10 @@ enum { SMALLEST_SHARED_COST = 32768, MOST_QUEUES = 64 };
 static const double openmp_spin_seconds = 0.01, pause_seconds = 0.02;
 
 /* Only in LLVM's and Intel's OpenMP, whose workers would spin for 200 ms, dismissed or not. */
+/* NOLINTBEGIN(readability-redundant-declaration): their omp.h does not make these weak. */
 int kmp_get_blocktime(void) __attribute__((weak));
 void kmp_set_blocktime(int milliseconds) __attribute__((weak));
+/* NOLINTEND(readability-redundant-declaration) */
 
 /* What a calling thread remembers of its calls that gave OpenMP's team to oneDNN. */
 static _Thread_local struct {

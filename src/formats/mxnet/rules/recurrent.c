@@ -91,7 +91,7 @@ static hr_value *rnn(hr_mx_translation *t, hr_value *x) {
     /* Gluon's zeros leave the batch size open. */
     hr_value *shape = concat(
         e, 0, HR_IN(HR_INTS(e, s.layers * s.directions), dim_of(e, x, 1), HR_INTS(e, s.hidden)));
-    hr_value *states[2] = {0}, *last[2][MOST_LAYERS], *results[3] = {0};
+    hr_value *states[2] = {0}, *last[2][MOST_LAYERS] = {0}, *results[3] = {0};
     for (int i = 0; i < s.cell->state_count; i++)
         states[i] = expand(e, hr_mx_input(t, 2 + i), shape);
     for (int layer = 0; layer < s.layers; layer++) {
@@ -102,8 +102,10 @@ static hr_value *rnn(hr_mx_translation *t, hr_value *x) {
         last[1][layer] = results[2];
     }
     hr_value **outputs = hr_mx_outputs(t, 1 + s.cell->state_count);
-    for (int i = 0; outputs && i <= s.cell->state_count; i++)
-        outputs[i] = i ? concat(e, 0, (hr_values){last[i - 1], (int)s.layers}) : x;
+    if (!outputs) return NULL;
+    outputs[0] = x;
+    outputs[1] = concat(e, 0, (hr_values){last[0], (int)s.layers});
+    if (s.cell->state_count > 1) outputs[2] = concat(e, 0, (hr_values){last[1], (int)s.layers});
     return NULL;
 }
 

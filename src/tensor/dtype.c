@@ -188,12 +188,28 @@ static void narrow(chunk *restrict to, hr_dtype dtype, const chunk *restrict fro
     }
 }
 
-void hr_convert(void *to, hr_dtype to_dtype, const void *from, hr_dtype from_dtype, int64_t count) {
-    size_t to_size = hr_dtype_size(to_dtype), from_size = hr_dtype_size(from_dtype);
-    if (to_dtype == from_dtype) {
-        if (count > 0) memcpy(to, from, (size_t)count * to_size);
-        return;
+/* A model in bf16 makes these two casts at every run. Data from a file may be unaligned. */
+static void f32_to_bf16(char *restrict to, const char *restrict from, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        float value;
+        memcpy(&value, from + i * sizeof value, sizeof value);
+        const uint16_t half = float_to_bf16(value);
+        memcpy(to + i * sizeof half, &half, sizeof half);
     }
+}
+
+static void bf16_to_f32(char *restrict to, const char *restrict from, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        uint16_t half;
+        memcpy(&half, from + i * sizeof half, sizeof half);
+        const uint32_t bits = (uint32_t)half << 16;
+        memcpy(to + i * sizeof bits, &bits, sizeof bits);
+    }
+}
+
+static void convert_in_chunks(void *to, hr_dtype to_dtype, const void *from, hr_dtype from_dtype,
+                              int64_t count) {
+    size_t to_size = hr_dtype_size(to_dtype), from_size = hr_dtype_size(from_dtype);
     chunk a, b;
     for (int64_t done = 0; done < count; done += CHUNK) {
         int part = (int)hr_min(CHUNK, count - done);
@@ -210,6 +226,18 @@ void hr_convert(void *to, hr_dtype to_dtype, const void *from, hr_dtype from_dty
         }
         memcpy((char *)to + done * to_size, &b, part * to_size);
     }
+}
+
+void hr_convert(void *to, hr_dtype to_dtype, const void *from, hr_dtype from_dtype, int64_t count) {
+    if (count <= 0) return;
+    if (to_dtype == from_dtype)
+        memcpy(to, from, (size_t)count * hr_dtype_size(to_dtype));
+    else if (to_dtype == HR_BF16 && from_dtype == HR_F32)
+        f32_to_bf16(to, from, count);
+    else if (to_dtype == HR_F32 && from_dtype == HR_BF16)
+        bf16_to_f32(to, from, count);
+    else
+        convert_in_chunks(to, to_dtype, from, from_dtype, count);
 }
 
 typedef struct conversion {

@@ -4,10 +4,18 @@
 
 #include "base/error.h"
 
-/* Within one architecture, a later one includes those before it. */
-typedef enum hr_isa { HR_ISA_BASELINE, HR_ISA_AVX2, HR_ISA_AVX512, HR_ISA_NEON } hr_isa;
+/* Those of x86-64 go from worst to best. */
+typedef enum hr_isa {
+    HR_ISA_BASELINE,
+    HR_ISA_AVX2,
+    HR_ISA_AVX2_VNNI,
+    HR_ISA_AVX512,
+    HR_ISA_AVX512_VNNI,
+    HR_ISA_AMX,
+    HR_ISA_NEON
+} hr_isa;
 
-/* The best instruction set, capped by HEADRACE_MAX_ISA (baseline, avx2 or avx512). */
+/* The best instruction set, up to the one that HEADRACE_MAX_ISA names. */
 hr_isa hr_cpu_isa(void);
 /* Whether that variable lowered it, so that oneDNN is to be capped too. */
 bool hr_cpu_isa_is_capped(void);

@@ -4,6 +4,7 @@
 #include "kernels/onednn/integer.h"
 #include "kernels/onednn/onednn.h"
 #include "kernels/plain.h"
+#include "kernels/simd/integer/routines.h"
 #include "kernels/simd/simd.h"
 
 static int append(const hr_kernel **kernels, int count, const hr_kernel *const *more) {
@@ -11,33 +12,30 @@ static int append(const hr_kernel **kernels, int count, const hr_kernel *const *
     return count;
 }
 
-static int append_common(const hr_kernel **kernels, int count) {
-    count = append(kernels, count, hr_simd_common_training_kernels);
-    return append(kernels, count, hr_simd_common_kernels);
+#if HR_ONEDNN
+/* oneDNN's integer products are quicker than ours where it has an instruction that we do not. */
+static bool leads_with_bytes(unsigned providers) {
+    if (!(providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN)) || !hr_onednn_has_exact_bytes())
+        return false;
+    return !(providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD)) || hr_cpu_isa() == HR_ISA_AMX ||
+           hr_simd_routines()->integer->byte_products != HR_BYTES_BY_VNNI;
 }
+#endif
 
 int hr_list_kernels(unsigned providers, const hr_kernel *kernels[HR_MOST_KERNELS]) {
-    bool has_simd = providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD);
-    /* Our kernels have been timed against oneDNN's with AVX2 only, and it generates no code for
-     * these operators with NEON. With AVX-512 it keeps the products that it does the same way. */
-    bool yields_to_onednn = HR_ONEDNN && (providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN)) &&
-                            hr_cpu_isa() == HR_ISA_AVX512;
     int count = 0;
 #if HR_ONEDNN
-    if ((providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN)) && hr_onednn_has_exact_bytes())
-        kernels[count++] = &hr_onednn_integer_kernel;
+    if (leads_with_bytes(providers)) kernels[count++] = &hr_onednn_integer_kernel;
 #endif
-    if (has_simd) {
+    if (providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD)) {
         count = append(kernels, count, hr_simd_integer_kernels);
         count = append(kernels, count, hr_simd_training_kernels);
-        count = append(kernels, count, hr_simd_preferred_kernels);
+        count = append(kernels, count, hr_simd_kernels);
     }
-    if (has_simd && !yields_to_onednn) count = append_common(kernels, count);
 #if HR_ONEDNN
     if (providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN))
         count = append(kernels, count, hr_onednn_kernels);
 #endif
-    if (has_simd && yields_to_onednn) count = append_common(kernels, count);
     return count;
 }
 

@@ -8,7 +8,8 @@ target_link_libraries(test_support PUBLIC headrace_objects ${HR_CMOCKA_LIBRARY})
 target_compile_definitions(test_support PUBLIC HR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # Optimising vectors that are wider than the registers takes longer than any other compilation.
-hr_add_routines(generic16 16 -Og)
+hr_add_routines(generic16 16 ".;integer;training" -Og)
+hr_add_routines(generic_vnni 16 integer -Og -DHR_VNNI)
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 foreach(source ${tests})
@@ -16,7 +17,7 @@ foreach(source ${tests})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
   if(name MATCHES "_widths$")
-    target_link_libraries(${name} PRIVATE hr_routines_generic16)
+    target_link_libraries(${name} PRIVATE hr_routines_generic16 hr_routines_generic_vnni)
   endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name})

@@ -9,11 +9,13 @@
 #include <cmocka.h>
 
 #include "kernels/onednn/integer.h"
+#include "kernels/simd/integer/routines.h"
 #include "kernels/simd/simd.h"
 #include "ops/emit.h"
 #include "runtime/model.h"
 
 extern const hr_simd hr_routines_baseline, hr_routines_generic16;
+extern const hr_integer_routines hr_integer_generic_vnni;
 
 typedef struct variant {
     const hr_simd *routines;
@@ -174,6 +176,8 @@ static void ties_go_to_even_before_the_zero_point_is_added(void **state) {
 }
 
 int main(void) {
+    hr_simd with_vnni = hr_routines_generic16;
+    with_vnni.integer = &hr_integer_generic_vnni;
     const struct CMUnitTest tests[] = {
         {"this CPU's width", agrees_with_the_plain_kernels,
          .initial_state = &(variant){NULL, NULL, HR_I8, 63, "simd_integer_product"}},
@@ -183,6 +187,8 @@ int main(void) {
          .initial_state = &(variant){&hr_routines_generic16, NULL, HR_U8, 127, "16-bit"}},
         {"16 lanes of bytes", agrees_with_the_plain_kernels,
          .initial_state = &(variant){&hr_routines_generic16, NULL, HR_I8, 40, "8-bit"}},
+        {"16 lanes with VNNI", agrees_with_the_plain_kernels,
+         .initial_state = &(variant){&with_vnni, NULL, HR_U8, 127, "8-bit"}},
         {"ties", ties_go_to_even_before_the_zero_point_is_added, .initial_state = &(variant){0}},
 #if HR_ONEDNN && defined(__x86_64__)
         {"ties on oneDNN", ties_go_to_even_before_the_zero_point_is_added,

@@ -17,8 +17,11 @@ target_compile_options(headrace_objects PRIVATE -fsanitize-coverage=inline-8bit-
 # All instruction sets share one source, which is slow to compile with checks: run.py picks AVX2.
 if(TARGET hr_routines_avx2)
   target_compile_options(hr_routines_avx2 PRIVATE -O1)
-  target_compile_options(hr_routines_baseline PRIVATE -O1 -fno-sanitize=all)
-  target_compile_options(hr_routines_avx512 PRIVATE -O1 -fno-sanitize=all)
+  foreach(unused baseline avx2_vnni avx512 avx512_vnni)
+    if(TARGET hr_routines_${unused})
+      target_compile_options(hr_routines_${unused} PRIVATE -O1 -fno-sanitize=all)
+    endif()
+  endforeach()
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c ../c/support/fuzz_*.c)

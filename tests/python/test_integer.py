@@ -53,8 +53,11 @@ def test_sums_are_exact_at_the_extremes(rng, size):
     x = np.concatenate([255 * (signs.T > 0), 255 * (signs.T < 0)]).astype(np.uint8)
     y, step = run_integer("MatMulInteger", x, {"w": w})
     np.testing.assert_array_equal(y, x.astype(np.int64) @ w)
-    if size > 64 or headrace.library_info()["isa"] in ("avx2", "avx512"):
-        assert step["implementation"] == ("16-bit" if size > 64 else "8-bit")
+    isa = headrace.library_info()["isa"]
+    if size <= 64 and isa not in ("baseline", "neon"):
+        assert step["implementation"] == "8-bit"
+    elif isa != "avx2_vnni":  # which an old compiler builds without VNNI
+        assert step["implementation"] == ("8-bit" if isa in ("avx512_vnni", "amx") else "16-bit")
 
 
 @pytest.mark.parametrize("pair", [(127, 1), (127, 2), (-128, 0), (-128, -1), (127, -128)])

@@ -360,7 +360,7 @@ def test_convolutions_that_read_few_channels(seed):
     rng = np.random.default_rng(seed)
     groups, inputs, outputs = [(1, 1, 16), (1, 3, 48), (5, 4, 4), (3, 8, 16), (2, 1, 16)][seed % 5]
     side, stride = [(3, 1), (3, 2), (5, 1), (7, 2)][seed // 5 % (2 if inputs == 4 else 4)]
-    if inputs == 4 and headrace.library_info()["isa"] not in ("avx2", "avx512"):
+    if inputs == 4 and headrace.library_info()["isa"] in ("baseline", "neon"):
         pytest.skip("with four lanes these groups are as any other")
     x = normal(rng, 2, groups * inputs, *rng.integers(side, 40, 2))
     w = normal(rng, groups * outputs, inputs, side, side)

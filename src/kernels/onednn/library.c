@@ -20,12 +20,16 @@ static bool is_set_by_user(const char *name, const char *older_name) {
 /* oneDNN has these settings for the whole process only. It would print its errors on stdout, and
  * its cache would keep every primitive that ours has evicted, beyond any budget in bytes. */
 static void start(void) {
+    static const dnnl_cpu_isa_t caps[] = {[HR_ISA_BASELINE] = dnnl_cpu_isa_sse41,
+                                          [HR_ISA_AVX2] = dnnl_cpu_isa_avx2,
+                                          [HR_ISA_AVX2_VNNI] = dnnl_cpu_isa_avx2_vnni,
+                                          [HR_ISA_AVX512] = dnnl_cpu_isa_avx512_core,
+                                          [HR_ISA_AVX512_VNNI] = dnnl_cpu_isa_avx512_core_bf16};
     hr_fork_block();
     if (!is_set_by_user("ONEDNN_VERBOSE", "DNNL_VERBOSE")) dnnl_set_verbose(0);
     if (!is_set_by_user("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "DNNL_PRIMITIVE_CACHE_CAPACITY"))
         dnnl_set_primitive_cache_capacity(0);
-    if (hr_cpu_isa_is_capped())
-        dnnl_set_max_cpu_isa(hr_cpu_isa() == HR_ISA_AVX2 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
+    if (hr_cpu_isa_is_capped()) dnnl_set_max_cpu_isa(caps[hr_cpu_isa()]);
     if (dnnl_engine_create(&engine, dnnl_cpu, 0) != dnnl_success) engine = NULL;
     hr_fork_unblock();
 }

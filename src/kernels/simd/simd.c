@@ -1,8 +1,6 @@
 #include "kernels/simd/simd.h"
 
-/* oneDNN has the last three too, but ours need no new code for a new shape, and run dilated
- * pools. */
-const hr_kernel *const hr_simd_preferred_kernels[] = {
+const hr_kernel *const hr_simd_kernels[] = {
     &hr_simd_winograd_kernel,   &hr_simd_separable_kernel,
     &hr_simd_gated_kernel,      &hr_simd_patches_kernel,
     &hr_simd_attention_kernel,  &hr_simd_recurrent_kernel,
@@ -10,15 +8,9 @@ const hr_kernel *const hr_simd_preferred_kernels[] = {
     &hr_simd_reshape_kernel,    &hr_simd_concat_kernel,
     &hr_simd_reduce_kernel,     &hr_simd_group_norm_kernel,
     &hr_simd_pool_kernel,       &hr_simd_softmax_kernel,
-    &hr_simd_layer_norm_kernel, NULL,
-};
-
-const hr_kernel *const hr_simd_common_kernels[] = {
-    &hr_simd_sliding_kernel,
-    &hr_simd_conv_kernel,
-    &hr_simd_deconv_kernel,
-    &hr_simd_matmul_kernel,
-    NULL,
+    &hr_simd_layer_norm_kernel, &hr_simd_sliding_kernel,
+    &hr_simd_conv_kernel,       &hr_simd_deconv_kernel,
+    &hr_simd_matmul_kernel,     NULL,
 };
 
 bool hr_simd_takes_type(hr_step *step) {

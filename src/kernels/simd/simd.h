@@ -4,15 +4,10 @@
 
 #include "kernels/simd/routines.h"
 
-/* In order of preference, ending in NULL: those that come before oneDNN on any CPU, and the direct
- * products, which it does the same way. */
-extern const hr_kernel *const hr_simd_preferred_kernels[];
-extern const hr_kernel *const hr_simd_common_kernels[];
-/* Those of integer/ and training/, which come before both. */
+/* In order of preference, ending in NULL: those of this folder, of integer/ and of training/. */
+extern const hr_kernel *const hr_simd_kernels[];
 extern const hr_kernel *const hr_simd_integer_kernels[];
 extern const hr_kernel *const hr_simd_training_kernels[];
-/* Those of training/ that oneDNN has too. */
-extern const hr_kernel *const hr_simd_common_training_kernels[];
 
 extern const hr_kernel hr_simd_attention_kernel, hr_simd_chain_kernel, hr_simd_concat_kernel,
     hr_simd_conv_kernel, hr_simd_deconv_kernel, hr_simd_sliding_kernel, hr_simd_group_norm_kernel,

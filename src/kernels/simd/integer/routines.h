@@ -18,12 +18,13 @@ enum { HR_STEP_BYTES = 4 };
 
 /* The weights of two vectors of columns, with four bytes of each column for each step.
  *
- * Where these are 8-bit, the products of a run of steps are added in 16 bits. Each run is preceded
- * by the values from which those additions start, which keep them in range. Weights that are too
- * large for that are spread over several steps, which read the same activations. */
+ * Where these are 8-bit and the CPU lacks VNNI, the products of a run of steps are added in 16
+ * bits. Each run is preceded by the values from which those additions start, which keep them in
+ * range. Weights that are too large for that are spread over several steps, which read the same
+ * activations. */
 typedef struct hr_integer_panel {
     int64_t offset; /* in bytes, among the packed weights */
-    int64_t run;    /* 0 for 16-bit weights */
+    int64_t run;    /* 0 for 16-bit weights; with VNNI, 1 for 8-bit ones */
     int64_t steps;
     int64_t sources; /* if it has more steps than the product, the offset of an i32 for each: which
                         of the product's it is part of */
@@ -82,8 +83,15 @@ typedef struct hr_extremes {
     float low, high;
 } hr_extremes;
 
+/* How bytes are multiplied, where that is faster than with 16-bit values. */
+typedef enum hr_byte_products {
+    HR_NO_BYTE_PRODUCTS,
+    HR_BYTES_IN_RUNS,
+    HR_BYTES_BY_VNNI
+} hr_byte_products;
+
 struct hr_integer_routines {
-    bool multiplies_bytes; /* faster than 16-bit values */
+    hr_byte_products byte_products;
     void (*multiply)(const hr_integer_product *product);
     void (*pair_up)(const hr_pairing *pairing);
     void (*weigh)(const hr_weighing *line);

@@ -45,6 +45,10 @@ static void count_steps(const packer *p, int64_t element_size) {
     w->steps = form->taps * form->channels / form->segment_length * w->segment_steps;
 }
 
+static bool has_vnni(void) {
+    return hr_simd_routines()->integer->byte_products == HR_BYTES_BY_VNNI;
+}
+
 static int64_t count_panels(const packer *p) {
     return p->form->groups * p->weights->group_panels;
 }
@@ -149,11 +153,24 @@ static hr_integer_panel cheapest_cut(const reader *r) {
     }
 }
 
+static bool fits_bytes(const reader *r) {
+    bool fits = true;
+    for (int64_t step = 0; step < r->packer->weights->steps; step++) {
+        const pairs values = read_step(r, step);
+        for (int h = 0; h < MOST_HALVES; h++)
+            fits &= (values.first[h] == (int8_t)values.first[h]) &
+                    (values.second[h] == (int8_t)values.second[h]);
+    }
+    return fits;
+}
+
 static void survey_panels(void *argument, int64_t begin, int64_t end, int thread) {
     const packer *p = argument;
     for (int64_t i = begin; i < end; i++) {
         reader r = reader_of(p, i);
-        ((hr_integer_panel *)p->target)[i] = cheapest_cut(&r);
+        ((hr_integer_panel *)p->target)[i] =
+            has_vnni() ? (hr_integer_panel){.run = fits_bytes(&r), p->weights->steps}
+                       : cheapest_cut(&r);
     }
 }
 
@@ -162,9 +179,12 @@ static int64_t row_bytes(const packer *p) {
 }
 
 static bool are_bytes_cheaper(packer *p, const hr_integer_panel *panels) {
-    if (!hr_simd_routines()->integer->multiplies_bytes) return false;
+    if (hr_simd_routines()->integer->byte_products == HR_NO_BYTE_PRODUCTS) return false;
     count_steps(p, 1);
     hr_parallel_for(count_panels(p), p->weights->steps * row_bytes(p), survey_panels, p);
+    for (int64_t i = 0; i < count_panels(p); i++)
+        if (!panels[i].run) return false;
+    if (has_vnni()) return true;
     int64_t saving = 0;
     for (int64_t i = 0; i < count_panels(p); i++)
         saving -= cost_of(p->weights->steps, panels[i].steps, panels[i].run);
@@ -182,7 +202,8 @@ static hr_status survey(const hr_packing *packing, const hr_tensor *const *sourc
     count_steps(p, is_bytes ? 1 : 2);
     for (hr_integer_panel *panel = panels; panel < panels + count_panels(p); panel++) {
         if (!is_bytes) *panel = (hr_integer_panel){panel->offset, 0, p->weights->steps};
-        int64_t rows = panel->steps + (is_bytes ? hr_ceil_div(panel->steps, panel->run) : 0);
+        int64_t rows =
+            panel->steps + (is_bytes && !has_vnni() ? hr_ceil_div(panel->steps, panel->run) : 0);
         panel[1].offset = panel->sources = panel->offset + rows * row_bytes(p);
         if (panel->steps > p->weights->steps)
             panel[1].offset += (int64_t)hr_align((size_t)panel->steps * sizeof(int32_t));
@@ -203,6 +224,25 @@ static void pack_words(const reader *r, int16_t *to, hr_column_totals *totals) {
     }
 }
 
+static void store_pairs(int8_t *to, const pairs *values, int64_t halves) {
+    for (int64_t h = 0; h < halves; h++) {
+        to[2 * h] = (int8_t)values->first[h];
+        to[2 * h + 1] = (int8_t)values->second[h];
+    }
+}
+
+static void pack_bytes(const reader *r, const hr_integer_panel *panel, hr_column_totals *totals) {
+    const packer *p = r->packer;
+    int8_t *to = (int8_t *)p->target + panel->offset;
+    for (int64_t step = 0; step < panel->steps; step++, to += row_bytes(p)) {
+        const pairs values = read_step(r, step);
+        store_pairs(to, &values, 2 * p->width);
+        for (int64_t c = 0; c < r->columns; c++)
+            totals[c].weights += (uint32_t)(values.first[2 * c] + values.second[2 * c] +
+                                            values.first[2 * c + 1] + values.second[2 * c + 1]);
+    }
+}
+
 /* Each 16-bit sum starts so that the least it can become is INT16_MIN. `sums` are its weights. */
 static void close_run(const reader *r, const cutter *c, int16_t *sums, int16_t *starts,
                       hr_column_totals *totals) {
@@ -215,7 +255,7 @@ static void close_run(const reader *r, const cutter *c, int16_t *sums, int16_t *
     memset(sums, 0, MOST_HALVES * sizeof *sums);
 }
 
-static void pack_bytes(const reader *r, const hr_integer_panel *panel, hr_column_totals *totals) {
+static void pack_runs(const reader *r, const hr_integer_panel *panel, hr_column_totals *totals) {
     const packer *p = r->packer;
     const int64_t halves = 2 * p->width;
     int8_t *starts = (int8_t *)p->target + panel->offset, *to = starts + row_bytes(p);
@@ -227,11 +267,9 @@ static void pack_bytes(const reader *r, const hr_integer_panel *panel, hr_column
         for (bool goes_on = true; goes_on; to += row_bytes(p)) {
             if (panel->steps > p->weights->steps) sources[c.steps] = (int32_t)step;
             goes_on = cut_step(&c, halves, &rest, &part);
-            for (int64_t h = 0; h < halves; h++) {
-                to[2 * h] = (int8_t)part.first[h];
-                to[2 * h + 1] = (int8_t)part.second[h];
+            store_pairs(to, &part, halves);
+            for (int64_t h = 0; h < halves; h++)
                 sums[h] = (int16_t)(sums[h] + part.first[h] + part.second[h]);
-            }
             if (c.steps_left && c.steps < panel->steps) continue;
             close_run(r, &c, sums, (int16_t *)starts, totals);
             starts = to += row_bytes(p);
@@ -254,7 +292,7 @@ static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) 
             (hr_column_totals *)((char *)p->target + totals_offset(p)) + r.column;
         memset(totals, 0, (size_t)r.columns * sizeof *totals);
         if (w->panels[i].run)
-            pack_bytes(&r, &w->panels[i], totals);
+            (has_vnni() ? pack_bytes : pack_runs)(&r, &w->panels[i], totals);
         else
             pack_words(&r, (int16_t *)((char *)p->target + w->panels[i].offset), totals);
     }

@@ -1,7 +1,8 @@
 /* The weights of integer products, less their zero points, packed once.
  *
- * They stay 8-bit where that is cheaper, and are then cut so that no 16-bit sum of products can be
- * wrong, whatever the activations are. docs/integer-kernels.md has the proof. */
+ * With VNNI they stay 8-bit if they fit. Without, they do where that is cheaper, and are then cut
+ * so that no 16-bit sum of products can be wrong, whatever the activations are.
+ * docs/integer-kernels.md has the proof. */
 #ifndef HR_KERNELS_SIMD_INTEGER_WEIGHTS_H
 #define HR_KERNELS_SIMD_INTEGER_WEIGHTS_H
 

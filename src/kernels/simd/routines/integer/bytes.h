@@ -20,6 +20,12 @@ typedef long long xvec __attribute__((vector_size(4 * HR_LANES)));
 #define HR_AVX2
 #endif
 
+#if defined(HR_VNNI)
+enum { HAS_VNNI = true };
+#else
+enum { HAS_VNNI = false };
+#endif
+
 void HR_ROUTINE(multiply_integers)(const hr_integer_product *product);
 void HR_ROUTINE(pair_up)(const hr_pairing *pairing);
 void HR_ROUTINE(weigh)(const hr_weighing *line);
@@ -84,7 +90,11 @@ HR_INLINE vec to_floats(uvec x) {
 
 /* Adds to each lane the two products of its signed 16-bit halves. */
 HR_INLINE uvec add_word_products(uvec sums, uvec a, uvec b) {
-#if defined(HR_X86)
+#if defined(HR_VNNI) && defined(HR_AVX2)
+    return (uvec)_mm256_dpwssd_avx_epi32((xvec)sums, (xvec)a, (xvec)b);
+#elif defined(HR_VNNI) && defined(HR_X86)
+    return (uvec)_mm512_dpwssd_epi32((xvec)sums, (xvec)a, (xvec)b);
+#elif defined(HR_X86)
     return sums + (uvec)HR_X86(madd_epi16)((xvec)a, (xvec)b);
 #elif defined(HR_NEON)
     int32x4_t x = (int32x4_t)a, y = (int32x4_t)b;
@@ -97,9 +107,18 @@ HR_INLINE uvec add_word_products(uvec sums, uvec a, uvec b) {
 }
 
 /* Adds to each 16-bit half the two products of its bytes, which are unsigned in `a` and signed in
- * `b`. The sum of those two must fit; the addition wraps. */
+ * `b`. The sum of those two must fit; the addition wraps. With VNNI, it adds all four to the lane.
+ */
 HR_INLINE uvec add_byte_products(uvec sums, uvec a, uvec b) {
-#if defined(HR_X86) && HR_LANES >= 8
+#if defined(HR_VNNI) && defined(HR_AVX2)
+    return (uvec)_mm256_dpbusd_avx_epi32((xvec)sums, (xvec)a, (xvec)b);
+#elif defined(HR_VNNI) && defined(HR_X86)
+    return (uvec)_mm512_dpbusd_epi32((xvec)sums, (xvec)a, (xvec)b);
+#elif defined(HR_VNNI)
+    for (int shift = 0; shift < 32; shift += 8)
+        sums += (a << shift >> 24) * (uvec)((ivec)(b << shift) >> 24);
+    return sums;
+#elif defined(HR_X86) && HR_LANES >= 8
     return (uvec)((wvec)sums + (wvec)HR_X86(maddubs_epi16)((xvec)a, (xvec)b));
 #else
     typedef int16_t signed_words __attribute__((vector_size(4 * HR_LANES)));

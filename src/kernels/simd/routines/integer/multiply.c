@@ -35,8 +35,9 @@ HR_INLINE void fetch_ahead(uintptr_t *ahead, uintptr_t step) {
     *ahead += step;
 }
 
-HR_INLINE void multiply_words(int rows, int vectors, sweep *s, const uint8_t *const *a,
-                              int32_t *out) {
+/* The registers hold the 32-bit sums throughout. */
+HR_INLINE void multiply_at_once(bool is_bytes, int rows, int vectors, sweep *s,
+                                const uint8_t *const *a, int32_t *out) {
     uvec sums[HR_TILE_ROWS][2];
     const uint8_t *b = s->b;
     const int64_t *step = s->step_offsets, *end = s->end;
@@ -46,9 +47,9 @@ HR_INLINE void multiply_words(int rows, int vectors, sweep *s, const uint8_t *co
         sums[i / vectors][i % vectors] = load_bits(s->initial + i % vectors * LANES);
     for (; step != end; step += 2, b += 2 * PANEL_BYTES) {
         fetch_ahead(&ahead, s->ahead_step);
-        accumulate(false, rows, vectors, sums, NULL, a, step[0], b);
+        accumulate(is_bytes, rows, vectors, sums, NULL, a, step[0], b);
         if (step + 1 == end) break;
-        accumulate(false, rows, vectors, sums, NULL, a, step[1], b + PANEL_BYTES);
+        accumulate(is_bytes, rows, vectors, sums, NULL, a, step[1], b + PANEL_BYTES);
     }
     s->ahead = ahead;
     HR_UNROLL
@@ -78,8 +79,8 @@ HR_INLINE void multiply_run(int rows, int vectors, sweep *s, const uint8_t *cons
     }
 }
 
-HR_INLINE void multiply_bytes(int rows, int vectors, sweep *s, const uint8_t *const *a,
-                              int32_t *out) {
+HR_INLINE void multiply_in_runs(int rows, int vectors, sweep *s, const uint8_t *const *a,
+                                int32_t *out) {
     const uint8_t *b = s->b;
     const int64_t *step = s->step_offsets;
     multiply_run(rows, vectors, s, a, &step, &b, s->initial, 0, out);
@@ -93,10 +94,10 @@ HR_INLINE int64_t multiply_tiles(bool is_bytes, int rows, int vectors, const hr_
         const uint8_t *a[HR_TILE_ROWS];
         HR_UNROLL
         for (int r = 0; r < rows; r++) a[r] = p->a + p->row_offsets[row + r];
-        if (is_bytes)
-            multiply_bytes(rows, vectors, s, a, s->sums + row * PANEL);
+        if (is_bytes && !HAS_VNNI)
+            multiply_in_runs(rows, vectors, s, a, s->sums + row * PANEL);
         else
-            multiply_words(rows, vectors, s, a, s->sums + row * PANEL);
+            multiply_at_once(is_bytes, rows, vectors, s, a, s->sums + row * PANEL);
     }
     return row;
 }

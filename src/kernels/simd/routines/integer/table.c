@@ -2,7 +2,9 @@
 
 /* SSE2 and NEON have no product of unsigned and signed bytes. */
 const hr_integer_routines HR_ROUTINE(integer) = {
-    .multiplies_bytes = LANES >= 8,
+    .byte_products = HAS_VNNI     ? HR_BYTES_BY_VNNI
+                     : LANES >= 8 ? HR_BYTES_IN_RUNS
+                                  : HR_NO_BYTE_PRODUCTS,
     .multiply = HR_ROUTINE(multiply_integers),
     .pair_up = HR_ROUTINE(pair_up),
     .weigh = HR_ROUTINE(weigh),

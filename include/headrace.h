@@ -65,7 +65,8 @@ HR_API const char *hr_last_error(void);
 HR_API const char *hr_version(void);
 
 /* A JSON object that describes the library and the machine: "version", "onednn" (a version or
- * null), "isa" and "threads" (the default count). Release it with hr_text_release. */
+ * null), "isa" (a name such as "avx2"; later versions add others) and "threads" (the default
+ * count). Release it with hr_text_release. */
 HR_API hr_status hr_library_describe(char **out_json);
 
 /* A JSON array with an object per operator: "name", "attributes", "min_inputs", "max_inputs" (null

@@ -145,7 +145,6 @@ static int64_t reported_index(const job *j, int64_t offset) {
 
 static void pool_row(const job *j, hr_pooling_span depth, hr_pooling_span height, box *b) {
     const hr_window_axis *axes = j->pooling.window.axes;
-    b->counts[0] = depth.count;
     b->counts[1] = height.count;
     for (int64_t w = 0; w < axes[2].out; w++, b->output++) {
         hr_pooling_span width = hr_pooling_span_of(&j->pooling, 2, w);
@@ -153,6 +152,8 @@ static void pool_row(const job *j, hr_pooling_span depth, hr_pooling_span height
         b->first = (depth.first * axes[1].in + height.first) * axes[2].in + width.first;
         b->divisor = (double)depth.divisor * (double)height.divisor * (double)width.divisor;
         b->is_empty = !depth.count || !height.count || !width.count;
+        /* An empty tensor's other axes may be of any length, so they must not be walked. */
+        b->counts[0] = b->is_empty ? 0 : depth.count;
         j->function(j, b);
     }
 }

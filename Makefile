@@ -65,7 +65,7 @@ wheel: setup $(OWN_VENV) ## build the Python package, with the tool and oneDNN i
 test: test-c test-python test-older-onnx ## run the C and the Python tests
 
 test-c: setup
-	@scripts/packages.sh libcmocka-dev
+	@scripts/packages.sh libcmocka-dev xz-utils
 	$(CONFIGURE) -DHR_TESTS=ON
 	$(COMPILE)
 	$(CTEST)

@@ -171,6 +171,8 @@ hr_status hr_check_after(const hr_bound_step *step) {
     const hr_binding *binding = &step->binding;
     const hr_step *checked = binding->step;
     for (int i = 0; i < checked->output_count; i++) {
+        /* A kernel need not write a further output that nothing reads. */
+        if (i > 0 && !checked->outputs[i].value->uses) continue;
         const hr_tensor *got = binding->out[i];
         hr_status status = compare(got, hr_fallback_result(step->reference, i),
                                    tolerance_of(got->dtype), least_magnitude);

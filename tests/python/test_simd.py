@@ -503,3 +503,12 @@ def test_concatenations_of_any_parts(seed):
     source = make_model(nodes, feeds := {"x": normal(rng, 2, 9, *size)}, ["y"], constants)
     model = headrace.load(source, kernels="simd", check=True)
     assert_agrees(Judge(source), feeds, model.run(feeds))
+
+
+@pytest.mark.parametrize("statistics", [(), ("mean",), ("mean", "inverse")])
+def test_layer_norm_that_names_its_statistics(statistics):
+    rng = np.random.default_rng(0)
+    nodes = [node("LayerNormalization", ["x", "scale"], ["y", "mean", "inverse"])]
+    feeds, constants = {"x": normal(rng, 3, 20)}, {"scale": normal(rng, 20)}
+    kernel = "plain" if statistics else "simd_layer_norm"
+    judge(nodes, feeds, constants, kernel, outputs=("y", *statistics))

@@ -6,6 +6,7 @@ record.py FOLDER [NAME]...
 import copy
 import sys
 import warnings
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -94,11 +95,37 @@ def train(network, batches, rate):
     return results
 
 
+def shift_away_from_zero(norm, _, y):
+    """A forward hook that moves each channel's bias a little, to where no output is near zero."""
+    shifts = torch.linspace(-0.01, 0.01, 41)
+    margins = torch.stack([(y + shift).abs().amin((0, 2, 3)) for shift in shifts])
+    best = shifts[margins.argmax(0)]
+    norm.bias += best
+    return y + best[:, None, None]
+
+
+@torch.no_grad()
+def avoid_kinks(network, inputs):
+    """Within rounding of zero, a ReLU's slope is 0 or 1 by chance, which alters gradients."""
+    hooks = [
+        norm.register_forward_hook(shift_away_from_zero)
+        for block in network.modules()
+        if isinstance(block, nn.Sequential)
+        for norm, activation in pairwise(block)
+        if isinstance(norm, nn.BatchNorm2d) and isinstance(activation, nn.ReLU | nn.ReLU6)
+    ]
+    network.train()(*inputs)
+    network.eval()
+    for hook in hooks:
+        hook.remove()
+
+
 def record(folder, make_network, make_inputs, rate):
     torch.manual_seed(0)
     network = make_network().eval()
     inputs = [make_inputs() for _ in range(BATCHES)]
     batches = [[*each, torch.randint(CLASSES, (len(each[0]),))] for each in inputs]
+    avoid_kinks(network, inputs[0])
     folder.mkdir(parents=True, exist_ok=True)
     # At batch 1 and without folding, which keeps batch norm and the parameters' names.
     sample = tuple(x[:1] for x in inputs[0])

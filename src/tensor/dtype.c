@@ -60,6 +60,10 @@ static inline uint16_t float_to_bf16(float value) {
     return (uint16_t)(isnan(value) ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
+static inline float bf16_to_float(uint16_t half) {
+    return from_bits((uint32_t)half << 16);
+}
+
 /* Rounds to odd, so that a second rounding to 16 bits gives what a single one would. */
 static inline float narrow_to_odd(double value) {
     float nearest = (float)value;
@@ -100,7 +104,7 @@ static hr_dtype widen(chunk *restrict to, const chunk *restrict from, hr_dtype d
     case HR_F16:
         EACH(to->f32[i] = f16_to_float(from->u16[i]));
     case HR_BF16:
-        EACH(to->f32[i] = from_bits((uint32_t)from->u16[i] << 16));
+        EACH(to->f32[i] = bf16_to_float(from->u16[i]));
     case HR_BOOL:
         EACH(to->f32[i] = (float)(from->u8[i] != 0));
     case HR_U8:
@@ -202,8 +206,8 @@ static void bf16_to_f32(char *restrict to, const char *restrict from, int64_t co
     for (int64_t i = 0; i < count; i++) {
         uint16_t half;
         memcpy(&half, from + i * sizeof half, sizeof half);
-        const uint32_t bits = (uint32_t)half << 16;
-        memcpy(to + i * sizeof bits, &bits, sizeof bits);
+        const float value = bf16_to_float(half);
+        memcpy(to + i * sizeof value, &value, sizeof value);
     }
 }
 

@@ -6,6 +6,9 @@ add_library(test_support STATIC ${support} $<TARGET_OBJECTS:headrace_objects>)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC headrace_objects ${HR_CMOCKA_LIBRARY})
 target_compile_definitions(test_support PUBLIC HR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(test_support PUBLIC HR_EMULATED)
+endif()
 
 # Optimising vectors that are wider than the registers takes longer than any other compilation.
 hr_add_routines(generic16 16 ".;integer;training" -Og)

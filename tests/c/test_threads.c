@@ -170,6 +170,10 @@ static void *call_while_forking(void *model) {
 }
 
 static void both_sides_of_a_fork_go_on_while_others_run(void **state) {
+#if defined(HR_EMULATED)
+    print_message("qemu-user aborts when a child of a threaded process starts threads\n");
+    skip();
+#endif
     for (int p = 0; p < 2; p++) {
         hr_model *model = open_network(providers[p], "2", "0");
         const caller alone = call_alone(model);

@@ -3,5 +3,6 @@
 set -eu
 cd "$(dirname "$0")"
 ./packages.sh gcc libc6-dev cmake ninja-build patchelf python3 libjansson-dev zlib1g-dev libdlpack-dev \
-    libjpeg-dev libpng-dev
+    libcpuinfo-dev libzip-dev libjpeg-dev libpng-dev libwebp-dev libtiff-dev libgif-dev libstb-dev \
+    libexif-dev libcsv-dev
 [ "${1:-ON}" = OFF ] || ./onednn.sh

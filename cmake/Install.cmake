@@ -20,6 +20,7 @@ install(FILES ${PROJECT_BINARY_DIR}/headrace.pc DESTINATION ${CMAKE_INSTALL_LIBD
 
 if(HR_BUNDLE)
   hr_bundle_library(jansson ${HR_JANSSON_LIBRARY})
+  hr_bundle_library(cpuinfo ${HR_CPUINFO_LIBRARY})
 endif()
 if(NOT HR_TOOL)
   return()

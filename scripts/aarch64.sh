@@ -12,7 +12,8 @@ apt_get() {
         -o Dir::State::Lists="$PWD/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$PWD" "$@"
 }
 apt_get update
-apt_get download libcmocka0 libcmocka-dev libjansson4 libjansson-dev zlib1g zlib1g-dev libdlpack-dev
+apt_get download libcmocka0 libcmocka-dev libjansson4 libjansson-dev zlib1g zlib1g-dev libdlpack-dev \
+    libcpuinfo0 libcpuinfo-dev
 for package in *.deb; do dpkg-deb -x "$package" "$root"; done
 cd "$root"
 rm -r apt

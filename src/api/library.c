@@ -13,6 +13,7 @@ const char *hr_version(void) {
 
 hr_status hr_library_describe(char **out_json) {
     HR_REQUIRE(out_json);
+    HR_TRY(hr_cpu_check_cap());
     return hr_json_finish(json_pack("{ss ss? ss si}", "version", hr_version(), "onednn",
                                     hr_onednn_version_or_null(), "isa", hr_isa_name(hr_cpu_isa()),
                                     "threads", hr_cpu_count()),

@@ -11,8 +11,12 @@ enum { MOST_THREADS = 1024 };
 
 hr_status hr_options_create(hr_options **out_options) {
     HR_REQUIRE(out_options);
-    *out_options = hr_alloc(1, sizeof **out_options);
-    return *out_options ? hr_options_init(*out_options, NULL) : HR_NO_MEMORY;
+    hr_options defaults;
+    *out_options = NULL;
+    HR_TRY(hr_options_init(&defaults, NULL));
+    if (!(*out_options = hr_alloc(1, sizeof defaults))) return HR_NO_MEMORY;
+    **out_options = defaults;
+    return HR_OK;
 }
 
 void hr_options_release(hr_options *options) {

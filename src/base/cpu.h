@@ -20,6 +20,16 @@ hr_isa hr_cpu_isa(void);
 /* Whether that variable lowered it, so that oneDNN is to be capped too. */
 bool hr_cpu_isa_is_capped(void);
 const char *hr_isa_name(hr_isa isa);
+/* Fails if that variable is set to anything but the name of an instruction set. */
+hr_status hr_cpu_check_cap(void);
+
+/* Bytes of data cache: l1 and l2 are one core's share, and l3 is the whole shared cache. None is 0:
+ * a level that is missing or unknown gets a typical size. */
+typedef struct hr_caches {
+    int64_t l1, l2, l3;
+} hr_caches;
+
+hr_caches hr_cpu_caches(void);
 
 /* The smaller of the affinity mask and the cgroup quota. */
 int hr_cpu_count(void);

@@ -9,6 +9,7 @@
 
 #include "base/cpu.h"
 #include "base/memory.h"
+#include "base/openmp.h"
 #include "base/team.h"
 
 #if defined(__x86_64__)
@@ -33,6 +34,9 @@ static _Thread_local struct {
     int team_size;   /* that libgomp is known to have started */
     int callers_blocktime;
     int64_t burst, last_burst; /* calls since the latest pause, and between the two before */
+    int callers_omp_threads;   /* 0 while OpenMP's setting is untouched */
+    bool uses_openmp, has_lent;
+    double gap; /* seconds since the end of the last call that lent */
 } lending;
 
 static bool is_passive; /* by OMP_WAIT_POLICY */
@@ -128,10 +132,10 @@ void hr_threads_enter(hr_thread_scope *scope, int threads, bool sleeps) {
                                .sleeps = sleeps};
     current = scope;
     if (threads == 1) return;
-    if (lending.last_end > 0) scope->gap = hr_seconds() - lending.last_end;
+    if (lending.last_end > 0) lending.gap = hr_seconds() - lending.last_end;
     /* Two teams must not spin at once, and ours would inherit the one core of a bound thread. */
-    scope->uses_openmp = (lending.team_size && scope->gap < openmp_spin_seconds) ||
-                         omp_get_proc_bind() != omp_proc_bind_false;
+    lending.uses_openmp = (lending.team_size && lending.gap < openmp_spin_seconds) ||
+                          omp_get_proc_bind() != omp_proc_bind_false;
 }
 
 /* libgomp cannot be told to stop spinning, so its workers are dismissed when a pause is to be
@@ -140,7 +144,7 @@ static void end_lending(const hr_thread_scope *scope) {
 #pragma omp parallel num_threads(scope->threads)
     set_float_state(workers_float_state);
     if (kmp_set_blocktime) kmp_set_blocktime(lending.callers_blocktime);
-    if (scope->gap > pause_seconds) {
+    if (lending.gap > pause_seconds) {
         lending.last_burst = lending.burst;
         lending.burst = 0;
     }
@@ -150,10 +154,12 @@ static void end_lending(const hr_thread_scope *scope) {
 }
 
 void hr_threads_leave(hr_thread_scope *scope) {
-    if (scope->has_lent) end_lending(scope);
+    if (lending.has_lent) end_lending(scope);
     if (scope->threads > 1 && !scope->outer) hr_team_rest(false);
-    if (scope->callers_omp_threads) omp_set_num_threads(scope->callers_omp_threads);
+    if (lending.callers_omp_threads) omp_set_num_threads(lending.callers_omp_threads);
     set_float_state(scope->callers_float_state);
+    lending.has_lent = false;
+    lending.callers_omp_threads = 0;
     current = scope->outer;
 }
 
@@ -197,7 +203,7 @@ static hr_status start_lending(hr_thread_scope *scope) {
     if (scope->threads > lending.team_size) HR_TRY(check_room_for_stacks(scope->threads));
     lending.team_size = scope->threads;
     hr_team_rest(true);
-    scope->has_lent = scope->uses_openmp = true;
+    lending.has_lent = lending.uses_openmp = true;
     if (kmp_set_blocktime) {
         lending.callers_blocktime = kmp_get_blocktime();
         kmp_set_blocktime(scope->sleeps || is_passive ? 0 : 1);
@@ -212,10 +218,10 @@ hr_status hr_threads_lend(int threads) {
     if (!current) return HR_OK;
     int present = omp_get_max_threads();
     if (present != threads) {
-        if (!current->callers_omp_threads) current->callers_omp_threads = present;
+        if (!lending.callers_omp_threads) lending.callers_omp_threads = present;
         omp_set_num_threads(threads);
     }
-    return threads > 1 && !current->has_lent ? start_lending(current) : HR_OK;
+    return threads > 1 && !lending.has_lent ? start_lending(current) : HR_OK;
 }
 
 /* Runs a part for each thread of the scope. Both teams make the same parts, hence the same bits. */
@@ -223,7 +229,7 @@ static void share(hr_part_function *function, void *argument) {
     hr_thread_scope *scope = current;
     int parts = scope->threads;
     scope->is_sharing = true;
-    if (scope->uses_openmp) {
+    if (lending.uses_openmp) {
 #pragma omp parallel num_threads(parts)
         {
             uint64_t state = flush_denormals();

@@ -1,5 +1,4 @@
-/* Parallel loops, and all use of OpenMP: floating-point state, nesting and fork. Loops run on a
- * team of our own, or on OpenMP's in calls where oneDNN uses that too. */
+/* Parallel loops, on the calling thread's thread pool. */
 #ifndef HR_BASE_PARALLEL_H
 #define HR_BASE_PARALLEL_H
 
@@ -10,33 +9,29 @@
 typedef struct hr_thread_scope {
     struct hr_thread_scope *outer;
     int threads;
-    int callers_omp_threads; /* 0 while OpenMP's setting is untouched */
     uint64_t callers_float_state;
     bool sleeps;     /* the option wait=sleep */
     bool is_sharing; /* a loop is in progress */
-    bool uses_openmp, has_lent;
-    double gap; /* seconds since the end of the last call that lent */
 } hr_thread_scope;
 
-/* Sets the team size (1 inside the caller's own parallel region) and flushes denormals. */
+/* Sets the thread count, which is 1 inside a parallel loop, and the floating-point state. */
 void hr_threads_enter(hr_thread_scope *scope, int threads, bool sleeps);
-/* Restores all that the caller and the workers had. */
+/* Restores what the caller had. */
 void hr_threads_leave(hr_thread_scope *scope);
 
-/* The present team size: scratch memory per thread needs this many parts. */
+/* Scratch memory per thread needs this many parts. Do not ask inside a loop. */
 int hr_thread_count(void);
 
-/* The team size for work of this cost, in simple operations on one element: full, or 1. */
+/* How many threads pay for work of this cost, in simple operations on one element: from 1 to
+ * hr_thread_count(), and 1 inside a loop. */
 int hr_threads_for(int64_t cost);
-
-/* Readies OpenMP for a library that opens its own regions, with a size from hr_threads_for. Call
- * it before creating or running a oneDNN primitive. */
-hr_status hr_threads_lend(int threads);
 
 /* Handles items [begin, end). `thread` is below hr_thread_count(). */
 typedef void hr_range_function(void *argument, int64_t begin, int64_t end, int thread);
 
-/* Gives each thread one contiguous range, or the calling thread all if the work is small. */
+/* Gives one contiguous range to each of as many threads as pay. The ranges and their `thread`
+ * follow from the arguments and hr_thread_count() alone, whichever worker runs them, but some
+ * values of `thread` may get none. Workers take the caller's floating-point state. */
 void hr_parallel_for(int64_t count, int64_t cost_per_item, hr_range_function *function,
                      void *argument);
 

@@ -1,5 +1,6 @@
 #include "plan/options.h"
 
+#include "base/cpu.h"
 #include "kernels/list.h"
 
 hr_status hr_options_add_name(hr_options *options, hr_names *names, const char *name) {
@@ -24,7 +25,7 @@ hr_status hr_options_init(hr_options *options, const hr_options *source) {
                                 .fusion = true,
                                 .passes = true,
                                 .cache_bytes = -1};
-        return HR_OK;
+        return hr_cpu_check_cap();
     }
     *options = *source;
     options->plain_ops = options->plain_nodes = options->outputs = options->of_tasks =

@@ -16,6 +16,7 @@
 #include <omp.h>
 
 #include "base/machine.h"
+#include "base/openmp.h"
 #include "base/parallel.h"
 #include "support/scratch.h"
 #include "support/small_network.h"

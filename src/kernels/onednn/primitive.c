@@ -2,6 +2,7 @@
 
 #include "base/counters.h"
 #include "base/integer.h"
+#include "base/openmp.h"
 #include "base/parallel.h"
 
 enum { LEAST_KILOBYTES = 32, HEADROOM = 48 << 20 };

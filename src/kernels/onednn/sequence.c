@@ -1,6 +1,7 @@
 #include "kernels/onednn/sequence.h"
 
 #include "base/counters.h"
+#include "base/openmp.h"
 #include "base/parallel.h"
 #include "tensor/copy.h"
 

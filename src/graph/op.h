@@ -63,7 +63,18 @@ enum hr_op_flag {
     HR_OP_READS_LOD = 1 << 9,
     /* The kernel follows the strides of input 0 and of the output, which has its rank, so the
      * layout passes through. */
-    HR_OP_KEEPS_LAYOUT = 1 << 10
+    HR_OP_KEEPS_LAYOUT = 1 << 10,
+    /* A tiny change of an input near a special value changes the output grossly: comparisons,
+     * rounding, casts to integers. */
+    HR_OP_DISCONTINUOUS = 1 << 11,
+    /* Has a pole or the edge of its domain at an ordinary value: Log, Sqrt, a divisor. */
+    HR_OP_SINGULAR = 1 << 12,
+    /* Exact zeros and whole numbers may stay exact. Implied by HR_OP_MOVES_DATA. */
+    HR_OP_KEEPS_COUNTS = 1 << 13,
+    /* Each output element sums up several input elements: reductions and pools. */
+    HR_OP_REDUCES = 1 << 14,
+    /* Convolutions, matrix multiplications, recurrent layers, and their gradients. */
+    HR_OP_GEMM_LIKE = 1 << 15
 };
 
 enum { HR_VARIADIC = 1 << 24 };
@@ -107,6 +118,10 @@ typedef struct hr_op {
 
     /* Floating-point operations of one call, for the profile. NULL counts none. */
     double (*flops)(const hr_call *call);
+
+    /* Whether HR_OP_DISCONTINUOUS or HR_OP_SINGULAR holds for this input of this node. NULL says
+     * that it always does. */
+    bool (*is_sensitive_to)(const hr_node *node, int input);
 } hr_op;
 
 static inline const hr_tensor *hr_call_input(const hr_call *call, int index) {

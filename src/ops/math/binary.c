@@ -1,5 +1,6 @@
 /* Arithmetic, comparisons and logic on two inputs. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "ops/common/gradient.h"
 #include "ops/math/activation_grad.h"
@@ -154,35 +155,50 @@ static hr_value *prelu_partial(hr_emitter *e, const hr_node *node, int input, hr
     return hr_emit_where(e, hr_emit_binary(e, "Greater", x, zero), dy, leaked);
 }
 
-#define BINARY(name, attributes, shape_rule, kernel, rule, ...)                                    \
-    {                                                                                              \
-        name, attributes, 2, 2, .flags = HR_PER_ELEMENT, .variant = &(const binary){__VA_ARGS__},  \
-                                .infer = (shape_rule), .run = (kernel), .gradient = (rule)         \
-    }
-#define ARITHMETIC(name, formula, partial)                                                         \
-    BINARY(name, "", infer_binary, run_binary, binary_gradient, formula, HR_NUMBERS, partial)
-#define LOGIC(name, formula, types) BINARY(name, "", infer_binary, run_binary, NULL, formula, types)
+static bool is_divisor(const hr_node *node, int input) {
+    return input == 1;
+}
+
+static bool is_singular_base(const hr_node *node, int input) {
+    double exponent;
+    return input == 0 && !(hr_value_scalar(node->inputs[1], &exponent) && exponent >= 0 &&
+                           exponent == floor(exponent));
+}
+
+#define BINARY(more, shape_rule, kernel, rule, ...)                                                \
+    2, 2, .flags = HR_PER_ELEMENT | (more), .variant = &(const binary){__VA_ARGS__},               \
+          .infer = (shape_rule), .run = (kernel), .gradient = (rule)
+#define ARITHMETIC(more, formula, partial)                                                         \
+    BINARY(HR_OP_KEEPS_COUNTS | (more), infer_binary, run_binary, binary_gradient, formula,        \
+           HR_NUMBERS, partial)
+#define LOGIC(formula, types)                                                                      \
+    BINARY(HR_OP_DISCONTINUOUS, infer_binary, run_binary, NULL, formula, types)
 
 const hr_op hr_binary_ops[] = {
-    ARITHMETIC("Add", HR_FN_ADD, add_partial),
-    ARITHMETIC("Sub", HR_FN_SUB, sub_partial),
-    ARITHMETIC("Mul", HR_FN_MUL, mul_partial),
-    ARITHMETIC("Div", HR_FN_DIV, div_partial),
-    BINARY("Pow", "", infer_pow, run_pow, binary_gradient, HR_FN_POW, HR_NUMBERS, pow_partial),
-    BINARY("PRelu", "", infer_prelu, run_binary, binary_gradient, HR_FN_PRELU, HR_NUMBERS,
-           prelu_partial),
-    BINARY("Mod", "fmod:i", infer_mod, run_mod, NULL, HR_FN_MOD, HR_NUMBERS),
-    BINARY("BitShift", "direction:s!", infer_shift, run_shift, NULL, HR_FN_SHIFT_LEFT, HR_INTEGERS),
-    LOGIC("Equal", HR_FN_EQUAL, HR_ANY_TYPE),
-    LOGIC("Less", HR_FN_LESS, HR_ANY_TYPE),
-    LOGIC("LessOrEqual", HR_FN_LESS_EQUAL, HR_ANY_TYPE),
-    LOGIC("Greater", HR_FN_GREATER, HR_ANY_TYPE),
-    LOGIC("GreaterOrEqual", HR_FN_GREATER_EQUAL, HR_ANY_TYPE),
-    LOGIC("And", HR_FN_AND, HR_TYPE(HR_BOOL)),
-    LOGIC("Or", HR_FN_OR, HR_TYPE(HR_BOOL)),
-    LOGIC("Xor", HR_FN_XOR, HR_TYPE(HR_BOOL)),
-    LOGIC("BitwiseAnd", HR_FN_AND, HR_INTEGERS),
-    LOGIC("BitwiseOr", HR_FN_OR, HR_INTEGERS),
-    LOGIC("BitwiseXor", HR_FN_XOR, HR_INTEGERS),
+    {"Add", "", ARITHMETIC(0, HR_FN_ADD, add_partial)},
+    {"Sub", "", ARITHMETIC(0, HR_FN_SUB, sub_partial)},
+    {"Mul", "", ARITHMETIC(0, HR_FN_MUL, mul_partial)},
+    {"Div", "", ARITHMETIC(HR_OP_SINGULAR, HR_FN_DIV, div_partial), .is_sensitive_to = is_divisor},
+    {"Pow", "",
+     BINARY(HR_OP_KEEPS_COUNTS | HR_OP_SINGULAR, infer_pow, run_pow, binary_gradient, HR_FN_POW,
+            HR_NUMBERS, pow_partial),
+     .is_sensitive_to = is_singular_base},
+    {"PRelu", "",
+     BINARY(HR_OP_KEEPS_COUNTS, infer_prelu, run_binary, binary_gradient, HR_FN_PRELU, HR_NUMBERS,
+            prelu_partial)},
+    {"Mod", "fmod:i", BINARY(HR_OP_DISCONTINUOUS, infer_mod, run_mod, NULL, HR_FN_MOD, HR_NUMBERS)},
+    {"BitShift", "direction:s!",
+     BINARY(0, infer_shift, run_shift, NULL, HR_FN_SHIFT_LEFT, HR_INTEGERS)},
+    {"Equal", "", LOGIC(HR_FN_EQUAL, HR_ANY_TYPE)},
+    {"Less", "", LOGIC(HR_FN_LESS, HR_ANY_TYPE)},
+    {"LessOrEqual", "", LOGIC(HR_FN_LESS_EQUAL, HR_ANY_TYPE)},
+    {"Greater", "", LOGIC(HR_FN_GREATER, HR_ANY_TYPE)},
+    {"GreaterOrEqual", "", LOGIC(HR_FN_GREATER_EQUAL, HR_ANY_TYPE)},
+    {"And", "", LOGIC(HR_FN_AND, HR_TYPE(HR_BOOL))},
+    {"Or", "", LOGIC(HR_FN_OR, HR_TYPE(HR_BOOL))},
+    {"Xor", "", LOGIC(HR_FN_XOR, HR_TYPE(HR_BOOL))},
+    {"BitwiseAnd", "", LOGIC(HR_FN_AND, HR_INTEGERS)},
+    {"BitwiseOr", "", LOGIC(HR_FN_OR, HR_INTEGERS)},
+    {"BitwiseXor", "", LOGIC(HR_FN_XOR, HR_INTEGERS)},
     {0},
 };

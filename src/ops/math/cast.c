@@ -45,13 +45,20 @@ static hr_status run_bit_cast(const hr_call *call) {
     return copy_into_output(call, &bits);
 }
 
+static bool makes_integers(const hr_node *node, int input) {
+    return input == 0 && !hr_dtype_is_float(node->outputs[0]->tensor.dtype);
+}
+
+#define CAST(more)                                                                                 \
+    .flags = HR_OP_KEEPS_COUNTS | HR_OP_DISCONTINUOUS | (more), .run = run_cast,                   \
+    .gradient = cast_gradient, .is_sensitive_to = makes_integers
+
 const hr_op hr_cast_ops[] = {
-    {"Cast", "to:i! saturate:i round_mode:s", 1, 1, .flags = HR_PER_ELEMENT, .infer = infer_cast,
-     .run = run_cast, .gradient = cast_gradient},
+    {"Cast", "to:i! saturate:i round_mode:s", 1, 1, CAST(HR_PER_ELEMENT), .infer = infer_cast},
     /* Not elementwise: the second input gives only a type, and does not broadcast. */
-    {"CastLike", "saturate:i round_mode:s", 2, 2, .flags = HR_OP_TAKES_HALF | HR_OP_KEEPS_ROWS,
-     .infer = infer_cast_like, .run = run_cast, .gradient = cast_gradient},
-    {"BitCast", "to:i!", 1, 1, .flags = HR_PER_ELEMENT, .infer = infer_bit_cast,
-     .run = run_bit_cast},
+    {"CastLike", "saturate:i round_mode:s", 2, 2, CAST(HR_OP_TAKES_HALF | HR_OP_KEEPS_ROWS),
+     .infer = infer_cast_like},
+    {"BitCast", "to:i!", 1, 1, .flags = HR_PER_ELEMENT | HR_OP_DISCONTINUOUS,
+     .infer = infer_bit_cast, .run = run_bit_cast},
     {0},
 };

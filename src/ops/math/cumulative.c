@@ -47,10 +47,10 @@ static void cumulative_sum_gradient(hr_backward *backward) {
 }
 
 const hr_op hr_cumulative_ops[] = {
-    {"CumSum", "exclusive:i reverse:i", 2, 2, .flags = HR_OP_KEEPS_ROWS,
+    {"CumSum", "exclusive:i reverse:i", 2, 2, .flags = HR_OP_KEEPS_ROWS | HR_OP_KEEPS_COUNTS,
      .variant = &(const bool){false}, .infer = infer_cumulative, .run = run_cumulative,
      .gradient = cumulative_sum_gradient},
-    {"CumProd", "exclusive:i reverse:i", 2, 2, .flags = HR_OP_KEEPS_ROWS,
+    {"CumProd", "exclusive:i reverse:i", 2, 2, .flags = HR_OP_KEEPS_ROWS | HR_OP_KEEPS_COUNTS,
      .variant = &(const bool){true}, .infer = infer_cumulative, .run = run_cumulative},
     {0},
 };

@@ -203,8 +203,9 @@ static hr_status run_unbroadcast(const hr_call *call) {
 #define REDUCE(name, rule, ...)                                                                    \
     {                                                                                              \
         name, "keepdims:i noop_with_empty_axes:i", 1, 2,                                           \
-            .shape_operands = 1 << 1, .variant = &(const reduce_variant){__VA_ARGS__},             \
-            .infer = infer_reduce, .run = run_reduce, .gradient = (rule)                           \
+            .flags = HR_OP_KEEPS_COUNTS | HR_OP_REDUCES, .shape_operands = 1 << 1,                 \
+            .variant = &(const reduce_variant){__VA_ARGS__}, .infer = infer_reduce,                \
+            .run = run_reduce, .gradient = (rule)                                                  \
     }
 
 const hr_op hr_reduce_ops[] = {

@@ -141,47 +141,51 @@ static void gelu_gradient(hr_backward *backward) {
                                                     backward->node, kind, 0, 0);
 }
 
-#define UNARY(name, attributes, rule, ...)                                                         \
+#define FLAGGED(name, more, attributes, rule, ...)                                                 \
     {                                                                                              \
-        name, attributes, 1, 1, .flags = HR_PER_ELEMENT, .variant = &(const unary){__VA_ARGS__},   \
-                                .infer = infer_unary, .run = run_unary, .gradient = (rule)         \
+        name, attributes, 1, 1, .flags = HR_PER_ELEMENT | (more),                                  \
+                                .variant = &(const unary){__VA_ARGS__}, .infer = infer_unary,      \
+                                .run = run_unary, .gradient = (rule)                               \
     }
+#define UNARY(name, ...) FLAGGED(name, 0, __VA_ARGS__)
 
 const hr_op hr_unary_ops[] = {
-    UNARY("Abs", "", activation_gradient, HR_FN_ABS, HR_NUMBERS, HR_ACT_ABS),
-    UNARY("Neg", "", neg_gradient, HR_FN_NEG, HR_NUMBERS),
-    UNARY("Sign", "", hr_zero_gradient, HR_FN_SIGN, HR_NUMBERS),
-    UNARY("Ceil", "", hr_zero_gradient, HR_FN_CEIL, HR_FLOATS),
-    UNARY("Floor", "", hr_zero_gradient, HR_FN_FLOOR, HR_FLOATS),
-    UNARY("Round", "", hr_zero_gradient, HR_FN_ROUND, HR_FLOATS),
-    UNARY("Reciprocal", "", activation_gradient, HR_FN_RECIPROCAL, HR_FLOATS, HR_ACT_RECIPROCAL),
-    UNARY("Sqrt", "", activation_gradient, HR_FN_SQRT, HR_FLOATS, HR_ACT_SQRT),
+    FLAGGED("Abs", HR_OP_KEEPS_COUNTS, "", activation_gradient, HR_FN_ABS, HR_NUMBERS, HR_ACT_ABS),
+    FLAGGED("Neg", HR_OP_KEEPS_COUNTS, "", neg_gradient, HR_FN_NEG, HR_NUMBERS),
+    FLAGGED("Sign", HR_OP_DISCONTINUOUS, "", hr_zero_gradient, HR_FN_SIGN, HR_NUMBERS),
+    FLAGGED("Ceil", HR_OP_DISCONTINUOUS, "", hr_zero_gradient, HR_FN_CEIL, HR_FLOATS),
+    FLAGGED("Floor", HR_OP_DISCONTINUOUS, "", hr_zero_gradient, HR_FN_FLOOR, HR_FLOATS),
+    FLAGGED("Round", HR_OP_DISCONTINUOUS, "", hr_zero_gradient, HR_FN_ROUND, HR_FLOATS),
+    FLAGGED("Reciprocal", HR_OP_SINGULAR, "", activation_gradient, HR_FN_RECIPROCAL, HR_FLOATS,
+            HR_ACT_RECIPROCAL),
+    FLAGGED("Sqrt", HR_OP_SINGULAR, "", activation_gradient, HR_FN_SQRT, HR_FLOATS, HR_ACT_SQRT),
     UNARY("Exp", "", activation_gradient, HR_FN_EXP, HR_FLOATS, HR_ACT_EXP),
-    UNARY("Log", "", activation_gradient, HR_FN_LOG, HR_FLOATS, HR_ACT_LOG),
+    FLAGGED("Log", HR_OP_SINGULAR, "", activation_gradient, HR_FN_LOG, HR_FLOATS, HR_ACT_LOG),
     UNARY("Erf", "", activation_gradient, HR_FN_ERF, HR_NUMBERS, HR_ACT_ERF),
     UNARY("Sin", "", slope_gradient, HR_FN_SIN, HR_FLOATS),
     UNARY("Cos", "", slope_gradient, HR_FN_COS, HR_FLOATS),
     UNARY("Tan", "", slope_gradient, HR_FN_TAN, HR_FLOATS),
-    UNARY("Asin", "", slope_gradient, HR_FN_ASIN, HR_FLOATS),
-    UNARY("Acos", "", slope_gradient, HR_FN_ACOS, HR_FLOATS),
+    FLAGGED("Asin", HR_OP_SINGULAR, "", slope_gradient, HR_FN_ASIN, HR_FLOATS),
+    FLAGGED("Acos", HR_OP_SINGULAR, "", slope_gradient, HR_FN_ACOS, HR_FLOATS),
     UNARY("Atan", "", slope_gradient, HR_FN_ATAN, HR_FLOATS),
     UNARY("Sinh", "", slope_gradient, HR_FN_SINH, HR_FLOATS),
     UNARY("Cosh", "", slope_gradient, HR_FN_COSH, HR_FLOATS),
     UNARY("Tanh", "", activation_gradient, HR_FN_TANH, HR_FLOATS, HR_ACT_TANH),
     UNARY("Asinh", "", slope_gradient, HR_FN_ASINH, HR_FLOATS),
-    UNARY("Acosh", "", slope_gradient, HR_FN_ACOSH, HR_FLOATS),
-    UNARY("Atanh", "", slope_gradient, HR_FN_ATANH, HR_FLOATS),
-    UNARY("Relu", "", activation_gradient, HR_FN_RELU, HR_NUMBERS, HR_ACT_RELU),
-    UNARY("LeakyRelu", "alpha:f", activation_gradient, HR_FN_LEAKY_RELU, HR_FLOATS,
-          HR_ACT_LEAKY_RELU, {"alpha", 0.01f}),
+    FLAGGED("Acosh", HR_OP_SINGULAR, "", slope_gradient, HR_FN_ACOSH, HR_FLOATS),
+    FLAGGED("Atanh", HR_OP_SINGULAR, "", slope_gradient, HR_FN_ATANH, HR_FLOATS),
+    FLAGGED("Relu", HR_OP_KEEPS_COUNTS, "", activation_gradient, HR_FN_RELU, HR_NUMBERS,
+            HR_ACT_RELU),
+    FLAGGED("LeakyRelu", HR_OP_KEEPS_COUNTS, "alpha:f", activation_gradient, HR_FN_LEAKY_RELU,
+            HR_FLOATS, HR_ACT_LEAKY_RELU, {"alpha", 0.01f}),
     UNARY("Elu", "alpha:f", activation_gradient, HR_FN_ELU, HR_FLOATS, HR_ACT_ELU, {"alpha", 1}),
     UNARY("Selu", "alpha:f gamma:f", slope_gradient, HR_FN_SELU, HR_FLOATS,
           .p = {"alpha", 1.67326319f}, .q = {"gamma", 1.05070102f}),
     UNARY("Celu", "alpha:f", slope_gradient, HR_FN_CELU, HR_FLOATS, .p = {"alpha", 1}),
-    UNARY("ThresholdedRelu", "alpha:f", slope_gradient, HR_FN_THRESHOLDED_RELU, HR_FLOATS,
-          .p = {"alpha", 1}),
-    UNARY("Shrink", "bias:f lambd:f", slope_gradient, HR_FN_SHRINK, HR_NUMBERS, .p = {"lambd", 0.5},
-          .q = {"bias", 0}),
+    FLAGGED("ThresholdedRelu", HR_OP_DISCONTINUOUS, "alpha:f", slope_gradient,
+            HR_FN_THRESHOLDED_RELU, HR_FLOATS, .p = {"alpha", 1}),
+    FLAGGED("Shrink", HR_OP_DISCONTINUOUS, "bias:f lambd:f", slope_gradient, HR_FN_SHRINK,
+            HR_NUMBERS, .p = {"lambd", 0.5}, .q = {"bias", 0}),
     UNARY("Sigmoid", "", activation_gradient, HR_FN_SIGMOID, HR_FLOATS, HR_ACT_SIGMOID),
     UNARY("HardSigmoid", "alpha:f beta:f", activation_gradient, HR_FN_HARD_SIGMOID, HR_FLOATS,
           HR_ACT_HARD_SIGMOID, {"alpha", 0.2f}, {"beta", 0.5}),
@@ -192,9 +196,9 @@ const hr_op hr_unary_ops[] = {
     UNARY("Mish", "", activation_gradient, HR_FN_MISH, HR_FLOATS, HR_ACT_MISH),
     UNARY("Softplus", "", activation_gradient, HR_FN_SOFTPLUS, HR_FLOATS, HR_ACT_SOFTPLUS),
     UNARY("Softsign", "", slope_gradient, HR_FN_SOFTSIGN, HR_FLOATS),
-    UNARY("IsNaN", "", NULL, HR_FN_IS_NAN, HR_FLOATS),
-    UNARY("IsInf", "detect_negative:i detect_positive:i", NULL, HR_FN_IS_INF, HR_FLOATS,
-          .p = {"detect_negative", 1}, .q = {"detect_positive", 1}),
+    FLAGGED("IsNaN", HR_OP_DISCONTINUOUS, "", NULL, HR_FN_IS_NAN, HR_FLOATS),
+    FLAGGED("IsInf", HR_OP_DISCONTINUOUS, "detect_negative:i detect_positive:i", NULL, HR_FN_IS_INF,
+            HR_FLOATS, .p = {"detect_negative", 1}, .q = {"detect_positive", 1}),
     UNARY("Not", "", NULL, HR_FN_NOT, HR_TYPE(HR_BOOL)),
     UNARY("BitwiseNot", "", NULL, HR_FN_INVERT, HR_INTEGERS),
     {"Gelu", "approximate:s", 1, 1, .flags = HR_PER_ELEMENT, .infer = infer_gelu, .run = run_gelu,

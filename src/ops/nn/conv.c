@@ -102,15 +102,17 @@ static void gradient(hr_backward *b) {
     .flops = flops
 
 const hr_op hr_conv_ops[] = {
-    {"Conv", ATTRIBUTES, 2, 3, 1, HR_OP_KEEPS_ROWS, PASS(HR_CONV_FORWARD, false),
+    {"Conv", ATTRIBUTES, 2, 3, 1, HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE, PASS(HR_CONV_FORWARD, false),
      .gradient = gradient},
-    {"ConvGradInput", ATTRIBUTES, 3, 3, 1, HR_OP_NOT_ONNX, PASS(HR_CONV_GRAD_INPUT, false)},
-    {"ConvGradWeights", ATTRIBUTES, 3, 3, 2, HR_OP_NOT_ONNX, PASS(HR_CONV_GRAD_WEIGHTS, false)},
-    {"ConvTranspose", TRANSPOSED_ATTRIBUTES, 2, 3, 1, HR_OP_KEEPS_ROWS, PASS(HR_CONV_FORWARD, true),
-     .gradient = gradient},
-    {"ConvTransposeGradInput", TRANSPOSED_ATTRIBUTES, 3, 3, 1, HR_OP_NOT_ONNX,
+    {"ConvGradInput", ATTRIBUTES, 3, 3, 1, HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE,
+     PASS(HR_CONV_GRAD_INPUT, false)},
+    {"ConvGradWeights", ATTRIBUTES, 3, 3, 2, HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE,
+     PASS(HR_CONV_GRAD_WEIGHTS, false)},
+    {"ConvTranspose", TRANSPOSED_ATTRIBUTES, 2, 3, 1, HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE,
+     PASS(HR_CONV_FORWARD, true), .gradient = gradient},
+    {"ConvTransposeGradInput", TRANSPOSED_ATTRIBUTES, 3, 3, 1, HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE,
      PASS(HR_CONV_GRAD_INPUT, true)},
-    {"ConvTransposeGradWeights", TRANSPOSED_ATTRIBUTES, 3, 3, 2, HR_OP_NOT_ONNX,
+    {"ConvTransposeGradWeights", TRANSPOSED_ATTRIBUTES, 3, 3, 2, HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE,
      PASS(HR_CONV_GRAD_WEIGHTS, true)},
     {0},
 };

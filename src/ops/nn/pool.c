@@ -238,7 +238,8 @@ static void gradient(hr_backward *b) {
     .variant = &(const variant){reach, mode}, .infer = infer, .run = run, .flops = flops
 #define POOL(name, attributes, outputs, flags, reach, mode)                                        \
     {                                                                                              \
-        name, attributes, 1, 1, outputs, HR_OP_KEEPS_ROWS | (flags), KERNEL(reach, mode),          \
+        name, attributes, 1, 1, outputs,                                                           \
+            HR_OP_KEEPS_ROWS | HR_OP_KEEPS_COUNTS | HR_OP_REDUCES | (flags), KERNEL(reach, mode),  \
             .gradient = gradient                                                                   \
     }
 #define POOL_GRAD(name, attributes, reach, mode)                                                   \

@@ -171,7 +171,7 @@ static double count_operations(const hr_call *call) {
 
 const hr_op hr_conv_integer_ops[] = {
     {"ConvInteger", "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I", 2, 4,
-     .variant = &(const hr_conv_variant){HR_CONV_FORWARD}, .infer = infer_conv_integer,
-     .run = run_conv_integer, .flops = count_operations},
+     .flags = HR_OP_GEMM_LIKE, .variant = &(const hr_conv_variant){HR_CONV_FORWARD},
+     .infer = infer_conv_integer, .run = run_conv_integer, .flops = count_operations},
     {0},
 };

@@ -160,7 +160,7 @@ static double count_operations(const hr_call *call) {
 }
 
 const hr_op hr_matmul_integer_ops[] = {
-    {"MatMulInteger", "", 2, 4, .flags = HR_OP_KEEPS_ROWS, .infer = infer_matmul_integer,
-     .run = run_matmul_integer, .flops = count_operations},
+    {"MatMulInteger", "", 2, 4, .flags = HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE,
+     .infer = infer_matmul_integer, .run = run_matmul_integer, .flops = count_operations},
     {0},
 };

@@ -189,10 +189,11 @@ static hr_status run_unique(const hr_call *call) {
 }
 
 const hr_op hr_filter_ops[] = {
-    {"NonZero", "", 1, 1, .flags = HR_OP_TAKES_HALF, .infer = infer_non_zero, .run = run_non_zero},
+    {"NonZero", "", 1, 1, .flags = HR_OP_TAKES_HALF | HR_OP_DISCONTINUOUS, .infer = infer_non_zero,
+     .run = run_non_zero},
     {"Compress", "axis:i", 2, 2, .flags = HR_OP_MOVES_DATA, .infer = infer_compress,
      .run = run_compress},
-    {"Unique", "axis:i sorted:i", 1, 1, 4, .flags = HR_OP_TAKES_HALF, .infer = infer_unique,
-     .run = run_unique},
+    {"Unique", "axis:i sorted:i", 1, 1, 4, .flags = HR_OP_TAKES_HALF | HR_OP_DISCONTINUOUS,
+     .infer = infer_unique, .run = run_unique},
     {0},
 };

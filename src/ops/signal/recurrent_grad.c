@@ -234,8 +234,8 @@ void hr_recurrent_gradient(hr_backward *backward) {
 }
 
 #define KERNEL(cell)                                                                               \
-    3, INPUT_COUNT, OUTPUT_COUNT, HR_OP_NOT_ONNX, .variant = &(const hr_cell){cell},               \
-                                                  .infer = infer, .run = run
+    3, INPUT_COUNT, OUTPUT_COUNT, HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE,                                \
+        .variant = &(const hr_cell){cell}, .infer = infer, .run = run
 
 const hr_op hr_recurrent_grad_ops[] = {
     {"RNNGrad", SHARED_ATTRIBUTES, KERNEL(HR_CELL_RNN)},

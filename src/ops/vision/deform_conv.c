@@ -159,7 +159,7 @@ static hr_status run_deform_conv(const hr_call *call) {
 
 const hr_op hr_deform_conv_ops[] = {
     {"DeformConv", "dilations:I group:i kernel_shape:I offset_group:i pads:I strides:I", 3, 5,
-     .variant = &(const hr_conv_variant){HR_CONV_FORWARD}, .infer = infer_deform_conv,
-     .run = run_deform_conv},
+     .flags = HR_OP_GEMM_LIKE, .variant = &(const hr_conv_variant){HR_CONV_FORWARD},
+     .infer = infer_deform_conv, .run = run_deform_conv},
     {0},
 };

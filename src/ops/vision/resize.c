@@ -247,7 +247,8 @@ static void gradient(hr_backward *b) {
 }
 
 const hr_op hr_resize_ops[] = {
-    {"Resize", HR_RESIZE_ATTRIBUTES, 1, 4, .shape_operands = 1 << 1 | 1 << 2 | 1 << 3,
-     .infer = infer_resize, .run = run_resize, .gradient = gradient},
+    {"Resize", HR_RESIZE_ATTRIBUTES, 1, 4, .flags = HR_OP_KEEPS_COUNTS,
+     .shape_operands = 1 << 1 | 1 << 2 | 1 << 3, .infer = infer_resize, .run = run_resize,
+     .gradient = gradient},
     {0},
 };

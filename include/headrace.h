@@ -60,6 +60,8 @@ typedef enum hr_status {
 /* The message of this thread's latest failure, valid until its next call into the library. It may
  * quote names from a file, which need not be printable or UTF-8. */
 HR_API const char *hr_last_error(void);
+/* Makes a copy of `message` the latest failure: for libraries that are built on this one. */
+HR_API void hr_error_set(const char *message);
 
 /* The version of the library that is loaded, such as "0.1.0"; a static string. */
 HR_API const char *hr_version(void);
@@ -73,6 +75,21 @@ HR_API hr_status hr_library_describe(char **out_json);
  * for any number), "gradient" and "onnx". Release it with hr_text_release. */
 HR_API hr_status hr_library_describe_operators(char **out_json);
 
+<<<<<<< ours
+/* The content of a file of UTF-8, or of UTF-16 with a byte-order mark, as UTF-8 without a mark.
+ * Release it with hr_text_release. */
+HR_API hr_status hr_text_load(const char *path, char **out_text);
+/* On failure a file that was at `path` stays whole. */
+HR_API hr_status hr_text_save(const char *text, const char *path);
+/* A copy with \xNN for each byte that is not part of a printable UTF-8 character. Release it with
+ * hr_text_release. */
+HR_API hr_status hr_text_escape(const char *text, char **out_text);
+=======
+/* Whether models may use this ONNX operator, at that version of its domain ("" for the default).
+ * Opening a model of one node also tells whether its types and attributes are supported. */
+HR_API bool hr_library_reads_operator(const char *domain, const char *name, int64_t opset);
+
+>>>>>>> theirs
 HR_API void hr_text_release(char *text);
 
 /* Totals over the process. A run of a shape that the context has seen adds only to the last two. */
@@ -235,6 +252,10 @@ HR_API size_t hr_bundle_count(const hr_bundle *bundle);
 /* Both are borrowed from the bundle, and NULL past the end. A tensor may be retained. */
 HR_API const char *hr_bundle_name(const hr_bundle *bundle, size_t index);
 HR_API hr_tensor *hr_bundle_tensor(const hr_bundle *bundle, size_t index);
+/* hr_bundle_load leaves out the members of a file that no tensor can hold, such as strings. These
+ * give the name of each and the reason; both are borrowed, and NULL past the end. */
+HR_API const char *hr_bundle_skipped_name(const hr_bundle *bundle, size_t index);
+HR_API const char *hr_bundle_skipped_reason(const hr_bundle *bundle, size_t index);
 
 /* ---- Options --------------------------------------------------------------------------------- */
 
@@ -277,15 +298,30 @@ HR_API hr_status hr_options_set(hr_options *options, const char *name, const cha
 
 typedef struct hr_model hr_model;
 
-/* A new model of a file, whose format is told by content. Its files stay mapped while it lives. */
+/* A new model of a file, whose format is told by content. Later changes to its files do not reach
+ * the model. */
 HR_API hr_status hr_model_open(const char *path, const hr_options *options, hr_model **out_model);
 
 /* A new model of a copy of `size` bytes of ONNX. They cannot refer to external data. */
 HR_API hr_status hr_model_open_memory(const void *data, size_t size, const hr_options *options,
                                       hr_model **out_model);
 
+/* As hr_model_open_memory, with external data that is not copied: each location is the name of a
+ * dense, row-major tensor of `weights`. The model keeps those alive, and they must not change. */
+HR_API hr_status hr_model_open_with_weights(const void *data, size_t size, const hr_bundle *weights,
+                                            const hr_options *options, hr_model **out_model);
+
+/* A new bundle of the same row-major values that no longer needs the memory of `bundle`. A tensor
+ * that the ONNX file at `path` holds too, under its name, is mapped from there as a model's weights
+ * are. The others are copied, as all are if `path` is NULL or no such file. */
+HR_API hr_status hr_bundle_detach(const hr_bundle *bundle, const char *path,
+                                  hr_bundle **out_bundle);
+
 /* Writes the model as standard ONNX. On failure a file that was at `path` stays whole. */
 HR_API hr_status hr_model_save(const hr_model *model, const char *path);
+
+/* Whether `path` leads to one of the files that the model was read from, by any name or link. */
+HR_API bool hr_model_has_file(const hr_model *model, const char *path);
 
 /* Frees the packed weights and primitives that no context holds, until they are needed again. */
 HR_API void hr_model_trim(hr_model *model);
@@ -320,7 +356,9 @@ HR_API int hr_port_lod_levels(const hr_port *port);
 
 /* A JSON object: "format", "properties" (facts from the file, such as "producer"), "metadata" (the
  * author's own keys), "notices" (choices made while opening, to be shown to the user), "operators"
- * (a count per kind), "nodes", "parameters" and "weight_bytes". Release it with hr_text_release. */
+ * (a count per kind), "nodes", "parameters", "weight_bytes" and "output_shapes" (as inferred: each
+ * null, or an array of sizes, names of inputs' dimensions and nulls). Release it with
+ * hr_text_release. */
 HR_API hr_status hr_model_describe(const hr_model *model, char **out_json);
 
 /* ---- Running --------------------------------------------------------------------------------- */
@@ -342,6 +380,16 @@ HR_API void hr_context_release(hr_context *context);
  * output of the same run is allowed, and may cost a copy. */
 HR_API hr_status hr_context_run(hr_context *context, hr_tensor *const *inputs, size_t input_count,
                                 hr_tensor **outputs, size_t output_count);
+
+/* Stores in *out_data the address of memory for output `index`, row-major and aligned to the size
+ * of an element, and returns whether it could. */
+typedef bool hr_output_allocator(void *user, size_t index, hr_dtype dtype, int rank,
+                                 const int64_t *dims, void **out_data);
+
+/* As hr_context_run, for dense outputs whose memory the caller provides once their shapes are
+ * known. `allocate` is called once for each, on this thread, and must not use the context. */
+HR_API hr_status hr_context_run_into(hr_context *context, hr_tensor *const *inputs,
+                                     size_t input_count, hr_output_allocator *allocate, void *user);
 
 /* Makes the run in progress end with HR_CANCELLED before its next step. Any thread or a signal
  * handler may call it. The context stays usable. */
@@ -556,6 +604,10 @@ HR_API hr_status hr_trainer_save_checkpoint(const hr_trainer *trainer, const cha
  * a later format version is HR_UNSUPPORTED. Unless `out_note` is NULL it receives the note, or "";
  * release it with hr_text_release. */
 HR_API hr_status hr_trainer_load_checkpoint(hr_trainer *trainer, const char *path, char **out_note);
+
+/* Sets an entry in the metadata of the models that the trainer builds. Both texts are UTF-8, and a
+ * NULL value removes the entry. */
+HR_API hr_status hr_trainer_set_metadata(hr_trainer *trainer, const char *key, const char *value);
 
 /* A new model with a copy of the present parameters, to run or to save. */
 HR_API hr_status hr_trainer_build(const hr_trainer *trainer, const hr_options *options,

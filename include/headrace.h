@@ -75,7 +75,6 @@ HR_API hr_status hr_library_describe(char **out_json);
  * for any number), "gradient" and "onnx". Release it with hr_text_release. */
 HR_API hr_status hr_library_describe_operators(char **out_json);
 
-<<<<<<< ours
 /* The content of a file of UTF-8, or of UTF-16 with a byte-order mark, as UTF-8 without a mark.
  * Release it with hr_text_release. */
 HR_API hr_status hr_text_load(const char *path, char **out_text);
@@ -84,12 +83,11 @@ HR_API hr_status hr_text_save(const char *text, const char *path);
 /* A copy with \xNN for each byte that is not part of a printable UTF-8 character. Release it with
  * hr_text_release. */
 HR_API hr_status hr_text_escape(const char *text, char **out_text);
-=======
+
 /* Whether models may use this ONNX operator, at that version of its domain ("" for the default).
  * Opening a model of one node also tells whether its types and attributes are supported. */
 HR_API bool hr_library_reads_operator(const char *domain, const char *name, int64_t opset);
 
->>>>>>> theirs
 HR_API void hr_text_release(char *text);
 
 /* Totals over the process. A run of a shape that the context has seen adds only to the last two. */

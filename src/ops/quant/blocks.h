@@ -1,0 +1,50 @@
+/* Weights that are quantized in blocks, as MatMulNBits takes them: y = x W^T, where
+ *
+ *     W[n, k] = (code[n, k] - zero[n, k / block_size]) * scale[n, k / block_size]
+ *
+ * The attributes are K, N, bits (2, 4 or 8), block_size (any) and accuracy_level. Level 4 lets a
+ * kernel round x to 8 bits per row and block; any other means f32. */
+#ifndef HR_OPS_QUANT_BLOCKS_H
+#define HR_OPS_QUANT_BLOCKS_H
+
+#include "graph/graph.h"
+
+enum hr_blocks_input {
+    HR_BLOCKS_X,      /* [..., K] */
+    HR_BLOCKS_CODES,  /* u8, N * blocks * block_bytes of them; low bits first */
+    HR_BLOCKS_SCALES, /* N * blocks floats */
+    /* Optional. N * blocks floats, or u8 packed as codes are, with each row starting on a byte.
+     * By default 2^(bits - 1). */
+    HR_BLOCKS_ZEROS
+};
+
+enum { HR_ACCURACY_INT8 = 4 };
+
+typedef struct hr_block_weights {
+    int64_t columns, depth;                  /* N and K */
+    int64_t block_size, blocks, block_bytes; /* the last block of a row may be partly unused */
+    int bits;
+    bool allows_int8;
+    const hr_tensor *codes, *scales, *zeros; /* row-major and of any alignment; to be set */
+} hr_block_weights;
+
+/* The attributes of a node that has passed its shape rule. */
+hr_block_weights hr_block_weights_of(const hr_node *node);
+
+/* Element `index` of numbers that are packed low bits first. */
+static inline int hr_packed_at(const uint8_t *bytes, int bits, int64_t index) {
+    return bytes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);
+}
+
+static inline const uint8_t *hr_block_codes(const hr_block_weights *w, int64_t column,
+                                            int64_t block) {
+    return (const uint8_t *)w->codes->data + (column * w->blocks + block) * w->block_bytes;
+}
+
+float hr_block_scale(const hr_block_weights *w, int64_t column, int64_t block);
+float hr_block_zero(const hr_block_weights *w, int64_t column, int64_t block);
+
+/* Writes the K weights of one column. */
+void hr_dequantize_column(const hr_block_weights *w, int64_t column, float *weights);
+
+#endif

@@ -8,8 +8,9 @@
 
 /* Where the bytes of tensors are. Starts as {file, path}; hr_onnx_storage_clear ends it. */
 typedef struct hr_onnx_storage {
-    hr_buffer *file;  /* borrowed: holds the messages */
-    const char *path; /* of that file; NULL forbids external data */
+    hr_buffer *file;        /* borrowed: holds the messages */
+    const char *path;       /* of that file; NULL forbids external data */
+    const hr_bundle *given; /* borrowed, or NULL: tensors that stand for files of external data */
     hr_map by_location;
     hr_buffer **external;
     size_t external_count, external_capacity;

@@ -1,73 +1,32 @@
 /* Exporters spell one activation in many ways: factors in any order, halves multiplied or divided,
- * cubes as powers or products. So the spelling is not matched. A group of elementwise nodes that is
- * a function of one value is run on sample points, and compared with each known activation. */
+ * cubes as powers or products. So a group of elementwise nodes that is a function of one value is
+ * brought into a normal form, and that is compared with the form of each known activation. */
 #include <math.h>
 
-#include "base/integer.h"
-#include "graph/constant.h"
-#include "ops/list.h"
+#include "passes/normal_form.h"
 #include "passes/rewrite.h"
 
-enum { MOST_NODES = 14, SAMPLES = 128 };
-
-/* Constants that are rounded to five digits stay within this; the two forms of GELU do not. */
-static const float tolerance = 1e-5f;
-/* The samples are close together up to here, so a bound beyond it could go unseen. */
-static const double largest_bound = 7;
-
-static const char *const smooth_ops[] = {"Add",  "Sub",        "Mul",      "Div",  "Pow",
-                                         "Neg",  "Reciprocal", "Exp",      "Log",  "Erf",
-                                         "Tanh", "Sigmoid",    "Softplus", "Relu", "HardSigmoid"};
-static const char *const bounding_ops[] = {"Clip", "Min", "Max"};
-
-typedef struct candidate {
-    const char *op;
-    hr_attr attrs[2];
-    int attr_count;
-} candidate;
-
-static const candidate candidates[] = {
-    {"Swish"},
-    {"HardSwish"},
-    {"Gelu"},
-    {"Gelu", {{"approximate", HR_ATTR_TEXT, .text = "tanh"}}, 1},
-    {"HardSigmoid",
-     {{"alpha", HR_ATTR_FLOAT, .real = 1.0 / 6}, {"beta", HR_ATTR_FLOAT, .real = 0.5}},
-     2},
-    {"Swish", {{"alpha", HR_ATTR_FLOAT, .real = 1.702}}, 1},
-    {"Mish"},
-    {"Sigmoid"},
-};
+enum { MOST_NODES = 14, MOST_INPUTS = 3 };
 
 typedef struct group {
     const hr_node *nodes[MOST_NODES]; /* from the last to the first */
     int node_count;
-    hr_value *sources[2 * MOST_NODES + 2]; /* what they read from outside, constants apart */
+    hr_value *sources[MOST_INPUTS * MOST_NODES]; /* what they read from outside, constants apart */
     int source_count;
 } group;
 
-static bool is_among(const hr_node *node, const char *const *ops, int count) {
-    for (int i = 0; i < count; i++)
-        if (hr_node_is(node, ops[i])) return true;
-    return false;
-}
-
 static bool can_join(const hr_node *node) {
-    if (!node || node->outputs[0]->tensor.dtype != HR_F32 || node->input_count > 3) return false;
-    bool is_bounding = is_among(node, bounding_ops, HR_COUNT_OF(bounding_ops));
-    if (!is_bounding && !is_among(node, smooth_ops, HR_COUNT_OF(smooth_ops))) return false;
+    if (!node || !(node->op->flags & HR_OP_ELEMENTWISE) ||
+        node->outputs[0]->tensor.dtype != HR_F32 || node->input_count > MOST_INPUTS)
+        return false;
     for (int i = 0; i < node->input_count; i++) {
         const hr_value *input = node->inputs[i];
         double scalar;
         if (!input) continue;
-        if (!input->is_constant) {
-            if (input->tensor.shape.rank != node->outputs[0]->tensor.shape.rank ||
-                input->tensor.dtype != HR_F32)
-                return false;
-        } else if (!hr_value_scalar(input, &scalar) ||
-                   (is_bounding && fabs(scalar) > largest_bound)) {
+        if (input->is_constant ? !hr_value_scalar(input, &scalar)
+                               : input->tensor.shape.rank != node->outputs[0]->tensor.shape.rank ||
+                                     input->tensor.dtype != HR_F32)
             return false;
-        }
     }
     return true;
 }
@@ -103,79 +62,107 @@ static bool grow(group *g) {
     return false;
 }
 
-static void fill_samples(float *samples) {
-    static const float far[] = {9, 12, 17, 25, 40, 1e3f, 1e6f, 0.01f};
-    int near = SAMPLES - 2 * HR_COUNT_OF(far);
-    for (int i = 0; i < near; i++) samples[i] = 16.0f * ((float)i + 0.37f) / (float)near - 8;
-    for (int i = 0; i < 2 * HR_COUNT_OF(far); i++)
-        samples[near + i] = i % 2 ? far[i / 2] : -far[i / 2];
-}
-
-/* Runs the group on `x`. results[n] is that of nodes[n]. */
-static hr_status run_group(const group *g, const hr_tensor *x, hr_tensor *results) {
+/* The form of the group's result, as a function of its one source. */
+static bool form_of_group(const group *g, hr_form *out_form) {
+    hr_form results[MOST_NODES];
     for (int n = g->node_count - 1; n >= 0; n--) {
         const hr_node *node = g->nodes[n];
-        const hr_tensor *inputs[3] = {0};
+        hr_form inputs[MOST_INPUTS] = {0};
         for (int i = 0; i < node->input_count; i++) {
-            if (!node->inputs[i]) continue;
-            inputs[i] = node->inputs[i]->is_constant ? &node->inputs[i]->tensor : x;
+            double scalar;
+            inputs[i] = hr_value_scalar(node->inputs[i], &scalar) ? hr_form_of_constant(scalar)
+                                                                  : hr_form_of_variable();
             for (int k = n + 1; k < g->node_count; k++)
-                if (g->nodes[k]->outputs[0] == node->inputs[i]) inputs[i] = &results[k];
+                if (g->nodes[k]->outputs[0] == node->inputs[i]) inputs[i] = results[k];
         }
-        HR_TRY(hr_evaluate(node, inputs, &results[n]));
+        if (!hr_form_of_node(node, inputs, &results[n])) return false;
     }
-    return HR_OK;
-}
-
-static hr_status compare(const candidate *known, const hr_tensor *x, const float *got,
-                         bool *out_agrees) {
-    hr_value *unused = NULL;
-    hr_node node = {hr_op_find(known->op), "",
-                    .input_count = 1,      .output_count = 1,
-                    .outputs = &unused,    .attrs = {known->attrs, known->attr_count}};
-    hr_tensor result = {0};
-    hr_status status = hr_evaluate(&node, &x, &result);
-    const float *expected = result.data;
-    *out_agrees = status == HR_OK;
-    for (int i = 0; *out_agrees && i < SAMPLES; i++)
-        *out_agrees = fabsf(got[i] - expected[i]) <= tolerance * fmaxf(1, fabsf(expected[i]));
-    hr_tensor_clear(&result);
-    return status;
-}
-
-static const candidate *identify(hr_emitter *e, const group *g) {
-    float samples[SAMPLES];
-    fill_samples(samples);
-    hr_tensor x = hr_tensor_describe(HR_F32, &(hr_shape){1, {SAMPLES}}, samples),
-              results[MOST_NODES] = {0};
-    const candidate *found = NULL;
-    hr_status status = run_group(g, &x, results);
-    for (int i = 0; status == HR_OK && !found && i < HR_COUNT_OF(candidates); i++) {
-        bool agrees;
-        status = compare(&candidates[i], &x, results[0].data, &agrees);
-        if (agrees) found = &candidates[i];
-    }
-    for (int n = 0; n < g->node_count; n++) hr_tensor_clear(&results[n]);
-    if (status != HR_OK) hr_emit_failure(e, status);
-    return found;
-}
-
-static bool is_arithmetic(const group *g) {
-    enum { ARITHMETIC_OPS = 7 }; /* the first of smooth_ops */
-    for (int n = 0; n < g->node_count; n++)
-        if (!is_among(g->nodes[n], smooth_ops, ARITHMETIC_OPS)) return false;
+    *out_form = results[0];
     return true;
+}
+
+/* Forms are worked out in f64, from constants that are exact or have been restored. */
+static bool is_equal(double a, double b) {
+    return a == b || fabs(a - b) <= 1e-12 * fabs(b);
+}
+
+/* A function between 0 and 1, which an activation is, or multiplies x by. */
+typedef struct gate {
+    hr_curve curve;
+    double offset, scale; /* offset + scale curve(argument) */
+    hr_polynomial argument;
+    double low, high;
+    bool is_times_x;
+} gate;
+
+static bool find_gate(const hr_form *form, gate *out_gate) {
+    int degree = form->factor.at[1] != 0;
+    for (int i = 0; i <= HR_HIGHEST_DEGREE; i++)
+        if (i != degree && (form->factor.at[i] != 0 || form->addend.at[i] != 0)) return false;
+    *out_gate = (gate){form->curve,
+                       form->addend.at[degree],
+                       form->factor.at[degree],
+                       form->argument,
+                       form->low,
+                       form->high,
+                       degree == 1};
+    bool is_odd = form->curve == HR_CURVE_ERF || form->curve == HR_CURVE_TANH;
+    if (!is_odd || out_gate->scale > 0) return true;
+    out_gate->scale = -out_gate->scale;
+    for (int i = 0; i <= HR_HIGHEST_DEGREE; i++) out_gate->argument.at[i] *= -1;
+    return true;
+}
+
+/* Whether it is curve(linear x + cubic x^3), brought between 0 and 1. */
+static bool is_gate(const gate *g, hr_curve curve, double linear, double cubic) {
+    bool is_odd = curve == HR_CURVE_ERF || curve == HR_CURVE_TANH;
+    const double *at = g->argument.at;
+    return g->curve == curve && is_equal(g->offset, is_odd ? 0.5 : 0) &&
+           is_equal(g->scale, is_odd ? 0.5 : 1) && at[0] == 0 && is_equal(at[1], linear) &&
+           at[2] == 0 && is_equal(at[3], cubic);
+}
+
+static bool is_hard_gate(const gate *g) {
+    const double *at = g->argument.at;
+    return g->curve == HR_CURVE_CLIP && is_equal(g->scale * g->low, -g->offset) &&
+           is_equal(g->offset + g->scale * g->high, 1) &&
+           is_equal(g->offset + g->scale * at[0], 0.5) && is_equal(g->scale * at[1], 1.0 / 6) &&
+           at[2] == 0 && at[3] == 0;
+}
+
+static hr_value *emit_gated(hr_emitter *e, const gate *g, hr_value *x) {
+    const double linear = HR_GELU_LINEAR, cubic = HR_GELU_LINEAR * HR_GELU_CUBIC;
+    if (is_gate(g, HR_CURVE_SIGMOID, 1, 0)) return hr_emit_unary(e, "Swish", x);
+    if (is_gate(g, HR_CURVE_SIGMOID, HR_QUICK_GELU, 0))
+        return hr_emit(e, "Swish", HR_IN(x), HR_ATTRS(hr_float("alpha", HR_QUICK_GELU)));
+    if (is_gate(g, HR_CURVE_ERF, M_SQRT1_2, 0)) return hr_emit_unary(e, "Gelu", x);
+    if (is_gate(g, HR_CURVE_TANH, linear, cubic) ||
+        is_gate(g, HR_CURVE_SIGMOID, 2 * linear, 2 * cubic))
+        return hr_emit(e, "Gelu", HR_IN(x), HR_ATTRS(hr_text("approximate", "tanh")));
+    if (is_gate(g, HR_CURVE_TANH_OF_SOFTPLUS, 1, 0)) return hr_emit_unary(e, "Mish", x);
+    return is_hard_gate(g) ? hr_emit_unary(e, "HardSwish", x) : NULL;
+}
+
+static hr_value *emit_activation(hr_emitter *e, const group *g) {
+    hr_form form;
+    gate found;
+    if (!form_of_group(g, &form) || !find_gate(&form, &found)) return NULL;
+    hr_value *x = g->sources[0];
+    if (found.is_times_x) return emit_gated(e, &found, x);
+    /* A gate that stops just short of 1 may be meant to. */
+    if (form.is_coarse) return NULL;
+    if (is_gate(&found, HR_CURVE_SIGMOID, 1, 0)) return hr_emit_unary(e, "Sigmoid", x);
+    if (!is_hard_gate(&found)) return NULL;
+    return hr_emit(e, "HardSigmoid", HR_IN(x),
+                   HR_ATTRS(hr_float("alpha", 1.0 / 6), hr_float("beta", 0.5)));
 }
 
 hr_value *hr_recognise_activation(hr_emitter *e, const hr_node *node) {
     if (!can_join(node)) return NULL;
     group g = {0};
     add_node(&g, node);
-    while (grow(&g)) {
-        const candidate *found = g.source_count == 1 && !is_arithmetic(&g) ? identify(e, &g) : NULL;
-        if (found)
-            return hr_emit(e, found->op, HR_IN(g.sources[0]),
-                           (hr_attrs){found->attrs, found->attr_count});
-    }
-    return NULL;
+    hr_value *found = NULL;
+    while (!found && grow(&g))
+        if (g.source_count == 1) found = emit_activation(e, &g);
+    return found;
 }

@@ -1,6 +1,7 @@
 /* The new weights are emitted as nodes on constants, so they exist only while they are packed. */
 #include <math.h>
 
+#include "passes/exactness.h"
 #include "passes/rewrite.h"
 
 /* y = x * scale + shift, with a vector per channel or NULL for each. */
@@ -48,7 +49,7 @@ hr_value *hr_expand_batch_norm(hr_emitter *e, const hr_node *node) {
 }
 
 /* The node that makes `value`, if it has constant weights with an axis for its output channels and
- * nothing else reads it. */
+ * nothing else reads it. Exact counts would not stay exact. */
 static const hr_node *foldable_producer(const hr_value *value) {
     const hr_node *node = value->is_constant ? NULL : value->producer;
     bool is_plain_gemm = hr_node_is(node, "Gemm") && hr_attr_float(node, "beta", 1) == 1;
@@ -57,7 +58,18 @@ static const hr_node *foldable_producer(const hr_value *value) {
     if (!hr_value_sole_user(value) || !is_wide_float(value) || !node->inputs[1]->is_constant)
         return NULL;
     const hr_value *bias = hr_node_input(node, 2);
-    return !bias || bias->is_constant ? node : NULL;
+    return (!bias || bias->is_constant) && !hr_may_count(node->inputs[1]) ? node : NULL;
+}
+
+/* Whether weights stay finite and normal when they are scaled so. A scale without data has
+ * thousands of channels, and is taken to be ordinary. */
+static bool is_moderate(const hr_value *scale) {
+    double largest = scale->tensor.data ? 0 : 1;
+    for (int64_t i = 0; scale->tensor.data && i < hr_shape_count(&scale->tensor.shape); i++) {
+        double size = fabs(hr_tensor_float(&scale->tensor, i));
+        if (!(size <= largest)) largest = isnan(size) ? INFINITY : size;
+    }
+    return largest >= 1e-15 && largest <= 1e15;
 }
 
 static hr_value *emit_scaled_weights(hr_emitter *e, const hr_node *node, hr_value *scale) {
@@ -98,14 +110,12 @@ static bool is_finite_per_channel(const hr_value *operand, const hr_shape *resul
 
 static hr_value *fold_arithmetic(hr_emitter *e, const hr_node *node) {
     bool is_product = hr_node_is(node, "Mul");
-    /* Weights that are integers give exact sums, and what rounds those would see the difference. */
-    for (const hr_use *use = node->outputs[0]->uses; is_product && use; use = use->next)
-        if (hr_node_is(use->node, "Round") || hr_node_is(use->node, "QuantizeLinear")) return NULL;
     for (int side = 0; (is_product || hr_node_is(node, "Add")) && side < 2; side++) {
         const hr_node *producer = foldable_producer(node->inputs[side]);
         const hr_shape *result = &node->inputs[side]->tensor.shape;
         if (!producer || result->dims[1] <= 0 ||
-            !is_finite_per_channel(node->inputs[1 - side], result))
+            !is_finite_per_channel(node->inputs[1 - side], result) ||
+            (is_product && !is_moderate(node->inputs[1 - side])))
             continue;
         hr_value *vector = hr_emit_binary(e, "Expand", emit_along(e, node->inputs[1 - side], 0, 1),
                                           HR_INTS(e, result->dims[1]));
@@ -119,5 +129,6 @@ hr_value *hr_fold_into_weights(hr_emitter *e, const hr_node *node) {
     if (!is_frozen_batch_norm(node)) return fold_arithmetic(e, node);
     const hr_node *producer = foldable_producer(node->inputs[0]);
     if (!producer || hr_shape_count(&producer->inputs[1]->tensor.shape) == 0) return NULL;
-    return emit_folded(e, producer, emit_batch_norm_terms(e, node));
+    affine terms = emit_batch_norm_terms(e, node);
+    return is_moderate(terms.scale) ? emit_folded(e, producer, terms) : NULL;
 }

@@ -1,6 +1,7 @@
 /* Exchanges of neighbouring operators that let elementwise work join the product before it, and so
  * save a pass over a large tensor. */
 #include "ops/nn/window.h"
+#include "passes/exactness.h"
 #include "passes/rewrite.h"
 
 static bool is_plain_pointwise(const hr_node *conv) {
@@ -18,23 +19,28 @@ static hr_value *pool_before_conv(hr_emitter *e, const hr_node *node) {
     if (!conv || !is_plain_pointwise(conv)) return NULL;
     const hr_shape *weights = &conv->inputs[1]->tensor.shape;
     if (weights->dims[1] * hr_attr_int(conv, "group", 1) > weights->dims[0] ||
-        hr_shape_count(weights) > MOST_WEIGHTS)
+        hr_shape_count(weights) > MOST_WEIGHTS || hr_may_count(conv->inputs[1]))
         return NULL;
     hr_value *pooled = hr_emit_unary(e, "GlobalAveragePool", conv->inputs[0]);
     return hr_emit(e, "Conv", HR_IN(pooled, conv->inputs[1], hr_node_input(conv, 2)), conv->attrs);
 }
 
-static bool is_gate(const hr_value *value) {
+static bool is_per_channel(const hr_value *value) {
     const hr_shape *shape = &value->tensor.shape;
-    return !value->is_constant && shape->rank >= 3 && hr_shape_product(shape, 2, shape->rank) == 1;
+    return shape->rank >= 3 && hr_shape_product(shape, 2, shape->rank) == 1;
 }
 
-/* x + x g = x (1 + g). */
+static bool is_gate(const hr_value *value) {
+    return is_per_channel(value) &&
+           (hr_made_by(value, "Sigmoid") || hr_made_by(value, "HardSigmoid"));
+}
+
+/* x + x g = x (1 + g). A gate is not negative, so nothing cancels, nor do two infinities meet. */
 static hr_value *join_gated_residual(hr_emitter *e, const hr_node *node) {
     for (int i = 0; i < 4; i++) {
         hr_value *x = node->inputs[i / 2], *gated = node->inputs[1 - i / 2];
         const hr_node *product = hr_value_sole_user(gated) ? hr_made_by(gated, "Mul") : NULL;
-        if (!product || product->inputs[i % 2] != x || is_gate(x) ||
+        if (!product || product->inputs[i % 2] != x || is_per_channel(x) ||
             !is_gate(product->inputs[1 - i % 2]))
             continue;
         return hr_emit_binary(

@@ -2,6 +2,7 @@
  * where it is neither fed by integers nor feeds them. */
 #include "ops/quant/grid.h"
 #include "ops/quant/lookup.h"
+#include "passes/exactness.h"
 #include "passes/rewrite.h"
 
 enum { MOST_INPUTS = 5 };
@@ -172,7 +173,7 @@ static bool is_fed_by_integers(const hr_value *value, int reach) {
 }
 
 static hr_value *emit_rounding(hr_emitter *e, const hr_node *quantiser, hr_uniform_grid from,
-                               hr_uniform_grid to) {
+                               hr_uniform_grid to, bool clears_sign) {
     hr_dtype dtype = quantiser->outputs[0]->tensor.dtype;
     double levels = hr_dtype_size(dtype) == 1 ? 256 : 65536,
            lowest = hr_dtype_is_signed_integer(dtype) ? -levels / 2 : 0;
@@ -183,7 +184,7 @@ static hr_value *emit_rounding(hr_emitter *e, const hr_node *quantiser, hr_unifo
     hr_value *low = hr_emit_scalar(e, HR_F32, lowest - from.zero),
              *high = hr_emit_scalar(e, HR_F32, lowest + levels - 1 - from.zero);
     steps = hr_emit(e, "Clip", HR_IN(steps, low, high), HR_NO_ATTRS);
-    if (from.zero != to.zero)
+    if (from.zero != to.zero || clears_sign)
         steps = hr_emit_binary(e, "Add", steps, hr_emit_scalar(e, HR_F32, from.zero - to.zero));
     return to.scale == 1 ? steps
                          : hr_emit_binary(e, "Mul", steps, hr_emit_scalar(e, HR_F32, to.scale));
@@ -208,7 +209,8 @@ hr_value *hr_round_in_floats(hr_emitter *e, const hr_node *node) {
     if (hr_holds_bytes(integers) &&
         (!hr_value_sole_user(integers) || is_fed_by_integers(quantiser->inputs[0], REACH)))
         return NULL;
-    hr_value *rounded = emit_rounding(e, quantiser, from, to);
+    hr_value *rounded =
+        emit_rounding(e, quantiser, from, to, hr_shows_sign_of_zero(node->outputs[0]));
     while (count--) rounded = emit_on(e, between[count], rounded);
     return rounded;
 }

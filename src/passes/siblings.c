@@ -1,6 +1,7 @@
 /* The heads of a detector are convolutions of one picture into a few channels each, which leave
  * most lanes empty. As one convolution and a Split they share their vectors, and read the picture
  * once. */
+#include "passes/exactness.h"
 #include "passes/rewrite.h"
 
 enum { MOST_SIBLINGS = 8, MOST_READERS = 16, NARROW = 12 /* output channels */, MOST_ATTRS = 8 };
@@ -17,13 +18,15 @@ static bool is_read(const hr_value *value) {
     return value->uses && (!hr_node_is(reader, "Conv") || reader->outputs[0]->uses);
 }
 
-/* Stored weights can be read anywhere in the graph. */
+/* Stored weights can be read anywhere in the graph. Kernels keep counts exact only where all the
+ * weights are whole, so those stay apart. */
 static bool is_stored_conv(const hr_node *node, const hr_value *input) {
     if (!hr_node_is(node, "Conv") || node->inputs[0] != input || !is_read(node->outputs[0]))
         return false;
     const hr_value *weights = node->inputs[1], *bias = hr_node_input(node, 2);
     return weights->tensor.data && bias && bias->tensor.data &&
-           hr_shape_count(&weights->tensor.shape) > 0 && node->attrs.count < MOST_ATTRS;
+           hr_shape_count(&weights->tensor.shape) > 0 && node->attrs.count < MOST_ATTRS &&
+           !hr_may_count(weights);
 }
 
 /* A node's attributes with another count of groups. */

@@ -1,6 +1,9 @@
+#include <math.h>
+
 #include "base/integer.h"
 #include "ops/rules.h"
 #include "ops/signal/einsum.h"
+#include "passes/exactness.h"
 #include "passes/rewrite.h"
 
 static const hr_shape *shape_of(const hr_value *value) {
@@ -36,15 +39,17 @@ static hr_value *simplify_cast(hr_emitter *e, const hr_node *node) {
     return hr_node_is(node, "CastLike") ? hr_emit_cast(e, node->inputs[0], to) : NULL;
 }
 
-/* x * 1, x + 0 and their like. */
+/* x * 1, x + 0 and their like. But -0 + 0 is +0. */
 static hr_value *drop_neutral_operand(hr_emitter *e, const hr_node *node) {
     bool is_sum = hr_node_is(node, "Add") || hr_node_is(node, "Sub");
     bool commutes = hr_node_is(node, "Add") || hr_node_is(node, "Mul");
     for (int side = 0; side < (commutes ? 2 : 1); side++) {
         double scalar;
-        if (hr_value_scalar(node->inputs[1 - side], &scalar) && scalar == (is_sum ? 0 : 1) &&
-            keeps_tensor(node, node->inputs[side]))
-            return node->inputs[side];
+        if (!hr_value_scalar(node->inputs[1 - side], &scalar) || scalar != (is_sum ? 0 : 1) ||
+            !keeps_tensor(node, node->inputs[side]))
+            continue;
+        bool clears_sign = is_sum && commutes == !signbit(scalar);
+        return clears_sign && hr_shows_sign_of_zero(node->outputs[0]) ? NULL : node->inputs[side];
     }
     return NULL;
 }
@@ -136,7 +141,8 @@ static hr_value *unscaled(hr_value *value, double *scale) {
     const hr_node *product = hr_value_sole_user(value) ? hr_made_by(value, "Mul") : NULL;
     for (int side = 0; product && side < 2; side++) {
         double factor;
-        if (!hr_value_scalar(product->inputs[side], &factor) || !(factor > 1e-4 && factor < 1e4) ||
+        if (!hr_value_scalar(product->inputs[side], &factor) ||
+            !(factor >= 1.0 / 32 && factor <= 1) ||
             !keeps_tensor(product, product->inputs[1 - side]))
             continue;
         *scale *= factor;
@@ -145,7 +151,9 @@ static hr_value *unscaled(hr_value *value, double *scale) {
     return value;
 }
 
-/* Scaling the product of two activations fuses; scaling queries and keys takes a pass over each. */
+/* Scaling the product of two activations fuses; scaling queries and keys takes a pass over each.
+ * The factors of attention are 1 / sqrt(head size) or its root. Others may be there to keep the
+ * product in range. */
 static hr_value *move_scales_past_product(hr_emitter *e, const hr_node *node) {
     double scale = 1;
     if (node->inputs[0]->is_constant || node->inputs[1]->is_constant ||
@@ -154,7 +162,7 @@ static hr_value *move_scales_past_product(hr_emitter *e, const hr_node *node) {
     if (shape_of(node->inputs[1])->rank == 2)
         return NULL; /* weights in training: the scale may end a GELU */
     hr_value *left = unscaled(node->inputs[0], &scale), *right = unscaled(node->inputs[1], &scale);
-    if (left == node->inputs[0] && right == node->inputs[1]) return NULL;
+    if ((left == node->inputs[0] && right == node->inputs[1]) || scale < 1.0 / 32) return NULL;
     return hr_emit_binary(e, "Mul", hr_emit_binary(e, "MatMul", left, right),
                           hr_emit_scalar(e, HR_F32, scale));
 }

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import headrace
 from support import assert_matches_onnxruntime, make_model, node
@@ -43,6 +44,20 @@ def normal(rng, *shape):
     return rng.standard_normal(shape).astype(np.float32)
 
 
+TAILS = np.float32([-1e9, -1e3, -80, -30, -17, -5, -3, -1, 0, 1e-6, 1, 3, 5, 17, 30, 1e3, 1e9])
+TAILS = np.append(TAILS, np.float32([np.nan, np.inf, -np.inf]))
+
+
+def assert_same_at_each(term, x, atol=0.0):
+    """Element by element, against ONNX's reference, which rewrites nothing."""
+    formula = Formula()
+    output = formula.name(term)
+    source = make_model(formula.nodes, {"x": x}, [output], formula.constants)
+    with np.errstate(all="ignore"):
+        (expected,) = ReferenceEvaluator(source).run(None, {"x": x})
+    np.testing.assert_allclose(headrace.load(source).run(x)[output], expected, 2e-5, atol)
+
+
 ERF = ("Add", ("Erf", ("Div", "x", math.sqrt(2))), 1)
 CUBIC = ("Add", "x", ("Mul", 0.044715, ("Pow", "x", 3)))
 FACTORED = ("Mul", ("Mul", "x", 0.7978845608), ("Add", 1, ("Mul", ("Mul", 0.044715, "x"), "x")))
@@ -64,10 +79,20 @@ RELU6 = ("Clip", ("Add", "x", 3), 0, 6)
         (("Mul", "x", ("HardSigmoid", "x", {"alpha": 1 / 6})), "HardSwish"),
         (("Div", RELU6, 6), "HardSigmoid"),
         (("Mul", "x", ("Tanh", ("Softplus", "x"))), "Mish"),
+        (("Mul", "x", ("Tanh", ("Log", ("Add", ("Exp", "x"), 1)))), "Mish"),
+        (("Mul", ("Mul", "x", 0.5), ("Add", ("Erf", ("Div", "x", 1.4142)), 1)), "Gelu"),
+        (("Mul", ("Mul", "x", 0.5), ("Add", ("Erf", ("Mul", "x", 0.70703125)), 1)), "Gelu"),
+        (("Mul", ("Mul", "x", 0.5), ("Sub", 1, ("Erf", ("Mul", ("Neg", "x"), 0.70711)))), "Gelu"),
+        (("Mul", "x", ("Sigmoid", ("Mul", CUBIC, 1.5957691))), "Gelu"),
+        (("Mul", "x", ("Mul", ("Min", ("Relu", ("Add", "x", 3)), 6), 0.16666667)), "HardSwish"),
+        (("Mul", "x", ("HardSigmoid", "x", {"alpha": 0.166667})), "HardSwish"),
+        (("Add", ("Div", ("Clip", "x", -3, 3), 6), 0.5), "HardSigmoid"),
+        (("Reciprocal", ("Add", 1, ("Exp", ("Neg", "x")))), "Sigmoid"),
     ],
 )
 def test_activations_are_recognised_in_any_spelling(rng, term, expected):
     assert operators_after_passes(term, normal(rng, 4, 50) * 3) == [expected]
+    assert_same_at_each(term, TAILS, atol=5e-5)
 
 
 @pytest.mark.parametrize(
@@ -77,10 +102,76 @@ def test_activations_are_recognised_in_any_spelling(rng, term, expected):
         ("Mul", "x", ("HardSigmoid", "x")),
         ("Min", ("Mul", "x", ("Sigmoid", "x")), 3e6),
         ("Div", ("Mul", "x", ("Clip", ("Add", "x", 3), 0, 6.01)), 6),
+        ("Mul", ("Mul", "x", 0.5), ("Add", ("Erf", ("Div", "x", 1.414)), 1)),
+        ("Mul", ("Mul", "x", 0.5), ("Add", ("Erf", ("Div", "x", 1.4142135)), 1.000001)),
+        ("Mul", ("Mul", "x", 0.5), ("Add", 1, ("Tanh", ("Mul", CUBIC, 0.798)))),
+        ("Mul", "x", ("Sigmoid", ("Add", "x", 1e-6))),
+        ("Div", "x", ("Add", 1.000001, ("Exp", ("Neg", "x")))),
+        ("Mul", RELU6, 0.1666665),
+        ("Mul", ("Sigmoid", "x"), 0.9999999),
+        ("Sub", ("Add", ("Sigmoid", "x"), 1), 1),
+        ("Mul", "x", ("Sigmoid", ("Clip", "x", -30, 30))),
     ],
 )
 def test_a_near_miss_is_left_as_it_is(rng, term):
     assert len(operators_after_passes(term, normal(rng, 4, 50) * 3)) > 1
+
+
+SIGMOID, HARD = ("Sigmoid", "x"), ("HardSigmoid", "x", {"alpha": 1 / 6})
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        ("Log", ("Add", SIGMOID, 1e-6)),
+        ("Log", ("Add", SIGMOID, 1e-20)),
+        ("Log", ("Max", SIGMOID, 1e-6)),
+        ("Reciprocal", ("Add", HARD, 1e-6)),
+        ("Reciprocal", ("Sub", 1, ("Min", HARD, 1 - 2**-20))),
+        ("Reciprocal", ("Add", ("Div", ("Mul", "x", RELU6), 6), 1e-7)),
+    ],
+)
+def test_a_guard_after_an_activation_survives(term):
+    assert_same_at_each(term, TAILS)
+
+
+def test_adding_zero_clears_the_sign_of_a_divisor():
+    assert_same_at_each(("Div", 1, ("Add", "x", 0)), np.float32([-0.0, 0.0, 2]))
+
+
+def test_a_dequantized_zero_is_positive():
+    grid = (0.5, np.asarray(np.int8(0)))
+    rounded = ("DequantizeLinear", ("QuantizeLinear", "x", *grid), *grid)
+    assert_same_at_each(("Reciprocal", rounded), np.float32([-0.1, 0.1, 2]))
+
+
+def test_counts_stay_exact_through_scales_and_guards(rng):
+    mask = np.float32(rng.random((1, 1, 12, 12)) < 0.9)
+    count = ("Conv", "x", np.ones((1, 1, 7, 7), np.float32))
+    assert_same_at_each(("Floor", ("Mul", ("Mul", count, 0.1), 10)), mask)
+    missing = ("Conv", "x", -np.ones((1, 1, 3, 3), np.float32), np.float32([9]))
+    assert_same_at_each(("Log", ("Add", missing, 1e-8)), mask)
+
+
+def test_a_difference_of_channels_is_taken_before_their_mean(rng):
+    x = np.float32(1e7 + rng.integers(0, 9, (1, 2, 6, 6)))
+    weights = np.float32([[1, -1], [-1, 1]]).reshape(2, 2, 1, 1)
+    assert_same_at_each(("GlobalAveragePool", ("Conv", "x", weights)), x)
+
+
+def test_extreme_scales_stay_where_they_keep_values_in_range(rng):
+    x = np.abs(normal(rng, 1, 2, 3, 3))
+    weights = np.abs(normal(rng, 2, 2, 1, 1))
+    assert_same_at_each(("Mul", ("Conv", "x", weights * 1e10), 1e30), x * 1e-20)
+    assert_same_at_each(("Mul", ("Conv", "x", weights * 1e-10), 1e-30), x * 1e30)
+    scaled = ("Mul", "x", 1e-3)
+    assert_same_at_each(("MatMul", scaled, ("Mul", ("Abs", "x"), 1e-3)), x * 1e20)
+
+
+def test_a_residual_keeps_its_nan_where_the_factor_is_no_gate():
+    x = np.float32([np.inf, 1, 2, 3]).reshape(1, 1, 2, 2)
+    factor = ("Neg", ("ReduceMin", "x", np.int64([2, 3])))
+    assert_same_at_each(("Add", "x", ("Mul", "x", ("Mul", factor, 0.5))), x)
 
 
 def layer_norms(scale, bias):

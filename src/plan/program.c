@@ -118,10 +118,14 @@ static hr_status compile(const hr_unit *unit, const hr_input_type *input_types,
 
 static hr_status find_or_compile(hr_unit *unit, const hr_input_type *input_types,
                                  const hr_program **out_program) {
-    for (*out_program = unit->programs; *out_program; *out_program = (*out_program)->next)
-        if (memcmp((*out_program)->input_types, input_types,
-                   unit->graph->input_count * sizeof *input_types) == 0)
-            return HR_OK;
+    for (hr_program *known = unit->programs; known; known = known->next) {
+        if (memcmp(known->input_types, input_types,
+                   unit->graph->input_count * sizeof *input_types) != 0)
+            continue;
+        known->holders++;
+        *out_program = known;
+        return HR_OK;
+    }
     hr_program *program = hr_alloc(1, sizeof *program);
     if (!program) return HR_NO_MEMORY;
     hr_status status = compile(unit, input_types, program);
@@ -129,6 +133,7 @@ static hr_status find_or_compile(hr_unit *unit, const hr_input_type *input_types
         destroy_program(program);
         return status;
     }
+    program->holders = 1;
     program->next = unit->programs;
     *out_program = unit->programs = program;
     return HR_OK;
@@ -142,4 +147,32 @@ hr_status hr_unit_program(hr_unit *unit, const hr_input_type *input_types,
     pthread_mutex_unlock(&unit->lock);
     hr_fork_unblock();
     return status;
+}
+
+static void evict_idle_programs(hr_unit *unit) {
+    int idle = 0;
+    for (hr_program **link = &unit->programs; *link;) {
+        hr_program *program = *link;
+        if (program->holders || ++idle <= HR_MOST_PROGRAMS) {
+            link = &program->next;
+            continue;
+        }
+        *link = program->next;
+        destroy_program(program);
+    }
+}
+
+void hr_unit_hand_back(hr_unit *unit, const hr_program *program) {
+    hr_fork_block();
+    pthread_mutex_lock(&unit->lock);
+    hr_program **link = &unit->programs;
+    while (*link != program) link = &(*link)->next;
+    hr_program *latest = *link;
+    *link = latest->next;
+    latest->next = unit->programs;
+    latest->holders--;
+    unit->programs = latest;
+    evict_idle_programs(unit);
+    pthread_mutex_unlock(&unit->lock);
+    hr_fork_unblock();
 }

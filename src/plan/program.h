@@ -14,6 +14,9 @@
 typedef struct hr_unit hr_unit;
 
 enum { HR_NO_SLOT = -1, HR_MOST_BODIES = 2 };
+/* Inputs may come in any order of axes, and each order is a program. A caller keeps this many of a
+ * unit's programs, and the unit as many again that no caller holds. */
+enum { HR_MOST_PROGRAMS = 8 };
 
 typedef enum hr_slot_kind {
     HR_SLOT_COMPUTED, /* by a step, into the arena or a tensor of the table */
@@ -84,6 +87,7 @@ typedef struct hr_program {
     hr_segment *segments;
     size_t segment_count, segment_capacity;
     int entry_count;
+    int holders; /* under the unit's lock */
     struct hr_program *next;
 } hr_program;
 
@@ -93,7 +97,7 @@ struct hr_unit {
     const hr_options *options;
     const hr_node *owner; /* of a body: the node whose captured values are known */
     const char *name;     /* of a body: its attribute */
-    hr_program *programs;
+    hr_program *programs; /* the latest first */
     pthread_mutex_t lock;
 };
 
@@ -101,9 +105,10 @@ struct hr_unit {
 hr_status hr_unit_create(hr_graph *graph, const hr_options *options, hr_unit **out_unit);
 void hr_unit_destroy(hr_unit *unit);
 
-/* Finds or compiles a program, which lives as long as the unit. */
+/* Finds or compiles a program, which lives until it is handed back, or the unit ends. */
 hr_status hr_unit_program(hr_unit *unit, const hr_input_type *input_types,
                           const hr_program **out_program);
+void hr_unit_hand_back(hr_unit *unit, const hr_program *program);
 
 static inline bool hr_task_is_dynamic(const hr_task *task) {
     return task->step.node_count && task->step.nodes[0]->is_dynamic;

@@ -35,7 +35,12 @@ static hr_status add_node(const hr_emitter *e, const hr_op *op, hr_values inputs
         return hr_node_fail(&(hr_node){.op = op, .name = e->name ? e->name : ""}, status);
     HR_TRY(hr_graph_insert_node(e->graph, e->before, op, e->name, inputs, output_count, attrs,
                                 out_node));
-    return hr_infer_node(e->graph, *out_node);
+    status = hr_infer_node(e->graph, *out_node);
+    if (status != HR_INVALID || !e->defers_failures) return status;
+    (*out_node)->is_dynamic = false;
+    for (int i = 0; i < output_count; i++)
+        (*out_node)->outputs[i]->tensor = (hr_tensor){.shape.rank = HR_UNKNOWN};
+    return HR_OK;
 }
 
 void hr_emit_many(hr_emitter *e, const char *op, hr_values inputs, hr_attrs attrs,

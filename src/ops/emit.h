@@ -12,6 +12,9 @@ struct hr_emitter {
     hr_node *before;  /* where nodes go; NULL is the end */
     const char *name; /* for the nodes that follow: the file's node that they stand for */
     hr_status status;
+    /* For a body, which may never run: a node that is invalid for its inputs is left untyped, and
+     * fails when the body is compiled. */
+    bool defers_failures;
 };
 
 /* Keeps `status` if it is the first failure, and returns the placeholder:

@@ -62,6 +62,7 @@ static void use_integers(hr_emitter *e) {
 }
 
 static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
+    hr_hoist_invariants(e);
     rewrite_forwards(e, hr_simplify);
     if (settings->prefers_elementwise) rewrite_forwards(e, hr_round_in_floats);
     rewrite_forwards(e, hr_multiply_in_floats);

@@ -18,12 +18,15 @@ bool hr_remove_if_dead(hr_graph *graph, hr_node *node);
 /* Makes nodes with equal operators, attributes and inputs share one result. */
 void hr_merge_duplicates(hr_emitter *e);
 
+/* Makes captures of the values that a Loop or a Scan carries unchanged. */
+void hr_hoist_invariants(hr_emitter *e);
+
 /* Has the gradients make some large forward values again, rather than keep them. Merging duplicates
  * would undo it. */
 void hr_recompute_for_gradients(hr_emitter *e);
 
 /* A rewrite looks at one node, with the emitter set just before it. It returns the value that is to
- * replace the node's first output, or NULL. It emits nothing unless it applies. */
+ * replace the node's first output, or NULL. What it emits in vain is dead code. */
 typedef hr_value *hr_rewrite(hr_emitter *e, const hr_node *node);
 
 /* Drops what changes nothing, and joins reshapes, transposes and paddings with their neighbours. */

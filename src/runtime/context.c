@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/parallel.h"
+#include "ops/math/random.h"
 #include "runtime/check.h"
 #include "runtime/model.h"
 
@@ -129,7 +130,10 @@ hr_status hr_context_run_checked(hr_context *context, hr_tensor *const *inputs,
         atomic_store_explicit(&context->executor.is_cancelled, false, memory_order_relaxed);
         hr_threads_enter(&scope, context->model->threads, context->model->options.workers_sleep);
         size_t outer_ceiling = hr_memory_set_ceiling(context->model->allocation_ceiling);
+        uint64_t outer_position = hr_random_set_position(
+            atomic_fetch_add_explicit(&context->model->run_count, 1, memory_order_relaxed));
         status = run(context, (const hr_tensor *const *)inputs);
+        hr_random_set_position(outer_position);
         hr_memory_set_ceiling(outer_ceiling);
         hr_threads_leave(&scope);
     }

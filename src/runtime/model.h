@@ -10,7 +10,8 @@ struct hr_model {
     hr_options options;
     int threads;
     size_t plan_budget;
-    size_t allocation_ceiling; /* during a run; 0 for none */
+    size_t allocation_ceiling;       /* during a run; 0 for none */
+    atomic_uint_least64_t run_count; /* of all its contexts: seeded nodes draw anew in each run */
     hr_cache *store;
     hr_unit *unit;
     /* In check mode: the graph without passes, on plain kernels. */

@@ -68,6 +68,96 @@ def test_allocations_do_not_follow_the_trip_count():
     assert allocations(2000) == allocations(5)
 
 
+def test_a_seeded_node_draws_anew_on_every_trip_and_in_every_run():
+    draw = node("RandomUniform", [], ["r"], shape=[1], seed=7.0)
+    inner = node("Loop", ["n", ""], ["rs"], body=loop_body([draw], {}, {"r": VECTOR}))
+    outer = node("Loop", ["n", ""], ["y"], body=loop_body([inner], {}, {"rs": TENSOR}))
+    source, feeds = make_model([outer], {"n": COUNT}, ["y"]), {"n": np.array(4)}
+    first, again = headrace.load(source), headrace.load(source)
+    draws = [first.run(feeds)["y"] for _ in range(3)]
+    assert len(np.unique(draws)) == 3 * 4 * 4
+    np.testing.assert_array_equal(draws, [again.run(feeds)["y"] for _ in range(3)])
+
+
+@pytest.mark.parametrize("op", ["Gather", "Reshape"])
+def test_a_branch_that_cannot_be_folded_fails_only_when_taken(op):
+    arms = {"then_branch": branch("Neg", ["x"], "a"), "else_branch": branch(op, ["w", "i"], "b")}
+    constants = {"w": np.float32([1, 2, 3]), "i": np.int64([9])}
+    source = make_model(
+        [node("If", ["c"], ["y"], **arms)], {"c": FLAG, "x": VECTOR}, ["y"], constants
+    )
+    model, x = headrace.load(source), np.float32([1, 2])
+    with pytest.raises(headrace.Error, match=op):
+        model.run({"c": np.array(False), "x": x})
+    np.testing.assert_array_equal(model.run({"c": np.array(True), "x": x})["y"], -x)
+
+
+@pytest.mark.parametrize("trips", [0, 1, 5])
+def test_what_a_loop_carries_unchanged_is_not_its_result(trips):
+    nodes = [
+        node("Identity", ["table"], ["same"]),
+        node("Gather", ["table", "i"], ["entry"]),
+        node("Add", ["sum", "entry"], ["next"]),
+    ]
+    outputs = {"same": VECTOR, "next": VECTOR, "entry": (np.float32, [])}
+    body = loop_body(nodes, {"table": VECTOR, "sum": VECTOR}, outputs)
+    loop = node("Loop", ["n", "", "x", "x"], ["kept", "total", "entries"], body=body)
+    source = make_model([loop], {"n": COUNT, "x": VECTOR}, ["kept", "total", "entries"])
+    feeds = {"n": np.array(trips), "x": np.float32([1, -2, 3, 4, 5])}
+    assert_matches_onnxruntime(source, feeds, check=True)
+
+
+@pytest.mark.parametrize("op", ["Loop", "Scan"])
+def test_an_unchanged_value_is_not_copied_by_the_body(op):
+    """Two copies of it would not fit into the run's memory."""
+    nodes = [node("Identity", ["table"], ["same"]), node("Gather", ["table", "i"], ["entry"])]
+    outputs = {"same": VECTOR, "entry": (np.float32, [])}
+    if op == "Loop":
+        body = loop_body(nodes, {"table": VECTOR}, outputs)
+        loop = node(op, ["n", "", "x"], ["kept", "y"], body=body)
+    else:
+        body = make_graph(nodes, {"table": VECTOR, "i": COUNT}, outputs)
+        loop = node(op, ["x", "places"], ["kept", "y"], body=body, num_scan_inputs=1)
+    constants = {"n": np.int64(3), "places": np.arange(3)}
+    model = headrace.load(make_model([loop], {"x": VECTOR}, ["y"], constants), run_bytes=1 << 16)
+    assert model.run(np.arange(1 << 16, dtype=np.float32))["y"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("trips", [0, 3, 200])
+@pytest.mark.parametrize("use", ["append", "filter", "read"])
+def test_a_loop_appends_to_a_sequence(use, trips):
+    def arm(op, inputs):
+        return make_graph([node(op, inputs, [op])], {}, {op: SEQUENCE})
+
+    nodes = [
+        node("SequenceAt", ["list", "last"], ["v"]) if use == "read" else node("Neg", ["x"], ["v"]),
+        node("Cast", ["i"], ["f"], to=TensorProto.FLOAT),
+        node("Add", ["v", "f"], ["item"]),
+    ]
+    if use == "filter":
+        arms = {
+            "then_branch": arm("SequenceInsert", ["list", "item"]),
+            "else_branch": arm("Identity", ["list"]),
+        }
+        nodes += [
+            node("Cast", ["i"], ["c"], to=TensorProto.BOOL),
+            node("If", ["c"], ["longer"], **arms),
+        ]
+    else:
+        nodes += [node("SequenceInsert", ["list", "item"], ["longer"])]
+    body = loop_body(nodes, {"list": SEQUENCE}, {"longer": SEQUENCE})
+    outer = [
+        node("SequenceConstruct", ["x"], ["start"]),
+        node("Loop", ["n", "", "start"], ["all"], body=body),
+        node("ConcatFromSequence", ["all"], ["y"], axis=0),
+    ]
+    source = make_model(outer, {"n": COUNT, "x": VECTOR}, ["y"], {"last": np.int64(-1)})
+    feeds = {"n": np.array(trips), "x": np.float32([1, -2])}
+    expected, model = assert_matches_onnxruntime(source, feeds)["y"], headrace.load(source)
+    for _ in range(2):
+        np.testing.assert_array_equal(model.run(feeds)["y"], expected)
+
+
 def growing_model(scanned):
     """Doubles a vector until it has more than 20 elements."""
     nodes = [

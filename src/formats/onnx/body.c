@@ -23,6 +23,7 @@ void hr_onnx_body_open(onnx_frame *body, onnx_frame *outer, onnx_captures *captu
                        hr_value **inputs, int input_count) {
     *body = (onnx_frame){
         {.name = outer->e.name, .status = outer->e.status}, outer, captures, input_count};
+    body->e.defers_failures = true;
     if (body->e.status == HR_OK) body->e.status = hr_graph_create(&body->e.graph);
     for (int i = 0; i < input_count; i++) inputs[i] = add_input(body, "");
     add_captured_inputs(body);

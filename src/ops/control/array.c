@@ -1,4 +1,6 @@
 /* ONNX's sequences, which are tensor arrays. Nothing is known of their items before a run. */
+#include "ops/control/array.h"
+
 #include "ops/shape/common.h"
 #include "tensor/copy.h"
 
@@ -82,8 +84,33 @@ static hr_status append_copy(hr_tensor *array, const hr_tensor *item) {
     return hr_tensor_assign(*slot, item);
 }
 
+hr_status hr_array_append(hr_tensor *array, const hr_tensor *item) {
+    if (array->item_count && array->items[0]->dtype != item->dtype)
+        return hr_fail(HR_INVALID, "an item of %s is appended to a sequence of %s",
+                       hr_dtype_name(item->dtype), hr_dtype_name(array->items[0]->dtype));
+    HR_TRY(hr_reserve(&array->items, &array->item_capacity, array->item_count + 1,
+                      sizeof(hr_tensor *)));
+    array->dtype = item->dtype;
+    return append_copy(array, item);
+}
+
+/* How many of these items the array has in place from an earlier trip of a loop. */
+static int64_t count_shared(const hr_tensor *array, hr_tensor *const *items, int64_t count) {
+    enum { BLOCK = 64 };
+    hr_tensor *const *slots = array->items + array->item_count;
+    int64_t shared = 0;
+    while (shared + BLOCK <= count &&
+           memcmp((const void *)(slots + shared), (const void *)(items + shared),
+                  BLOCK * sizeof(hr_tensor *)) == 0)
+        shared += BLOCK;
+    return shared;
+}
+
 static hr_status append_items(hr_tensor *array, const hr_tensor *from, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i++) {
+        int64_t shared = count_shared(array, from->items + i, end - i);
+        array->item_count += shared;
+        if ((i += shared) == end) break;
         hr_tensor *item = from->items[i];
         if (from->item_count <= LONGEST_COPIED || !item->buffer || hr_tensor_is_callers(item)) {
             HR_TRY(append_copy(array, item));

@@ -1,12 +1,18 @@
 /* Operators that run a body many times: Loop and Scan. */
+#include "ops/control/array.h"
 #include "ops/control/body.h"
+#include "ops/control/carried.h"
+#include "ops/math/random.h"
 #include "tensor/copy.h"
 
 /* The body takes [counter,] carried values, [planes of scanned inputs,] captures, and gives carried
  * values and then one plane of each stacked output. Loop's condition is its first carried value.
  *
  * The workspace holds two sets of carried values, written in turn; the newest plane of each
- * stacked output; and a log of each one's planes so far. */
+ * stacked output; and a log of each one's planes so far.
+ *
+ * A sequence that the body only appends to grows in the node's output. Each trip is given an empty
+ * one in its place, so that its cost does not depend on the length. */
 typedef struct iteration {
     const hr_call *call;
     const hr_graph *body;
@@ -15,12 +21,14 @@ typedef struct iteration {
     hr_tensor *views; /* one per input of the body, for those that are made here */
     const hr_tensor **in;
     hr_tensor **out;
+    hr_tensor **grown; /* per carried value: such an output, or NULL */
+    size_t grown_bytes;
 } iteration;
 
 static void reserve_iteration(hr_call *call) {
     const hr_graph *body = hr_attr_graph(call->node, "body");
     call->scratch_bytes = body->input_count * (sizeof(hr_tensor) + sizeof(hr_tensor *)) +
-                          body->output_count * sizeof(hr_tensor *);
+                          2 * sizeof(hr_tensor *) * body->output_count;
 }
 
 static hr_tensor *newest_plane(const iteration *it, int stacked) {
@@ -29,6 +37,36 @@ static hr_tensor *newest_plane(const iteration *it, int stacked) {
 
 static hr_tensor *plane_log(const iteration *it, int stacked) {
     return newest_plane(it, it->stacked_count + stacked);
+}
+
+static hr_status start_growing(iteration *it) {
+    hr_carried carried;
+    for (int i = 0; i < it->carried_count; i++) it->grown[i] = NULL;
+    if (!hr_carried_of(it->call->node, &carried)) return HR_OK;
+    for (int i = 0; i < carried.count; i++) {
+        int input = carried.first_input + i;
+        if (it->in[input]->kind != HR_ARRAY || !hr_is_only_appended_to(&carried, i)) continue;
+        HR_TRY(hr_tensor_assign(it->call->out[i], it->in[input]));
+        it->grown[carried.first_output + i] = it->call->out[i];
+        it->views[input] = (hr_tensor){.dtype = it->in[input]->dtype, .kind = HR_ARRAY};
+        it->in[input] = &it->views[input];
+    }
+    return HR_OK;
+}
+
+/* The sequences of a loop count as one allocation, so that an endless one is stopped. */
+static hr_status grow(iteration *it, hr_tensor *sequence, const hr_tensor *appended) {
+    for (size_t i = 0; i < appended->item_count; i++) {
+        HR_TRY(hr_array_append(sequence, appended->items[i]));
+        it->grown_bytes += sizeof(hr_tensor) + hr_tensor_bytes(appended->items[i]);
+    }
+    size_t ceiling = hr_memory_set_ceiling(0);
+    hr_memory_set_ceiling(ceiling);
+    if (!ceiling || it->grown_bytes <= ceiling) return HR_OK;
+    return hr_fail(HR_NO_MEMORY,
+                   "its sequences have grown to %zu bytes, which is more than the "
+                   "option run_bytes allows",
+                   it->grown_bytes);
 }
 
 /* The body's inputs start as the node's own. */
@@ -43,12 +81,13 @@ static hr_status start_iteration(const hr_call *call, int first_carried, int car
                     .views = call->scratch};
     it.in = (const hr_tensor **)(it.views + body->input_count);
     it.out = (hr_tensor **)(it.in + body->input_count);
+    it.grown = it.out + body->output_count;
     HR_TRY(hr_tensor_resize_items(call->workspace, HR_ARRAY, HR_NO_DTYPE,
                                   2 * (size_t)body->output_count));
     for (int i = 0; i < body->input_count; i++) it.in[i] = call->in[i];
     for (int i = 0; i < it.stacked_count; i++) it.out[carried_count + i] = newest_plane(&it, i);
     *out_it = it;
-    return HR_OK;
+    return start_growing(out_it);
 }
 
 /* Doubling keeps the total cost linear. */
@@ -90,8 +129,17 @@ static hr_status log_plane(const iteration *it, int stacked) {
 static hr_status run_trip(iteration *it) {
     hr_tensor **written = it->call->workspace->items + it->trips % 2 * it->carried_count;
     for (int i = 0; i < it->carried_count; i++) it->out[i] = written[i];
-    HR_TRY(hr_run_body(it->call, "body", it->in, it->out));
-    for (int i = 0; i < it->carried_count; i++) it->in[it->first_carried + i] = written[i];
+    uint64_t outer = hr_random_set_position(0);
+    hr_random_set_position(hr_random_bits(outer, it->trips));
+    hr_status status = hr_run_body(it->call, "body", it->in, it->out);
+    hr_random_set_position(outer);
+    HR_TRY(status);
+    for (int i = 0; i < it->carried_count; i++) {
+        if (it->grown[i])
+            HR_TRY(grow(it, it->grown[i], written[i]));
+        else
+            it->in[it->first_carried + i] = written[i];
+    }
     for (int i = 0; i < it->stacked_count; i++) HR_TRY(log_plane(it, i));
     it->trips++;
     return HR_OK;
@@ -124,8 +172,9 @@ static hr_status give_stacked(const iteration *it, int stacked, int64_t wanted_a
 
 /* The node's first outputs are the last `count` carried values. */
 static hr_status give_carried(const iteration *it, int count) {
-    const hr_tensor **values = it->in + it->first_carried + it->carried_count - count;
-    for (int i = 0; i < count; i++) HR_TRY(hr_tensor_assign(it->call->out[i], values[i]));
+    for (int i = 0, carried = it->carried_count - count; i < count; i++, carried++)
+        if (!it->grown[carried])
+            HR_TRY(hr_tensor_assign(it->call->out[i], it->in[it->first_carried + carried]));
     return HR_OK;
 }
 

@@ -1,6 +1,5 @@
 /* The random operators. Draw i is a hash of a key and i (SplitMix64), so threads share no state and
- * their number changes nothing. The attribute "seed" fixes the key; otherwise each call has its
- * own. */
+ * their number changes nothing. */
 #include <inttypes.h>
 #include <math.h>
 #include <time.h>
@@ -19,12 +18,20 @@ typedef struct draws {
     uint64_t key;
 } draws;
 
+static _Thread_local uint64_t current_position;
+
+uint64_t hr_random_set_position(uint64_t position) {
+    uint64_t before = current_position;
+    current_position = position;
+    return before;
+}
+
 uint64_t hr_random_key(const hr_node *node) {
     const hr_attr *seed = hr_attrs_find(node->attrs, "seed");
     if (seed) {
         uint64_t bits;
         memcpy(&bits, &seed->integer, sizeof bits); /* of the float, if it is one */
-        return hr_random_bits(bits, 0);
+        return hr_random_bits(bits, (int64_t)current_position);
     }
     static atomic_int_least64_t calls;
     struct timespec now = {0};

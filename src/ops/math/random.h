@@ -6,7 +6,12 @@
 
 typedef struct hr_node hr_node;
 
-/* The key that the attribute "seed" fixes, or else a new one on each call. */
+/* Tells this thread's seeded nodes which run, and which trip of which loops, they are in. Returns
+ * the position before. */
+uint64_t hr_random_set_position(uint64_t position);
+
+/* The key that follows from the attribute "seed" and the position, or else a new one on each
+ * call. */
 uint64_t hr_random_key(const hr_node *node);
 
 static inline uint64_t hr_random_bits(uint64_t key, int64_t index) {

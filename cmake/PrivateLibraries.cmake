@@ -2,6 +2,17 @@
 
 set(HR_PRIVATE_LIBDIR ${CMAKE_INSTALL_LIBDIR}/headrace)
 
+# Gives an installed target one run path, which must serve in the build folder too. If CMake had to
+# change it at installation, it would pad it with empty entries, and those mean the current folder.
+function(hr_set_run_path target)
+  set(entries ${ARGN})
+  list(REMOVE_DUPLICATES entries)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${entries}" BUILD_WITH_INSTALL_RPATH ON)
+  if(NOT HR_BUNDLE)
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
+endfunction()
+
 # Installs the licence of the project `name`: the files that match the first pattern with any match.
 function(hr_install_licence name)
   foreach(pattern ${ARGN})

@@ -6,16 +6,19 @@
 
 typedef struct operands {
     hr_value *query, *key, *value; /* [batch, heads, length, size], with any past */
-    hr_value *mask, *bias;         /* may be NULL */
+    hr_value *mask, *bias, *past_length; /* may be NULL */
 } operands;
 
-/* A vector holds where each entry's keys end, and may go on with where they start. */
+/* A vector holds where each entry's keys end. If it is twice as long as the batch it goes on with
+ * where they start; the rest of a longer one (3 * batch + 2) concerns packed inputs only. */
 static hr_value *allowed_by_bounds(hr_emitter *e, hr_value *bounds, hr_value *key) {
     hr_value *batch = dim_of(e, key, 0), *places = range(e, 0, size_of(e, key, 2));
     hr_value *both =
         concat(e, 0, HR_IN(hr_emit_cast(e, bounds, HR_I64), expand(e, HR_INTS(e, 0), batch)));
     hr_value *ends = per_entry(e, slice_between(e, both, 0, HR_INTS(e, 0), batch));
     hr_value *starts = per_entry(e, slice_between(e, both, 0, batch, times(e, batch, 2)));
+    hr_value *has_starts = hr_emit_binary(e, "Equal", dim_of(e, bounds, 0), times(e, batch, 2));
+    starts = where(e, has_starts, starts, hr_emit_int(e, 0));
     return hr_emit_binary(e, "And", hr_emit_binary(e, "Less", places, ends),
                           hr_emit_binary(e, "GreaterOrEqual", places, starts));
 }
@@ -41,7 +44,9 @@ static void attend(onnx_call *call, operands in) {
         in.bias = penalize(e, in.bias, allowed_by_mask(call, in.mask, in.key),
                            float_attr(call, "mask_filter_value", -10000), in.query);
     if (int_attr(call, "unidirectional", 0)) {
-        hr_value *seen = subtract(e, size_of(e, in.key, 2), size_of(e, in.query, 2));
+        /* Query i sees the past and the new keys up to i, but a lone query sees all keys. */
+        hr_value *seen = where(e, with_number(e, "Equal", size_of(e, in.query, 2), 1), size_of(e, in.key, 2),
+                               in.past_length ? in.past_length : hr_emit_int(e, 0));
         in.bias = penalize(
             e, in.bias, hr_emit_binary(e, "LessOrEqual", key_distances(e, in.query, in.key), seen),
             -INFINITY, in.query);
@@ -70,7 +75,7 @@ static void attend_to_self(onnx_call *call, hr_value **projected, hr_value *mask
             projected[i] =
                 append_to_past(e, gather(e, past, 0, hr_emit_int(e, i - 1)), projected[i]);
     }
-    attend(call, (operands){projected[0], projected[1], projected[2], mask, bias});
+    attend(call, (operands){projected[0], projected[1], projected[2], mask, bias, past ? size_of(e, past, 3) : NULL});
     if (call->out_count > 1)
         call->out[1] =
             concat(e, 0, HR_IN(unsqueeze(e, projected[1], 0), unsqueeze(e, projected[2], 0)));
@@ -114,7 +119,7 @@ static void multi_head_attention(onnx_call *call) {
     call->out[1] = append_to_past(e, in[PAST_KEY], heads[KEY]);
     call->out[2] = append_to_past(e, in[PAST_VALUE], heads[VALUE]);
     attend(call,
-           (operands){heads[QUERY], call->out[1], call->out[2], in[MASK], in[ATTENTION_BIAS]});
+           (operands){heads[QUERY], call->out[1], call->out[2], in[MASK], in[ATTENTION_BIAS], in[PAST_KEY] ? size_of(e, in[PAST_KEY], 2) : NULL});
 }
 
 #define SHARED "mask_filter_value:f num_heads:i! scale:f unidirectional:i "

@@ -74,7 +74,17 @@ enum hr_op_flag {
     /* Each output element sums up several input elements: reductions and pools. */
     HR_OP_REDUCES = 1 << 14,
     /* Convolutions, matrix multiplications, recurrent layers, and their gradients. */
-    HR_OP_GEMM_LIKE = 1 << 15
+    HR_OP_GEMM_LIKE = 1 << 15,
+    /* The output has the elements of input 0, in the same order. */
+    HR_OP_ONLY_RESHAPES = 1 << 16,
+    /* Rounds floats to an integer grid. */
+    HR_OP_QUANTIZES = 1 << 17,
+    /* The result depends on the type of an input, and not only on its values. */
+    HR_OP_READS_TYPE = 1 << 18,
+    /* Loses little in bf16, so it may stay in that between narrowed layers. */
+    HR_OP_SUITS_BF16 = 1 << 19,
+    /* Output 0 has the rank of input 0 (of every input, if variadic). */
+    HR_OP_KEEPS_RANK = 1 << 20
 };
 
 enum { HR_VARIADIC = 1 << 24 };
@@ -122,6 +132,13 @@ typedef struct hr_op {
     /* Whether HR_OP_DISCONTINUOUS or HR_OP_SINGULAR holds for this input of this node. NULL says
      * that it always does. */
     bool (*is_sensitive_to)(const hr_node *node, int input);
+
+    /* What a stored tensor is to each input, for training: a letter of hr_role (train/roles.h) per
+     * input, of which the last serves for any further ones. NULL where none is a parameter. */
+    const char *roles;
+    bool rearranges;     /* output 0 holds each element of input 0 once, and nothing else */
+    bool keeps_channels; /* it treats all channels of input 0 alike, and takes any number of them */
+    bool is_gradient;    /* only gradient rules emit it */
 } hr_op;
 
 static inline const hr_tensor *hr_call_input(const hr_call *call, int index) {

@@ -154,8 +154,8 @@ const hr_op hr_lod_conv_ops[] = {
     {"SequenceContext", attributes, 2, 2, .flags = FLAGS | HR_OP_TAKES_HALF, .infer = infer_context,
      .run = run_context, .gradient = context_gradient},
     {"SequenceContextGrad", attributes, 2, 2, .flags = FLAGS, .infer = infer_context_grad,
-     .run = run_context_grad},
+     .run = run_context_grad, .is_gradient = true},
     {"SequenceConv", attributes, 3, 3, .flags = FLAGS | HR_OP_GEMM_LIKE, .infer = infer_context,
-     .run = run_conv, .gradient = conv_gradient, .flops = conv_flops},
+     .run = run_conv, .gradient = conv_gradient, .flops = conv_flops, .roles = "--w"},
     {0},
 };

@@ -119,7 +119,7 @@ const hr_op hr_lod_offsets_ops[] = {
     {"LodOffsets", "level:i", 1, 1, .flags = HR_OP_NOT_ONNX | HR_OP_READS_LOD | HR_OP_TAKES_HALF,
      .infer = infer_offsets, .run = run_offsets},
     {"LodAttach", "", 2, 1 + HR_MAX_LOD_LEVELS, .flags = HR_OP_NOT_ONNX | HR_OP_TAKES_HALF,
-     .infer = infer_attach, .run = run_attach, .gradient = attach_gradient},
+     .infer = infer_attach, .run = run_attach, .gradient = attach_gradient, .rearranges = true},
     /* (offsets, rows): the sequence that each row belongs to. `rows` may be left out; it only
      * tells the output's size ahead of the run. */
     {"SequenceIndex", "", 1, 2, .flags = HR_OP_NOT_ONNX | HR_OP_TAKES_HALF, .infer = infer_index,

@@ -74,8 +74,8 @@ static void pool_gradient(hr_backward *backward) {
 
 const hr_op hr_lod_pool_ops[] = {
     {"SequencePool", "pooltype:s pad_value:f", 2, 2, .flags = HR_OP_NOT_ONNX, .infer = infer_pool,
-     .run = run_pool, .gradient = pool_gradient},
+     .run = run_pool, .gradient = pool_gradient, .keeps_channels = true},
     {"SequencePoolGrad", "pooltype:s pad_value:f", 3, 3, .flags = HR_OP_NOT_ONNX,
-     .infer = infer_pool, .run = run_pool},
+     .infer = infer_pool, .run = run_pool, .is_gradient = true},
     {0},
 };

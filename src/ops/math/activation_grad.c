@@ -50,6 +50,6 @@ static hr_status run_activation_grad(const hr_call *call) {
 const hr_op hr_activation_grad_ops[] = {
     {"ActivationGrad", "kind:i! alpha:f beta:f from_output:i", 2, 2,
      .flags = HR_PER_ELEMENT | HR_OP_NOT_ONNX, .infer = infer_activation_grad,
-     .run = run_activation_grad},
+     .run = run_activation_grad, .is_gradient = true},
     {0},
 };

@@ -56,9 +56,10 @@ static bool makes_integers(const hr_node *node, int input) {
 const hr_op hr_cast_ops[] = {
     {"Cast", "to:i! saturate:i round_mode:s", 1, 1, CAST(HR_PER_ELEMENT), .infer = infer_cast},
     /* Not elementwise: the second input gives only a type, and does not broadcast. */
-    {"CastLike", "saturate:i round_mode:s", 2, 2, CAST(HR_OP_TAKES_HALF | HR_OP_KEEPS_ROWS),
+    {"CastLike", "saturate:i round_mode:s", 2, 2,
+     CAST(HR_OP_TAKES_HALF | HR_OP_KEEPS_RANK | HR_OP_READS_TYPE | HR_OP_KEEPS_ROWS),
      .infer = infer_cast_like},
-    {"BitCast", "to:i!", 1, 1, .flags = HR_PER_ELEMENT | HR_OP_DISCONTINUOUS,
+    {"BitCast", "to:i!", 1, 1, .flags = HR_PER_ELEMENT | HR_OP_READS_TYPE | HR_OP_DISCONTINUOUS,
      .infer = infer_bit_cast, .run = run_bit_cast},
     {0},
 };

@@ -162,7 +162,7 @@ static void keyed_gradient(hr_backward *b) {
 
 const hr_op hr_dropout_ops[] = {
     {"Dropout", "seed:i", 1, 3, 2, .flags = HR_OP_RANDOM | HR_OP_KEEPS_ROWS, .infer = infer_dropout,
-     .run = run_dropout, .gradient = dropout_gradient},
+     .run = run_dropout, .gradient = dropout_gradient, .keeps_channels = true},
     {"KeyedDropout", "ratio:f! stream:i", 2, 2, .flags = HR_OP_NOT_ONNX | HR_OP_KEEPS_ROWS,
      .infer = infer_keyed, .run = run_keyed, .gradient = keyed_gradient},
     {0},

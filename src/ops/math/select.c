@@ -108,13 +108,13 @@ static void where_gradient(hr_backward *backward) {
 const hr_op hr_select_ops[] = {
     {"Min", "", 1, HR_VARIADIC, .flags = HR_PER_ELEMENT | HR_OP_KEEPS_COUNTS,
      .variant = &(const hr_formula){HR_FN_MIN}, .infer = infer_extreme, .run = run_extreme,
-     .gradient = extreme_gradient},
+     .gradient = extreme_gradient, .roles = "?"},
     {"Max", "", 1, HR_VARIADIC, .flags = HR_PER_ELEMENT | HR_OP_KEEPS_COUNTS,
      .variant = &(const hr_formula){HR_FN_MAX}, .infer = infer_extreme, .run = run_extreme,
-     .gradient = extreme_gradient},
-    {"Clip", "", 1, 3, .flags = HR_PER_ELEMENT | HR_OP_KEEPS_COUNTS, .infer = infer_one_type,
-     .run = run_clip, .gradient = clip_gradient},
+     .gradient = extreme_gradient, .roles = "?"},
+    {"Clip", "", 1, 3, .flags = HR_PER_ELEMENT | HR_OP_SUITS_BF16 | HR_OP_KEEPS_COUNTS,
+     .infer = infer_one_type, .run = run_clip, .gradient = clip_gradient, .roles = "-?"},
     {"Where", "", 3, 3, .flags = HR_PER_ELEMENT | HR_OP_KEEPS_COUNTS, .infer = infer_where,
-     .run = run_where, .gradient = where_gradient},
+     .run = run_where, .gradient = where_gradient, .roles = "-?"},
     {0},
 };

@@ -261,6 +261,6 @@ static void sum_gradient(hr_backward *backward) {
 const hr_op hr_sum_ops[] = {
     {"Sum", "scales:F", 1, HR_VARIADIC,
      .flags = HR_PER_ELEMENT | HR_OP_KEEPS_COUNTS | HR_OP_TAKES_ANY_KIND, .infer = infer_sum,
-     .run = run_sum, .gradient = sum_gradient},
+     .run = run_sum, .gradient = sum_gradient, .roles = "+"},
     {0},
 };

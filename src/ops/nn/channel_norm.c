@@ -258,15 +258,18 @@ static void group_gradient(hr_backward *b) {
 #define BATCH_ATTRIBUTES "epsilon:f momentum:f training_mode:i batch_moments:i"
 
 const hr_op hr_channel_norm_ops[] = {
-    {"BatchNormalization", BATCH_ATTRIBUTES, 5, 5, 3, HR_OP_KEEPS_ROWS, .infer = infer_batch,
-     .run = run_batch, .gradient = batch_gradient, .flops = flops},
+    {"BatchNormalization", BATCH_ATTRIBUTES, 5, 5, 3, HR_OP_KEEPS_ROWS | HR_OP_KEEPS_RANK,
+     .infer = infer_batch, .run = run_batch, .gradient = batch_gradient, .flops = flops,
+     .keeps_channels = true, .roles = "-gbmv"},
     {"BatchNormalizationGrad", BATCH_ATTRIBUTES, 5, 5, 3, HR_OP_NOT_ONNX, .infer = infer_batch_grad,
-     .run = run_batch_grad, .flops = flops},
+     .run = run_batch_grad, .flops = flops, .is_gradient = true},
     {"BatchMoments", "", 1, 1, 2, HR_OP_NOT_ONNX, .infer = infer_moments, .run = run_moments,
      .gradient = hr_zero_gradient, .flops = flops},
-    {"InstanceNormalization", "epsilon:f", 3, 3, 1, HR_OP_KEEPS_ROWS, .infer = infer_group,
-     .run = run_group, .gradient = group_gradient, .flops = flops},
-    {"GroupNormalization", "epsilon:f num_groups:i! stash_type:i", 3, 3, 1, HR_OP_KEEPS_ROWS,
-     .infer = infer_group, .run = run_group, .gradient = group_gradient, .flops = flops},
+    {"InstanceNormalization", "epsilon:f", 3, 3, 1, HR_OP_KEEPS_ROWS | HR_OP_KEEPS_RANK,
+     .infer = infer_group, .run = run_group, .gradient = group_gradient, .flops = flops,
+     .roles = "-gb"},
+    {"GroupNormalization", "epsilon:f num_groups:i! stash_type:i", 3, 3, 1,
+     HR_OP_KEEPS_ROWS | HR_OP_KEEPS_RANK, .infer = infer_group, .run = run_group,
+     .gradient = group_gradient, .flops = flops, .roles = "-gb"},
     {0},
 };

@@ -103,16 +103,16 @@ static void gradient(hr_backward *b) {
 
 const hr_op hr_conv_ops[] = {
     {"Conv", ATTRIBUTES, 2, 3, 1, HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE, PASS(HR_CONV_FORWARD, false),
-     .gradient = gradient},
+     .gradient = gradient, .roles = "-wb"},
     {"ConvGradInput", ATTRIBUTES, 3, 3, 1, HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE,
-     PASS(HR_CONV_GRAD_INPUT, false)},
+     PASS(HR_CONV_GRAD_INPUT, false), .is_gradient = true},
     {"ConvGradWeights", ATTRIBUTES, 3, 3, 2, HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE,
-     PASS(HR_CONV_GRAD_WEIGHTS, false)},
+     PASS(HR_CONV_GRAD_WEIGHTS, false), .is_gradient = true},
     {"ConvTranspose", TRANSPOSED_ATTRIBUTES, 2, 3, 1, HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE,
-     PASS(HR_CONV_FORWARD, true), .gradient = gradient},
+     PASS(HR_CONV_FORWARD, true), .gradient = gradient, .roles = "-wb"},
     {"ConvTransposeGradInput", TRANSPOSED_ATTRIBUTES, 3, 3, 1, HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE,
-     PASS(HR_CONV_GRAD_INPUT, true)},
+     PASS(HR_CONV_GRAD_INPUT, true), .is_gradient = true},
     {"ConvTransposeGradWeights", TRANSPOSED_ATTRIBUTES, 3, 3, 2, HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE,
-     PASS(HR_CONV_GRAD_WEIGHTS, true)},
+     PASS(HR_CONV_GRAD_WEIGHTS, true), .is_gradient = true},
     {0},
 };

@@ -186,8 +186,8 @@ static double flops(const hr_call *call) {
 
 const hr_op hr_layer_norm_ops[] = {
     {"LayerNormalization", ATTRIBUTES, 2, 3, 3, HR_OP_KEEPS_ROWS, .infer = infer, .run = run,
-     .gradient = gradient, .flops = flops},
+     .gradient = gradient, .flops = flops, .roles = "-gb"},
     {"LayerNormalizationGrad", ATTRIBUTES, 2, 3, 3, HR_OP_NOT_ONNX, .infer = infer_grad,
-     .run = run_grad, .flops = flops},
+     .run = run_grad, .flops = flops, .is_gradient = true},
     {0},
 };

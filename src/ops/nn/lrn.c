@@ -63,7 +63,7 @@ static void gradient(hr_backward *b) {
 }
 
 const hr_op hr_lrn_ops[] = {
-    {"LRN", "alpha:f beta:f bias:f size:i!", 1, 1, 1, HR_OP_KEEPS_ROWS, .infer = infer, .run = run,
-     .gradient = gradient, .flops = flops},
+    {"LRN", "alpha:f beta:f bias:f size:i!", 1, 1, 1, HR_OP_KEEPS_ROWS | HR_OP_KEEPS_RANK,
+     .infer = infer, .run = run, .gradient = gradient, .flops = flops},
     {0},
 };

@@ -243,16 +243,18 @@ static void gradient(hr_backward *b) {
             .gradient = gradient                                                                   \
     }
 #define POOL_GRAD(name, attributes, reach, mode)                                                   \
-    { name "Grad", attributes, 2, 2, 1, HR_OP_NOT_ONNX, KERNEL(reach, mode) }
+    { name "Grad", attributes, 2, 2, 1, HR_OP_NOT_ONNX, KERNEL(reach, mode), .is_gradient = true }
 #define POOL_AND_GRAD(name, attributes, outputs, flags, reach, mode)                               \
     POOL(name, attributes, outputs, flags, reach, mode), POOL_GRAD(name, attributes, reach, mode)
 
 const hr_op hr_pool_ops[] = {
-    POOL_AND_GRAD("MaxPool", WINDOW "storage_order:i", 2, 0, SLIDING, HR_POOLING_MAX),
-    POOL_AND_GRAD("AveragePool", WINDOW "count_include_pad:i", 1, 0, SLIDING, HR_POOLING_AVERAGE),
+    POOL_AND_GRAD("MaxPool", WINDOW "storage_order:i", 2, HR_OP_SUITS_BF16, SLIDING,
+                  HR_POOLING_MAX),
+    POOL_AND_GRAD("AveragePool", WINDOW "count_include_pad:i", 1, HR_OP_SUITS_BF16, SLIDING,
+                  HR_POOLING_AVERAGE),
     POOL_AND_GRAD("LpPool", WINDOW "p:i", 1, 0, SLIDING, HR_POOLING_LP),
     POOL_AND_GRAD("GlobalMaxPool", "", 1, 0, GLOBAL, HR_POOLING_MAX),
-    POOL_AND_GRAD("GlobalAveragePool", "", 1, 0, GLOBAL, HR_POOLING_AVERAGE),
+    POOL_AND_GRAD("GlobalAveragePool", "", 1, HR_OP_SUITS_BF16, GLOBAL, HR_POOLING_AVERAGE),
     POOL_AND_GRAD("AdaptivePool", "mode:s output_size:I!", 1, HR_OP_NOT_ONNX, ADAPTIVE,
                   HR_POOLING_AVERAGE),
     {0},

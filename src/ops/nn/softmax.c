@@ -54,9 +54,11 @@ static double flops(const hr_call *call) {
 #define KERNEL(is_log) .variant = &(const bool){is_log}, .infer = infer, .run = run, .flops = flops
 
 const hr_op hr_softmax_ops[] = {
-    {"Softmax", "axis:i", 1, 1, 1, HR_OP_KEEPS_ROWS, KERNEL(false), .gradient = gradient},
-    {"LogSoftmax", "axis:i", 1, 1, 1, HR_OP_KEEPS_ROWS, KERNEL(true), .gradient = gradient},
-    {"SoftmaxGrad", "axis:i", 2, 2, 1, HR_OP_NOT_ONNX, KERNEL(false)},
-    {"LogSoftmaxGrad", "axis:i", 2, 2, 1, HR_OP_NOT_ONNX, KERNEL(true)},
+    {"Softmax", "axis:i", 1, 1, 1, HR_OP_KEEPS_ROWS, KERNEL(false), .gradient = gradient,
+     .keeps_channels = true},
+    {"LogSoftmax", "axis:i", 1, 1, 1, HR_OP_KEEPS_ROWS, KERNEL(true), .gradient = gradient,
+     .keeps_channels = true},
+    {"SoftmaxGrad", "axis:i", 2, 2, 1, HR_OP_NOT_ONNX, KERNEL(false), .is_gradient = true},
+    {"LogSoftmaxGrad", "axis:i", 2, 2, 1, HR_OP_NOT_ONNX, KERNEL(true), .is_gradient = true},
     {0},
 };

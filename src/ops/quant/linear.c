@@ -234,10 +234,10 @@ static hr_status run_dynamic(const hr_call *call) {
 }
 
 const hr_op hr_linear_quantization_ops[] = {
-    {"DynamicQuantizeLinear", "", 1, 1, 3, HR_OP_KEEPS_ROWS, .infer = infer_dynamic,
-     .run = run_dynamic},
+    {"DynamicQuantizeLinear", "", 1, 1, 3, HR_OP_KEEPS_ROWS | HR_OP_QUANTIZES,
+     .infer = infer_dynamic, .run = run_dynamic},
     {"QuantizeLinear", "axis:i block_size:i output_dtype:i precision:i saturate:i", 2, 3,
-     .flags = HR_OP_KEEPS_ROWS, .infer = infer_quantize, .run = run_quantize},
+     .flags = HR_OP_KEEPS_ROWS | HR_OP_QUANTIZES, .infer = infer_quantize, .run = run_quantize},
     {"DequantizeLinear", "axis:i block_size:i output_dtype:i", 2, 3, .flags = HR_OP_KEEPS_ROWS,
      .infer = infer_dequantize, .run = run_dequantize},
     {0},

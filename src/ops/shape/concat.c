@@ -85,7 +85,8 @@ static void concat_gradient(hr_backward *b) {
 }
 
 const hr_op hr_concat_ops[] = {
-    {"Concat", "axis:i!", 1, HR_VARIADIC, .flags = HR_OP_MOVES_DATA, .infer = infer_concat,
-     .run = run_concat, .gradient = concat_gradient},
+    {"Concat", "axis:i!", 1, HR_VARIADIC,
+     .flags = HR_OP_MOVES_DATA | HR_OP_SUITS_BF16 | HR_OP_KEEPS_RANK, .infer = infer_concat,
+     .run = run_concat, .gradient = concat_gradient, .roles = "+"},
     {0},
 };

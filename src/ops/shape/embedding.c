@@ -93,8 +93,9 @@ static hr_status run_embedding_grad(const hr_call *call) {
 
 const hr_op hr_embedding_ops[] = {
     {"Embedding", "padding_idx:i sparse:i", 2, 2, .flags = HR_OP_MOVES_DATA | HR_OP_NOT_ONNX,
-     .infer = infer_embedding, .run = run_embedding, .gradient = embedding_gradient},
+     .infer = infer_embedding, .run = run_embedding, .gradient = embedding_gradient, .roles = "t-"},
     {"EmbeddingGrad", "padding_idx:i sparse:i", 3, 3, .flags = HR_OP_NOT_ONNX,
-     .shape_operands = 1 << 2, .infer = infer_embedding_grad, .run = run_embedding_grad},
+     .shape_operands = 1 << 2, .infer = infer_embedding_grad, .run = run_embedding_grad,
+     .is_gradient = true},
     {0},
 };

@@ -110,7 +110,7 @@ static void scatter_gradient(hr_backward *b) {
 
 const hr_op hr_gather_ops[] = {
     {"Gather", "axis:i", 2, 2, .flags = HR_OP_MOVES_DATA, .variant = &by_axis,
-     .infer = infer_gather, .run = run_gather, .gradient = gather_gradient},
+     .infer = infer_gather, .run = run_gather, .gradient = gather_gradient, .roles = "t-"},
     {"GatherElements", "axis:i", 2, 2, .flags = HR_OP_MOVES_DATA, .variant = &by_element,
      .infer = infer_gather, .run = run_gather, .gradient = gather_gradient},
     {"GatherND", "batch_dims:i", 2, 2, .flags = HR_OP_MOVES_DATA, .variant = &by_tuple,
@@ -121,10 +121,11 @@ const hr_op hr_gather_ops[] = {
     {"ScatterND", "reduction:s", 3, 3, .flags = HR_OP_KEEPS_COUNTS, .variant = &by_tuple,
      .infer = infer_scatter, .run = run_scatter, .gradient = scatter_gradient},
     {"GatherGrad", "axis:i", 3, 3, .flags = HR_OP_NOT_ONNX, .shape_operands = 1 << 2,
-     .variant = &by_axis, .infer = infer_gather_grad, .run = run_gather_grad},
+     .variant = &by_axis, .infer = infer_gather_grad, .run = run_gather_grad, .is_gradient = true},
     {"GatherElementsGrad", "axis:i", 3, 3, .flags = HR_OP_NOT_ONNX, .shape_operands = 1 << 2,
-     .variant = &by_element, .infer = infer_gather_grad, .run = run_gather_grad},
+     .variant = &by_element, .infer = infer_gather_grad, .run = run_gather_grad,
+     .is_gradient = true},
     {"GatherNDGrad", "batch_dims:i", 3, 3, .flags = HR_OP_NOT_ONNX, .shape_operands = 1 << 2,
-     .variant = &by_tuple, .infer = infer_gather_grad, .run = run_gather_grad},
+     .variant = &by_tuple, .infer = infer_gather_grad, .run = run_gather_grad, .is_gradient = true},
     {0},
 };

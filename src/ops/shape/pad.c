@@ -146,7 +146,7 @@ static void pad_gradient(hr_backward *b) {
 }
 
 const hr_op hr_pad_ops[] = {
-    {"Pad", "mode:s", 2, 4, .flags = HR_OP_MOVES_DATA | HR_OP_KEEPS_LAYOUT,
+    {"Pad", "mode:s", 2, 4, .flags = HR_OP_MOVES_DATA | HR_OP_KEEPS_RANK | HR_OP_KEEPS_LAYOUT,
      .shape_operands = 1 << PADS | 1 << AXES, .infer = infer_pad, .run = run_pad,
      .gradient = pad_gradient},
     {0},

@@ -92,8 +92,8 @@ static void tile_gradient(hr_backward *b) {
 
 const hr_op hr_repeat_ops[] = {
     {"Expand", "", 2, 2, .flags = HR_OP_MOVES_DATA, .shape_operands = 1 << 1, .infer = infer_expand,
-     .view = view_expand, .view_order = hr_plain_order, .gradient = expand_gradient},
+     .view = view_expand, .view_order = hr_plain_order, .gradient = expand_gradient, .roles = "+-"},
     {"Tile", "", 2, 2, .flags = HR_OP_MOVES_DATA, .shape_operands = 1 << 1, .infer = infer_tile,
-     .run = run_tile, .gradient = tile_gradient},
+     .run = run_tile, .gradient = tile_gradient, .roles = "+-"},
     {0},
 };

@@ -185,12 +185,14 @@ static void split_gradient(hr_backward *b) {
 enum { BOUNDS = 1 << STARTS | 1 << ENDS | 1 << AXES | 1 << STEPS };
 
 const hr_op hr_slice_ops[] = {
-    {"Slice", "", 3, 5, .flags = HR_OP_MOVES_DATA, .shape_operands = BOUNDS, .infer = infer_slice,
-     .view = view_slice, .view_order = hr_keep_order, .gradient = slice_gradient},
+    {"Slice", "", 3, 5, .flags = HR_OP_MOVES_DATA | HR_OP_KEEPS_RANK, .shape_operands = BOUNDS,
+     .infer = infer_slice, .view = view_slice, .view_order = hr_keep_order,
+     .gradient = slice_gradient, .roles = "+-"},
     {"SliceGrad", "", 3, 6, .flags = HR_OP_TAKES_HALF | HR_OP_NOT_ONNX,
-     .shape_operands = BOUNDS | 1 << WHOLE_SHAPE, .infer = infer_slice_grad, .run = run_slice_grad},
-    {"Split", "axis:i num_outputs:i", 1, 2, HR_VARIADIC, .flags = HR_OP_MOVES_DATA,
-     .shape_operands = 1 << 1, .infer = infer_split, .view = view_split,
-     .view_order = hr_keep_order, .gradient = split_gradient},
+     .shape_operands = BOUNDS | 1 << WHOLE_SHAPE, .infer = infer_slice_grad, .run = run_slice_grad,
+     .is_gradient = true},
+    {"Split", "axis:i num_outputs:i", 1, 2, HR_VARIADIC,
+     .flags = HR_OP_MOVES_DATA | HR_OP_KEEPS_RANK, .shape_operands = 1 << 1, .infer = infer_split,
+     .view = view_split, .view_order = hr_keep_order, .gradient = split_gradient},
     {0},
 };

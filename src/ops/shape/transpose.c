@@ -52,6 +52,7 @@ static void transpose_gradient(hr_backward *b) {
 
 const hr_op hr_transpose_ops[] = {
     {"Transpose", "perm:I", 1, 1, .flags = HR_OP_MOVES_DATA, .infer = infer_transpose,
-     .view = view_transpose, .view_order = transpose_order, .gradient = transpose_gradient},
+     .view = view_transpose, .view_order = transpose_order, .gradient = transpose_gradient,
+     .rearranges = true},
     {0},
 };

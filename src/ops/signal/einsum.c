@@ -222,6 +222,6 @@ static hr_status run_einsum(const hr_call *call) {
 
 const hr_op hr_einsum_ops[] = {
     {"Einsum", "equation:s!", 1, HR_VARIADIC, .flags = HR_OP_GEMM_LIKE, .infer = infer_einsum,
-     .run = run_einsum},
+     .run = run_einsum, .roles = "w"},
     {0},
 };

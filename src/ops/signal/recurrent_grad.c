@@ -238,8 +238,9 @@ void hr_recurrent_gradient(hr_backward *backward) {
         .variant = &(const hr_cell){cell}, .infer = infer, .run = run
 
 const hr_op hr_recurrent_grad_ops[] = {
-    {"RNNGrad", SHARED_ATTRIBUTES, KERNEL(HR_CELL_RNN)},
-    {"GRUGrad", SHARED_ATTRIBUTES " linear_before_reset:i", KERNEL(HR_CELL_GRU)},
-    {"LSTMGrad", SHARED_ATTRIBUTES " input_forget:i", KERNEL(HR_CELL_LSTM)},
+    {"RNNGrad", SHARED_ATTRIBUTES, KERNEL(HR_CELL_RNN), .is_gradient = true},
+    {"GRUGrad", SHARED_ATTRIBUTES " linear_before_reset:i", KERNEL(HR_CELL_GRU),
+     .is_gradient = true},
+    {"LSTMGrad", SHARED_ATTRIBUTES " input_forget:i", KERNEL(HR_CELL_LSTM), .is_gradient = true},
     {0},
 };

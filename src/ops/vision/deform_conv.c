@@ -160,6 +160,6 @@ static hr_status run_deform_conv(const hr_call *call) {
 const hr_op hr_deform_conv_ops[] = {
     {"DeformConv", "dilations:I group:i kernel_shape:I offset_group:i pads:I strides:I", 3, 5,
      .flags = HR_OP_GEMM_LIKE, .variant = &(const hr_conv_variant){HR_CONV_FORWARD},
-     .infer = infer_deform_conv, .run = run_deform_conv},
+     .infer = infer_deform_conv, .run = run_deform_conv, .roles = "-w-b-"},
     {0},
 };

@@ -247,8 +247,8 @@ static void gradient(hr_backward *b) {
 }
 
 const hr_op hr_resize_ops[] = {
-    {"Resize", HR_RESIZE_ATTRIBUTES, 1, 4, .flags = HR_OP_KEEPS_COUNTS,
+    {"Resize", HR_RESIZE_ATTRIBUTES, 1, 4, .flags = HR_OP_KEEPS_COUNTS | HR_OP_KEEPS_RANK,
      .shape_operands = 1 << 1 | 1 << 2 | 1 << 3, .infer = infer_resize, .run = run_resize,
-     .gradient = gradient},
+     .gradient = gradient, .keeps_channels = true, .roles = "+-"},
     {0},
 };

@@ -95,6 +95,6 @@ static hr_status run(const hr_call *call) {
 
 const hr_op hr_resize_grad_ops[] = {
     {"ResizeGrad", HR_RESIZE_ATTRIBUTES, 2, 5, .flags = HR_OP_NOT_ONNX,
-     .shape_operands = 1 << 2 | 1 << 3 | 1 << 4, .infer = infer, .run = run},
+     .shape_operands = 1 << 2 | 1 << 3 | 1 << 4, .infer = infer, .run = run, .is_gradient = true},
     {0},
 };

@@ -15,21 +15,9 @@ static int rank_required_by(const hr_node *node) {
 }
 
 static bool keeps_rank(const hr_use *use) {
-    static const char *const kinds[] = {"BatchNormalization",
-                                        "InstanceNormalization",
-                                        "Cast",
-                                        "Identity",
-                                        "LRN",
-                                        "Pad",
-                                        "Resize",
-                                        "Slice",
-                                        "Split",
-                                        NULL};
-    const hr_node *node = use->node;
-    for (int i = 0; use->index == 0 && kinds[i]; i++)
-        if (hr_node_is(node, kinds[i])) return true;
-    return (node->op->flags & HR_OP_ELEMENTWISE) || hr_node_is(node, "Concat") ||
-           hr_node_is(node, "Sum");
+    const hr_op *op = use->node->op;
+    return (op->flags & HR_OP_ELEMENTWISE) ||
+           ((op->flags & HR_OP_KEEPS_RANK) && (use->index == 0 || op->max_inputs == HR_VARIADIC));
 }
 
 /* `budget` bounds the search, which is over paths. */

@@ -5,7 +5,7 @@
 #include "formats/onnx/translate.h"
 
 typedef struct operands {
-    hr_value *query, *key, *value; /* [batch, heads, length, size], with any past */
+    hr_value *query, *key, *value;       /* [batch, heads, length, size], with any past */
     hr_value *mask, *bias, *past_length; /* may be NULL */
 } operands;
 
@@ -45,8 +45,9 @@ static void attend(onnx_call *call, operands in) {
                            float_attr(call, "mask_filter_value", -10000), in.query);
     if (int_attr(call, "unidirectional", 0)) {
         /* Query i sees the past and the new keys up to i, but a lone query sees all keys. */
-        hr_value *seen = where(e, with_number(e, "Equal", size_of(e, in.query, 2), 1), size_of(e, in.key, 2),
-                               in.past_length ? in.past_length : hr_emit_int(e, 0));
+        hr_value *seen =
+            where(e, with_number(e, "Equal", size_of(e, in.query, 2), 1), size_of(e, in.key, 2),
+                  in.past_length ? in.past_length : hr_emit_int(e, 0));
         in.bias = penalize(
             e, in.bias, hr_emit_binary(e, "LessOrEqual", key_distances(e, in.query, in.key), seen),
             -INFINITY, in.query);
@@ -75,7 +76,8 @@ static void attend_to_self(onnx_call *call, hr_value **projected, hr_value *mask
             projected[i] =
                 append_to_past(e, gather(e, past, 0, hr_emit_int(e, i - 1)), projected[i]);
     }
-    attend(call, (operands){projected[0], projected[1], projected[2], mask, bias, past ? size_of(e, past, 3) : NULL});
+    attend(call, (operands){projected[0], projected[1], projected[2], mask, bias,
+                            past ? size_of(e, past, 3) : NULL});
     if (call->out_count > 1)
         call->out[1] =
             concat(e, 0, HR_IN(unsqueeze(e, projected[1], 0), unsqueeze(e, projected[2], 0)));
@@ -118,8 +120,8 @@ static void multi_head_attention(onnx_call *call) {
     }
     call->out[1] = append_to_past(e, in[PAST_KEY], heads[KEY]);
     call->out[2] = append_to_past(e, in[PAST_VALUE], heads[VALUE]);
-    attend(call,
-           (operands){heads[QUERY], call->out[1], call->out[2], in[MASK], in[ATTENTION_BIAS], in[PAST_KEY] ? size_of(e, in[PAST_KEY], 2) : NULL});
+    attend(call, (operands){heads[QUERY], call->out[1], call->out[2], in[MASK], in[ATTENTION_BIAS],
+                            in[PAST_KEY] ? size_of(e, in[PAST_KEY], 2) : NULL});
 }
 
 #define SHARED "mask_filter_value:f num_heads:i! scale:f unidirectional:i "

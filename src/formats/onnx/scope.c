@@ -8,7 +8,12 @@ static hr_status bind(onnx_scope *scope, const char *name, hr_value *value) {
 }
 
 static hr_value *bring(onnx_frame *frame, const onnx_frame *owner, hr_value *value) {
-    return frame == owner ? value : hr_onnx_body_capture(frame, bring(frame->outer, owner, value));
+    if (frame == owner) return value;
+    if (!hr_onnx_is_packed(value))
+        return hr_onnx_body_capture(frame, bring(frame->outer, owner, value));
+    hr_value *bytes = bring(frame, owner, value->producer->inputs[0]), *unpacked;
+    hr_emit_like(&frame->e, value->producer, &bytes, &unpacked);
+    return unpacked;
 }
 
 static hr_status look_up(const onnx_scope *scope, const char *name, hr_value **out_value) {
@@ -27,12 +32,19 @@ hr_value *hr_onnx_emit_tensor(const onnx_scope *scope, const onnx_named *tensor)
     hr_emitter *e = &scope->frame->e;
     hr_onnx_storage *storage = &scope->reader->storage;
     hr_tensor stored = {0};
+    onnx_packing packing = {0};
     if (e->status == HR_OK)
         e->status = tensor->is_sparse
                         ? hr_onnx_read_sparse_tensor(storage, tensor->message, &stored)
-                        : hr_onnx_read_tensor(storage, tensor->message, &stored);
+                        : hr_onnx_read_packed_tensor(storage, tensor->message, &stored, &packing);
     hr_value *constant = hr_emit_constant(e, tensor->name, &stored);
     hr_tensor_clear(&stored);
+    if (!packing.bits) return constant;
+    constant = hr_emit(e, "UnpackBits", HR_IN(constant),
+                       HR_ATTRS(hr_int("bits", packing.bits), hr_int("signed", packing.is_signed),
+                                hr_int("is_type", 1),
+                                hr_ints("shape", packing.shape.dims, packing.shape.rank)));
+    hr_emit_name(e, constant, tensor->name);
     return constant;
 }
 

@@ -90,7 +90,19 @@ static bool is_one_run(hr_pb_list list, hr_bytes *out_run) {
     return list.message.wire == HR_PB_BYTES && !hr_pb_seek(&list.message, list.field);
 }
 
+enum { UINT4 = 21, INT4, UINT2 = 25, INT2 };
+
+int64_t hr_onnx_packed_type(const hr_value *packed) {
+    return (hr_attr_int(packed->producer, "bits", 0) == 4 ? UINT4 : UINT2) +
+           (packed->tensor.dtype == HR_I8);
+}
+
 hr_status hr_onnx_read_tensor(hr_onnx_storage *storage, hr_bytes message, hr_tensor *out_tensor) {
+    return hr_onnx_read_packed_tensor(storage, message, out_tensor, NULL);
+}
+
+hr_status hr_onnx_read_packed_tensor(hr_onnx_storage *storage, hr_bytes message,
+                                     hr_tensor *out_tensor, onnx_packing *out_packing) {
     *out_tensor = (hr_tensor){0};
     int64_t data_type = 0;
     bool is_external = false;
@@ -104,10 +116,17 @@ hr_status hr_onnx_read_tensor(hr_onnx_storage *storage, hr_bytes message, hr_ten
             return hr_fail(HR_UNSUPPORTED, "tensors in segments are not supported");
     }
     HR_TRY(fields.status);
-    hr_dtype dtype;
+    hr_dtype dtype = HR_U8;
     hr_shape shape;
-    HR_TRY(hr_onnx_dtype(data_type, &dtype));
+    const int bits = data_type == UINT4 || data_type == INT4   ? 4
+                     : data_type == UINT2 || data_type == INT2 ? 2
+                                                               : 0;
+    if (!bits || !out_packing) HR_TRY(hr_onnx_dtype(data_type, &dtype));
     HR_TRY(read_shape(message, TENSOR_DIMS, &shape));
+    if (bits && out_packing) {
+        *out_packing = (onnx_packing){bits, data_type == INT4 || data_type == INT2, shape};
+        shape = (hr_shape){1, {hr_ceil_div(hr_shape_count(&shape) * bits, 8)}};
+    }
     *out_tensor = hr_tensor_describe(dtype, &shape, NULL);
 
     hr_buffer *buffer = storage->file;

@@ -19,8 +19,9 @@ static const onnx_rule *find_rule(const onnx_node *node, onnx_opsets opsets) {
                                                 hr_onnx_attention_rules,  hr_onnx_quantized_rules,
                                                 hr_onnx_recurrence_rules, hr_onnx_packing_rules,
                                                 hr_onnx_withdrawn_rules,  NULL};
-    static const onnx_rule *const microsoft[] = {hr_onnx_fused_rules, hr_onnx_ms_attention_rules,
-                                                 hr_onnx_ms_quantized_rules, NULL};
+    static const onnx_rule *const microsoft[] = {
+        hr_onnx_fused_rules,      hr_onnx_ms_attention_rules, hr_onnx_ms_quantized_rules,
+        hr_onnx_ms_decoder_rules, hr_onnx_ms_block_rules,     NULL};
     if (!*node->domain) return find_in(standard, node->op, opsets.standard);
     return strcmp(node->domain, "com.microsoft") == 0
                ? find_in(microsoft, node->op, opsets.microsoft)
@@ -192,6 +193,18 @@ static hr_status call_function(onnx_call *call, onnx_function *function, hr_valu
     return call->e->status;
 }
 
+/* Integers of few bits are widened to bytes, which is right only where they are dequantized. */
+static hr_status check_packed_inputs(const onnx_call *call) {
+    if (strcmp(call->op, "DequantizeLinear") == 0 || strcmp(call->op, "GatherBlockQuantized") == 0)
+        return HR_OK;
+    for (int i = 0; i < call->in_count; i++) {
+        hr_dtype dtype;
+        if (hr_onnx_is_packed(call->in[i]))
+            return hr_onnx_dtype(hr_onnx_packed_type(call->in[i]), &dtype);
+    }
+    return HR_OK;
+}
+
 static hr_status apply_rule(onnx_call *call, const onnx_node *node, hr_values inputs) {
     static const onnx_rule same = {"", "*", "...", take_as_it_is};
     if (!*node->domain && call->scope->opsets.standard < 1)
@@ -202,6 +215,7 @@ static hr_status apply_rule(onnx_call *call, const onnx_node *node, hr_values in
     if (!call->rule) call->rule = &same;
     HR_TRY(sort_attributes(call));
     HR_TRY(take_inputs(call, inputs));
+    HR_TRY(check_packed_inputs(call));
     if (!(call->out = hr_onnx_values(call, (int)hr_max(call->out_count, ONNX_LEAST_OUTPUT_ROOM))))
         return HR_NO_MEMORY;
     call->rule->translate(call);

@@ -37,7 +37,7 @@ extern const onnx_rule hr_onnx_upgrade_rules[], hr_onnx_control_rules[], hr_onnx
     hr_onnx_recurrence_rules[], hr_onnx_packing_rules[], hr_onnx_withdrawn_rules[];
 /* Of the domain com.microsoft. */
 extern const onnx_rule hr_onnx_fused_rules[], hr_onnx_ms_attention_rules[],
-    hr_onnx_ms_quantized_rules[];
+    hr_onnx_ms_quantized_rules[], hr_onnx_ms_decoder_rules[], hr_onnx_ms_block_rules[];
 
 /* False for an operator that can be neither translated nor taken as it is. */
 bool hr_onnx_is_supported(const onnx_node *node, onnx_opsets opsets);

@@ -85,6 +85,9 @@ typedef struct hr_attention_steps {
 hr_attention_steps hr_emit_attention_steps(hr_emitter *e, hr_value *const *inputs,
                                            hr_attention_settings settings, hr_dtype softmax_dtype);
 
+/* Repeats each head of `x` in place until there are as many as `query` has. */
+hr_value *hr_emit_repeated_heads(hr_emitter *e, hr_value *x, hr_value *query);
+
 void hr_attention_gradient(hr_backward *backward);
 
 #endif

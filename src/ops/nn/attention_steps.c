@@ -34,7 +34,7 @@ static hr_value *group_size(hr_emitter *e, hr_value *x, hr_value *query) {
     return hr_emit_binary(e, "Div", dims_of(e, query, 1, 2), dims_of(e, x, 1, 2));
 }
 
-static hr_value *repeat_heads(hr_emitter *e, hr_value *x, hr_value *query) {
+hr_value *hr_emit_repeated_heads(hr_emitter *e, hr_value *x, hr_value *query) {
     if (has_heads_of(x, query)) return x;
     hr_value *sizes = hr_emit(e, "Concat", HR_IN(group_size(e, x, query), HR_INTS(e, 1, 1)),
                               HR_ATTRS(hr_int("axis", 0)));
@@ -135,8 +135,8 @@ hr_attention_steps hr_emit_attention_steps(hr_emitter *e, hr_value *const *in,
     hr_attention_steps s;
     s.query =
         hr_dtype_is_half(in[QUERY]->tensor.dtype) ? hr_emit_cast(e, in[QUERY], HR_F32) : in[QUERY];
-    s.key = repeat_heads(e, cast_like(e, in[KEY], s.query), s.query);
-    s.value = repeat_heads(e, cast_like(e, in[VALUE], s.query), s.query);
+    s.key = hr_emit_repeated_heads(e, cast_like(e, in[KEY], s.query), s.query);
+    s.value = hr_emit_repeated_heads(e, cast_like(e, in[VALUE], s.query), s.query);
     s.scale = scale_of(e, s.query, settings.scale);
     hr_value *is_seen = keys_in_range(e, in, settings);
     hr_value *bias = in[MASK] ? bias_of_mask(e, in[MASK], s.query) : NULL;

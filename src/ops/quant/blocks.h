@@ -36,6 +36,11 @@ static inline int hr_packed_at(const uint8_t *bytes, int bits, int64_t index) {
     return bytes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);
 }
 
+/* The element's bits are still zero. */
+static inline void hr_pack_at(uint8_t *bytes, int bits, int64_t index, int number) {
+    bytes[index * bits / 8] |= (uint8_t)((number & ((1 << bits) - 1)) << (index * bits % 8));
+}
+
 static inline const uint8_t *hr_block_codes(const hr_block_weights *w, int64_t column,
                                             int64_t block) {
     return (const uint8_t *)w->codes->data + (column * w->blocks + block) * w->block_bytes;

@@ -1,6 +1,7 @@
 /* A lowered graph as a GraphProto, in which every name is unique across all bodies. */
 #include "formats/onnx/export/export.h"
 #include "formats/onnx/fields.h"
+#include "formats/onnx/tensor.h"
 
 /* One graph that is being encoded. */
 typedef struct level {
@@ -30,18 +31,22 @@ static const char *new_value_name(onnx_encoder *encoder, const char *wanted) {
 
 /* Quantised constants stay so, for runtimes that look for DequantizeLinear before an operator. */
 static bool is_stored(const hr_value *value) {
-    return value->tensor.data && !hr_node_is(value->producer, "DequantizeLinear");
+    return hr_onnx_is_packed(value) ||
+           (value->tensor.data && !hr_node_is(value->producer, "DequantizeLinear"));
 }
 
 static const char *store(onnx_encoder *encoder, const hr_value *value) {
     /* Small constants are told apart by content, since compositions make many that are equal. */
     enum { SMALL_BYTES = 64 };
-    const hr_tensor *tensor = &value->tensor;
+    const bool is_packed = hr_onnx_is_packed(value);
+    const hr_tensor *tensor = &(is_packed ? value->producer->inputs[0] : value)->tensor;
+    const hr_shape *shape = &value->tensor.shape;
+    const int64_t data_type = is_packed ? hr_onnx_packed_type(value) : tensor->dtype;
     struct {
         uint64_t id;
         int64_t dtype, rank, count;
         char bytes[SMALL_BYTES];
-    } key = {0, tensor->dtype, tensor->shape.rank, hr_shape_count(&tensor->shape)};
+    } key = {0, data_type, shape->rank, hr_shape_count(shape)};
     if (!*value->name && key.rank <= 1 && hr_tensor_bytes(tensor) <= SMALL_BYTES)
         memcpy(key.bytes, tensor->data, hr_tensor_bytes(tensor));
     else
@@ -53,7 +58,7 @@ static const char *store(onnx_encoder *encoder, const hr_value *value) {
     fail(encoder, hr_reserve((void *)&encoder->stored, &encoder->stored_capacity,
                              encoder->stored_count + 1, sizeof(onnx_stored)));
     if (encoder->out.status == HR_OK)
-        encoder->stored[encoder->stored_count++] = (onnx_stored){name, tensor};
+        encoder->stored[encoder->stored_count++] = (onnx_stored){name, tensor, shape, data_type};
     return name;
 }
 
@@ -139,7 +144,8 @@ static void put_attribute(const level *l, const hr_node *node, const hr_attr *at
 static void put_node(const level *l, const hr_node *node) {
     if (l->out->status != HR_OK) return;
     const char *obstacle = NULL;
-    if (node->op->flags & HR_OP_NOT_ONNX)
+    const bool is_microsofts = hr_node_is(node, "MatMulNBits");
+    if ((node->op->flags & HR_OP_NOT_ONNX) && !is_microsofts)
         obstacle = node->op->flags & HR_OP_READS_LOD ? "sequence offsets (LoD)" : "this operator";
     if (hr_node_is(node, "Optional") && !hr_node_input(node, 0))
         obstacle = "an absent value of no known type";
@@ -159,6 +165,8 @@ static void put_node(const level *l, const hr_node *node) {
     hr_pb_put_text(l->out, NODE_NAME,
                    claim_name(l->encoder, &l->encoder->node_names, node->name, node->op->name));
     hr_pb_put_text(l->out, NODE_OP, node->op->name);
+    if (is_microsofts) hr_pb_put_text(l->out, NODE_DOMAIN, "com.microsoft");
+    l->encoder->uses_microsoft_domain |= is_microsofts;
     for (const hr_attr *attr = node->attrs.items; attr < node->attrs.items + node->attrs.count;
          attr++) {
         /* An empty list means what none does, but for the shape of a scalar. */

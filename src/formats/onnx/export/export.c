@@ -43,9 +43,9 @@ static size_t make_tensor_head(exporter *x, const onnx_stored *stored, uint64_t 
     const hr_tensor *tensor = stored->tensor;
     size_t bytes = hr_tensor_bytes(tensor);
     head->size = 0;
-    for (int i = 0; i < tensor->shape.rank; i++)
-        hr_pb_put_int(head, TENSOR_DIMS, tensor->shape.dims[i]);
-    hr_pb_put_int(head, TENSOR_DATA_TYPE, tensor->dtype);
+    for (int i = 0; i < stored->shape->rank; i++)
+        hr_pb_put_int(head, TENSOR_DIMS, stored->shape->dims[i]);
+    hr_pb_put_int(head, TENSOR_DATA_TYPE, stored->data_type);
     hr_pb_put_text(head, TENSOR_NAME, stored->name);
     if (is_external(x, tensor)) {
         put_entry(head, TENSOR_EXTERNAL_DATA, "location", x->location);
@@ -82,6 +82,13 @@ static int ir_version_of(int opset) {
     return opset == 24 ? 12 : 13;
 }
 
+static void put_opset(hr_pb_writer *head, const char *domain, int version) {
+    size_t start = head->size;
+    hr_pb_put_text(head, OPSET_DOMAIN, domain);
+    hr_pb_put_int(head, OPSET_VERSION, version);
+    hr_pb_enclose(head, MODEL_OPSET, start, 0);
+}
+
 static void make_model_head(exporter *x, uint64_t size_of_graph) {
     hr_pb_writer *head = &x->head;
     head->size = 0;
@@ -92,10 +99,8 @@ static void make_model_head(exporter *x, uint64_t size_of_graph) {
     hr_pb_put_text(head, MODEL_PRODUCER, "headrace");
     hr_pb_put_text(head, MODEL_PRODUCER_VERSION, version);
     hr_pb_put_text(head, MODEL_DOC, property(x->import, "description", ""));
-    size_t start = head->size;
-    hr_pb_put_text(head, OPSET_DOMAIN, "");
-    hr_pb_put_int(head, OPSET_VERSION, x->opset);
-    hr_pb_enclose(head, MODEL_OPSET, start, 0);
+    put_opset(head, "", x->opset);
+    if (x->encoder.uses_microsoft_domain) put_opset(head, "com.microsoft", 1);
     json_t *metadata = x->import->metadata;
     for (void *entry = json_object_iter(metadata); entry;
          entry = json_object_iter_next(metadata, entry)) {

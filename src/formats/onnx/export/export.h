@@ -21,7 +21,9 @@ hr_status hr_onnx_lower(const hr_graph *graph, bool completes_inputs, hr_graph *
 
 typedef struct onnx_stored {
     const char *name;
-    const hr_tensor *tensor;
+    const hr_tensor *tensor; /* the bytes */
+    const hr_shape *shape;
+    int64_t data_type;
 } onnx_stored;
 
 /* Starts as {0}. */
@@ -34,6 +36,7 @@ typedef struct onnx_encoder {
     hr_pool pool;
     hr_map value_names, node_names, stored_names;
     int last_suffix;
+    bool uses_microsoft_domain;
 } onnx_encoder;
 
 /* Appends the fields of a GraphProto, other than its initializers. */

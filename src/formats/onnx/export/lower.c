@@ -163,6 +163,7 @@ static const lowering_rule rules[] = {
     {"AveragePool", hr_onnx_lower_sliding_pool},
     {"BitCast", hr_onnx_keep_node, 26},
     {"BitShift", bit_shift},
+    {"CacheUpdate", hr_onnx_lower_cache_update},
     {"Cast", hr_onnx_keep_node, .bf16_opset = USUAL_OPSET},
     {"Celu", celu},
     {"Compress", hr_onnx_keep_node, .bf16_opset = 28},
@@ -183,6 +184,8 @@ static const lowering_rule rules[] = {
     {"Range", number_range},
     {"Resize", resize},
     {"ReverseSequence", hr_onnx_keep_node, .bf16_opset = 28},
+    {"RotaryEmbedding", hr_onnx_lower_rotary, 23},
+    {"ScaledDotProductAttention", hr_onnx_lower_attention},
     {"ScatterElements", scatter},
     {"ScatterND", scatter},
     {"Split", split},
@@ -192,6 +195,7 @@ static const lowering_rule rules[] = {
     {"TensorScatter", hr_onnx_keep_node, 24},
     {"TopK", hr_onnx_keep_node, .bf16_opset = 24},
     {"Unique", hr_onnx_keep_node, .bf16_opset = 28},
+    {"UnpackBits", hr_onnx_lower_unpack_bits},
 };
 
 static bool has_bf16(hr_value *const *values, int count) {

@@ -25,4 +25,9 @@ void hr_onnx_cannot_express(const onnx_lowering *s, const char *what);
 void hr_onnx_lower_adaptive_pool(const onnx_lowering *s);
 void hr_onnx_lower_sliding_pool(const onnx_lowering *s);
 
+void hr_onnx_lower_attention(const onnx_lowering *s);
+void hr_onnx_lower_cache_update(const onnx_lowering *s);
+void hr_onnx_lower_rotary(const onnx_lowering *s);
+void hr_onnx_lower_unpack_bits(const onnx_lowering *s);
+
 #endif

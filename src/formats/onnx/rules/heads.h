@@ -4,6 +4,7 @@
 #define HR_FORMATS_ONNX_RULES_HEADS_H
 
 #include "formats/compose.h"
+#include "ops/nn/attention.h"
 
 /* [batch, length, heads * size] to [batch, heads, length, size], and back. */
 static inline hr_value *split_heads(hr_emitter *e, hr_value *x, int64_t heads) {
@@ -13,19 +14,21 @@ static inline hr_value *split_heads(hr_emitter *e, hr_value *x, int64_t heads) {
         "0213");
 }
 
+/* The same split, given a vector with the size of a head. */
+static inline hr_value *split_heads_of(hr_emitter *e, hr_value *x, hr_value *size) {
+    hr_value *heads = divide(e, dim_of(e, x, 2), size);
+    return transpose(
+        e, reshape(e, with_rank(e, x, 3), concat(e, 0, HR_IN(HR_INTS(e, 0, 0), heads, size))),
+        "0213");
+}
+
 static inline hr_value *merge_heads(hr_emitter *e, hr_value *x) {
     hr_value *width = multiply(e, dim_of(e, x, 1), dim_of(e, x, 3));
     return reshape(e, transpose(e, x, "0213"), concat(e, 0, HR_IN(HR_INTS(e, 0, 0), width)));
 }
 
-/* Repeats each head of `x` in place until there are as many as `model` has. */
 static inline hr_value *repeat_heads(hr_emitter *e, hr_value *x, hr_value *model) {
-    const hr_shape *ours = &x->tensor.shape, *theirs = &model->tensor.shape;
-    if (ours->rank > 1 && theirs->rank > 1 && ours->dims[1] == theirs->dims[1]) return x;
-    hr_value *heads = dim_of(e, model, 1), *repeats = divide(e, heads, dim_of(e, x, 1));
-    hr_value *spread =
-        expand(e, unsqueeze(e, x, 2), concat(e, 0, HR_IN(repeats, HR_INTS(e, 1, 1))));
-    return reshape_to(e, spread, HR_IN(dim_of(e, x, 0), heads, dims_after(e, x, 1)));
+    return hr_emit_repeated_heads(e, x, model);
 }
 
 static inline hr_value *append_to_past(hr_emitter *e, hr_value *past, hr_value *x) {

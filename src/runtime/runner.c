@@ -23,10 +23,10 @@ static int first_inner_entry(const hr_program *program) {
     return program->graph->input_count + program->graph->output_count;
 }
 
-static void destroy_variant(hr_executor *executor, hr_variant *variant) {
+static void destroy_variant(hr_runner *runner, hr_variant *variant) {
     const hr_program *program = variant->program;
     for (size_t i = 0; variant->segments && i < program->segment_count; i++) {
-        hr_executor_let_go(executor, variant->segments[i].plan);
+        hr_executor_let_go(runner->executor, variant->segments[i].plan);
         for (int k = 0; k < HR_MOST_BODIES; k++) hr_runner_destroy(variant->segments[i].bodies[k]);
     }
     for (int i = first_inner_entry(program); variant->table && i < program->entry_count; i++)
@@ -34,13 +34,15 @@ static void destroy_variant(hr_executor *executor, hr_variant *variant) {
     hr_free(variant->segments);
     hr_free(variant->table);
     hr_free(variant);
+    hr_cache_trim(runner->executor->plans, 0); /* no plan may outlive its program */
+    hr_unit_hand_back(runner->unit, program);
 }
 
 void hr_runner_trim(hr_runner *runner) {
     if (!runner) return;
     while (runner->variants) {
         hr_variant *next = runner->variants->next;
-        destroy_variant(runner->executor, runner->variants);
+        destroy_variant(runner, runner->variants);
         runner->variants = next;
     }
     const hr_graph *graph = runner->unit->graph;
@@ -62,7 +64,10 @@ static hr_status add_variant(hr_runner *runner) {
     const hr_program *program;
     HR_TRY(hr_unit_program(runner->unit, runner->input_types, &program));
     hr_variant *variant = hr_alloc(1, sizeof *variant);
-    if (!variant) return HR_NO_MEMORY;
+    if (!variant) {
+        hr_unit_hand_back(runner->unit, program);
+        return HR_NO_MEMORY;
+    }
     *variant =
         (hr_variant){program, hr_alloc(program->entry_count, sizeof(hr_tensor *)),
                      hr_alloc(program->segment_count, sizeof *variant->segments), runner->variants};
@@ -72,20 +77,27 @@ static hr_status add_variant(hr_runner *runner) {
     if (status == HR_OK)
         runner->variants = variant;
     else
-        destroy_variant(runner->executor, variant);
+        destroy_variant(runner, variant);
     return status;
 }
 
 /* Puts the variant for the present input types first. */
 static hr_status choose_variant(hr_runner *runner) {
     size_t size = runner->unit->graph->input_count * sizeof(hr_input_type);
-    for (hr_variant **link = &runner->variants; *link; link = &(*link)->next) {
+    hr_variant **oldest = NULL;
+    int count = 0;
+    for (hr_variant **link = &runner->variants; *link; link = &(*link)->next, count++) {
         hr_variant *variant = *link;
+        oldest = link;
         if (memcmp(variant->program->input_types, runner->input_types, size) != 0) continue;
         *link = variant->next;
         variant->next = runner->variants;
         runner->variants = variant;
         return HR_OK;
+    }
+    if (count >= HR_MOST_PROGRAMS) {
+        destroy_variant(runner, *oldest);
+        *oldest = NULL;
     }
     return add_variant(runner);
 }
@@ -96,11 +108,12 @@ static hr_status stand_in(hr_runner *runner, int entry, hr_tensor **out_tensor) 
     return HR_OK;
 }
 
-static bool is_usable(const hr_tensor *input, hr_format *out_format) {
+static bool is_usable(const hr_runner *runner, const hr_tensor *input, hr_format *out_format) {
     *out_format = HR_ROW_MAJOR_FORMAT;
     if (input->kind == HR_DENSE)
         return hr_tensor_find_format(input, out_format) && hr_tensor_is_aligned(input);
-    for (size_t i = 0; i < input->item_count; i++)
+    /* A body sees only sequences that have passed this, or that the run has made. */
+    for (size_t i = 0; runner->depth == 0 && i < input->item_count; i++)
         if (!hr_tensor_is_row_major(input->items[i]) || !hr_tensor_is_aligned(input->items[i]))
             return false;
     return true;
@@ -116,7 +129,7 @@ static hr_status take_tensors(hr_runner *runner, const hr_tensor *const *inputs,
         hr_input_type *type = &runner->input_types[i];
         *type = (hr_input_type){(uint8_t)input->kind, (uint8_t)input->dtype,
                                 (uint8_t)input->shape.rank};
-        if (is_usable(input, &type->format)) continue;
+        if (is_usable(runner, input, &type->format)) continue;
         hr_tensor *copy;
         HR_TRY(stand_in(runner, i, &copy));
         HR_TRY(hr_tensor_assign(copy, input));
@@ -127,8 +140,8 @@ static hr_status take_tensors(hr_runner *runner, const hr_tensor *const *inputs,
     hr_tensor **table = runner->variants->table;
     hr_format format;
     for (int i = 0; i < graph->input_count; i++)
-        table[i] = any_copied && !is_usable(inputs[i], &format) ? runner->stand_ins[i]
-                                                                : (hr_tensor *)inputs[i];
+        table[i] = any_copied && !is_usable(runner, inputs[i], &format) ? runner->stand_ins[i]
+                                                                        : (hr_tensor *)inputs[i];
     for (int i = 0; i < graph->output_count; i++) table[graph->input_count + i] = outputs[i];
     return HR_OK;
 }

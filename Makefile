@@ -22,7 +22,8 @@ OWN_VENV = $(if $(filter $(DEPS)/%,$(PYTHON)),$(DEPS)/venv/ready)
 OWN_TORCH = $(if $(filter $(DEPS)/%,$(TORCH_PYTHON)),$(DEPS)/torch/ready)
 VERSION = $(shell sed -n 's/^.define HR_VERSION_[A-Z]* //p' include/headrace.h | paste -sd.)
 DIST_NAME = headrace-$(VERSION)-linux-$(shell uname -m)
-C_FILES = $(shell find include src cmake cli python tests examples bench -name '*.[ch]' -o -name '*.inc')
+C_FILES = $(shell find $(wildcard include src cmake cli data ep python tests examples bench) \
+                       -name '*.[ch]' -o -name '*.inc' -o -name '*.cpp')
 
 .PHONY: all setup python demo install uninstall dist wheel test test-c test-python test-older-onnx \
         test-aarch64 test-matrix test-fresh lint lint-c lint-python lint-format format docs \

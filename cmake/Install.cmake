@@ -3,7 +3,7 @@
 include(CMakePackageConfigHelpers)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(headrace PROPERTIES INSTALL_RPATH $ORIGIN/headrace)
+hr_set_run_path(headrace $ORIGIN/headrace $ORIGIN)
 install(TARGETS headrace EXPORT headrace)
 install(FILES include/headrace.h TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
@@ -20,15 +20,17 @@ install(FILES ${PROJECT_BINARY_DIR}/headrace.pc DESTINATION ${CMAKE_INSTALL_LIBD
 
 if(HR_BUNDLE)
   hr_bundle_library(jansson ${HR_JANSSON_LIBRARY})
+  hr_bundle_library(zip ${HR_ZIP_LIBRARY})
   hr_bundle_library(cpuinfo ${HR_CPUINFO_LIBRARY})
 endif()
 if(NOT HR_TOOL)
   return()
 endif()
 
-set_target_properties(headrace_tool PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/${bin_to_lib}/headrace")
+hr_set_run_path(headrace_tool $ORIGIN/${bin_to_lib} $ORIGIN/${bin_to_lib}/headrace $ORIGIN/../lib)
 install(TARGETS headrace_tool)
 if(TARGET headrace_mpi)
+  hr_set_run_path(headrace_mpi $ORIGIN)
   install(TARGETS headrace_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 if(HR_BUNDLE)

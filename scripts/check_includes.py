@@ -23,14 +23,14 @@ BUILDS_ON = {
     "quant": ["runtime", "formats"],
     "api": ["train", "quant"],
 }
-CLIENTS = ("cli", "python", "examples")
+CLIENTS = ("cli", "data", "python", "examples")
 
 # Text that only one part of the tree may hold.
 CONFINED = {
     "oneDNN": (re.compile(r'#\s*include\s*[<"][^>"]*\bdnnl\w*\.h'), "src/kernels/onednn/"),
     "OpenMP": (
         re.compile(r'#\s*include\s*<omp\.h|(#\s*pragma\s+|_Pragma\(")omp\b'),
-        "src/base/parallel.c",
+        "src/kernels/onednn/module/",
     ),
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')

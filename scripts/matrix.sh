@@ -1,12 +1,13 @@
 #!/bin/sh
-# Runs make tasks (test by default) with gcc and clang, each on oneDNN 3.2 and on the newest.
+# Runs make tasks (test by default) with gcc and clang, each on oneDNN 3.2 (OpenMP) and on the newest
+# (threadpool).
 set -eu
 cd "$(dirname "$0")/.."
 [ $# -gt 0 ] || set -- test
 scripts/packages.sh clang libomp-dev
 
 failed=""
-for source in wheels conda-forge; do
+for source in wheels threadpool; do
     scripts/onednn.sh $source
     for compiler in gcc clang; do
         echo "==== $compiler, oneDNN from $source"

@@ -1,10 +1,10 @@
 #!/bin/sh
 # Makes sure that there is a oneDNN 3.1 or newer where cmake/OneDNN.cmake looks, and says which.
-# In order: HR_ONEDNN_ROOT, an earlier download, the system's, conda-forge's, Intel's wheels.
-# With conda-forge or wheels as its argument, it only fetches that one, into .deps/onednn-$1.
+# In order: HR_ONEDNN_ROOT, conda-forge's threadpool build, an earlier download, the system's, Intel's
+# wheels. With threadpool or wheels as its argument, it only fetches that one, into .deps/onednn-$1.
 set -eu
 cd "$(dirname "$0")/.."
-prefix=$PWD/.deps/onednn${1:+-$1}
+prefix=$PWD/.deps/onednn-${1:-threadpool}
 
 # Succeeds, with a report, if the folder $1 holds a recent enough version. $2 says where it is from.
 take() {
@@ -13,6 +13,8 @@ take() {
     major=$(awk '$2 == "DNNL_VERSION_MAJOR" { print $3 }' "$header")
     minor=$(awk '$2 == "DNNL_VERSION_MINOR" { print $3 }' "$header")
     [ "$major" -eq 3 ] && [ "$minor" -ge 1 ] || return 1
+    # Its interface to a thread pool is a C++ class.
+    ! grep -q 'THREADING_RUNTIME DNNL_RUNTIME_THREADPOOL' "${header%/*}/dnnl_config.h" || scripts/packages.sh g++
     echo "setup: using oneDNN $major.$minor from $2"
     [ "$minor" -ge 10 ] ||
         echo "setup: this old oneDNN is slower than 3.13, which conda-forge has (see docs/building.md)"
@@ -22,7 +24,7 @@ from_conda_forge() {
     conda=$(scripts/conda.sh) || return 1
     echo "setup: fetching oneDNN from conda-forge"
     rm -rf "$prefix"
-    "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge 'onednn=3.*=*omp*' >&2 &&
+    "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge 'onednn=3.*=*threadpool*' >&2 &&
         echo conda-forge >"$prefix/origin"
 }
 
@@ -43,7 +45,7 @@ downloaded() {
 }
 
 case ${1:-} in
-conda-forge) downloaded || from_conda_forge && exit ;;
+threadpool) downloaded || from_conda_forge && exit ;;
 wheels) downloaded || from_wheels && exit ;;
 esac
 if [ $# -gt 0 ]; then
@@ -55,11 +57,14 @@ if [ -n "${HR_ONEDNN_ROOT:-}" ]; then
     echo "setup: HR_ONEDNN_ROOT is $HR_ONEDNN_ROOT, which holds no oneDNN 3.1 or newer" >&2
     exit 1
 fi
+if downloaded || { from_conda_forge && downloaded; }; then exit; fi
+# CMake would prefer the remains of an interrupted download to any other.
+rm -rf "$prefix"
+prefix=$PWD/.deps/onednn
 downloaded && exit
-# CMake would prefer the remains of an interrupted download to the system's.
 rm -rf "$prefix"
 if take /usr/local /usr/local || take /usr "the system"; then exit; fi
-if { from_conda_forge || from_wheels; } && downloaded; then exit; fi
+if from_wheels && downloaded; then exit; fi
 rm -rf "$prefix"
 echo "setup: found no oneDNN. Install libdnnl-dev 3.x or micromamba, or run make ONEDNN=OFF" >&2
 exit 1

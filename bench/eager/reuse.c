@@ -1,5 +1,6 @@
 /* A softmax of 1x1000: what a call costs beyond its kernel, and what reuse saves. */
 #include <dnnl.h>
+#include <dnnl_threadpool.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -82,7 +83,11 @@ void bench_reuse(int threads) {
     check(create_operator("softmax", NULL, "onednn", threads, &same_kernel.op));
     check(create_operator("softmax", NULL, "all", threads, &best_kernel.op));
     bare b;
+#if DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP
     omp_set_num_threads(1);
+#else
+    dnnl_threadpool_interop_set_max_concurrency(1);
+#endif
     open_bare(&b, hr_tensor_data(x.items[0]));
     task tasks[] = {{run_bare, &b},
                     {run_call, &same_kernel},

@@ -2,12 +2,12 @@
 
 #include <cpuinfo.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/affinity.h"
 #include "base/integer.h"
 #include "base/machine.h"
 
@@ -104,9 +104,9 @@ hr_caches hr_cpu_caches(void) {
 }
 
 int hr_cpu_count(void) {
-    cpu_set_t mask[8]; /* the call fails unless there is room for every CPU of the machine */
-    int64_t count = sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask)
-                                                                 : sysconf(_SC_NPROCESSORS_ONLN);
+    hr_cpu_set cpus;
+    int64_t count = hr_usable_cpus(&cpus) ? CPU_COUNT_S(sizeof cpus, cpus.masks)
+                                          : sysconf(_SC_NPROCESSORS_ONLN);
     return (int)hr_max(hr_min(count, hr_cgroup_cpus("")), 1);
 }
 

@@ -40,7 +40,8 @@ typedef struct hr_step {
     /* Set by `lay_out`: output 0 is the inputs' channels side by side, and an input may lie there
      * already. */
     bool joins_channels;
-    void *params; /* the kernel's own: params_size bytes, zeroed before `accepts` */
+    bool flushes_denormals; /* set by the planner: they count as zero during `run` */
+    void *params;           /* the kernel's own: params_size bytes, zeroed before `accepts` */
 
     hr_layout preferred_layout; /* of convolutions */
     const bool *may_join;       /* by node id, during `accepts`; NULL while fusion is off */

@@ -2,6 +2,7 @@
 
 #include "kernels/list.h"
 #include "kernels/plain.h"
+#include "plan/denormals.h"
 
 /* A value that follows from shapes is kept in the plan only if it is this small, or is needed for
  * another shape. A mask is cheaper to compute on each run than to keep for each length. */
@@ -95,6 +96,7 @@ static hr_status keep_step(const dispatcher *d, const hr_step *step, hr_task *ta
     kept->outputs = hr_pool_alloc(d->pool, last->output_count, sizeof *step->outputs);
     kept->output_count = last->output_count;
     kept->may_join = NULL;
+    kept->flushes_denormals = hr_step_may_flush_denormals(step);
     if (!kept->nodes || !kept->inputs || !kept->params || !kept->outputs) return HR_NO_MEMORY;
     for (int i = 0; i < last->output_count; i++) kept->outputs[i].value = last->outputs[i];
     for (int i = 0; i < step->node_count; i++) {

@@ -2,6 +2,7 @@
 
 #include "base/counters.h"
 #include "base/cpu.h"
+#include "base/float_state.h"
 #include "base/parallel.h"
 #include "runtime/check.h"
 #include "tensor/copy.h"
@@ -176,9 +177,11 @@ static hr_status run_segment(segment_run *run) {
     for (int i = 0; i < plan->running_count; i++) {
         hr_bound_step *step = plan->running[i];
         HR_TRY(check_cancelled(runner->executor));
+        hr_flush_denormals(step->task->step.flushes_denormals);
         HR_TRY(options->profile || options->check ? run_watched(step, options->profile)
                                                   : step->binding.kernel->run(&step->binding));
     }
+    hr_flush_denormals(false);
     for (size_t i = 0; i < run->segment->export_count; i++) {
         if (plan->exports[i].is_direct) continue;
         hr_tensor *entry = run->table[run->segment->exports[i].entry];

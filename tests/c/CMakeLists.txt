@@ -25,3 +25,9 @@ foreach(source ${tests})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# It plays a host that uses OpenMP. ThreadSanitizer would see nothing of that runtime's locks.
+if(NOT CMAKE_C_FLAGS MATCHES "sanitize=thread")
+  find_package(OpenMP REQUIRED COMPONENTS C)
+  target_link_libraries(test_threads PRIVATE OpenMP::OpenMP_C)
+endif()

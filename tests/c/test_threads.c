@@ -1,5 +1,4 @@
 /* Many callers, several models, the caller's own OpenMP, fork, and the limits of a cgroup. */
-#include <fenv.h>
 #include <float.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -13,10 +12,12 @@
 #include <unistd.h>
 
 #include <cmocka.h>
+#if defined(_OPENMP)
 #include <omp.h>
+#endif
 
+#include "base/float_state.h"
 #include "base/machine.h"
-#include "base/openmp.h"
 #include "base/parallel.h"
 #include "support/scratch.h"
 #include "support/small_network.h"
@@ -128,16 +129,63 @@ static void count_items(void *argument, int64_t begin, int64_t end, int thread) 
 
 /* Workers are caught spinning, asleep and in between, and there are more of them than cores. */
 static void every_item_of_a_loop_is_done_once(void **state) {
-    enum { ITEMS = 37, LOOPS = 2000 };
+    enum { ITEMS = 97, LOOPS = 1000 };
+    static const int threads[] = {2,  3,  5, 9,
+                                  10, 16, 80}; /* one, two and three levels of the tree */
     int counts[ITEMS] = {0};
     for (int i = 0; i < LOOPS; i++) {
         hr_thread_scope scope;
-        hr_threads_enter(&scope, 2 + i % 7, i % 3 == 0);
+        hr_threads_enter(&scope, threads[i % 7], i % 3 == 0);
         (i % 2 ? hr_parallel_for : hr_parallel_balanced)(ITEMS, 1 << 20, count_items, counts);
         hr_threads_leave(&scope);
         for (int k = 0; k < ITEMS; k++) assert_int_equal(counts[k], i + 1);
         if (i % 50 == 0) usleep((unsigned)i);
     }
+}
+
+static void note_thread(void *argument, int64_t begin, int64_t end, int thread) {
+    for (int64_t i = begin; i < end; i++) ((int *)argument)[i] = thread;
+}
+
+static void a_loop_gets_as_many_threads_as_pay(void **state) {
+    enum { THREADS = 24, ITEMS = 48 };
+    hr_thread_scope scope;
+    hr_threads_enter(&scope, THREADS, true);
+    int sizes = 0, latest = 0, owners[ITEMS];
+    for (int64_t cost = 1; cost < 1 << 20; cost *= 2) {
+        const int threads = hr_threads_for(ITEMS * cost);
+        assert_in_range(threads, latest, THREADS);
+        sizes += threads > latest;
+        latest = threads;
+        hr_parallel_for(ITEMS, cost, note_thread, owners);
+        for (int i = 0; i < ITEMS; i++) assert_int_equal(owners[i], i / (ITEMS / threads));
+        /* As many tasks as threads, whose cost has been rounded down. */
+        if (threads == 2) continue;
+        hr_parallel_for(threads, ITEMS * cost / threads - 1, note_thread, owners);
+        for (int i = 0; i < threads; i++) assert_int_equal(owners[i], i);
+    }
+    hr_threads_leave(&scope);
+    assert_int_equal(latest, THREADS);
+    assert_true(sizes >= 5);
+}
+
+static void make_denormals(void *argument, int64_t begin, int64_t end, int thread) {
+    volatile float smallest = FLT_MIN;
+    usleep(200); /* for the workers to take their parts */
+    for (int64_t i = begin; i < end; i++) ((bool *)argument)[i] = smallest / 2 != 0;
+}
+
+static void workers_treat_denormals_as_their_caller_does(void **state) {
+    enum { THREADS = 12 };
+    hr_thread_scope scope;
+    hr_threads_enter(&scope, THREADS, false);
+    for (int round = 0; round < 8; round++) {
+        bool is_kept[THREADS], flushes = round % 2 && HR_FLUSH_BITS != 0;
+        hr_flush_denormals(flushes);
+        hr_parallel_for(THREADS, 1 << 20, make_denormals, is_kept);
+        for (int i = 0; i < THREADS; i++) assert_int_equal(is_kept[i], !flushes);
+    }
+    hr_threads_leave(&scope);
 }
 
 /* ThreadSanitizer sees nothing of libgomp's locks, and cannot follow a fork of several threads. */
@@ -200,25 +248,25 @@ static void both_sides_of_a_fork_go_on_while_others_run(void **state) {
         hr_model_release(model);
     }
 }
-#endif
 
-#if !defined(__SANITIZE_THREAD__)
-static void workers_that_start_during_a_call_end_as_the_caller_began(void **state) {
-    enum { THREADS = 4 };
-    hr_thread_scope scope;
-    int members = 0, changed = 0;
-    hr_threads_enter(&scope, THREADS, false);
-    assert_int_equal(hr_threads_lend(THREADS), HR_OK);
-#pragma omp parallel num_threads(2) reduction(+ : members)
-    members++;
-    hr_threads_leave(&scope);
-    assert_int_equal(members, 2);
-#pragma omp parallel num_threads(THREADS) reduction(+ : changed)
-    {
-        volatile float smallest = FLT_MIN, third = smallest / 3;
-        changed += third == 0 || fegetexcept() != 0;
+static void the_hosts_openmp_workers_are_left_as_they_were(void **state) {
+    enum { THREADS = 3 };
+    static _Thread_local bool is_marked;
+#pragma omp parallel num_threads(THREADS)
+    is_marked = true;
+    hr_model *model = open_network("onednn", "2", NULL);
+    for (int i = 0; i < 3; i++) {
+        call_alone(model);
+        usleep(25000);
     }
-    assert_int_equal(changed, 0);
+    hr_model_release(model);
+    int unchanged = 0;
+#pragma omp parallel num_threads(THREADS) reduction(+ : unchanged)
+    {
+        volatile float smallest = FLT_MIN;
+        unchanged += is_marked && smallest / 2 != 0;
+    }
+    assert_int_equal(unchanged, THREADS);
 }
 #endif
 
@@ -258,9 +306,11 @@ int main(void) {
         cmocka_unit_test(callers_of_several_models_get_the_same_bits_under_eviction),
         cmocka_unit_test(eight_callers_pack_as_much_as_one),
         cmocka_unit_test(every_item_of_a_loop_is_done_once),
+        cmocka_unit_test(a_loop_gets_as_many_threads_as_pay),
+        cmocka_unit_test(workers_treat_denormals_as_their_caller_does),
 #if !defined(__SANITIZE_THREAD__)
         cmocka_unit_test(calls_from_an_openmp_region_get_the_bits_of_one_thread),
-        cmocka_unit_test(workers_that_start_during_a_call_end_as_the_caller_began),
+        cmocka_unit_test(the_hosts_openmp_workers_are_left_as_they_were),
         cmocka_unit_test(both_sides_of_a_fork_go_on_while_others_run),
 #endif
         cmocka_unit_test(the_tightest_cgroup_limit_counts),

@@ -307,9 +307,9 @@ model, x = headrace.load(sys.argv[1], threads=2), numpy.ones((8, 8, 200, 12), "f
 y = model.run(x)["y"]
 if not os.fork():
     os._exit(not numpy.array_equal(model.run(x)["y"], y))
-print(os.wait()[1], len({{line.split()[-1] for line in open("/proc/self/maps") if "gomp" in line}}))
+print(os.wait()[1])
 """
-    assert run_python(code, tmp_path / "model.onnx").split() == ["0", "1"]
+    assert run_python(code, tmp_path / "model.onnx").split() == ["0"]
 
 
 def test_only_the_backend_needs_onnx():

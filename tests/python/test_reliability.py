@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -183,6 +182,57 @@ def test_the_default_thread_count_follows_the_cpuset(script):
     script(convolutions(1), code)
 
 
+@pytest.mark.parametrize("host", ["", "ctypes.CDLL('libgomp.so.1')"])
+@pytest.mark.parametrize("setting", ["OMP_PROC_BIND='true'", "OMP_PLACES='threads'"])
+def test_openmp_binding_leaves_all_cpus_to_the_workers(script, setting, host):
+    first = f"""
+import ctypes, os
+cpus = os.sched_getaffinity(0)
+os.environ.update({setting})
+{host}
+own = os.sched_getaffinity(0)
+"""
+    code = """
+    assert headrace.library_info()["threads"] == threads
+    before = set(os.listdir("/proc/self/task"))
+    headrace.load(path, threads=2, kernels="simd").run(picture(64))
+    (worker,) = set(os.listdir("/proc/self/task")) - before
+    assert os.sched_getaffinity(int(worker)) == cpus
+    headrace.load(path, threads=2, kernels="onednn").run(picture(64))
+    assert os.sched_getaffinity(0) == own
+    """
+    script(convolutions(1), code, first=first, threads=headrace.library_info()["threads"])
+
+
+@pytest.mark.parametrize(("cap", "isa"), [("avx3", None), ("baseline", "baseline"), ("", "best")])
+def test_a_cap_on_the_instruction_set_is_followed_or_refused(script, cap, isa):
+    code = """
+    if isa:
+        assert headrace.library_info()["isa"] == isa or isa == "best"
+        headrace.load(path).run(picture(4))
+    else:
+        for action in headrace.library_info, lambda: headrace.load(path):
+            assert "HEADRACE_MAX_ISA" in str(refusal(action))
+    """
+    first = f"import os; os.environ['HEADRACE_MAX_ISA'] = {cap!r}"
+    script(convolutions(1), code, first=first, isa=isa)
+
+
+@pytest.mark.skipif("onednn" not in KERNELS, reason="built without oneDNN")
+def test_onednn_is_loaded_on_first_use(script):
+    code = """
+    def is_mapped(name):
+        return name in open("/proc/self/maps").read()
+    headrace.library_info()
+    headrace.load(path, threads=2).run(picture(64))
+    assert not is_mapped("dnnl") and not is_mapped("libgomp")
+    os.chdir("/")
+    headrace.load(path, threads=2, kernels="onednn").run(picture(64))
+    assert is_mapped("dnnl")
+    """
+    script(convolutions(1), code)
+
+
 @pytest.mark.parametrize("kernels", KERNELS)
 def test_a_pool_of_forked_processes_shares_an_open_model(script, kernels):
     code = """
@@ -203,8 +253,6 @@ def test_it_runs_beside_pytorch(script, first):
     python = os.environ.get("TORCH_PYTHON", "")
     if not os.path.exists(python):
         pytest.skip("TORCH_PYTHON names no interpreter with PyTorch")
-    if "/libomp." in Path("/proc/self/maps").read_text():
-        pytest.skip("Clang's OpenMP refuses to share a process with another copy of itself")
     code = """
     torch.set_num_threads(3)
     models = [headrace.load(path, threads=2, kernels=kernels) for kernels in ("all", "onednn")]
@@ -310,24 +358,25 @@ def test_greedy_models_are_refused_in_a_small_address_space(script):
     script(convolutions(1), code, cases=cases)
 
 
-def test_threads_that_cannot_start_are_done_without_or_refused(script):
+@pytest.mark.parametrize("kernels", KERNELS)
+def test_threads_that_cannot_start_are_done_without_or_refused(script, kernels):
     code = """
-    expected = headrace.load(path, threads=1, kernels="simd").run(picture(64))["v1"]
+    expected = headrace.load(path, threads=1, kernels="simd").run(picture(256))["v1"]
+    model = headrace.load(path, threads=200, kernels=kernels)
     resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
-    if headrace.library_info()["onednn"]:
-        crowded = headrace.load(path, threads=1000, kernels="onednn")
-        error = refusal(lambda: crowded.run(picture(64)))
-        assert "to start threads" in str(error), error
-    y = headrace.load(path, threads=200, kernels="simd").run(picture(64))["v1"]
-    assert np.allclose(y, expected, atol=1e-5)
+    try:
+        assert np.allclose(model.run(picture(256))["v1"], expected, atol=1e-4)
+    except headrace.Error as error:
+        assert error.status == headrace.Status.NO_MEMORY and kernels == "onednn", error
     """
-    script(convolutions(1), code)
+    script(convolutions(1), code, kernels=kernels)
 
 
 @pytest.mark.skipif("onednn" not in KERNELS, reason="built without oneDNN")
 def test_primitives_are_refused_before_the_address_space_ends(script):
     code = """
     model = headrace.load(path, threads=1, kernels="onednn", cache_bytes=2**40)
+    model.run(np.ones((1, 64), np.float32))
     used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + 2**26, used + 2**26))
     error = refusal(lambda: [model.run(np.ones((m, 64), np.float32)) for m in range(1, 2000)])

@@ -22,7 +22,7 @@ def test_the_operator_table_is_current():
         ("cli/a.c", '#include "base/a.h"', False),
         ("src/kernels/onednn/a.c", "#include <oneapi/dnnl/dnnl.h>", True),
         ("src/plan/a.c", "#include <oneapi/dnnl/dnnl.h>", False),
-        ("src/base/parallel.c", "#pragma omp parallel", True),
+        ("src/kernels/onednn/module/a.c", "#pragma omp parallel", True),
         ("src/base/a.c", "#pragma omp parallel", False),
         ("src/unlisted/a.c", "", False),
     ],

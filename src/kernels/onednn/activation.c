@@ -42,14 +42,14 @@ hr_dnnl_post_op hr_dnnl_activation_op(hr_activation activation) {
 
 static dnnl_status_t describe_forward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
-    return dnnl_eltwise_forward_primitive_desc_create(out, r->engine, p->propagation, p->algorithm,
-                                                      r->descriptors[0], r->descriptors[0],
-                                                      p->alpha, p->beta, r->attributes);
+    return hr_dnnl.eltwise_forward_primitive_desc_create(
+        out, r->engine, p->propagation, p->algorithm, r->descriptors[0], r->descriptors[0],
+        p->alpha, p->beta, r->attributes);
 }
 
 static dnnl_status_t describe_backward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
-    return dnnl_eltwise_backward_primitive_desc_create(
+    return hr_dnnl.eltwise_backward_primitive_desc_create(
         out, r->engine, p->algorithm, r->descriptors[0], r->descriptors[0], r->descriptors[0],
         p->alpha, p->beta, r->hint, r->attributes);
 }

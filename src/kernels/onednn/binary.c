@@ -11,7 +11,7 @@ dnnl_alg_kind_t hr_dnnl_binary_algorithm(hr_post_kind kind) {
 }
 
 static dnnl_status_t describe(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
-    return dnnl_binary_primitive_desc_create(
+    return hr_dnnl.binary_primitive_desc_create(
         out, r->engine, r->problem->algorithm, hr_dnnl_argument(r, DNNL_ARG_SRC_0),
         hr_dnnl_argument(r, DNNL_ARG_SRC_1), hr_dnnl_argument(r, DNNL_ARG_DST), r->attributes);
 }

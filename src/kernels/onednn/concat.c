@@ -3,7 +3,7 @@
 
 static dnnl_status_t describe(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     int count = (int)r->problem->operand_count - 1;
-    return dnnl_concat_primitive_desc_create(
+    return hr_dnnl.concat_primitive_desc_create(
         out, r->engine, r->descriptors[count], count, r->problem->axis,
         (const const_dnnl_memory_desc_t *)r->descriptors, r->attributes);
 }

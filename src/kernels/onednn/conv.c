@@ -16,8 +16,8 @@ static bool is_transposed(const hr_dnnl_request *r) {
 
 static dnnl_status_t describe_forward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
-    return (is_transposed(r) ? dnnl_deconvolution_forward_primitive_desc_create
-                             : dnnl_convolution_forward_primitive_desc_create)(
+    return (is_transposed(r) ? hr_dnnl.deconvolution_forward_primitive_desc_create
+                             : hr_dnnl.convolution_forward_primitive_desc_create)(
         out, r->engine, p->propagation, p->algorithm,
         hr_dnnl_either(r, DNNL_ARG_SRC, DNNL_ARG_DIFF_SRC),
         hr_dnnl_either(r, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_WEIGHTS),
@@ -28,8 +28,8 @@ static dnnl_status_t describe_forward(const hr_dnnl_request *r, dnnl_primitive_d
 
 static dnnl_status_t describe_grad_input(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
-    return (is_transposed(r) ? dnnl_deconvolution_backward_data_primitive_desc_create
-                             : dnnl_convolution_backward_data_primitive_desc_create)(
+    return (is_transposed(r) ? hr_dnnl.deconvolution_backward_data_primitive_desc_create
+                             : hr_dnnl.convolution_backward_data_primitive_desc_create)(
         out, r->engine, p->algorithm, hr_dnnl_argument(r, DNNL_ARG_DIFF_SRC),
         hr_dnnl_argument(r, DNNL_ARG_WEIGHTS), hr_dnnl_argument(r, DNNL_ARG_DIFF_DST), p->strides,
         p->gaps, p->pad_begin, p->pad_end, r->hint, r->attributes);
@@ -37,8 +37,8 @@ static dnnl_status_t describe_grad_input(const hr_dnnl_request *r, dnnl_primitiv
 
 static dnnl_status_t describe_grad_weights(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
-    return (is_transposed(r) ? dnnl_deconvolution_backward_weights_primitive_desc_create
-                             : dnnl_convolution_backward_weights_primitive_desc_create)(
+    return (is_transposed(r) ? hr_dnnl.deconvolution_backward_weights_primitive_desc_create
+                             : hr_dnnl.convolution_backward_weights_primitive_desc_create)(
         out, r->engine, p->algorithm, hr_dnnl_argument(r, DNNL_ARG_SRC),
         hr_dnnl_argument(r, DNNL_ARG_DIFF_WEIGHTS), hr_dnnl_argument(r, DNNL_ARG_DIFF_BIAS),
         hr_dnnl_argument(r, DNNL_ARG_DIFF_DST), p->strides, p->gaps, p->pad_begin, p->pad_end,

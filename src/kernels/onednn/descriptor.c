@@ -72,15 +72,15 @@ static dnnl_format_tag_t tag_of(const hr_dnnl_tensor *tensor) {
 hr_status hr_dnnl_describe(const hr_dnnl_tensor *tensor, dnnl_memory_desc_t *out_descriptor) {
     dnnl_status_t status =
         tensor->is_any || tensor->block
-            ? dnnl_memory_desc_create_with_tag(out_descriptor, tensor->rank, tensor->dims,
-                                               tensor->type, tag_of(tensor))
-            : dnnl_memory_desc_create_with_strides(out_descriptor, tensor->rank, tensor->dims,
-                                                   tensor->type, tensor->strides);
+            ? hr_dnnl.memory_desc_create_with_tag(out_descriptor, tensor->rank, tensor->dims,
+                                                  tensor->type, tag_of(tensor))
+            : hr_dnnl.memory_desc_create_with_strides(out_descriptor, tensor->rank, tensor->dims,
+                                                      tensor->type, tensor->strides);
     return hr_dnnl_check(status, "describe a tensor");
 }
 
 static hr_status query(const_dnnl_memory_desc_t descriptor, dnnl_query_t what, void *result) {
-    return hr_dnnl_check(dnnl_memory_desc_query(descriptor, what, result), "tell a layout");
+    return hr_dnnl_check(hr_dnnl.memory_desc_query(descriptor, what, result), "tell a layout");
 }
 
 static hr_status query_list(const_dnnl_memory_desc_t descriptor, dnnl_query_t what, int count,
@@ -99,7 +99,7 @@ hr_status hr_dnnl_fingerprint_of(const_dnnl_memory_desc_t descriptor,
     HR_TRY(query(descriptor, dnnl_query_ndims_s32, &rank));
     HR_TRY(query(descriptor, dnnl_query_inner_nblks_s32, &block_count));
     *out_fingerprint = (hr_dnnl_fingerprint){type, rank, block_count,
-                                             (int64_t)dnnl_memory_desc_get_size(descriptor)};
+                                             (int64_t)hr_dnnl.memory_desc_get_size(descriptor)};
     HR_TRY(query_list(descriptor, dnnl_query_dims, rank, out_fingerprint->dims));
     HR_TRY(query_list(descriptor, dnnl_query_padded_dims, rank, out_fingerprint->padded_dims));
     HR_TRY(query_list(descriptor, dnnl_query_strides, rank, out_fingerprint->strides));

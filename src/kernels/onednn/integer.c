@@ -22,13 +22,8 @@ typedef struct state {
 } state;
 
 bool hr_onednn_has_exact_bytes(void) {
-#if defined(__x86_64__)
-    unsigned isa = hr_dnnl_engine() ? dnnl_get_effective_cpu_isa() : 0;
-    return (isa & dnnl_cpu_isa_avx512_core_vnni) == dnnl_cpu_isa_avx512_core_vnni ||
-           (isa & dnnl_cpu_isa_avx2_vnni) == dnnl_cpu_isa_avx2_vnni;
-#else
-    return false;
-#endif
+    return hr_dnnl_has_isa(dnnl_cpu_isa_avx512_core_vnni) ||
+           hr_dnnl_has_isa(dnnl_cpu_isa_avx2_vnni);
 }
 
 static bool is_conv(const hr_step *step) {
@@ -66,13 +61,13 @@ static dnnl_status_t describe(const hr_dnnl_request *r, dnnl_primitive_desc_t *o
                              bias = hr_dnnl_argument(r, DNNL_ARG_BIAS),
                              y = hr_dnnl_argument(r, DNNL_ARG_DST);
     dnnl_status_t status =
-        dnnl_primitive_attr_set_scales_mask(r->attributes, DNNL_ARG_WEIGHTS, (int)p->flags);
+        hr_dnnl.primitive_attr_set_scales_mask(r->attributes, DNNL_ARG_WEIGHTS, (int)p->flags);
     if (!status && hr_dnnl_argument(r, ZERO_POINT))
-        status = dnnl_primitive_attr_set_zero_points_mask(r->attributes, DNNL_ARG_SRC, 0);
+        status = hr_dnnl.primitive_attr_set_zero_points_mask(r->attributes, DNNL_ARG_SRC, 0);
     if (status) return status;
     if (p->algorithm != dnnl_convolution_direct)
-        return dnnl_matmul_primitive_desc_create(out, r->engine, x, w, bias, y, r->attributes);
-    return dnnl_convolution_forward_primitive_desc_create(
+        return hr_dnnl.matmul_primitive_desc_create(out, r->engine, x, w, bias, y, r->attributes);
+    return hr_dnnl.convolution_forward_primitive_desc_create(
         out, r->engine, p->propagation, p->algorithm, x, w, bias, y, p->strides, p->gaps,
         p->pad_begin, p->pad_end, r->attributes);
 }

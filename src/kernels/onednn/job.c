@@ -1,7 +1,5 @@
 #include "kernels/onednn/job.h"
 
-#include "base/parallel.h"
-
 void hr_dnnl_start(hr_dnnl_job *job, hr_binding *binding, hr_dnnl_describer *describe,
                    double cost) {
     memset(job, 0, offsetof(hr_dnnl_job, operands));
@@ -9,7 +7,7 @@ void hr_dnnl_start(hr_dnnl_job *job, hr_binding *binding, hr_dnnl_describer *des
     job->binding = binding;
     job->stand_in = HR_CHANNELS_LAST;
     job->problem.describe = describe;
-    job->problem.threads = hr_threads_for(cost < INT32_MAX ? (int64_t)cost : INT32_MAX);
+    job->problem.threads = hr_dnnl_threads_for(cost);
     job->problem.propagation = dnnl_forward_inference;
 }
 
@@ -117,10 +115,10 @@ static hr_status add_workspace(hr_dnnl_job *job, const_dnnl_memory_desc_t wanted
                                hr_dnnl_slot *slot) {
     if (!job->workspace.descriptor)
         job->workspace = (hr_dnnl_slot){
-            DNNL_ARG_WORKSPACE, hr_dnnl_scratch(job->binding, dnnl_memory_desc_get_size(wanted)),
+            DNNL_ARG_WORKSPACE, hr_dnnl_scratch(job->binding, hr_dnnl.memory_desc_get_size(wanted)),
             wanted};
     *slot = job->workspace;
-    if (dnnl_memory_desc_equal(slot->descriptor, wanted)) return HR_OK;
+    if (hr_dnnl.memory_desc_equal(slot->descriptor, wanted)) return HR_OK;
     return hr_fail(HR_UNSUPPORTED,
                    "oneDNN's forward and backward primitives differ in their workspace");
 }
@@ -142,15 +140,15 @@ static hr_status append_all(hr_dnnl_job *job, const hr_dnnl_primitive *primitive
                            is_as_asked ? own[i] : hr_dnnl_wanted(primitive, operand->argument)};
         if (operand->constant) {
             HR_TRY(pack(binding, operand, own[i], &slots[i]));
-        } else if (!dnnl_memory_desc_equal(own[i], slots[i].descriptor)) {
+        } else if (!hr_dnnl.memory_desc_equal(own[i], slots[i].descriptor)) {
             slots[i].place =
-                hr_dnnl_scratch(binding, dnnl_memory_desc_get_size(slots[i].descriptor));
+                hr_dnnl_scratch(binding, hr_dnnl.memory_desc_get_size(slots[i].descriptor));
             is_copied_back[i] = operand->roles & HR_DNNL_WRITTEN;
             if (!is_copied_back[i]) HR_TRY(append_reorder(binding, operand, own[i], &slots[i]));
         }
     }
     const_dnnl_memory_desc_t workspace = hr_dnnl_wanted(primitive, DNNL_ARG_WORKSPACE);
-    if (workspace && dnnl_memory_desc_get_size(workspace))
+    if (workspace && hr_dnnl.memory_desc_get_size(workspace))
         HR_TRY(add_workspace(job, workspace, &slots[count++]));
     HR_TRY(hr_dnnl_append(binding, primitive, slots, count));
     for (int i = 0; i < job->operand_count; i++)
@@ -165,6 +163,6 @@ hr_status hr_dnnl_submit(hr_dnnl_job *job) {
     if (!job->binding->implementation) job->binding->implementation = primitive->implementation;
     dnnl_memory_desc_t own[HR_DNNL_OPERANDS] = {0};
     hr_status status = append_all(job, primitive, own);
-    for (int i = 0; i < job->operand_count && own[i]; i++) dnnl_memory_desc_destroy(own[i]);
+    for (int i = 0; i < job->operand_count && own[i]; i++) hr_dnnl.memory_desc_destroy(own[i]);
     return status;
 }

@@ -10,13 +10,13 @@ typedef struct params {
 } params;
 
 static dnnl_status_t describe_matmul(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
-    return dnnl_matmul_primitive_desc_create(
+    return hr_dnnl.matmul_primitive_desc_create(
         out, r->engine, hr_dnnl_argument(r, DNNL_ARG_SRC), hr_dnnl_argument(r, DNNL_ARG_WEIGHTS),
         hr_dnnl_argument(r, DNNL_ARG_BIAS), hr_dnnl_argument(r, DNNL_ARG_DST), r->attributes);
 }
 
 static dnnl_status_t describe_inner_product(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
-    return dnnl_inner_product_forward_primitive_desc_create(
+    return hr_dnnl.inner_product_forward_primitive_desc_create(
         out, r->engine, dnnl_forward_inference, hr_dnnl_argument(r, DNNL_ARG_SRC),
         hr_dnnl_argument(r, DNNL_ARG_WEIGHTS), hr_dnnl_argument(r, DNNL_ARG_BIAS),
         hr_dnnl_argument(r, DNNL_ARG_DST), r->attributes);

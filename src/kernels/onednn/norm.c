@@ -106,14 +106,14 @@ static hr_status submit_backward(norm *n) {
 
 static dnnl_status_t describe_batch(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
-    return dnnl_batch_normalization_forward_primitive_desc_create(
+    return hr_dnnl.batch_normalization_forward_primitive_desc_create(
         out, r->engine, p->propagation, r->descriptors[0], r->descriptors[0], p->alpha, p->flags,
         r->attributes);
 }
 
 static dnnl_status_t describe_batch_grad(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const_dnnl_memory_desc_t data = r->descriptors[0];
-    return dnnl_batch_normalization_backward_primitive_desc_create(
+    return hr_dnnl.batch_normalization_backward_primitive_desc_create(
         out, r->engine, dnnl_backward, data, data, data, r->problem->alpha, r->problem->flags,
         r->hint, r->attributes);
 }
@@ -191,7 +191,7 @@ const hr_kernel hr_dnnl_batch_norm = {
 
 static dnnl_status_t describe_layer(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
-    return dnnl_layer_normalization_forward_primitive_desc_create(
+    return hr_dnnl.layer_normalization_forward_primitive_desc_create(
         out, r->engine, p->propagation, r->descriptors[0], r->descriptors[0],
         hr_dnnl_argument(r, DNNL_ARG_MEAN), p->alpha, p->flags, r->attributes);
 }
@@ -199,7 +199,7 @@ static dnnl_status_t describe_layer(const hr_dnnl_request *r, dnnl_primitive_des
 static dnnl_status_t describe_layer_grad(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
     const_dnnl_memory_desc_t data = r->descriptors[0];
-    return dnnl_layer_normalization_backward_primitive_desc_create(
+    return hr_dnnl.layer_normalization_backward_primitive_desc_create(
         out, r->engine, p->flags ? dnnl_backward : dnnl_backward_data, data, data, data,
         hr_dnnl_argument(r, DNNL_ARG_MEAN), p->alpha, p->flags, r->hint, r->attributes);
 }

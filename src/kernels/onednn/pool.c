@@ -12,7 +12,7 @@ enum { WIDEST_WINDOW = 1024 };
 
 static dnnl_status_t describe_forward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
-    return dnnl_pooling_forward_primitive_desc_create(
+    return hr_dnnl.pooling_forward_primitive_desc_create(
         out, r->engine, p->propagation, p->algorithm,
         hr_dnnl_either(r, DNNL_ARG_SRC, DNNL_ARG_DIFF_SRC),
         hr_dnnl_either(r, DNNL_ARG_DST, DNNL_ARG_DIFF_DST), p->strides, p->kernel, p->gaps,
@@ -21,7 +21,7 @@ static dnnl_status_t describe_forward(const hr_dnnl_request *r, dnnl_primitive_d
 
 static dnnl_status_t describe_backward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
-    return dnnl_pooling_backward_primitive_desc_create(
+    return hr_dnnl.pooling_backward_primitive_desc_create(
         out, r->engine, p->algorithm, hr_dnnl_argument(r, DNNL_ARG_DIFF_SRC),
         hr_dnnl_argument(r, DNNL_ARG_DIFF_DST), p->strides, p->kernel, p->gaps, p->pad_begin,
         p->pad_end, r->hint, r->attributes);

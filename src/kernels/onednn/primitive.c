@@ -2,7 +2,6 @@
 
 #include "base/counters.h"
 #include "base/integer.h"
-#include "base/openmp.h"
 #include "base/parallel.h"
 
 enum { LEAST_KILOBYTES = 32, HEADROOM = 48 << 20 };
@@ -20,49 +19,53 @@ const_dnnl_memory_desc_t hr_dnnl_either(const hr_dnnl_request *request, int argu
 }
 
 const_dnnl_memory_desc_t hr_dnnl_wanted(const hr_dnnl_primitive *primitive, int argument) {
-    return dnnl_primitive_desc_query_md(primitive->description, dnnl_query_exec_arg_md, argument);
+    return hr_dnnl.primitive_desc_query_md(primitive->description, dnnl_query_exec_arg_md,
+                                           argument);
 }
 
 /* The scratchpad is ours, as only that is safe on any thread; and f32 means f32. */
 static hr_status start_request(hr_dnnl_request *request, int threads) {
+    HR_TRY(hr_dnnl_load());
     /* oneDNN's code generator can crash when an allocation fails. */
     HR_TRY(hr_check_headroom(HEADROOM, "to create a oneDNN primitive"));
     request->engine = hr_dnnl_engine();
-    if (!request->engine) return hr_fail(HR_UNSUPPORTED, "oneDNN has no engine for this CPU");
-    HR_TRY(hr_threads_lend(threads));
-    dnnl_status_t status = dnnl_primitive_attr_create(&request->attributes);
+    request->callers_threads = hr_dnnl.runtime.plan_for_threads(threads);
+    dnnl_status_t status = hr_dnnl.primitive_attr_create(&request->attributes);
+    if (!status)
+        status = hr_dnnl.primitive_attr_set_scratchpad_mode(request->attributes,
+                                                            dnnl_scratchpad_mode_user);
     if (!status)
         status =
-            dnnl_primitive_attr_set_scratchpad_mode(request->attributes, dnnl_scratchpad_mode_user);
-    if (!status)
-        status = dnnl_primitive_attr_set_fpmath_mode(request->attributes, dnnl_fpmath_mode_strict);
+            hr_dnnl.primitive_attr_set_fpmath_mode(request->attributes, dnnl_fpmath_mode_strict);
     return hr_dnnl_check(status, "set attributes");
 }
 
 static void end_request(hr_dnnl_request *request) {
     for (int i = 0; i < HR_DNNL_OPERANDS && request->descriptors[i]; i++)
-        dnnl_memory_desc_destroy(request->descriptors[i]);
-    if (request->hint) dnnl_primitive_desc_destroy(request->hint);
-    if (request->attributes) dnnl_primitive_attr_destroy(request->attributes);
+        hr_dnnl.memory_desc_destroy(request->descriptors[i]);
+    if (request->hint) hr_dnnl.primitive_desc_destroy(request->hint);
+    if (request->attributes) hr_dnnl.primitive_attr_destroy(request->attributes);
+    if (request->callers_threads) hr_dnnl.runtime.plan_for_threads(request->callers_threads);
 }
 
 static dnnl_status_t set_post_ops(const hr_dnnl_request *request) {
     dnnl_post_ops_t chain = NULL;
-    dnnl_status_t status = dnnl_post_ops_create(&chain);
+    dnnl_status_t status = hr_dnnl.post_ops_create(&chain);
     for (int i = 0; !status && i < request->problem->post_op_count; i++) {
         const hr_dnnl_post_op *op = &request->problem->post_ops[i];
         const_dnnl_memory_desc_t operand = hr_dnnl_argument(request, hr_dnnl_post_argument(i));
-        status = operand ? dnnl_post_ops_append_binary(chain, op->algorithm, operand)
-                         : dnnl_post_ops_append_eltwise(chain, op->algorithm, op->alpha, op->beta);
+        status = operand
+                     ? hr_dnnl.post_ops_append_binary(chain, op->algorithm, operand)
+                     : hr_dnnl.post_ops_append_eltwise(chain, op->algorithm, op->alpha, op->beta);
     }
-    if (!status) status = dnnl_primitive_attr_set_post_ops(request->attributes, chain);
-    if (chain) dnnl_post_ops_destroy(chain);
+    if (!status) status = hr_dnnl.primitive_attr_set_post_ops(request->attributes, chain);
+    if (chain) hr_dnnl.post_ops_destroy(chain);
     return status;
 }
 
 static const char *implementation_of(const_dnnl_primitive_desc_t description) {
     const char *name = "";
-    dnnl_primitive_desc_query(description, dnnl_query_impl_info_str, 0, (void *)&name);
+    hr_dnnl.primitive_desc_query(description, dnnl_query_impl_info_str, 0, (void *)&name);
     return name;
 }
 
@@ -84,7 +87,7 @@ static hr_status describe_problem(hr_dnnl_request *request,
 static void destroy_primitive(void *payload) {
     hr_dnnl_primitive *primitive = payload;
     hr_fork_block();
-    if (primitive->handle) dnnl_primitive_destroy(primitive->handle);
+    if (primitive->handle) hr_dnnl.primitive_destroy(primitive->handle);
     hr_fork_unblock();
     hr_free(primitive);
 }
@@ -93,9 +96,9 @@ static hr_status create_primitive(const_dnnl_primitive_desc_t description, int t
                                   int kilobytes, hr_cache_item *out_item) {
     hr_dnnl_primitive *primitive = hr_alloc(1, sizeof *primitive);
     if (!primitive) return HR_NO_MEMORY;
-    dnnl_status_t status = dnnl_primitive_create(&primitive->handle, description);
+    dnnl_status_t status = hr_dnnl.primitive_create(&primitive->handle, description);
     if (!status)
-        status = dnnl_primitive_get_primitive_desc(primitive->handle, &primitive->description);
+        status = hr_dnnl.primitive_get_primitive_desc(primitive->handle, &primitive->description);
     hr_status outcome = hr_dnnl_check(status, "create a primitive");
     if (outcome != HR_OK) {
         destroy_primitive(primitive);
@@ -117,7 +120,7 @@ static hr_status make_primitive(void *argument, hr_cache_item *out_item) {
     hr_status status = describe_problem(&request, &description);
     if (status == HR_OK)
         status = create_primitive(description, problem->threads, problem->kilobytes, out_item);
-    if (description) dnnl_primitive_desc_destroy(description);
+    if (description) hr_dnnl.primitive_desc_destroy(description);
     end_request(&request);
     hr_fork_unblock();
     return status;
@@ -139,7 +142,7 @@ typedef struct reorder {
 } reorder;
 
 static int reorder_threads(const reorder *r) {
-    return hr_threads_for((int64_t)(dnnl_memory_desc_get_size(r->to) / sizeof(float)));
+    return hr_dnnl_threads_for((double)hr_dnnl.memory_desc_get_size(r->to) / sizeof(float));
 }
 
 static hr_status make_reorder(void *argument, hr_cache_item *out_item) {
@@ -151,11 +154,11 @@ static hr_status make_reorder(void *argument, hr_cache_item *out_item) {
     hr_status status = start_request(&request, threads);
     if (status == HR_OK)
         status = hr_dnnl_check(
-            dnnl_reorder_primitive_desc_create(&description, r->from, request.engine, r->to,
-                                               request.engine, request.attributes),
+            hr_dnnl.reorder_primitive_desc_create(&description, r->from, request.engine, r->to,
+                                                  request.engine, request.attributes),
             "change a layout");
     if (status == HR_OK) status = create_primitive(description, threads, 0, out_item);
-    if (description) dnnl_primitive_desc_destroy(description);
+    if (description) hr_dnnl.primitive_desc_destroy(description);
     end_request(&request);
     hr_fork_unblock();
     return status;
@@ -181,18 +184,17 @@ hr_status hr_dnnl_share_reorder(hr_binding *binding, const_dnnl_memory_desc_t fr
 static dnnl_status_t execute_once(const hr_dnnl_primitive *primitive, void *const *data) {
     dnnl_exec_arg_t arguments[] = {{DNNL_ARG_FROM}, {DNNL_ARG_TO}, {DNNL_ARG_SCRATCHPAD}};
     dnnl_stream_t stream = NULL;
-    dnnl_status_t status = dnnl_stream_create(&stream, hr_dnnl_engine(), dnnl_stream_default_flags);
+    dnnl_status_t status = hr_dnnl.runtime.create_stream(&stream, hr_dnnl_engine());
     for (int i = 0; !status && i < HR_COUNT_OF(arguments); i++)
         status =
-            dnnl_memory_create(&arguments[i].memory, hr_dnnl_wanted(primitive, arguments[i].arg),
-                               hr_dnnl_engine(), data[i]);
+            hr_dnnl.memory_create(&arguments[i].memory, hr_dnnl_wanted(primitive, arguments[i].arg),
+                                  hr_dnnl_engine(), data[i]);
     if (!status)
-        status =
-            dnnl_primitive_execute(primitive->handle, stream, HR_COUNT_OF(arguments), arguments);
-    if (!status) status = dnnl_stream_wait(stream);
+        status = hr_dnnl.runtime.execute(primitive->handle, primitive->threads, stream,
+                                         HR_COUNT_OF(arguments), arguments);
     for (int i = 0; i < HR_COUNT_OF(arguments) && arguments[i].memory; i++)
-        dnnl_memory_destroy(arguments[i].memory);
-    if (stream) dnnl_stream_destroy(stream);
+        hr_dnnl.memory_destroy(arguments[i].memory);
+    if (stream) hr_dnnl.stream_destroy(stream);
     return status;
 }
 
@@ -201,7 +203,7 @@ hr_status hr_dnnl_reorder_once(const_dnnl_memory_desc_t from, const void *source
     hr_cache_item item = {0};
     HR_TRY(make_reorder(&(reorder){from, to}, &item));
     void *scratch = hr_alloc_aligned(
-        dnnl_memory_desc_get_size(hr_dnnl_wanted(item.payload, DNNL_ARG_SCRATCHPAD)));
+        hr_dnnl.memory_desc_get_size(hr_dnnl_wanted(item.payload, DNNL_ARG_SCRATCHPAD)));
     hr_status status =
         scratch
             ? hr_dnnl_check(execute_once(item.payload, (void *[]){(void *)source, target, scratch}),

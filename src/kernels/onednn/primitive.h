@@ -16,6 +16,7 @@ typedef struct hr_dnnl_problem hr_dnnl_problem;
 typedef struct hr_dnnl_request {
     const hr_dnnl_problem *problem;
     dnnl_engine_t engine;
+    int callers_threads; /* to be set again at the end; 0 until it is changed */
     dnnl_primitive_attr_t attributes;
     dnnl_primitive_desc_t hint;
     dnnl_memory_desc_t descriptors[HR_DNNL_OPERANDS];

@@ -12,9 +12,9 @@ static bool accepts(hr_step *step) {
 }
 
 static dnnl_status_t describe(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
-    return dnnl_reorder_primitive_desc_create(out, hr_dnnl_argument(r, DNNL_ARG_FROM), r->engine,
-                                              hr_dnnl_argument(r, DNNL_ARG_TO), r->engine,
-                                              r->attributes);
+    return hr_dnnl.reorder_primitive_desc_create(out, hr_dnnl_argument(r, DNNL_ARG_FROM), r->engine,
+                                                 hr_dnnl_argument(r, DNNL_ARG_TO), r->engine,
+                                                 r->attributes);
 }
 
 static hr_status reshape(hr_binding *binding) {

@@ -1,8 +1,6 @@
 #include "kernels/onednn/sequence.h"
 
 #include "base/counters.h"
-#include "base/openmp.h"
-#include "base/parallel.h"
 #include "tensor/copy.h"
 
 enum { MEMORY_OBJECT_BYTES = 1024 };
@@ -28,9 +26,9 @@ hr_dnnl_place hr_dnnl_scratch(hr_binding *binding, size_t bytes) {
 
 static hr_status add_argument(hr_dnnl_launch *launch, const hr_dnnl_slot *slot) {
     dnnl_exec_arg_t *argument = &launch->arguments[launch->count];
-    HR_TRY(hr_dnnl_check(
-        dnnl_memory_create(&argument->memory, slot->descriptor, hr_dnnl_engine(), DNNL_MEMORY_NONE),
-        "create a memory object"));
+    HR_TRY(hr_dnnl_check(hr_dnnl.memory_create(&argument->memory, slot->descriptor,
+                                               hr_dnnl_engine(), DNNL_MEMORY_NONE),
+                         "create a memory object"));
     argument->arg = slot->argument;
     launch->attachments[launch->count++].place = slot->place;
     return HR_OK;
@@ -40,9 +38,8 @@ hr_status hr_dnnl_append(hr_binding *binding, const hr_dnnl_primitive *primitive
                          const hr_dnnl_slot *slots, int count) {
     hr_dnnl_sequence *sequence = binding->state;
     if (!sequence->stream)
-        HR_TRY(hr_dnnl_check(
-            dnnl_stream_create(&sequence->stream, hr_dnnl_engine(), dnnl_stream_default_flags),
-            "create a stream"));
+        HR_TRY(hr_dnnl_check(hr_dnnl.runtime.create_stream(&sequence->stream, hr_dnnl_engine()),
+                             "create a stream"));
     hr_dnnl_launch *launch = hr_pool_alloc(binding->pool, 1, sizeof *launch);
     if (!launch) return HR_NO_MEMORY;
     launch->primitive = primitive;
@@ -55,7 +52,7 @@ hr_status hr_dnnl_append(hr_binding *binding, const hr_dnnl_primitive *primitive
 
     for (int i = 0; i < count; i++) HR_TRY(add_argument(launch, &slots[i]));
     const_dnnl_memory_desc_t scratchpad = hr_dnnl_wanted(primitive, DNNL_ARG_SCRATCHPAD);
-    size_t bytes = dnnl_memory_desc_get_size(scratchpad);
+    size_t bytes = hr_dnnl.memory_desc_get_size(scratchpad);
     if (!bytes) return HR_OK;
     return add_argument(
         launch, &(hr_dnnl_slot){DNNL_ARG_SCRATCHPAD, hr_dnnl_scratch(binding, bytes), scratchpad});
@@ -80,13 +77,12 @@ static dnnl_status_t execute(const hr_binding *binding, dnnl_stream_t stream,
         attachment *attached = &launch->attachments[i];
         void *data = locate(binding, &attached->place);
         if (data == attached->data) continue;
-        dnnl_status_t status = dnnl_memory_set_data_handle(launch->arguments[i].memory, data);
+        dnnl_status_t status = hr_dnnl.memory_set_data_handle(launch->arguments[i].memory, data);
         if (status) return status;
         attached->data = data;
     }
-    if (hr_threads_lend(launch->primitive->threads) != HR_OK) return dnnl_out_of_memory;
-    return dnnl_primitive_execute(launch->primitive->handle, stream, launch->count,
-                                  launch->arguments);
+    return hr_dnnl.runtime.execute(launch->primitive->handle, launch->primitive->threads, stream,
+                                   launch->count, launch->arguments);
 }
 
 hr_status hr_dnnl_run(const hr_binding *binding) {
@@ -94,7 +90,6 @@ hr_status hr_dnnl_run(const hr_binding *binding) {
     dnnl_status_t status = dnnl_success;
     for (const hr_dnnl_launch *launch = sequence->first; launch && !status; launch = launch->next)
         status = execute(binding, sequence->stream, launch);
-    if (!status) status = dnnl_stream_wait(sequence->stream);
     if (status)
         return hr_dnnl_check(status, "execute") == HR_NO_MEMORY ? HR_NO_MEMORY : HR_INTERNAL;
     if (sequence->activation_reorders)
@@ -107,7 +102,7 @@ hr_status hr_dnnl_run(const hr_binding *binding) {
 void hr_dnnl_release(hr_binding *binding) {
     hr_dnnl_sequence *sequence = binding->state;
     for (const hr_dnnl_launch *launch = sequence->first; launch; launch = launch->next)
-        for (int i = 0; i < launch->count; i++) dnnl_memory_destroy(launch->arguments[i].memory);
-    if (sequence->stream) dnnl_stream_destroy(sequence->stream);
+        for (int i = 0; i < launch->count; i++) hr_dnnl.memory_destroy(launch->arguments[i].memory);
+    if (sequence->stream) hr_dnnl.stream_destroy(sequence->stream);
     *sequence = (hr_dnnl_sequence){0};
 }

@@ -10,13 +10,13 @@ enum { COST_PER_ELEMENT = 8 };
 
 static dnnl_status_t describe_forward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
-    return dnnl_softmax_forward_primitive_desc_create(out, r->engine, p->propagation, p->algorithm,
-                                                      r->descriptors[0], r->descriptors[0], 1,
-                                                      r->attributes);
+    return hr_dnnl.softmax_forward_primitive_desc_create(out, r->engine, p->propagation,
+                                                         p->algorithm, r->descriptors[0],
+                                                         r->descriptors[0], 1, r->attributes);
 }
 
 static dnnl_status_t describe_backward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
-    return dnnl_softmax_backward_primitive_desc_create(
+    return hr_dnnl.softmax_backward_primitive_desc_create(
         out, r->engine, r->problem->algorithm, r->descriptors[0], r->descriptors[0],
         r->descriptors[0], 1, r->hint, r->attributes);
 }

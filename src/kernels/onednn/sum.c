@@ -5,9 +5,9 @@ static dnnl_status_t describe(const hr_dnnl_request *r, dnnl_primitive_desc_t *o
     int count = (int)r->problem->operand_count - 1;
     float scales[HR_DNNL_OPERANDS] = {0};
     for (int i = 0; i < count; i++) scales[i] = r->problem->operands[i].scale;
-    return dnnl_sum_primitive_desc_create(out, r->engine, r->descriptors[count], count, scales,
-                                          (const const_dnnl_memory_desc_t *)r->descriptors,
-                                          r->attributes);
+    return hr_dnnl.sum_primitive_desc_create(out, r->engine, r->descriptors[count], count, scales,
+                                             (const const_dnnl_memory_desc_t *)r->descriptors,
+                                             r->attributes);
 }
 
 hr_status hr_dnnl_apply_sum(hr_binding *binding, const hr_dnnl_place *terms, const double *scales,

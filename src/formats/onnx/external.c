@@ -7,6 +7,7 @@
 
 #include "formats/impostor.h"
 #include "formats/onnx/fields.h"
+#include "formats/tensors/bundle.h"
 
 typedef struct reference {
     const char *location;
@@ -108,6 +109,20 @@ static hr_status open_location(hr_onnx_storage *storage, const char *location, h
     return hr_map_put_text(&storage->by_location, location, *out_buffer);
 }
 
+static hr_status find_given(const hr_bundle *given, const reference *found, size_t size,
+                            hr_buffer **out_buffer, hr_bytes *out_bytes) {
+    const hr_tensor *tensor = hr_map_get_text(&given->by_name, found->location);
+    if (!tensor)
+        return hr_fail(HR_INVALID, "its data '%s' is not among the weights", found->location);
+    if (found->offset + size > hr_tensor_bytes(tensor))
+        return hr_fail(HR_INVALID, "the weight '%s' has %zu bytes; expected at least %llu",
+                       found->location, hr_tensor_bytes(tensor),
+                       (unsigned long long)(found->offset + size));
+    *out_buffer = tensor->buffer;
+    *out_bytes = (hr_bytes){(const uint8_t *)tensor->data + found->offset, size};
+    return HR_OK;
+}
+
 static hr_status find(hr_onnx_storage *storage, hr_bytes tensor, size_t size, hr_pool *pool,
                       hr_buffer **out_buffer, hr_bytes *out_bytes) {
     reference found = {"", 0, size};
@@ -115,6 +130,7 @@ static hr_status find(hr_onnx_storage *storage, hr_bytes tensor, size_t size, hr
     if (found.length && found.length != size)
         return hr_fail(HR_BAD_FILE, "its external data has %llu bytes; expected %zu",
                        (unsigned long long)found.length, size);
+    if (storage->given) return find_given(storage->given, &found, size, out_buffer, out_bytes);
     HR_TRY(open_location(storage, found.location, pool, out_buffer));
     const hr_buffer *file = *out_buffer;
     if (found.offset + size > file->size) {

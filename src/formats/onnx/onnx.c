@@ -12,6 +12,11 @@ bool hr_onnx_probe(const hr_buffer *file) {
     return hr_pb_seek(&fields, MODEL_GRAPH) && fields.wire == HR_PB_BYTES;
 }
 
+bool hr_import_reads_operator(const char *domain, const char *name, int64_t opset) {
+    const onnx_node node = {.op = name, .domain = strcmp(domain, "ai.onnx") == 0 ? "" : domain};
+    return hr_onnx_is_supported(&node, (onnx_opsets){opset, opset});
+}
+
 /* Counts the operators that the model needs and headrace lacks, and adds to `count` its
  * nodes with functions expanded. */
 static hr_status survey_graph(json_t *lacking, hr_pool *pool, onnx_graph *graph, onnx_opsets opsets,
@@ -126,7 +131,7 @@ static hr_status read_model(onnx_reader *reader, const hr_import_request *reques
 
 hr_status hr_onnx_import(const char *path, hr_buffer *file, const hr_import_request *request,
                          hr_import *import) {
-    onnx_reader reader = {.storage = {file, path}};
+    onnx_reader reader = {.storage = {file, path, .given = request->given}};
     hr_status status = read_model(&reader, request, import);
     hr_onnx_model_clear(&reader.model);
     hr_onnx_storage_clear(&reader.storage);

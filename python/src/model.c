@@ -101,15 +101,34 @@ static PyObject *model_save(hrpy_model *self, PyObject *path_object) {
 typedef PyObject *result_maker(const hrpy_model *self, const hr_context *context,
                                hr_tensor **outputs);
 
-static PyObject *run(hrpy_model *self, PyObject *feeds, long repeats, result_maker *make_result) {
+typedef struct {
+    PyObject *feeds;
+    result_maker *make_result;
+    long repeats;
+    PyObject *targets; /* NULL, or a tuple with an array to write into, or None, for each output */
+    PyObject *token;
+} run_request;
+
+static int convert_targets(PyObject *targets, hr_tensor **outputs) {
+    for (Py_ssize_t i = 0; targets && i < PyTuple_GET_SIZE(targets); i++) {
+        PyObject *target = PyTuple_GET_ITEM(targets, i);
+        if (target != Py_None && !(outputs[i] = hrpy_to_tensor(target, NULL))) return -1;
+    }
+    return 0;
+}
+
+static PyObject *run(hrpy_model *self, run_request request) {
     hrpy_slot *slot = hrpy_pool_take(&self->pool, self->model);
     if (!slot) return NULL;
+    slot->token = request.token;
+    long repeats = request.repeats;
     const size_t input_count = self->inputs.count, output_count = self->outputs.count;
     hr_tensor **outputs = slot->tensors + input_count;
     PyObject *result = NULL;
-    if (hrpy_ports_convert(&self->inputs, feeds, slot->tensors) == 0) {
+    if (hrpy_ports_convert(&self->inputs, request.feeds, slot->tensors) == 0 &&
+        convert_targets(request.targets, outputs) == 0) {
         while (repeats > 0 && hrpy_slot_run(slot, input_count, output_count) == 0) repeats--;
-        if (!PyErr_Occurred()) result = make_result(self, slot->context, outputs);
+        if (!PyErr_Occurred()) result = request.make_result(self, slot->context, outputs);
     }
     for (size_t i = 0; i < input_count + output_count; i++) {
         hr_tensor_release(slot->tensors[i]);
@@ -142,14 +161,42 @@ static PyObject *model_run(hrpy_model *self, PyObject *args, PyObject *keywords)
     static char *names[] = {"inputs", NULL};
     PyObject *feeds = Py_None;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O:run", names, &feeds)) return NULL;
-    return run(self, feeds, 1, outputs_by_name);
+    return run(self, (run_request){feeds, outputs_by_name, 1});
 }
 
 static PyObject *model_trace(hrpy_model *self, PyObject *args) {
     PyObject *feeds;
     long repeats;
     if (!PyArg_ParseTuple(args, "Ol", &feeds, &repeats)) return NULL;
-    return run(self, feeds, repeats, plan_as_json);
+    return run(self, (run_request){feeds, plan_as_json, repeats});
+}
+
+static PyObject *outputs_and_plan(const hrpy_model *self, const hr_context *context,
+                                  hr_tensor **outputs) {
+    PyObject *dict = outputs_by_name(self, context, outputs);
+    return dict ? Py_BuildValue("NN", dict, plan_as_json(self, context, outputs)) : NULL;
+}
+
+static PyObject *outputs_alone(const hrpy_model *self, const hr_context *context,
+                               hr_tensor **outputs) {
+    return Py_BuildValue("Ns", outputs_by_name(self, context, outputs), "");
+}
+
+static PyObject *model_run_with(hrpy_model *self, PyObject *args) {
+    PyObject *feeds, *targets, *token;
+    int describes;
+    if (!PyArg_ParseTuple(args, "OO!Op", &feeds, &PyTuple_Type, &targets, &token, &describes))
+        return NULL;
+    if ((size_t)PyTuple_GET_SIZE(targets) > self->outputs.count)
+        return hrpy_fail(HR_INVALID, "there are more targets than outputs");
+    return run(self, (run_request){feeds, describes ? outputs_and_plan : outputs_alone, 1, targets,
+                                   token});
+}
+
+static PyObject *model_cancel_run(hrpy_model *self, PyObject *token) {
+    for (hrpy_slot *slot = self->pool; slot; slot = slot->next)
+        if (slot->busy && slot->token == token) hr_context_cancel(slot->context);
+    Py_RETURN_NONE;
 }
 
 static PyObject *model_cancel(hrpy_model *self, PyObject *unused) {
@@ -183,6 +230,8 @@ static PyMethodDef model_methods[] = {
     {"_ports", HRPY_METHOD(model_ports), METH_NOARGS},
     {"_describe", HRPY_METHOD(model_describe), METH_NOARGS},
     {"_trace", HRPY_METHOD(model_trace), METH_VARARGS},
+    {"_run_with", HRPY_METHOD(model_run_with), METH_VARARGS},
+    {"_cancel_run", HRPY_METHOD(model_cancel_run), METH_O},
     {0},
 };
 

@@ -8,6 +8,7 @@ typedef struct hrpy_slot {
     struct hrpy_slot *next;
     hr_context *context;
     bool busy;
+    const void *token;    /* by which the run in progress can be cancelled alone, or NULL */
     hr_tensor *tensors[]; /* room for the inputs, then the outputs; NULL between runs */
 } hrpy_slot;
 

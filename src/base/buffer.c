@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/snapshot.h"
 
 hr_status hr_buffer_wrap(void *data, size_t size, void (*on_release)(void *), void *owner,
                          hr_buffer **out_buffer) {
@@ -37,8 +38,8 @@ static hr_status map_descriptor(int file, const char *path, hr_buffer **out_buff
                        S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or a device");
     size_t size = (size_t)facts.st_size;
     if (size == 0) return hr_buffer_create(0, out_buffer);
-    void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
-    if (data == MAP_FAILED) return hr_fail(HR_IO_ERROR, "cannot map %s: %s", path, strerror(errno));
+    void *data;
+    HR_TRY(hr_snapshot_map(file, &facts, path, &data));
     if (hr_buffer_wrap(data, size, NULL, NULL, out_buffer) != HR_OK) {
         munmap(data, size);
         return HR_NO_MEMORY;

@@ -9,7 +9,8 @@
 typedef enum hr_buffer_origin {
     HR_BUFFER_OWNED,
     HR_BUFFER_MAPPED,
-    HR_BUFFER_FOREIGN
+    HR_BUFFER_FOREIGN,
+    HR_BUFFER_GROWING /* ours, and only ever appended to: see tensor/growing.h */
 } hr_buffer_origin;
 
 typedef struct hr_buffer {
@@ -25,7 +26,7 @@ typedef struct hr_buffer {
 hr_status hr_buffer_create(size_t size, hr_buffer **out_buffer);
 hr_status hr_buffer_wrap(void *data, size_t size, void (*on_release)(void *), void *owner,
                          hr_buffer **out_buffer);
-/* Maps a whole file read-only. The message of a failure names the path. */
+/* Maps a private copy of a whole file, read-only. The message of a failure names the path. */
 hr_status hr_buffer_map(const char *path, hr_buffer **out_buffer);
 
 /* Both accept NULL. */

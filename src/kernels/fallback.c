@@ -101,6 +101,13 @@ hr_status hr_fallback_compute(const hr_binding *binding) {
     return hr_fallback_recompute(binding, 0);
 }
 
+hr_tensor *hr_fallback_input(const hr_binding *binding, int index) {
+    const state *s = binding->state;
+    for (int i = 0; i < s->operand_count; i++)
+        if (s->operands[i].source && index-- == 0) return &s->operands[i].tensor;
+    return NULL;
+}
+
 const hr_tensor *hr_fallback_result(const hr_binding *binding, int index) {
     const state *s = binding->state;
     int node_count = binding->step->node_count;

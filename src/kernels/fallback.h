@@ -11,6 +11,8 @@ extern const hr_kernel hr_fallback_kernel;
 hr_status hr_fallback_compute(const hr_binding *binding);
 /* Runs them again on the inputs that it saw, with `nudge` added to the f32 input of each Round. */
 hr_status hr_fallback_recompute(const hr_binding *binding, float nudge);
+/* Its own row-major copy of an input that is no constant, or NULL past the last. */
+hr_tensor *hr_fallback_input(const hr_binding *binding, int index);
 /* Output `index` of that, row-major. */
 const hr_tensor *hr_fallback_result(const hr_binding *binding, int index);
 

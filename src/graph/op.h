@@ -25,6 +25,12 @@ typedef struct hr_call {
     bool is_dynamic;
     hr_tensor *workspace;   /* a dynamic kernel's to resize and use; it lasts between runs */
     hr_body_runner *bodies; /* for hr_run_body */
+
+    /* Kept by a `view` of many outputs, which are asked for in order: where the latest begins. */
+    struct hr_view_cursor {
+        int index;
+        int64_t first;
+    } cursor;
 } hr_call;
 
 /* What a gradient rule is given. Only what it emits keeps forward values alive. */

@@ -6,7 +6,8 @@ static void TYPED(pool_sequence)(pool_type type, const T *x, int64_t rows, int64
     if (type == POOL_FIRST || type == POOL_LAST) return;
     for (const T *row = x + width; row < x + rows * width; row += width) {
         if (type == POOL_MAX)
-            for (int64_t i = 0; i < width; i++) y[i] = row[i] > y[i] ? row[i] : y[i];
+            for (int64_t i = 0; i < width; i++)
+                y[i] = row[i] > y[i] || isnan(row[i]) ? row[i] : y[i];
         else
             for (int64_t i = 0; i < width; i++) y[i] += row[i];
     }

@@ -208,6 +208,9 @@ static hr_status infer(hr_call *call) {
     HR_TRY(hr_expect_same_type(call, 0, call->in_count));
     hr_shape y = hr_window_output(&pooling.window, x->shape.dims[0], x->shape.dims[1]);
     while (y.rank < x->shape.rank) y.dims[y.rank++] = 1;
+    if (pooling.is_irregular && hr_shape_count(&x->shape) == 0 && hr_shape_count(&y) > 0)
+        return hr_fail(HR_INVALID, "the input is %s; expected something to pool",
+                       hr_shape_show(&x->shape).text);
     hr_set_output(call, 0, x->dtype, is_gradient(call) ? &x->shape : &y);
     hr_set_output(call, 1, HR_I64, &y);
     return is_gradient(call) ? hr_expect_shape(call, 0, &y) : HR_OK;

@@ -112,10 +112,13 @@ static hr_status size_padded(const hr_node *node, hr_window_axis *axis) {
         if (axis->stride == 1 && growth == -1) axis->out = axis->in;
         return HR_OK;
     }
-    /* A window that overhangs by less than a stride leaves no output, or one when rounding up. */
-    int64_t room = axis->in + growth + axis->stride + (rounds_up ? axis->stride - 1 : 0);
-    if (room < 0 || (room < axis->stride && axis->in > 0 &&
-                     !hr_attrs_declared_type(node->op->attributes, "ceil_mode")))
+    /* ONNX Runtime and Paddle divide towards zero, so a pool whose window overhangs the input by
+     * less than a stride has one output. */
+    bool is_pool = hr_attrs_declared_type(node->op->attributes, "ceil_mode");
+    int64_t slack = axis->in + growth;
+    bool reaches_further = rounds_up || (slack < 0 && is_pool && axis->in > 0);
+    int64_t room = slack + axis->stride + (reaches_further ? axis->stride - 1 : 0);
+    if (room < 0 || (room < axis->stride && axis->in > 0 && !is_pool))
         return hr_fail(HR_INVALID,
                        "the padded input has size %" PRId64
                        "; expected at least the window's %" PRId64,

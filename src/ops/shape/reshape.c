@@ -112,6 +112,8 @@ static hr_status infer_squeeze(hr_call *call) {
     const hr_tensor *operand = hr_call_input(call, 1);
     hr_shape *to = &call->out[0]->shape;
     HR_TRY(hr_expect_index_vector(call, 1));
+    /* An empty list counts as left out, as in ONNX Runtime. */
+    if (operand && hr_shape_count(&operand->shape) == 0) operand = NULL;
     hr_set_output(call, 0, call->in[0]->dtype, from);
     if (!operand && !hr_shape_is_known(from)) return hr_shape_unknown(HR_UNKNOWN, to);
     if (!hr_operand_is_known(operand)) {
@@ -167,7 +169,7 @@ static bool constant_unit_axes(const hr_node *node, const hr_value *longer, uint
 static void squeeze_order(const hr_node *node, const int *in_order, int *out_order) {
     uint32_t removed;
     hr_plain_order(node, in_order, out_order);
-    if (!constant_unit_axes(node, node->inputs[0], &removed)) return;
+    if (!constant_unit_axes(node, node->inputs[0], &removed) || !removed) return;
     for (int i = 0; i < node->inputs[0]->tensor.shape.rank; i++) {
         int axis = in_order[i];
         if (!(removed >> axis & 1))

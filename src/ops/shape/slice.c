@@ -13,6 +13,8 @@ typedef struct selection {
 static void select_range(selection *part, int axis, int64_t start, int64_t end, int64_t step) {
     int64_t size = part->shape.dims[axis], highest = step > 0 ? size : size - 1;
     start = hr_clamp(start < 0 ? start + size : start, 0, highest);
+    /* Exporters write "to the end" as the largest 32-bit or 64-bit number, in both directions. */
+    if (step < 0 && (end == INT32_MAX || end == INT64_MAX)) end = -size - 1;
     end = hr_clamp(end < 0 ? end + size : end, step > 0 ? 0 : -1, highest);
     /* A longer step takes one element as well, and might overflow a stride. */
     step = hr_clamp(step, -size - 1, size + 1);
@@ -34,7 +36,6 @@ static hr_status select_axis(const hr_call *call, int index, int axis, selection
         select_range(part, axis, start, end, step);
         return HR_OK;
     }
-    /* Exporters write "to the end" as the largest 32-bit or 64-bit number. */
     bool reaches_end = has_end ? end >= INT32_MAX : end == size;
     if (start != 0 || step != 1 || !reaches_end) part->shape.dims[axis] = HR_UNKNOWN;
     return HR_OK;
@@ -145,6 +146,7 @@ static hr_status split_as_given(hr_call *call, int axis) {
 static hr_status infer_split(hr_call *call) {
     const hr_tensor *x = call->in[0];
     int axis, count = call->out_count;
+    call->cursor = (struct hr_view_cursor){0};
     HR_TRY(hr_axis_of(call, 0, x->shape.rank, &axis));
     int64_t declared = hr_attr_int(call->node, "num_outputs", count), size = x->shape.dims[axis];
     if (declared != count)
@@ -160,10 +162,11 @@ static hr_status infer_split(hr_call *call) {
 static int64_t view_split(const hr_call *call, int index, hr_tensor *view) {
     const hr_tensor *x = call->in[0];
     int axis = hr_checked_axis(call, 0, x->shape.rank);
-    int64_t first = 0;
-    for (int i = 0; i < index; i++) first += call->out[i]->shape.dims[axis];
+    struct hr_view_cursor *at = &((hr_call *)call)->cursor;
+    if (at->index > index) *at = (struct hr_view_cursor){0};
+    while (at->index < index) at->first += call->out[at->index++]->shape.dims[axis];
     memcpy(view->strides, x->strides, sizeof view->strides);
-    return hr_shape_count(&view->shape) ? first * x->strides[axis] : 0;
+    return hr_shape_count(&view->shape) ? at->first * x->strides[axis] : 0;
 }
 
 static void split_gradient(hr_backward *b) {

@@ -1,5 +1,6 @@
 /* DFT and STFT. The last axis holds a real value, or a real and an imaginary one. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/integer.h"
 #include "base/parallel.h"
@@ -51,8 +52,11 @@ static void store_line(const job *j, int64_t first, const hr_complex *line) {
     int64_t parts = parts_of(j->y);
     for (int64_t i = 0; i < j->out.length; i++) {
         int64_t at = (first + i * j->out.step) * parts;
+        /* These bins of a real signal are real. Noise there would decide the sign of a phase. */
+        bool is_real = parts_of(j->x) == 1 && (i == 0 || 2 * i == j->length);
+        double im = (j->is_inverse ? -scale : scale) * line[i].im;
         hr_set_real(j->y, at, scale * line[i].re);
-        if (parts == 2) hr_set_real(j->y, at + 1, (j->is_inverse ? -scale : scale) * line[i].im);
+        if (parts == 2) hr_set_real(j->y, at + 1, is_real && isfinite(im) ? 0 : im);
     }
 }
 

@@ -165,6 +165,13 @@ static hr_status count_taps(const hr_resize *resize, hr_resize_axis *axis) {
     return HR_OK;
 }
 
+/* PyTorch, ONNX Runtime and Paddle copy an input that keeps all its sizes, whatever the scales. */
+static void forget_idle_scales(hr_resize *resize) {
+    for (int i = 0; i < resize->rank; i++)
+        if (resize->axes[i].in < 0 || resize->axes[i].in != resize->axes[i].out) return;
+    for (int i = 0; i < resize->rank; i++) resize->axes[i].scale = 1;
+}
+
 hr_status hr_resize_of(const hr_call *call, hr_resize *out_resize) {
     const hr_tensor *x = call->in[X];
     HR_TRY(hr_expect_rank(call, X, 1, HR_MAX_RANK));
@@ -178,6 +185,7 @@ hr_status hr_resize_of(const hr_call *call, hr_resize *out_resize) {
     HR_TRY(read_axes(call->node, out_resize, &named));
     if (out_resize->crops) HR_TRY(read_roi(call, &named));
     HR_TRY(read_target(call, out_resize, &named));
+    forget_idle_scales(out_resize);
     for (int i = 0; i < x->shape.rank; i++) HR_TRY(count_taps(out_resize, &out_resize->axes[i]));
     return HR_OK;
 }

@@ -1,4 +1,5 @@
 /* Reductions, normalisations, losses and activations that are compositions. */
+#include "formats/onnx/rules/phase.h"
 #include "formats/onnx/translate.h"
 #include "formats/recipes.h"
 
@@ -236,4 +237,5 @@ const onnx_rule hr_onnx_math_rules[] = {
     {"SimplifiedLayerNormalization", "xx", "axis:i epsilon:f stash_type:i", rms_normalization},
     {"SoftmaxCrossEntropyLoss", "xx?", "ignore_index:i reduction:s", softmax_cross_entropy},
     {"SwiGLU", "xx", "...", gated, .inner = "Swish"},
+    {"Where", "xxx", "", hr_onnx_where},
     {0}};

@@ -38,14 +38,6 @@ static void split(onnx_call *call) {
                         HR_ATTRS(hr_int("num_outputs", call->out_count)));
 }
 
-static void squeeze_axes(onnx_call *call) {
-    const int64_t *axes;
-    if (hr_attr_ints(&call->own, "axes", &axes))
-        lists_to_inputs(call);
-    else
-        drop_attributes(call);
-}
-
 static void broadcast_at_axis(onnx_call *call) {
     hr_value *a = call->in[0], *b = call->in[1];
     if (int_attr(call, "broadcast", 0) && has_attr(call, "axis"))
@@ -295,7 +287,7 @@ const onnx_rule hr_onnx_upgrade_rules[] = {
     {"Slice", "x", "starts:I! ends:I! axes:I ...", lists_to_inputs, 10},
     {"Softmax", "x", "axis:i", over_trailing_axes, 13},
     {"Split", "x?", "split:I ...", split, 18},
-    {"Squeeze", "x", "axes:I ...", squeeze_axes, 13},
+    {"Squeeze", "x", "axes:I ...", lists_to_inputs, 13},
     {"Sub", "xx", "axis:i broadcast:i", broadcast_at_axis, 7},
     {"Tile", "xxx", "", tile_one_axis, 6},
     {"TopK", "x", "k:i! ...", top_k, 10},

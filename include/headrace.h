@@ -315,6 +315,11 @@ HR_API hr_status hr_model_open_with_weights(const void *data, size_t size, const
 HR_API hr_status hr_bundle_detach(const hr_bundle *bundle, const char *path,
                                   hr_bundle **out_bundle);
 
+/* A new model with other options, which shares the graph and the weights and reads no file. The
+ * options output and weights keep their effect from the first opening. */
+HR_API hr_status hr_model_reopen(const hr_model *model, const hr_options *options,
+                                 hr_model **out_model);
+
 /* Writes the model as standard ONNX. On failure a file that was at `path` stays whole. */
 HR_API hr_status hr_model_save(const hr_model *model, const char *path);
 

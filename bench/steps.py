@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 
-def _describe(step: dict[str, Any]) -> str:
+def describe_step(step: dict[str, Any]) -> str:
     def shapes(values: list[dict[str, Any]]) -> str:
         return " ".join(
             "x".join(map(str, value["shape"] or [])) or "()" for value in values if value
@@ -24,7 +24,7 @@ def print_profile(profile: dict[str, Any], runs: int, limit: int) -> None:
     total = sum(step["seconds"] for step in steps if not step["depth"])
     for title, key, count in (
         ("kernel", lambda step: step["kernel"], None),
-        ("step", _describe, limit),
+        ("step", describe_step, limit),
     ):
         seconds, flops, members = Counter[str](), Counter[str](), Counter[str]()
         for step in steps:

@@ -20,19 +20,17 @@ bool hr_may_count(const hr_value *weights) {
 }
 
 static bool tells_zeros_apart(const hr_node *node, int input) {
-    double exponent;
-    if (hr_node_is(node, "Pow"))
-        return input == 0 && !(hr_value_scalar(node->inputs[1], &exponent) && exponent >= 0);
-    return hr_node_is(node, "Reciprocal") || hr_node_is(node, "BitCast") ||
-           (hr_node_is(node, "Div") && input == 1);
+    const hr_op *op = node->op;
+    if (op->flags & (HR_OP_READS_TYPE | HR_OP_HAS_BODIES)) return true;
+    return (op->flags & HR_OP_SINGULAR) &&
+           (!op->is_sensitive_to || op->is_sensitive_to(node, input));
 }
 
 static bool reaches_reader_of_sign(const hr_value *value, int *budget) {
     for (const hr_use *use = value->uses; use && --*budget >= 0; use = use->next) {
         const hr_node *node = use->node;
         if (!node) continue;
-        if (tells_zeros_apart(node, use->index) || (node->op->flags & HR_OP_HAS_BODIES))
-            return true;
+        if (tells_zeros_apart(node, use->index)) return true;
         bool passes_on =
             (node->op->flags & HR_OP_ELEMENTWISE) || hr_op_moves_input(node->op, use->index);
         for (int i = 0; passes_on && i < node->output_count; i++)

@@ -8,7 +8,7 @@
  * comparisons and guards after them rely on. */
 bool hr_may_count(const hr_value *weights);
 
-/* Whether a reader nearby tells -0 from +0, as a division by the value does. */
+/* Whether a reader nearby may tell -0 from +0, as a division by the value does. */
 bool hr_shows_sign_of_zero(const hr_value *value);
 
 #endif

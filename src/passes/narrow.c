@@ -22,20 +22,15 @@ static bool comes_from_integers(const hr_value *weights) {
 
 /* Products of two activations are attention, which is one fused step in f32. */
 static bool is_heavy(const hr_node *node) {
-    bool multiplies = hr_node_is(node, "Conv") || hr_node_is(node, "ConvTranspose") ||
-                      hr_node_is(node, "Gemm") || hr_node_is(node, "MatMul");
+    const unsigned asked = HR_OP_GEMM_LIKE | HR_OP_KEEPS_ROWS | HR_OP_NOT_ONNX;
+    bool multiplies = node && (node->op->flags & asked) == (HR_OP_GEMM_LIKE | HR_OP_KEEPS_ROWS) &&
+                      hr_dtype_is_float(node->inputs[0]->tensor.dtype);
     return multiplies && node->inputs[1]->is_constant && node->inputs[1]->tensor.shape.rank >= 2 &&
            !comes_from_integers(node->inputs[1]);
 }
 
 static bool is_cheap(const hr_node *node) {
-    static const char *const ops[] = {"Relu",   "Clip",      "LeakyRelu",   "Gelu",
-                                      "Swish",  "HardSwish", "HardSigmoid", "Sigmoid",
-                                      "Tanh",   "Mish",      "Add",         "Mul",
-                                      "Concat", "MaxPool",   "AveragePool", "GlobalAveragePool",
-                                      NULL};
-    for (int i = 0; ops[i]; i++)
-        if (hr_node_is(node, ops[i])) return true;
+    if (node->op->flags & HR_OP_SUITS_BF16) return true;
     return node->op->view && is_heavy(hr_value_sole_user(node->outputs[0]));
 }
 

@@ -55,8 +55,7 @@ static hr_value *drop_neutral_operand(hr_emitter *e, const hr_node *node) {
 }
 
 static bool only_reshapes(const hr_node *node) {
-    return hr_node_is(node, "Reshape") || hr_node_is(node, "Flatten") ||
-           hr_node_is(node, "Squeeze") || hr_node_is(node, "Unsqueeze");
+    return node && (node->op->flags & HR_OP_ONLY_RESHAPES);
 }
 
 static bool read_permutation(const hr_node *node, int64_t *permutation) {

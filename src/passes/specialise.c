@@ -38,9 +38,7 @@ static bool runs_widened(const hr_pass_settings *settings, const hr_node *node,
                          hr_value *const *inputs, hr_value *const *outputs) {
     bool has_half = false;
     for (int i = 0; i < node->input_count; i++) has_half |= is_widened(settings, inputs[i]);
-    if (!has_half || (node->op->flags & HR_OP_HAS_BODIES) || hr_node_is(node, "BitCast") ||
-        hr_node_is(node, "CastLike"))
-        return false;
+    if (!has_half || (node->op->flags & (HR_OP_HAS_BODIES | HR_OP_READS_TYPE))) return false;
     for (int i = 0; i < node->input_count; i++)
         if (inputs[i] && inputs[i]->tensor.kind != HR_DENSE) return false;
     for (int i = 0; i < node->output_count; i++)

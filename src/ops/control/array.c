@@ -249,7 +249,9 @@ static hr_status count_parts(const hr_tensor *split, int64_t total, int64_t *out
 static hr_status run_split(const hr_call *call) {
     const hr_tensor *x = call->in[0], *split = hr_call_input(call, 1);
     int axis = hr_checked_axis(call, 0, x->shape.rank);
-    bool keeps_axis = split || hr_attr_int(call->node, "keepdims", 1);
+    /* PyTorch's scripted unbind gives a size of 1, and means the axis to go. */
+    bool is_unit = !split || (split->shape.rank == 0 && hr_index_at(split, 0) == 1);
+    bool keeps_axis = !is_unit || hr_attr_int(call->node, "keepdims", 1);
     int64_t total = x->shape.dims[axis], count, first = 0;
     HR_TRY(count_parts(split, total, &count));
     HR_TRY(hr_tensor_resize_items(call->out[0], HR_ARRAY, x->dtype, count));

@@ -11,5 +11,8 @@ hr_status hr_check_after(const hr_bound_step *step);
 /* Compares a run's outputs with those of `graph`, as imported, on plain kernels. */
 hr_status hr_check_outputs(const hr_graph *graph, hr_tensor *const *outputs,
                            hr_tensor *const *expected);
+/* hr_excuse for each of them, which are copies. */
+hr_status hr_excuse_outputs(const hr_graph *graph, hr_tensor *const *outputs,
+                            hr_tensor *const *expected, hr_tensor *const *jittered);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "base/parallel.h"
 #include "ops/math/random.h"
-#include "runtime/check.h"
+#include "runtime/checked_run.h"
 #include "runtime/model.h"
 
 static hr_status prepare(hr_context *context) {
@@ -110,10 +110,7 @@ static hr_status check_input(const hr_port *port, const hr_tensor *input) {
 static hr_status run(hr_context *context, const hr_tensor *const *inputs) {
     context->executor.run_count++;
     if (!context->plain_runner) return hr_runner_run(context->runner, inputs, context->outputs);
-    /* The plain run goes first, because an output may overwrite an input. */
-    HR_TRY(hr_runner_run(context->plain_runner, inputs, context->expected));
-    HR_TRY(hr_runner_run(context->runner, inputs, context->outputs));
-    return hr_check_outputs(context->model->graph, context->outputs, context->expected);
+    return hr_run_beside_reference(context, inputs);
 }
 
 hr_status hr_context_run_checked(hr_context *context, hr_tensor *const *inputs,

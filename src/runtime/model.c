@@ -3,6 +3,7 @@
 #include "base/cpu.h"
 #include "base/integer.h"
 #include "kernels/list.h"
+#include "runtime/jitter.h"
 
 enum { PLAN_BUDGET = 64 << 20 };
 
@@ -55,6 +56,7 @@ static hr_status prepare(hr_model *model, const hr_options *options) {
     if (!model->options.check || hr_model_computes_in_bf16(model)) return HR_OK;
     HR_TRY(hr_options_init(&model->plain_options, NULL));
     model->plain_options.providers = 0;
+    model->plain_options.first_kernel = &hr_jitter_kernel;
     model->plain_options.passes = false;
     model->plain_options.run_bytes = model->options.run_bytes;
     return hr_unit_create(model->graph, &model->plain_options, &model->plain_unit);

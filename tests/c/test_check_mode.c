@@ -96,6 +96,18 @@ static void a_wrong_kernel_is_named(void **state) {
                    "nan, and the plain kernels give -5 ");
 }
 
+static void a_small_result_is_not_hidden_by_a_large_one(void **state) {
+    hr_tensor *x = row_of(NUMBERS(1e9, 0.3, 0.7, 2.1));
+    expect_ok(run_planted("Neg", x, NUMBERS(-1.00001e9, -0.30001, -0.7, -2.1)));
+    expect_failure(run_planted("Neg", x, NUMBERS(-1e9, -0.3, -0.9, -2.1)), "[0,2] of [1,4]");
+}
+
+static void rounding_may_cross_a_step_but_a_count_is_exact(void **state) {
+    hr_tensor *x = row_of(NUMBERS(2.999999, 9, 0.5, 4.3));
+    expect_ok(run_planted("Floor", x, NUMBERS(3, 9, 0, 4)));
+    expect_failure(run_planted("Floor", x, NUMBERS(2, 8, 0, 4)), "[0,1] of [1,4]");
+}
+
 static void only_a_tie_may_be_rounded_either_way(void **state) {
     hr_tensor *x = row_of(NUMBERS(2.499, 7.4, 3.501, 100));
     expect_ok(run_planted("QuantizeLinear", x, NUMBERS(3, 7, 3, 100)));
@@ -132,6 +144,8 @@ static void outputs_are_compared_in_shape_and_item_by_item(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_wrong_kernel_is_named),
+        TEST(a_small_result_is_not_hidden_by_a_large_one),
+        TEST(rounding_may_cross_a_step_but_a_count_is_exact),
         TEST(only_a_tie_may_be_rounded_either_way),
         TEST(the_padding_of_a_block_must_be_zero),
         TEST(outputs_are_compared_in_shape_and_item_by_item),

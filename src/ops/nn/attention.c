@@ -217,7 +217,8 @@ static double count_operations(const hr_call *call) {
 
 const hr_op hr_attention_ops[] = {
     {HR_ATTENTION, "left_window:i pads_mask:i right_window:i scale:f softcap:f zeroes:s", 3,
-     HR_ATTENTION_INPUTS, .flags = HR_OP_TAKES_HALF | HR_OP_NOT_ONNX, .infer = infer_attention,
-     .run = run_attention, .gradient = hr_attention_gradient, .flops = count_operations},
+     HR_ATTENTION_INPUTS, .flags = HR_OP_TAKES_HALF | HR_OP_GEMM_LIKE | HR_OP_NOT_ONNX,
+     .infer = infer_attention, .run = run_attention, .gradient = hr_attention_gradient,
+     .flops = count_operations},
     {0},
 };

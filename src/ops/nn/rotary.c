@@ -37,26 +37,53 @@ typedef struct job {
     int64_t pairs, partner, step; /* pair i is elements i * step and i * step + partner */
 } job;
 
-#define DEFINE_TURN(name, real)                                                                    \
-    static inline void name(void *to, int64_t to_stride, const void *from, int64_t stride,         \
-                            const void *cosines, const void *sines, int64_t size, job j) {         \
-        typedef real element;                                                                      \
-        element *restrict y = to;                                                                  \
-        const element *restrict x = from, *restrict c = cosines, *restrict s = sines;              \
-        for (int64_t i = 0; i < j.pairs; i++) {                                                    \
-            int64_t a = i * j.step, b = a + j.partner;                                             \
-            y[a * to_stride] = c[i] * x[a * stride] - s[i] * x[b * stride];                        \
-            y[b * to_stride] = s[i] * x[a * stride] + c[i] * x[b * stride];                        \
-        }                                                                                          \
-        for (int64_t i = 2 * j.pairs; i < size; i++) y[i * to_stride] = x[i * stride];             \
-    }
-DEFINE_TURN(turn_floats, float)
-DEFINE_TURN(turn_doubles, double)
+/* Where one head's elements and its angles start. */
+typedef struct offsets {
+    int64_t x, y, angles;
+} offsets;
 
-static char *head_at(const hr_tensor *x, int64_t entry, int64_t head, int64_t position) {
-    return (char *)x->data +
-           (entry * x->strides[0] + head * x->strides[1] + position * x->strides[2]) *
-               (int64_t)hr_dtype_size(x->dtype);
+static void turn_any(const job *j, offsets at) {
+    const hr_tensor *const *in = j->call->in, *x = in[X];
+    hr_tensor *y = j->call->out[0];
+    for (int64_t i = 0; i < j->pairs; i++) {
+        const int64_t a = i * j->step, b = a + j->partner;
+        const double cosine = hr_tensor_float(in[COSINES], at.angles + i),
+                     sine = hr_tensor_float(in[SINES], at.angles + i);
+        const double first = hr_tensor_float(x, at.x + a * x->strides[3]),
+                     second = hr_tensor_float(x, at.x + b * x->strides[3]);
+        hr_tensor_set_float(y, at.y + a * y->strides[3], cosine * first - sine * second);
+        hr_tensor_set_float(y, at.y + b * y->strides[3], sine * first + cosine * second);
+    }
+    for (int64_t i = 2 * j->pairs; i < x->shape.dims[3]; i++)
+        hr_tensor_set_float(y, at.y + i * y->strides[3],
+                            hr_tensor_float(x, at.x + i * x->strides[3]));
+}
+
+static inline void turn_pairs(float *restrict y, const float *restrict x,
+                              const float *restrict cosines, const float *restrict sines,
+                              int64_t pairs, int64_t step, int64_t partner) {
+    for (int64_t i = 0; i < pairs; i++) {
+        const float first = x[i * step], second = x[i * step + partner];
+        y[i * step] = cosines[i] * first - sines[i] * second;
+        y[i * step + partner] = sines[i] * first + cosines[i] * second;
+    }
+}
+
+/* For contiguous f32. A step that is a constant lets the loop vectorise. */
+static void turn_floats(const job *j, offsets at) {
+    const hr_tensor *const *in = j->call->in;
+    const float *x = (float *)in[X]->data + at.x, *cosines = (float *)in[COSINES]->data + at.angles,
+                *sines = (float *)in[SINES]->data + at.angles;
+    float *y = (float *)j->call->out[0]->data + at.y;
+    if (j->step == 1)
+        turn_pairs(y, x, cosines, sines, j->pairs, 1, j->pairs);
+    else
+        turn_pairs(y, x, cosines, sines, j->pairs, 2, 1);
+    for (int64_t i = 2 * j->pairs; i < in[X]->shape.dims[3]; i++) y[i] = x[i];
+}
+
+static int64_t head_at(const hr_tensor *x, int64_t entry, int64_t head, int64_t position) {
+    return entry * x->strides[0] + head * x->strides[1] + position * x->strides[2];
 }
 
 static int64_t row_of_angles(const hr_call *call, int64_t entry, int64_t position) {
@@ -77,24 +104,15 @@ static hr_status check_positions(const hr_tensor *positions, int64_t limit) {
 
 static void turn_positions(void *argument, int64_t begin, int64_t end, int thread) {
     const job *j = argument;
-    const hr_tensor *x = j->call->in[X], *y = j->call->out[0], *table = j->call->in[COSINES];
-    const int64_t size = x->shape.dims[3], stride = x->strides[3], to_stride = y->strides[3];
+    const hr_tensor *x = j->call->in[X], *y = j->call->out[0];
+    const bool is_usual = x->dtype == HR_F32 && x->strides[3] == 1 && y->strides[3] == 1;
     for (int64_t row = begin; row < end; row++) {
-        int64_t entry = row / x->shape.dims[2], position = row % x->shape.dims[2];
-        int64_t angles =
-            row_of_angles(j->call, entry, position) * j->pairs * (int64_t)hr_dtype_size(x->dtype);
-        const char *cosines = (char *)table->data + angles;
-        const char *sines = (char *)j->call->in[SINES]->data + angles;
-        for (int64_t head = 0; head < x->shape.dims[1]; head++) {
-            char *to = head_at(y, entry, head, position), *from = head_at(x, entry, head, position);
-            if (x->dtype == HR_F64)
-                turn_doubles(to, to_stride, from, stride, cosines, sines, size, *j);
-            else if (stride == 1 && to_stride == 1 && j->step == 1) /* constants vectorise */
-                turn_floats(to, 1, from, 1, cosines, sines, size,
-                            (job){NULL, j->pairs, j->pairs, 1});
-            else
-                turn_floats(to, to_stride, from, stride, cosines, sines, size, *j);
-        }
+        const int64_t entry = row / x->shape.dims[2], position = row % x->shape.dims[2];
+        const int64_t angles = row_of_angles(j->call, entry, position) * j->pairs;
+        for (int64_t head = 0; head < x->shape.dims[1]; head++)
+            (is_usual ? turn_floats
+                      : turn_any)(j, (offsets){head_at(x, entry, head, position),
+                                               head_at(y, entry, head, position), angles});
     }
 }
 
@@ -148,7 +166,8 @@ static void rotary_gradient(hr_backward *b) {
 }
 
 const hr_op hr_rotary_ops[] = {
-    {"RotaryEmbedding", "interleaved:i rotary_embedding_dim:i", 3, 4, .flags = HR_OP_KEEPS_LAYOUT,
-     .infer = infer_rotary, .run = run_rotary, .gradient = rotary_gradient},
+    {"RotaryEmbedding", "interleaved:i rotary_embedding_dim:i", 3, 4,
+     .flags = HR_OP_KEEPS_LAYOUT | HR_OP_TAKES_HALF, .infer = infer_rotary, .run = run_rotary,
+     .gradient = rotary_gradient},
     {0},
 };

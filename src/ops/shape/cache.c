@@ -55,7 +55,7 @@ static void copy_positions(const hr_tensor *to, int64_t to_first, const hr_tenso
     if (count == 0) return;
     const hr_tensor target = part_of(to, entry, to_first, count),
                     source = part_of(from, entry, 0, count);
-    if (count > 1 || source.strides[3] != 1) {
+    if (count > 1 || source.strides[3] != 1 || target.strides[3] != 1) {
         hr_tensor_copy(&target, &source);
         return;
     }
@@ -143,7 +143,7 @@ static void cache_update_gradient(hr_backward *b) {
 }
 
 const hr_op hr_cache_ops[] = {
-    {"CacheUpdate", "ends:i", 2, 4, .flags = HR_OP_TAKES_HALF | HR_OP_NOT_ONNX,
+    {"CacheUpdate", "ends:i", 2, 4, .flags = HR_OP_TAKES_HALF | HR_OP_KEEPS_LAYOUT | HR_OP_NOT_ONNX,
      .shape_operands = 1 << LENGTH, .infer = infer_cache_update, .run = run_cache_update,
      .gradient = cache_update_gradient},
     {0},

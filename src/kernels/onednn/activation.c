@@ -1,4 +1,6 @@
 /* Activations and their gradients. Every tensor is seen as one vector, whatever its format. */
+#include <math.h>
+
 #include "kernels/activation_grad.h"
 #include "kernels/onednn/elementwise.h"
 
@@ -40,6 +42,20 @@ hr_dnnl_post_op hr_dnnl_activation_op(hr_activation activation) {
     return op.alpha != 0 ? op : (hr_dnnl_post_op){op.algorithm, activation.alpha, activation.beta};
 }
 
+/* oneDNN's exp and log are wrong for denormals, and the first also for NaN. A leaky ReLU without a
+ * slope it takes for ReLU. */
+bool hr_dnnl_has_activation(hr_activation activation) {
+    const hr_activation_kind kind = activation.kind;
+    return algorithms[kind].algorithm && kind != HR_ACT_EXP && kind != HR_ACT_LOG &&
+           (kind != HR_ACT_LEAKY_RELU || activation.alpha != 0);
+}
+
+/* Those that end in a clip would lose NaN. */
+bool hr_dnnl_fuses_activation(hr_activation activation) {
+    const hr_activation_kind kind = activation.kind;
+    return kind != HR_ACT_RELU && kind != HR_ACT_CLIP && kind != HR_ACT_HARD_SIGMOID;
+}
+
 static dnnl_status_t describe_forward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
     return hr_dnnl.eltwise_forward_primitive_desc_create(
@@ -67,6 +83,14 @@ static void start(hr_dnnl_job *job, hr_binding *binding, hr_dnnl_describer *desc
 
 hr_status hr_dnnl_apply_activation(hr_binding *binding, hr_activation activation,
                                    hr_dnnl_place source) {
+    if (activation.kind == HR_ACT_RELU) return hr_dnnl_append_clip(binding, source, 0, INFINITY);
+    if (activation.kind == HR_ACT_CLIP)
+        return hr_dnnl_append_clip(binding, source, activation.alpha, activation.beta);
+    if (activation.kind == HR_ACT_HARD_SIGMOID) {
+        activation.kind = HR_ACT_LINEAR;
+        HR_TRY(hr_dnnl_apply_activation(binding, activation, source));
+        return hr_dnnl_append_clip(binding, hr_dnnl_output(0), 0, 1);
+    }
     hr_dnnl_job job;
     hr_dnnl_tensor vector = hr_dnnl_flat(binding->out[0]);
     start(&job, binding, describe_forward, activation);
@@ -78,8 +102,8 @@ hr_status hr_dnnl_apply_activation(hr_binding *binding, hr_activation activation
 static bool accepts(hr_step *step) {
     hr_activation *activation = step->params;
     if (!hr_activation_of(step->nodes[0], activation)) return hr_step_decline(step, NULL);
-    if (!algorithms[activation->kind].algorithm)
-        return hr_step_decline(step, "oneDNN lacks this function");
+    if (!hr_dnnl_has_activation(*activation))
+        return hr_step_decline(step, "oneDNN lacks this function, or is wrong for some numbers");
     if (!hr_dnnl_accepts_type(step, 1)) return false;
     hr_step_add_input(step, step->nodes[0]->inputs[0]);
     step->in_place = 1;

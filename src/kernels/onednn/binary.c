@@ -1,12 +1,13 @@
 /* Arithmetic on two tensors, of which the second may be broadcast. */
 #include "kernels/onednn/elementwise.h"
 
+/* Not the minimum and the maximum, in which oneDNN loses NaN. */
 dnnl_alg_kind_t hr_dnnl_binary_algorithm(hr_post_kind kind) {
-    static const dnnl_alg_kind_t algorithms[] = {
-        [HR_POST_ADD] = dnnl_binary_add,      [HR_POST_SUB] = dnnl_binary_sub,
-        [HR_POST_MUL] = dnnl_binary_mul,      [HR_POST_DIV] = dnnl_binary_div,
-        [HR_POST_MIN] = dnnl_binary_min,      [HR_POST_MAX] = dnnl_binary_max,
-        [HR_POST_PRELU] = dnnl_alg_kind_undef};
+    static const dnnl_alg_kind_t algorithms[] = {[HR_POST_ADD] = dnnl_binary_add,
+                                                 [HR_POST_SUB] = dnnl_binary_sub,
+                                                 [HR_POST_MUL] = dnnl_binary_mul,
+                                                 [HR_POST_DIV] = dnnl_binary_div,
+                                                 [HR_POST_PRELU] = dnnl_alg_kind_undef};
     return algorithms[kind];
 }
 
@@ -101,7 +102,7 @@ static hr_status reshape(hr_binding *binding) {
 
 const hr_kernel hr_dnnl_binary = {
     HR_DNNL_KERNEL("binary"),
-    .ops = (const char *const[]){"Add", "Sub", "Mul", "Div", "Min", "Max", NULL},
+    .ops = (const char *const[]){"Add", "Sub", "Mul", "Div", NULL},
     .params_size = sizeof(hr_post_kind),
     .accepts = accepts,
     .lay_out = lay_out,

@@ -7,6 +7,9 @@
 
 /* The algorithm is dnnl_alg_kind_undef where oneDNN has none. */
 hr_dnnl_post_op hr_dnnl_activation_op(hr_activation activation);
+/* Whether hr_dnnl_apply_activation takes it, and whether it may be a post-op too. */
+bool hr_dnnl_has_activation(hr_activation activation);
+bool hr_dnnl_fuses_activation(hr_activation activation);
 dnnl_alg_kind_t hr_dnnl_binary_algorithm(hr_post_kind kind);
 
 /* Both write output 0. `source` has its shape and format, and may be that output. */

@@ -6,6 +6,7 @@
 
 #include "base/integer.h"
 #include "kernels/onednn/kernels.h"
+#include "kernels/onednn/nan.h"
 
 /* oneDNN generates code for each column of the window. */
 enum { WIDEST_WINDOW = 1024 };
@@ -135,9 +136,9 @@ static double maximum_at(const hr_pooling *pooling, const hr_tensor *x, const in
     return largest;
 }
 
-/* oneDNN starts each maximum from the lowest finite number, which is what a window of only -inf or
- * NaN then gives. Results that may be such are worked out again. */
-static void mend_maxima(const hr_pooling *pooling, const hr_tensor *x, hr_tensor *y) {
+/* oneDNN skips NaN, and starts each maximum from the lowest finite number, which is what a window
+ * of only -inf then gives. Results that may be such are worked out again. */
+static void mend_maxima(const hr_pooling *pooling, const hr_tensor *x, hr_tensor *y, bool has_nan) {
     const hr_window_axis *axes = pooling->window.axes;
     int64_t sizes[] = {y->shape.dims[0], y->shape.dims[1], axes[0].out, axes[1].out, axes[2].out},
             at[2 + HR_MAX_SPATIAL];
@@ -146,7 +147,7 @@ static void mend_maxima(const hr_pooling *pooling, const hr_tensor *x, hr_tensor
         for (int64_t axis = HR_COUNT_OF(sizes) - 1, rest = i; axis >= 0; rest /= sizes[axis--])
             at[axis] = rest % sizes[axis];
         int64_t offset = offset_of(y, at);
-        if (hr_tensor_float(y, offset) <= highest_suspect)
+        if (has_nan || hr_tensor_float(y, offset) <= highest_suspect)
             hr_tensor_set_float(y, offset, maximum_at(pooling, x, at));
     }
 }
@@ -154,8 +155,10 @@ static void mend_maxima(const hr_pooling *pooling, const hr_tensor *x, hr_tensor
 static hr_status run(const hr_binding *binding) {
     const hr_pooling *pooling = &((const state *)binding->state)->pooling;
     HR_TRY(hr_dnnl_run(binding));
-    if (pooling->mode == HR_POOLING_MAX && holds_lowest(binding->out[0]))
-        mend_maxima(pooling, binding->in[0], binding->out[0]);
+    if (pooling->mode != HR_POOLING_MAX) return HR_OK;
+    const bool has_nan = hr_dnnl_holds_nan(binding->in[0]);
+    if (has_nan || holds_lowest(binding->out[0]))
+        mend_maxima(pooling, binding->in[0], binding->out[0], has_nan);
     return HR_OK;
 }
 

@@ -6,6 +6,7 @@ static hr_dnnl_post_op post_op_of(const hr_post_op *op) {
 }
 
 bool hr_dnnl_takes_post_op(const hr_post_op *op) {
+    if (!op->operand) return hr_dnnl_has_activation(op->activation);
     return !op->is_reversed && post_op_of(op).algorithm != dnnl_alg_kind_undef;
 }
 
@@ -44,8 +45,9 @@ hr_status hr_dnnl_submit_chain(hr_dnnl_job *job, const hr_dnnl_chain *chain) {
     hr_dnnl_problem *problem = &job->problem;
     int own_operands = job->operand_count, fused = 0;
     for (; fused < chain->count; fused++) {
-        if (chain->ops[fused].operand &&
-            !add_operand(job, &job->operands[own_operands - 1].tensor, chain, fused))
+        if (chain->ops[fused].operand
+                ? !add_operand(job, &job->operands[own_operands - 1].tensor, chain, fused)
+                : !hr_dnnl_fuses_activation(chain->ops[fused].activation))
             break;
         problem->post_ops[fused] = post_op_of(&chain->ops[fused]);
     }

@@ -21,7 +21,7 @@ void hr_dnnl_chain_extend(hr_dnnl_chain *chain, const hr_epilogue *epilogue);
 hr_dnnl_tensor hr_dnnl_per_channel(const hr_dnnl_tensor *result, int channel_axis, int64_t count);
 
 /* Submits a job whose last operand is output 0, and applies the chain to that: as post-ops as far
- * as oneDNN stays fast, and with further primitives from there on. */
+ * as oneDNN stays fast and keeps NaN, and in further passes from there on. */
 hr_status hr_dnnl_submit_chain(hr_dnnl_job *job, const hr_dnnl_chain *chain);
 
 #endif

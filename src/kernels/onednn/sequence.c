@@ -1,6 +1,7 @@
 #include "kernels/onednn/sequence.h"
 
 #include "base/counters.h"
+#include "kernels/onednn/nan.h"
 #include "tensor/copy.h"
 
 enum { MEMORY_OBJECT_BYTES = 1024 };
@@ -11,7 +12,11 @@ typedef struct attachment {
 } attachment;
 
 struct hr_dnnl_launch {
-    const hr_dnnl_primitive *primitive;
+    const hr_dnnl_primitive *primitive; /* NULL for a clip */
+    struct {
+        hr_dnnl_place source;
+        float low, high;
+    } clip;
     int count;
     dnnl_exec_arg_t *arguments;
     attachment *attachments;
@@ -34,6 +39,20 @@ static hr_status add_argument(hr_dnnl_launch *launch, const hr_dnnl_slot *slot) 
     return HR_OK;
 }
 
+static void link_launch(hr_dnnl_sequence *sequence, hr_dnnl_launch *launch) {
+    *(sequence->last ? &sequence->last->next : &sequence->first) = launch;
+    sequence->last = launch;
+}
+
+hr_status hr_dnnl_append_clip(hr_binding *binding, hr_dnnl_place source, float low, float high) {
+    hr_dnnl_launch *launch = hr_pool_alloc(binding->pool, 1, sizeof *launch);
+    if (!launch) return HR_NO_MEMORY;
+    *launch = (hr_dnnl_launch){.clip = {source, low, high}};
+    link_launch(binding->state, launch);
+    if (!binding->implementation) binding->implementation = "headrace:clip";
+    return HR_OK;
+}
+
 hr_status hr_dnnl_append(hr_binding *binding, const hr_dnnl_primitive *primitive,
                          const hr_dnnl_slot *slots, int count) {
     hr_dnnl_sequence *sequence = binding->state;
@@ -46,8 +65,7 @@ hr_status hr_dnnl_append(hr_binding *binding, const hr_dnnl_primitive *primitive
     launch->arguments = hr_pool_alloc(binding->pool, count + 1, sizeof *launch->arguments);
     launch->attachments = hr_pool_alloc(binding->pool, count + 1, sizeof *launch->attachments);
     if (!launch->arguments || !launch->attachments) return HR_NO_MEMORY;
-    *(sequence->last ? &sequence->last->next : &sequence->first) = launch;
-    sequence->last = launch;
+    link_launch(sequence, launch);
     binding->held_bytes += (size_t)(count + 1) * MEMORY_OBJECT_BYTES;
 
     for (int i = 0; i < count; i++) HR_TRY(add_argument(launch, &slots[i]));
@@ -73,6 +91,11 @@ static void *locate(const hr_binding *binding, const hr_dnnl_place *place) {
 
 static dnnl_status_t execute(const hr_binding *binding, dnnl_stream_t stream,
                              const hr_dnnl_launch *launch) {
+    if (!launch->primitive) {
+        hr_dnnl_clip(binding->out[0], locate(binding, &launch->clip.source), launch->clip.low,
+                     launch->clip.high);
+        return dnnl_success;
+    }
     for (int i = 0; i < launch->count; i++) {
         attachment *attached = &launch->attachments[i];
         void *data = locate(binding, &attached->place);

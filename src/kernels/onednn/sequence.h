@@ -45,6 +45,9 @@ typedef struct hr_dnnl_slot {
 hr_status hr_dnnl_append(hr_binding *binding, const hr_dnnl_primitive *primitive,
                          const hr_dnnl_slot *slots, int count);
 
+/* Adds a clip that keeps NaN, from `source` to output 0, whose layout that has. */
+hr_status hr_dnnl_append_clip(hr_binding *binding, hr_dnnl_place source, float low, float high);
+
 /* A kernel's `run` and `release`. */
 hr_status hr_dnnl_run(const hr_binding *binding);
 void hr_dnnl_release(hr_binding *binding);

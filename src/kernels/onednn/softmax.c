@@ -4,6 +4,7 @@
 #include "base/integer.h"
 #include "base/parallel.h"
 #include "kernels/onednn/kernels.h"
+#include "kernels/onednn/nan.h"
 #include "tensor/copy.h"
 
 enum { COST_PER_ELEMENT = 8 };
@@ -40,7 +41,7 @@ static hr_dnnl_tensor lines_of(const hr_binding *binding, int axis) {
 typedef struct state {
     hr_dnnl_sequence sequence;
     hr_dnnl_tensor lines;
-    bool needs_refining;
+    bool is_forward, needs_refining;
 } state;
 
 static hr_status reshape(hr_binding *binding) {
@@ -53,6 +54,7 @@ static hr_status reshape(hr_binding *binding) {
     hr_dnnl_tensor lines = lines_of(binding, axis);
     state *kept = binding->state;
     kept->lines = lines;
+    kept->is_forward = !is_backward;
     kept->needs_refining = is_log && !is_backward && lines.type == dnnl_f32;
     unsigned roles = lines.block ? HR_DNNL_ACTIVATION : 0;
     hr_dnnl_job job;
@@ -73,40 +75,69 @@ static hr_status reshape(hr_binding *binding) {
     return hr_dnnl_submit(&job);
 }
 
+/* Where the elements of one line lie. */
+typedef struct line {
+    int64_t first, length, stride;
+    int shift;
+} line;
+
+static line line_at(const hr_binding *binding, int64_t index) {
+    const hr_dnnl_tensor *lines = &((const state *)binding->state)->lines;
+    const int shift = lines->block ? __builtin_ctz(lines->block) : 0;
+    const int64_t inner = lines->strides[1] >> shift;
+    return (line){index / inner * lines->strides[0] + (index % inner << shift), lines->dims[1],
+                  lines->strides[1], shift};
+}
+
+static int64_t offset_in(line l, int64_t k) {
+    return l.first + (k >> l.shift) * l.stride + (k & ((1 << l.shift) - 1));
+}
+
 /* oneDNN's logarithm of a sum near 1 rounds a log-probability near 0 away. Those of the other
  * classes are accurate, and give it back. */
 static void refine_lines(void *argument, int64_t begin, int64_t end, int thread) {
     const float nearly_certain = -1.0f / 512;
     const hr_binding *binding = argument;
-    const hr_dnnl_tensor *lines = &((const state *)binding->state)->lines;
-    int shift = lines->block ? __builtin_ctz(lines->block) : 0;
-    int64_t length = lines->dims[1], stride = lines->strides[1], inner = stride >> shift,
-            in_block = (1 << shift) - 1;
-    for (int64_t line = begin; line < end; line++) {
-        float *y = (float *)binding->out[0]->data + line / inner * lines->strides[0] +
-                   (line % inner << shift);
+    float *y = binding->out[0]->data;
+    for (int64_t index = begin; index < end; index++) {
+        const line l = line_at(binding, index);
         float *top = NULL;
-        for (int64_t k = 0; k < length && !top; k++) {
-            float *element = y + (k >> shift) * stride + (k & in_block);
-            if (*element > nearly_certain) top = element;
-        }
+        for (int64_t k = 0; k < l.length && !top; k++)
+            if (y[offset_in(l, k)] > nearly_certain) top = &y[offset_in(l, k)];
         if (!top) continue;
         *top = -INFINITY;
         double others = 0;
-        for (int64_t k = 0; k < length; k++)
-            others += expf(y[(k >> shift) * stride + (k & in_block)]);
+        for (int64_t k = 0; k < l.length; k++) others += expf(y[offset_in(l, k)]);
         *top = (float)log1p(-others);
     }
+}
+
+/* In oneDNN, NaN or +inf spoils only its own element, and leaves the others 0. */
+static void spread_nan(void *argument, int64_t begin, int64_t end, int thread) {
+    const hr_binding *binding = argument;
+    hr_tensor *y = binding->out[0];
+    for (int64_t index = begin; index < end; index++) {
+        const line l = line_at(binding, index);
+        bool has_nan = false;
+        for (int64_t k = 0; k < l.length && !has_nan; k++)
+            has_nan = isnan(hr_tensor_float(y, offset_in(l, k)));
+        for (int64_t k = 0; has_nan && k < l.length; k++)
+            hr_tensor_set_float(y, offset_in(l, k), NAN);
+    }
+}
+
+static void mend_lines(const hr_binding *binding, hr_range_function *mend) {
+    const hr_dnnl_tensor *lines = &((const state *)binding->state)->lines;
+    hr_parallel_for(lines->dims[0] * lines->strides[1] / hr_max(lines->block, 1), lines->dims[1],
+                    mend, (void *)binding);
+    hr_tensor_zero_padding(binding->out[0]);
 }
 
 static hr_status run(const hr_binding *binding) {
     const state *kept = binding->state;
     HR_TRY(hr_dnnl_run(binding));
-    if (!kept->needs_refining) return HR_OK;
-    const hr_dnnl_tensor *lines = &kept->lines;
-    hr_parallel_for(lines->dims[0] * lines->strides[1] / hr_max(lines->block, 1), lines->dims[1],
-                    refine_lines, (void *)binding);
-    hr_tensor_zero_padding(binding->out[0]);
+    if (kept->is_forward && hr_dnnl_holds_nan(binding->out[0])) mend_lines(binding, spread_nan);
+    if (kept->needs_refining) mend_lines(binding, refine_lines);
     return HR_OK;
 }
 

@@ -59,7 +59,9 @@ class _Request:
             return False
         if options is not None and not isinstance(options, self.runtime.SessionOptions):
             return False
-        names = [each[0] if isinstance(each, tuple) else each for each in providers]
+        # Our provider is among the available ones once it is registered.
+        plain = [each for each in providers if each != ep.get_ep_name() or self.provider_options]
+        names = [each[0] if isinstance(each, tuple) else each for each in plain]
         has_others = options is not None and getattr(options, "has_providers", bool)()
         return not has_others and all(name in _CPU_PROVIDERS for name in names)
 
@@ -92,6 +94,8 @@ class _Request:
             if hasattr(self.options, name):
                 setattr(options, name, getattr(self.options, name))
         for name, arguments, keywords in self.recorded_calls():
+            if name == "add_initializer":  # a provider would get the file's value
+                raise unsupported(name)
             getattr(options, name)(*arguments, **keywords)
             if name == "add_session_config_entry" and arguments[0] == SPINNING:
                 settings.add_session_config_entry(*arguments)

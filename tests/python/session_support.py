@@ -1,10 +1,17 @@
 """For the tests of the onnxruntime session, patch and execution provider."""
 
 from contextlib import contextmanager
+from pathlib import Path
 
+import pytest
 from onnx import numpy_helper, parser
 
 import headrace
+
+needs_provider = pytest.mark.skipif(
+    not Path(headrace.__file__).with_name("lib").joinpath("libheadrace_ep.so").exists(),
+    reason="the execution provider needs ONNX Runtime's headers",
+)
 
 
 def model_of(text, **weights):

@@ -39,10 +39,10 @@ static hr_status open_file(weight_file *file) {
 }
 
 /* Pages are given back as they are compared, so that a weight is never in memory twice. */
-static bool has_same_values(const hr_tensor *stored, const hr_tensor *given) {
+static bool has_same_bytes(const hr_tensor *stored, const hr_tensor *given) {
     enum { CHUNK = 1 << 20 };
-    bool is_same = stored->dtype == given->dtype && hr_shape_equal(&stored->shape, &given->shape);
     size_t size = hr_tensor_bytes(given);
+    bool is_same = stored->buffer && hr_tensor_bytes(stored) == size;
     for (size_t done = 0; is_same && done < size; done += CHUNK) {
         size_t count = size - done < CHUNK ? size - done : CHUNK;
         const char *start = (const char *)stored->data + done;
@@ -57,8 +57,9 @@ static hr_status detach(weight_file *file, const hr_bundle_entry *entry, hr_tens
     if (!message) return hr_tensor_assign(result, entry->tensor);
     hr_tensor stored;
     hr_status status = hr_onnx_read_tensor(&file->storage, *message, &stored);
-    if (status == HR_OK && has_same_values(&stored, entry->tensor)) {
-        *result = stored;
+    if (status == HR_OK && has_same_bytes(&stored, entry->tensor)) {
+        *result = hr_tensor_describe(entry->tensor->dtype, &entry->tensor->shape, stored.data);
+        result->buffer = stored.buffer;
         result->references = 1;
         return HR_OK;
     }
@@ -69,7 +70,8 @@ static hr_status detach(weight_file *file, const hr_bundle_entry *entry, hr_tens
 hr_status hr_onnx_detach_weights(const hr_bundle *bundle, const char *path, hr_bundle *detached) {
     weight_file file = {.storage = {.path = path}};
     /* The file only saves memory: whatever cannot be read from it is copied. */
-    hr_status status = path && open_file(&file) == HR_NO_MEMORY ? HR_NO_MEMORY : HR_OK;
+    hr_status status =
+        path && bundle->count && open_file(&file) == HR_NO_MEMORY ? HR_NO_MEMORY : HR_OK;
     for (size_t i = 0; status == HR_OK && i < bundle->count; i++) {
         const hr_bundle_entry *entry = &bundle->entries[i];
         hr_tensor *tensor = NULL;

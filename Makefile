@@ -26,7 +26,7 @@ C_FILES = $(shell find $(wildcard include src cmake cli data ep python tests exa
                        -name '*.[ch]' -o -name '*.inc' -o -name '*.cpp')
 
 .PHONY: all setup python demo install uninstall dist wheel test test-c test-python test-older-onnx \
-        test-aarch64 test-matrix test-fresh lint lint-c lint-python lint-format format docs \
+        test-aarch64 test-matrix test-fresh lint lint-c lint-python lint-layers lint-format format docs \
         record-names models sweep bench bench-eager bench-scaling clean distclean help
 # The tasks share one build folder, and CMake runs its own jobs.
 .NOTPARALLEL:
@@ -91,13 +91,15 @@ test-matrix: ## run the tests with gcc and clang, on oneDNN 3.2 and on the newes
 test-fresh: ## as root: run demo and test in a new Debian root with only gcc, make, git and Python
 	scripts/fresh_root.sh $(DEPS)/fresh
 
-lint: lint-format lint-python lint-c ## check formatting, types, static analysis and the direction of includes
+lint: lint-format lint-python lint-layers lint-c ## check formatting, types, static analysis and the direction of calls
 
 lint-python: $(OWN_VENV)
 	$(PYTHON) -m ruff format --check --quiet .
 	$(PYTHON) -m ruff check --quiet .
 	$(PYTHON) -m mypy
-	$(PYTHON) scripts/check_includes.py
+
+lint-layers: all $(OWN_VENV)
+	$(PYTHON) scripts/check_includes.py $(BUILD)
 
 lint-format:
 	@scripts/packages.sh clang-format

@@ -96,5 +96,5 @@ target_link_libraries(headrace_onednn PRIVATE hr_onednn)
 # The project's warnings are for C, and the sanitizers would need the runtime of a second language.
 set_target_properties(headrace_onednn PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${private_folder} CXX_VISIBILITY_PRESET hidden
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN LINK_OPTIONS LINKER:--disable-new-dtags
-                      COMPILE_OPTIONS "-Wall;-Wextra;-Wshadow;$<$<BOOL:${HR_WERROR}>:-Werror>")
+                      COMPILE_OPTIONS "-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;$<$<BOOL:${HR_WERROR}>:-Werror>")
 install(TARGETS headrace_onednn DESTINATION ${HR_PRIVATE_LIBDIR})

@@ -1,8 +1,15 @@
-"""Checks that includes point one way, as docs/architecture.md lays the folders out."""
+"""Checks that includes point one way, as docs/architecture.md lays the folders out.
+
+Given a build folder, it checks the symbols of the object files too: a layer could otherwise call
+into one above it through the public header.
+"""
 
 from __future__ import annotations
 
+import argparse
+import json
 import re
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +30,7 @@ BUILDS_ON = {
     "quant": ["runtime", "formats"],
     "api": ["train", "quant"],
 }
-CLIENTS = ("cli", "data", "python", "examples")
+CLIENTS = ("cli", "data", "ep", "python", "examples")
 
 # Text that only one part of the tree may hold.
 CONFINED = {
@@ -66,15 +73,55 @@ def faults(path: Path) -> Iterator[str]:
             yield f"{name}:{number}: {layer} does not build on {layer_of(included)}"
 
 
-def main() -> int:
+def compiled_sources(build: Path) -> dict[str, Path]:
+    """The sources of src/ by their object files, of those that are up to date."""
+    found = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source, words = Path(entry["file"]), entry["command"].split()
+        output = Path(entry["directory"], words[words.index("-o") + 1])
+        is_ours = source.is_relative_to(ROOT / "src") and source.exists()
+        if is_ours and output.exists() and output.stat().st_mtime >= source.stat().st_mtime:
+            found[str(output)] = source
+    return found
+
+
+def symbol_faults(build: Path) -> Iterator[str]:
+    sources = compiled_sources(build)
+    if not sources:
+        yield f"{build}: nothing is compiled there yet"
+        return
+    listing = subprocess.check_output(["nm", "-APg", *sources], text=True)
+    homes, uses = {}, set()
+    for line in listing.splitlines():
+        file, _, rest = line.rpartition(": ")
+        symbol, kind = rest.split()[:2]
+        if kind == "U":
+            uses.add((sources[file], symbol))
+        elif kind.isupper():
+            homes[symbol] = layer_of(sources[file])
+    for source, symbol in sorted(uses):
+        layer = layer_of(source)
+        if homes.get(symbol, layer) not in reachable(layer):
+            name = source.relative_to(ROOT).as_posix()
+            yield f"{name}: uses {symbol}, but {layer} does not build on {homes[symbol]}"
+
+
+def main(build: Path | None = None) -> int:
     sources = (path for top in ("src", *CLIENTS) for path in sorted((ROOT / top).rglob("*")))
     found = [
-        fault for path in sources if path.suffix in (".c", ".h", ".inc") for fault in faults(path)
+        fault
+        for path in sources
+        if path.suffix in (".c", ".cpp", ".h", ".inc")
+        for fault in faults(path)
     ]
+    if build:
+        found += symbol_faults(build)
     for fault in found:
         print(fault, file=sys.stderr)
     return 1 if found else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", nargs="?", type=Path)
+    sys.exit(main(parser.parse_args().build))

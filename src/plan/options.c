@@ -48,6 +48,10 @@ void hr_options_clear(hr_options *options) {
     hr_pool_free(&options->texts);
 }
 
+int hr_options_threads(const hr_options *options) {
+    return options->threads ? options->threads : hr_cpu_count();
+}
+
 bool hr_names_contain(const hr_names *names, const char *name) {
     for (size_t i = 0; i < names->count; i++)
         if (strcmp(names->items[i], name) == 0) return true;

@@ -30,6 +30,8 @@ struct hr_options {
 /* The defaults, or a deep copy of `source` if that is not NULL. Clear it even after a failure. */
 hr_status hr_options_init(hr_options *options, const hr_options *source);
 void hr_options_clear(hr_options *options);
+/* The option, or its default. */
+int hr_options_threads(const hr_options *options);
 
 hr_status hr_options_add_name(hr_options *options, hr_names *names, const char *name);
 bool hr_names_contain(const hr_names *names, const char *name);

@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 
+#include "base/memory.h"
+#include "tensor/tensor.h"
+
 hr_status hr_check_offsets(const int64_t *offsets, int64_t count, int64_t end) {
     if (count < 2)
         return hr_fail(HR_INVALID, "a LoD level has %" PRId64 " offsets; expected 2 or more",
@@ -16,4 +19,20 @@ hr_status hr_check_offsets(const int64_t *offsets, int64_t count, int64_t end) {
         return hr_fail(HR_INVALID, "LoD offsets end at %" PRId64 "; expected %" PRId64,
                        offsets[count - 1], end);
     return HR_OK;
+}
+
+hr_status hr_lod_outer_levels(const hr_tensor *lod, hr_tensor **out_lod) {
+    hr_tensor *outer;
+    HR_TRY(hr_tensor_new(&outer));
+    outer->kind = lod->kind;
+    outer->dtype = lod->dtype;
+    const size_t count = lod->item_count - 1;
+    hr_status status = hr_reserve(&outer->items, &outer->item_capacity, count, sizeof(hr_tensor *));
+    for (; status == HR_OK && outer->item_count < count; outer->item_count++)
+        outer->items[outer->item_count] = hr_tensor_retain(lod->items[outer->item_count]);
+    if (status == HR_OK)
+        *out_lod = outer;
+    else
+        hr_tensor_release(outer);
+    return status;
 }

@@ -262,12 +262,15 @@ static void convolutions(void **state) {
                      hr_ints("dilations", w.dilations, w.rank), hr_ints("pads", w.pads, 2 * w.rank),
                      hr_ints("output_padding", w.extra, w.rank));
         attrs.count -= !is_transposed;
+        /* For these oneDNN may have only its GEMM convolution, which a threadpool build lacks. */
+        bool is_unusual = groups > 1;
+        for (int a = 0; a < w.rank; a++) is_unusual |= w.dilations[a] > 1;
         check((problem){is_transposed ? "ConvTranspose" : "Conv",
                         attrs,
                         3,
                         {w.x, weights, {1, {groups * out}}},
                         i % 7,
-                        is_transposed});
+                        is_transposed || is_unusual});
     }
 }
 

@@ -1,5 +1,8 @@
 """The project's own checks must be able to fail, and generated pages must be current."""
 
+import json
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -33,6 +36,22 @@ def test_the_include_check(tmp_path, monkeypatch, file, line, allowed):
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(check_includes, "ROOT", tmp_path)
     assert check_includes.main() == (0 if allowed else 1)
+
+
+@pytest.mark.parametrize(("caller", "callee"), [("api", "train"), ("train", "api")])
+def test_the_symbol_check(tmp_path, monkeypatch, caller, callee):
+    texts = {caller: "void f(void); void g(void) { f(); }", callee: "void f(void) {}"}
+    entries = []
+    for layer, text in texts.items():
+        source = tmp_path / "src" / layer / "a.c"
+        source.parent.mkdir(parents=True)
+        source.write_text(text)
+        command = f"cc -o {layer}.o -c {source}"
+        subprocess.run(command.split(), cwd=tmp_path, check=True)
+        entries.append({"directory": str(tmp_path), "command": command, "file": str(source)})
+    (tmp_path / "compile_commands.json").write_text(json.dumps(entries))
+    monkeypatch.setattr(check_includes, "ROOT", tmp_path)
+    assert check_includes.main(tmp_path) == (0 if caller == "api" else 1)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 #include "runtime/eager/operator.h"
 
-#include "base/cpu.h"
 #include "base/parallel.h"
+#include "tensor/lod.h"
 
 enum { ROUTINE_BUDGET = 64 << 20, SHARED_STORE_BUDGET = 128 << 20 };
 
@@ -25,7 +25,7 @@ hr_status hr_operator_init(hr_operator *op, const char *name, const char *attrib
     HR_TRY(hr_recipe_init(&op->recipe, &op->pool, name, attributes));
     HR_TRY(hr_options_init(&op->options, options));
     op->options.keeps_layouts = true;
-    op->threads = op->options.threads ? op->options.threads : hr_cpu_count();
+    op->threads = hr_options_threads(&op->options);
     bool has_budget = op->options.cache_bytes >= 0;
     size_t budget = has_budget ? (size_t)op->options.cache_bytes / 2 : ROUTINE_BUDGET;
     if (has_budget) HR_TRY(hr_cache_create(budget, true, &op->own_store));
@@ -191,7 +191,7 @@ static hr_status find_lod(hr_operator *op, const hr_eager_call *call, hr_tensor 
     if (!is_outer_part(op->outer_lod, lod)) {
         hr_tensor_release(op->outer_lod);
         op->outer_lod = NULL;
-        HR_TRY(hr_tensor_create_array(lod->items, lod->item_count - 1, &op->outer_lod));
+        HR_TRY(hr_lod_outer_levels(lod, &op->outer_lod));
     }
     *out_lod = op->outer_lod;
     return HR_OK;

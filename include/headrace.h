@@ -521,33 +521,41 @@ typedef struct hr_trainer hr_trainer;
 /* A new trainer. The model is left as it is. An operator without a gradient rule is named here.
  * Options:
  *
- *   loss             cross_entropy (default), binary_cross_entropy, mse, or output for a scalar
- *                    that the graph computes. A final softmax or sigmoid is not applied twice.
+ *   loss             cross_entropy (default), soft_cross_entropy, binary_cross_entropy, mse, ctc,
+ *                    contrastive, next_token, output for a scalar that the graph computes, or
+ *                    custom. A final softmax or sigmoid is not applied twice.
  *   loss_output      the output that the loss reads; by default the first
  *   label_smoothing  0 (default) to 1
  *   ignore_label     a label that counts for nothing; -100 by default
+ *   class_weights    a number for each class, with commas between; for binary_cross_entropy, the
+ *                    weight of each output's positive term
+ *   blank            the class of ctc's blank; 0 by default
+ *   temperature      what contrastive divides cosines by; 0.05 by default
  *   optimizer        adam (default), adamw or sgd
- *   lr               the learning rate; 0.001 by default
- *   momentum         of sgd; 0.9 by default
- *   beta1, beta2     of adam and adamw; 0.9 and 0.999 by default
- *   epsilon          of adam and adamw; 1e-8 by default
- *   weight_decay     0 by default, and 0.01 for adamw
- *   schedule         constant (default), step or cosine
- *   warmup_steps     updates over which the rate first rises from zero; 0 by default
- *   total_steps      the update at which cosine reaches zero
- *   decay_steps      how many updates make a step of the step schedule
- *   decay            what each of those multiplies the rate by; 0.1 by default
- *   clip_norm        the largest norm of all gradients together; 0 (default) for any
- *   accumulate       how many batches make one update; 1 by default
- *   freeze +         a pattern of parameters to leave as they are
- *   unfreeze +       a pattern of exceptions to freeze, or of stored values that a notice says are
- *                    taken for constants
- *   reinit +         a pattern of parameters to draw anew
- *   classes          replace the classifier with a new one of this many classes
+ *   lr +             the learning rate; 0.001 by default, but less for the layers of a deep,
+ * trained network without batch norm. PATTERN=RATE sets that of some parameters. momentum of sgd;
+ * 0.9 by default beta1, beta2     of adam and adamw; 0.9 and 0.999 by default epsilon          of
+ * adam and adamw; 1e-8 by default weight_decay +   0 by default, and 0.01 for adamw; or
+ * PATTERN=DECAY schedule         constant (default), step or cosine warmup_steps     updates over
+ * which the rate first rises from zero; 0 by default total_steps      the update at which cosine
+ * reaches zero decay_steps      how many updates make a step of the step schedule decay what each
+ * of those multiplies the rate by; 0.1 by default clip_norm        the largest norm of all
+ * gradients together; 0 (default) for any accumulate       how many batches make one update; 1 by
+ * default keep_best        off (default) or on: build the model of the best validation patience
+ * after how many validations in a row without a new best to stop; it turns keep_best on freeze + a
+ * pattern of parameters, by name or by module path, to leave as they are unfreeze +       a pattern
+ * of exceptions to freeze, or of stored values that a notice says are taken for constants reinit +
+ * a pattern of parameters to draw anew classes          replace the classifier with a new one of
+ * this many classes head             none (default), or first_token, mean, spatial or linear: pool
+ * the output so, and add a classifier if classes is given lora +           a pattern of matrix
+ * multiplications that get low-rank adapters; all else is frozen lora_rank        8 by default
+ *   lora_alpha       an adapter is scaled by this over its rank; 8 by default
  *   batch_norm       train (default) for the batch's statistics, or frozen for the running ones
  *   dropout          on (default) or off
  *   keep_tied +      a pattern of parameters that stay one, where several nodes read them and an
  *                    exporter may have merged them
+ *   untie +          a pattern of parameters of which each reader gets its own
+ *   free_batch       off (default) or on: free a fixed batch size without trying the result
  *   seed             of new parameters and of dropout; 0 by default
  *   replica          a number that gives each of several processes its own dropout; 0 by default
  */
@@ -555,8 +563,8 @@ HR_API hr_status hr_trainer_create(const hr_model *model, const hr_options *opti
                                    hr_trainer **out_trainer);
 HR_API void hr_trainer_release(hr_trainer *trainer);
 
-/* What a batch consists of: the model's inputs, then the labels unless the loss is an output. Those
- * of cross_entropy are i64 class numbers; the others are f32, shaped like the output. */
+/* What a batch consists of: the model's inputs, then the labels if the loss has any.
+ * docs/losses.md gives their forms. One that is optional may be NULL or absent. */
 HR_API size_t hr_trainer_input_count(const hr_trainer *trainer);
 /* Borrowed from the trainer, and NULL past the end. */
 HR_API const hr_port *hr_trainer_input(const hr_trainer *trainer, size_t index);
@@ -569,16 +577,41 @@ HR_API hr_status hr_trainer_step(hr_trainer *trainer, hr_tensor *const *inputs, 
 HR_API hr_status hr_trainer_evaluate(hr_trainer *trainer, hr_tensor *const *inputs,
                                      size_t input_count);
 
+/* With the loss custom, these two make a step. The first gives a new bundle of the model's outputs,
+ * or of loss_output alone. Unless `is_training`, it runs as the saved model would, and no backward
+ * follows. */
+HR_API hr_status hr_trainer_forward(hr_trainer *trainer, hr_tensor *const *inputs,
+                                    size_t input_count, bool is_training, hr_bundle **out_outputs);
+/* `gradients` are those of the loss by the outputs, under their names; one that is left out is
+ * zero. After a failure it may be called again. */
+HR_API hr_status hr_trainer_backward(hr_trainer *trainer, const hr_bundle *gradients);
+
+/* Makes the running statistics of batch norm the mean over this batch and the `earlier_batches`
+ * that the calls just before were given. Nothing else changes. It calls the gradient hook as a step
+ * does. */
+HR_API hr_status hr_trainer_refresh_statistics(hr_trainer *trainer, hr_tensor *const *inputs,
+                                               size_t input_count, size_t earlier_batches);
+
+/* Replaces the option lr from the next update on. The rates of patterns change in proportion, and
+ * the schedule still applies. */
+HR_API hr_status hr_trainer_set_learning_rate(hr_trainer *trainer, double rate);
+
+/* Reports a validation's loss, or any figure of which less is better, for the options keep_best and
+ * patience. */
+HR_API hr_status hr_trainer_record_validation(hr_trainer *trainer, double loss);
+
 /* As hr_context_cancel. */
 HR_API void hr_trainer_cancel(hr_trainer *trainer);
 
 typedef enum hr_metric {
     HR_METRIC_LOSS = 0,          /* the latest batch's mean */
     HR_METRIC_LABELS = 1,        /* how many terms that mean has; 1 for a loss that is an output */
-    HR_METRIC_CORRECT = 2,       /* how many of those were predicted; NaN for mse and output */
+    HR_METRIC_CORRECT = 2,       /* how many of those were predicted; NaN without classes */
     HR_METRIC_UPDATES = 3,       /* made so far */
     HR_METRIC_LEARNING_RATE = 4, /* of the latest update */
-    HR_METRIC_GRADIENT_NORM = 5  /* of the latest update, before clipping */
+    HR_METRIC_GRADIENT_NORM = 5, /* of the latest update, before clipping */
+    HR_METRIC_BEST_LOSS = 6,     /* of the recorded validations; NaN before the first */
+    HR_METRIC_PATIENCE = 7       /* how many more of those may fail to improve; stop at 0 */
 } hr_metric;
 
 /* NaN for a metric that this version does not have. */
@@ -599,8 +632,9 @@ typedef bool hr_gradient_hook(void *user, float *values, size_t count);
 HR_API hr_status hr_trainer_set_gradient_hook(hr_trainer *trainer, hr_gradient_hook *hook,
                                               void *user);
 
-/* Writes all state as safetensors, along with `note`: UTF-8 text of the caller's, such as its
- * position in the data, or NULL. On failure a file that was at `path` stays whole. */
+/* Writes all that training has changed as safetensors, along with `note`: UTF-8 text of the
+ * caller's, such as its position in the data, or NULL. On failure a file that was at `path` stays
+ * whole. */
 HR_API hr_status hr_trainer_save_checkpoint(const hr_trainer *trainer, const char *path,
                                             const char *note);
 /* Into a trainer of the same parameters and optimiser, which a failure leaves as it was. A file of
@@ -612,13 +646,17 @@ HR_API hr_status hr_trainer_load_checkpoint(hr_trainer *trainer, const char *pat
  * NULL value removes the entry. */
 HR_API hr_status hr_trainer_set_metadata(hr_trainer *trainer, const char *key, const char *value);
 
-/* A new model with a copy of the present parameters, to run or to save. */
+/* A new model with a copy of the present parameters, or with keep_best of the best, to run or to
+ * save. The option output chooses its outputs. */
 HR_API hr_status hr_trainer_build(const hr_trainer *trainer, const hr_options *options,
                                   hr_model **out_model);
 
-/* A JSON object: "loss", "optimizer", "classes" (or null), "notices", "parameters" (each with
- * "name", "shape" and "trained") and "plan", the latest step in the form of hr_context_describe or
- * null. Release it with hr_text_release. */
+/* A JSON object: "loss", "optimizer", "classes" (or null), "classifier" (the last layer's "name",
+ * "classes" and "trained", or null), "labels" (the name of that input, or null),
+ * "running_statistics" (whether steps change any), "options" (the value of each number, switch and
+ * choice), "notices", "parameters" (each with "name", "path", "shape", "trained", "lr" and
+ * "weight_decay") and "plan", the latest step in the form of hr_context_describe or null. Release
+ * it with hr_text_release. */
 HR_API hr_status hr_trainer_describe(const hr_trainer *trainer, char **out_json);
 
 /* ---- Quantising ------------------------------------------------------------------------------ */

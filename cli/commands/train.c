@@ -1,6 +1,8 @@
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "commands/commands.h"
 #include "table.h"
@@ -22,16 +24,17 @@ static training_job read_job(const arguments *args) {
     required_flag(args, "data");
     const char *checkpoint = flag_value(args, "checkpoint");
     const char *out = checkpoint ? flag_value(args, "out") : required_flag(args, "out");
-    const char *seed = flag_value(args, "seed");
     if (flag_value(args, "val-data") && flag_value(args, "val-split"))
         fail_usage("give --val-data or --val-split, not both");
     if (flag_value(args, "val-labels")) required_flag(args, "val-data");
-    training_job job = {args,
-                        .ranks = join_ranks(),
-                        .threads = thread_count(args),
-                        .seed = seed ? strtoull(seed, NULL, 10) : 0,
+    if ((flag_value(args, "keep-best") || flag_value(args, "patience")) &&
+        !flag_value(args, "val-data") && !flag_value(args, "val-split"))
+        fail_usage("--keep-best and --patience need --val-data or --val-split");
+    const char *loss = flag_value(args, "loss");
+    if (loss && strcmp(loss, "custom") == 0)
+        fail_usage("a custom loss is written in C or Python; give --loss another");
+    training_job job = {args, .ranks = join_ranks(), .threads = thread_count(args),
                         .epochs = (size_t)flag_number(args, "epochs", 1),
-                        .accumulate = (size_t)flag_number(args, "accumulate", 1),
                         .checkpoint_path = checkpoint
                                                ? format_text("%s", checkpoint)
                                                : path_beside(out, ".checkpoint.safetensors")};
@@ -74,7 +77,7 @@ static bool set_schedule(const training_job *job, hr_options *options) {
                                            : INT32_MAX);
     return schedule && strcmp(schedule, "step") == 0 &&
            default_option(job->args, options, "decay-steps", "decay_steps",
-                          job->batches / job->accumulate);
+                          job->batches ? job->batches / job->accumulate : 1);
 }
 
 static bool trains_on_a_folder(const arguments *args, const hr_model *model) {
@@ -103,14 +106,18 @@ static bool set_classes(const training_job *job, hr_options *options, bool has_s
     json_t *description = describe_trainer(job->trainer);
     size_t classes = (size_t)number_at(description, "classes");
     bool is_softmax = strcmp(text_at(description, "loss"), "cross_entropy") == 0;
+    const json_t *classifier = json_object_get(description, "classifier");
+    bool is_frozen = wanted && json_is_false(json_object_get(classifier, "trained"));
+    bool has_one_output = !is_softmax && wanted == 2 && number_at(classifier, "classes") == 1;
     json_decref(description);
     bool is_other_size = wanted && classes && is_softmax && wanted != classes;
-    if (!has_stand_in && (!is_other_size || flag_value(job->args, "classes"))) return false;
+    if (!has_stand_in && (!(is_other_size || is_frozen) || flag_value(job->args, "classes")))
+        return false;
     if (wanted == 1)
         fail("the pictures are all of the class '%s'; expected a folder for each of two or more",
              job->training.data->classes.names[0]);
 
-    return default_option(job->args, options, "classes", "classes", wanted);
+    return default_option(job->args, options, "classes", "classes", has_one_output ? 1 : wanted);
 }
 
 static void introduce(const training_job *job) {
@@ -151,13 +158,19 @@ static void save_model(const training_job *job) {
 static void check_exportable(const training_job *job) {
     hr_model *untrained;
     require(hr_trainer_build(job->trainer, NULL, &untrained));
-    char *path = format_text("%s.trial", flag_value(job->args, "out"));
+    char *path = format_text("%s.XXXXXX", flag_value(job->args, "out"));
+    int reserved = mkstemp(path);
+    if (reserved < 0) fail("cannot write %s: %s", path, strerror(errno));
+    close(reserved);
     hr_status status = hr_model_save(untrained, path);
+    char *data_path = format_text("%s.data", path); /* of a model above 2 GB */
+    remove(data_path);
+    remove(path);
+    free(data_path);
     if (status == HR_UNSUPPORTED)
         fail("%s; to keep the weights without ONNX, give --checkpoint in place of --out",
              hr_last_error());
     require(status);
-    remove(path);
     free(path);
     hr_model_release(untrained);
 }
@@ -174,18 +187,20 @@ static void free_job(training_job *job) {
 static void list_parameters(const arguments *args, hr_options *options) {
     hr_model *model = open_model(args, NULL);
     hr_trainer *trainer;
-    set_schedule(&(training_job){args, .accumulate = 1}, options);
+    set_schedule(&(training_job){args}, options);
     require(hr_trainer_create(model, options, &trainer));
     json_t *description = describe_trainer(trainer);
     show_notices(description);
     const json_t *parameters = json_object_get(description, "parameters");
-    text_table table = {"lll"};
+    text_table table = {"llll"};
     for (size_t i = 0; i < json_array_size(parameters); i++) {
         const json_t *parameter = json_array_get(parameters, i);
-        table_add(&table, "%s", text_at(parameter, "name"));
+        const char *name = text_at(parameter, "name"), *path = text_at(parameter, "path");
+        table_add(&table, "%s", path);
         table_take(&table, show_json(json_object_get(parameter, "shape")));
         table_add(&table,
                   json_is_true(json_object_get(parameter, "trained")) ? "trained" : "not trained");
+        table_add(&table, "%s", strcmp(name, path) == 0 ? "" : name);
     }
     table_print(&table);
     json_decref(description);
@@ -201,14 +216,16 @@ static void train(const arguments *args, hr_options *options) {
 
     set_schedule(&job, options);
     bool has_stand_in = create_first_trainer(&job, model, options);
+    read_trainer_facts(&job);
     dataset data = load_samples(&job, model, NULL), held_out = load_samples(&job, model, &data);
     split_samples(&job, &data, &held_out);
-    cut_batches(&job, model);
+    cut_batches(&job);
     bool has_new_schedule = set_schedule(&job, options);
     if (set_classes(&job, options, has_stand_in) || has_new_schedule) {
         hr_trainer_release(job.trainer);
         require(hr_trainer_create(model, options, &job.trainer));
     }
+    read_trainer_facts(&job);
     fit_labels(&data, job.trainer);
     fit_labels(&held_out, job.trainer);
     hr_model_release(model);

@@ -1,7 +1,6 @@
 /* Which samples are trained on, and in batches of what size. */
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "data/order.h"
 #include "training/job.h"
@@ -40,15 +39,16 @@ static size_t whole_batches(size_t count, size_t batch, const char *purpose) {
     return count - left_over;
 }
 
-static bool has_batch_statistics(const arguments *args, const hr_model *model) {
-    json_t *description = describe_model(model);
-    bool has_norm = number_at(json_object_get(description, "operators"), "BatchNormalization") > 0;
+void read_trainer_facts(training_job *job) {
+    json_t *description = describe_trainer(job->trainer);
+    const json_t *options = json_object_get(description, "options");
+    job->seed = (uint64_t)json_integer_value(json_object_get(options, "seed"));
+    job->accumulate = (size_t)number_at(options, "accumulate");
+    job->has_statistics = json_is_true(json_object_get(description, "running_statistics"));
     json_decref(description);
-    const char *mode = flag_value(args, "batch-norm");
-    return has_norm && !(mode && strcmp(mode, "frozen") == 0);
 }
 
-void cut_batches(training_job *job, const hr_model *model) {
+void cut_batches(training_job *job) {
     size_t ranks = (size_t)job->ranks.count, fixed = job->training.data->fixed_batch;
     size_t usual = ranks > DEFAULT_BATCH ? ranks : DEFAULT_BATCH;
     job->batch = (size_t)flag_number(job->args, "batch", (double)(fixed ? fixed * ranks : usual));
@@ -62,10 +62,10 @@ void cut_batches(training_job *job, const hr_model *model) {
     if (job->validation.count)
         job->validation.count = whole_batches(job->validation.count, fixed, "validate");
     job->batches = (job->samples_used + job->batch - 1) / job->batch;
-    /* One sample has no variance, so it joins the batch before it. */
-    if (job->batches > 1 && job->samples_used % job->batch == 1 &&
-        has_batch_statistics(job->args, model))
-        job->batches--;
+    /* One sample has no variance, so a batch that would leave a rank that few joins the one before.
+     */
+    size_t rest = job->samples_used % job->batch;
+    if (job->batches > 1 && job->has_statistics && rest && rest < 2 * ranks) job->batches--;
     if (job->epochs * job->batches < job->accumulate)
         fail("--accumulate %zu would make no update in %zu steps", job->accumulate,
              job->epochs * job->batches);

@@ -25,6 +25,7 @@ typedef struct training_job {
     size_t epochs, batch;            /* the batch of all ranks together */
     size_t batches;                  /* to an epoch; the last ends at `samples_used` */
     size_t samples_used, accumulate;
+    bool has_statistics; /* steps change the running statistics of a batch norm */
 
     size_t epoch, batches_done; /* whole epochs, and batches of the next */
     batch_tally tally;          /* of those batches */
@@ -39,12 +40,16 @@ static inline size_t steps_done(const training_job *job) {
     return job->epoch * job->batches + job->batches_done;
 }
 
+/* Takes `seed`, `accumulate` and `has_statistics` from the trainer, which knows the defaults. */
+void read_trainer_facts(training_job *job);
+
 /* Fills `training` and `validation`. `held_out` is empty without --val-data. */
 void split_samples(training_job *job, const dataset *data, const dataset *held_out);
 /* Settles `batch`, `batches` and `samples_used`, once the samples are split. */
-void cut_batches(training_job *job, const hr_model *model);
+void cut_batches(training_job *job);
 
-/* Trains until all epochs are done. When it is asked to stop, it saves a checkpoint and fails. */
+/* Trains until all epochs are done, or --patience has run out. When it is asked to stop, it saves a
+ * checkpoint and fails. */
 void run_epochs(training_job *job);
 
 /* Restores the checkpoint if --resume asks for it, and opens the log. */

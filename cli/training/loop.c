@@ -143,6 +143,38 @@ static size_t samples_in(const training_job *job, size_t batches) {
     return batches == job->batches ? job->samples_used : batches * job->batch;
 }
 
+/* This rank's share of the epoch's batch `index`. */
+static size_t share_of_batch(const training_job *job, size_t index, size_t *out_first) {
+    size_t start = samples_in(job, index), count = samples_in(job, index + 1) - start;
+    size_t ranks = (size_t)job->ranks.count, rank = (size_t)job->ranks.rank;
+    *out_first = start + count * rank / ranks;
+    return start + count * (rank + 1) / ranks - *out_first;
+}
+
+/* Running statistics trail the weights. Where that makes the saved model worse than the epoch has
+ * reported, they are measured anew. */
+static void settle_statistics(training_job *job, const size_t *order) {
+    enum { TRIAL_BATCHES = 8, MEASURED_BATCHES = 32 };
+    const double lag = 0.05, reported = job->tally.loss / job->tally.labels;
+    const dataset *data = job->training.data;
+    batch_tally trial = {0};
+    size_t first;
+    for (size_t i = 0; i < TRIAL_BATCHES && i < job->batches; i++) {
+        size_t count = share_of_batch(job, i, &first);
+        if (add_up(&trial, run_or_fail(job, data, order + first, count, false))) stop(job);
+    }
+    if (trial.loss <= (reported + lag * fabs(reported)) * trial.labels) return;
+    /* A short last batch would count as much as the others. */
+    size_t whole =
+        job->batches - (job->batches > 1 && job->samples_used < job->batches * job->batch);
+    for (size_t i = 0; i < MEASURED_BATCHES && i < whole; i++) {
+        size_t count = share_of_batch(job, i, &first);
+        hr_tensor **batch = make_batch(data, order + first, count);
+        require(hr_trainer_refresh_statistics(job->trainer, batch, data->column_count, i));
+        free_batch(data, batch);
+    }
+}
+
 /* Returns the samples per second. */
 static double train_epoch(training_job *job) {
     size_t count = job->training.count, *order = allocate(count, sizeof *order);
@@ -158,8 +190,10 @@ static double train_epoch(training_job *job) {
         if (is_stopping) stop(job);
         if (is_checkpoint_due(job, bar.start)) save_checkpoint(job);
     }
+    double rate = samples_per_second(&bar);
+    if (job->has_statistics) settle_statistics(job, order);
     free(order);
-    return samples_per_second(&bar);
+    return rate;
 }
 
 static batch_tally validate(training_job *job) {
@@ -186,6 +220,7 @@ static void report_epoch(training_job *job, double rate) {
     if (job->validation.count) {
         batch_tally tally = validate(job);
         validated = show_tally(tally);
+        require(hr_trainer_record_validation(job->trainer, tally.loss / tally.labels));
         json_object_set_new(record, "val_loss", json_figure(tally.loss / tally.labels));
         json_object_set_new(record, "val_accuracy", json_figure(tally.correct / tally.labels));
     }
@@ -197,16 +232,25 @@ static void report_epoch(training_job *job, double rate) {
     free(validated);
 }
 
+static bool is_done(const training_job *job) {
+    return job->epoch == job->epochs || hr_trainer_metric(job->trainer, HR_METRIC_PATIENCE) <= 0;
+}
+
 void run_epochs(training_job *job) {
     catch_stop_requests();
     /* Rank 0 may be the one that is lost. */
     if (job->ranks.count > 1 && !steps_done(job)) save_checkpoint(job);
-    while (job->epoch < job->epochs) {
+    while (!is_done(job)) {
         report_epoch(job, train_epoch(job));
         job->epoch++;
         job->batches_done = 0;
         job->tally = (batch_tally){0};
         bool is_due = job->saved_time == 0 || seconds_now() - job->saved_time >= fresh_seconds;
-        if (is_due || job->epoch == job->epochs) save_checkpoint(job);
+        if (is_due || is_done(job)) save_checkpoint(job);
     }
+    if (job->epoch < job->epochs)
+        print_line("stopped after epoch %zu, as the validation loss no longer falls", job->epoch);
+    if (flag_value(job->args, "keep-best") || flag_value(job->args, "patience"))
+        print_line("keeping the model with the validation loss %.4g",
+                   hr_trainer_metric(job->trainer, HR_METRIC_BEST_LOSS));
 }

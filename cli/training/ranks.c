@@ -20,33 +20,39 @@ static bool is_broken;
 static double waiting_since; /* with a request to stop; or 0 */
 static atomic_bool has_stop_request;
 
-/* Open MPI and PMI say how many there are; PMIx, under srun, only that this is one. */
-static bool has_peers(void) {
-    const char *count = getenv("OMPI_COMM_WORLD_SIZE");
+/* Open MPI and PMI say how many there are. PMIx says only that this is one, and is set for a single
+ * task too. 0 where nothing tells. */
+static long count_ranks(void) {
+    const char *count = getenv("OMPI_COMM_WORLD_SIZE"), *rank = getenv("PMIX_RANK");
     if (!count) count = getenv("PMI_SIZE");
-    return count ? strtol(count, NULL, 10) > 1 : getenv("PMIX_RANK") != NULL;
+    if (!count && rank) count = getenv("SLURM_STEP_NUM_TASKS");
+    if (count) return strtol(count, NULL, 10);
+    if (!rank) return 1;
+    long number = strtol(rank, NULL, 10);
+    return number > 0 ? number + 1 : 0;
 }
 
-/* The module lies beside the library, which is where its version string is. */
+/* The module lies beside the library, which is where its version string is. NULL if there is none.
+ */
 static const mpi_bridge *load_bridge(void) {
     Dl_info library;
     if (!dladdr(hr_version(), &library)) fail("cannot find the folder of the headrace library");
     char *file = format_text("%s", library.dli_fname),
          *path = format_text("%s/libheadrace_mpi.so", dirname(file));
     void *module = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
-    const mpi_bridge *found = module ? dlsym(module, "headrace_mpi_bridge") : NULL;
-    if (!found)
-        fail("cannot train under mpirun: %s; install MPI (Debian's libopenmpi-dev) and build "
-             "headrace again",
-             dlerror());
     free(file);
     free(path);
-    return found;
+    return module ? dlsym(module, "headrace_mpi_bridge") : NULL;
 }
 
 rank_facts join_ranks(void) {
-    if (!has_peers()) return facts;
-    bridge = load_bridge();
+    long count = count_ranks();
+    if (count == 1) return facts;
+    if (!(bridge = load_bridge()) && count > 1)
+        fail("cannot train under mpirun: %s; install MPI (Debian's libopenmpi-dev) and build "
+             "headrace again",
+             dlerror());
+    if (!bridge) return facts;
     if (!bridge->start(&facts)) fail("cannot start MPI");
     if (facts.rank) mute_reports();
     return facts;

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,9 @@ from ._model import Model, Source, starting_point
 from ._values import Array, Error, LoDTensor, Port, as_array, complete_feeds, option_pairs
 
 GradientHook = Callable[[Array], ArrayLike | None]
+
+_BEST_LOSS, _PATIENCE = 6, 7  # of hr_metric
+_TRIAL_BATCHES, _LAG = 8, 0.05  # how running statistics are found to lag
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,7 @@ class Trainer:
 
     `model` is an open model, whose engine options carry over, or whatever `load` takes. The options
     are those of the C library's hr_trainer_create: loss, optimizer, lr, freeze, classes and so on.
+    `lr` and `weight_decay` may be dicts by pattern, in which "*" gives the common value.
 
     `gradient_hook` makes this one of several processes that share each batch. It is given f32
     vectors, and either replaces each with its sum over all processes or returns that sum.
@@ -54,7 +58,8 @@ class Trainer:
     def __init__(
         self, model: Model | Source, *, gradient_hook: GradientHook | None = None, **options: Any
     ) -> None:
-        model, self._options = starting_point(model, options)
+        self._model, self._options = starting_point(model, _spelled_out(options))
+        model = self._model
         self._core = _core.Trainer(model, option_pairs(self._options))
         self._input_fields = self._core.inputs()[: len(model.inputs)]
         ports = [Port(*fields) for fields in self._core.inputs()]
@@ -70,13 +75,71 @@ class Trainer:
     def step(self, inputs: object, labels: object = None) -> Metrics:
         """Learns from a batch, given in any form that Model.run takes. A failure changes nothing.
 
-        `labels` are class numbers for cross_entropy, and otherwise are shaped like the output.
+        `labels` are class numbers or probabilities for cross_entropy; docs/losses.md has the rest.
         """
         return self._run(inputs, labels, learns=True)
 
     def evaluate(self, inputs: object, labels: object = None) -> Metrics:
         """Measures a batch as the saved model would run it."""
         return self._run(inputs, labels, learns=False)
+
+    def forward(self, inputs: object, training: bool = True) -> dict[str, Any]:
+        """With loss="custom": the outputs by name, from which to compute a loss for `backward`.
+
+        Without `training`, they are those of the saved model, and no `backward` follows.
+        """
+        outputs = self._core.forward(self._batch(inputs, None), training)
+        return {
+            name: tensor.numpy() if tensor.kind == "dense" else tensor
+            for name, tensor in outputs.items()
+        }
+
+    def backward(self, gradients: Mapping[str, object]) -> Metrics:
+        """Completes the step, given the gradient of the loss by each output that it reads."""
+        if not isinstance(gradients, Mapping):
+            raise Error(f"found a {type(gradients).__name__}; expected gradients by output name")
+        pairs = [
+            (name, _core.Tensor(as_array(gradient, None)))
+            for name, gradient in gradients.items()
+            if gradient is not None
+        ]
+        return _metrics(self._core.backward(pairs, self._hook()))
+
+    def set_learning_rate(self, rate: float) -> None:
+        """Replaces `lr` from the next update on. The rates of patterns change in proportion."""
+        self._core.set_learning_rate(rate)
+
+    def record_validation(self, loss: float) -> bool:
+        """Reports a figure of which less is better. Returns whether `patience` has run out."""
+        self._core.record_validation(loss)
+        return self._core.metric(_PATIENCE) <= 0
+
+    @property
+    def best_loss(self) -> float | None:
+        """The least that `record_validation` was given."""
+        best = self._core.metric(_BEST_LOSS)
+        return None if math.isnan(best) else best
+
+    def refresh_statistics(
+        self, batches: Iterable[tuple[object, object]], above: float | None = None
+    ) -> bool:
+        """Measures batch norm's running statistics anew, on pairs of inputs and labels.
+
+        With `above`, it does so only if the saved model's loss on them is clearly higher than that,
+        and returns whether it was.
+        """
+        if above is not None:
+            batches = list(batches)
+            results = [self.evaluate(*batch) for batch in batches[:_TRIAL_BATCHES]]
+            sums = np.array([[each.loss * each.labels, each.labels] for each in results], "f4")
+            sums = sums.reshape(-1, 2).sum(0)
+            if hook := self._hook():
+                hook(sums)
+            if sums[0] <= (above + _LAG * abs(above)) * sums[1]:
+                return False
+        for earlier, batch in enumerate(batches):
+            self._core.refresh_statistics(self._batch(*batch), earlier, self._hook())
+        return True
 
     def cancel(self) -> None:
         """Makes the batch in progress on another thread raise Error."""
@@ -97,7 +160,7 @@ class Trainer:
         }
 
     def save_checkpoint(self, path: str | os.PathLike[str], note: str = "") -> None:
-        """Writes all state as safetensors, with a note such as the position in the data."""
+        """Writes all that changed as safetensors, with a note such as the position in the data."""
         self._core.save_checkpoint(path, note)
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> str:
@@ -105,26 +168,50 @@ class Trainer:
         return self._core.load_checkpoint(path)
 
     def build(self, **options: object) -> Model:
-        """A model with a copy of the present parameters. The options are those of `load`."""
+        """A model with a copy of the present, or best, parameters. The options are `load`'s."""
         options = self._options | options
         model = self._core.build(option_pairs(options), Model)
         model._options = options
         return model
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model with its present parameters as standard ONNX."""
+        """Writes the model that `build` gives as ONNX."""
         self.build().save(path)
 
+    def _batch(self, inputs: object, labels: object) -> tuple[object, ...]:
+        batch = tuple(complete_feeds(inputs, self._input_fields).values())
+        if self.labels is None:
+            if labels is not None:
+                raise Error("found labels; expected none, since this loss takes none")
+            return batch
+        is_left_out = labels is None and self.labels.optional
+        return (*batch, None if is_left_out else _as_labels(labels, self.labels))
+
+    def _hook(self) -> Callable[[Array], None] | None:
+        return None if self.gradient_hook is None else _in_place(self.gradient_hook)
+
     def _run(self, inputs: object, labels: object, learns: bool) -> Metrics:
-        batch = list(complete_feeds(inputs, self._input_fields).values())
-        if self.labels is not None:
-            batch.append(_as_labels(labels, self.labels))
-        elif labels is not None:
-            raise Error("found labels; expected none, since the model computes its own loss")
-        hook = None if self.gradient_hook is None else _in_place(self.gradient_hook)
-        loss, terms, correct, updates, rate, norm = self._core.run(tuple(batch), learns, hook)
-        predicted = None if math.isnan(correct) else int(correct)
-        return Metrics(loss, int(terms), predicted, int(updates), rate, norm)
+        return _metrics(self._core.run(self._batch(inputs, labels), learns, self._hook()))
+
+
+def _metrics(figures: tuple[float, ...]) -> Metrics:
+    loss, terms, correct, updates, rate, norm = figures
+    predicted = None if math.isnan(correct) else int(correct)
+    return Metrics(loss, int(terms), predicted, int(updates), rate, norm)
+
+
+def _spelled_out(options: dict[str, Any]) -> dict[str, Any]:
+    """With dicts by pattern and vectors of numbers as the C library spells them."""
+    options = dict(options)
+    for name in ("lr", "weight_decay"):
+        if isinstance(options.get(name), Mapping):
+            options[name] = [
+                value if pattern == "*" else f"{pattern}={value}"
+                for pattern, value in options[name].items()
+            ]
+    if not isinstance(weights := options.get("class_weights"), str | None):
+        options["class_weights"] = ",".join(map(str, as_array(weights, None).ravel().tolist()))
+    return options
 
 
 def _as_labels(labels: object, port: Port) -> Array | LoDTensor:
@@ -134,6 +221,14 @@ def _as_labels(labels: object, port: Port) -> Array | LoDTensor:
     found = labels.numpy() if isinstance(labels, _core.Tensor) else as_array(labels, None)
     if not np.can_cast(found.dtype, np.float64, "same_kind"):
         raise Error(f"found labels of type {found.dtype}; expected numbers")
+    has_class_axis = port.shape is not None and found.ndim == len(port.shape) + 1
+    if (
+        found.dtype.kind == "f"
+        and np.dtype(port.dtype).kind == "i"
+        and has_class_axis
+        and found.shape[-1] != 1
+    ):
+        return found.astype(np.float32, copy=False)  # probabilities
     with np.errstate(invalid="ignore"):
         array = found.astype(port.dtype, copy=False)
     if array.dtype.kind == "i" and array is not found and (array != found).any():

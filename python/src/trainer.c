@@ -101,12 +101,30 @@ typedef struct {
     hr_tensor **inputs;
     size_t count;
     int learns;
+    Py_ssize_t earlier; /* batches, for the statistics */
+    hr_bundle *bundle;  /* outputs, or their gradients */
 } batch_run;
 
 static hr_status run_batch(void *state) {
     const batch_run *run = state;
     return (run->learns ? hr_trainer_step : hr_trainer_evaluate)(run->trainer, run->inputs,
                                                                  run->count);
+}
+
+static hr_status run_forward(void *state) {
+    batch_run *run = state;
+    return hr_trainer_forward(run->trainer, run->inputs, run->count, run->learns, &run->bundle);
+}
+
+static hr_status run_backward(void *state) {
+    const batch_run *run = state;
+    return hr_trainer_backward(run->trainer, run->bundle);
+}
+
+static hr_status run_statistics(void *state) {
+    const batch_run *run = state;
+    return hr_trainer_refresh_statistics(run->trainer, run->inputs, run->count,
+                                         (size_t)run->earlier);
 }
 
 static void cancel_batch(void *state) {
@@ -123,18 +141,104 @@ static PyObject *metrics(const hr_trainer *trainer) {
                          hr_trainer_metric(trainer, HR_METRIC_GRADIENT_NORM));
 }
 
-static PyObject *trainer_run(trainer_object *self, PyObject *args) {
-    batch_run run = {self->trainer, .count = self->inputs.count};
-    PyObject *feeds, *hook, *result = NULL;
-    if (!PyArg_ParseTuple(args, "OpO", &feeds, &run.learns, &hook) || claim(self) < 0) return NULL;
-    run.inputs = use_hook(self, hook) == 0 ? hrpy_batch_create(&self->inputs, feeds) : NULL;
-    if (run.inputs) {
-        if (hrpy_work_run(&(hrpy_work){run_batch, cancel_batch, &run}) == 0)
-            result = metrics(self->trainer);
-        hrpy_batch_free(&self->inputs, run.inputs);
-    }
+/* `feeds` is NULL for a call that takes no batch. */
+static int work_on(trainer_object *self, hr_status (*work)(void *), batch_run *run, PyObject *feeds,
+                   PyObject *hook) {
+    if (claim(self) < 0) return -1;
+    run->trainer = self->trainer;
+    run->count = self->inputs.count;
+    int result = hook ? use_hook(self, hook) : 0;
+    if (result == 0 && feeds && !(run->inputs = hrpy_batch_create(&self->inputs, feeds)))
+        result = -1;
+    if (result == 0) result = hrpy_work_run(&(hrpy_work){work, cancel_batch, run});
+    if (run->inputs) hrpy_batch_free(&self->inputs, run->inputs);
     self->is_busy = false;
     return result;
+}
+
+/* Releases the bundle. */
+static PyObject *take_bundle(hr_bundle *bundle) {
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < hr_bundle_count(bundle); i++) {
+        PyObject *name = hrpy_name(hr_bundle_name(bundle, i));
+        PyObject *tensor =
+            name ? hrpy_tensor_new(hr_tensor_retain(hr_bundle_tensor(bundle, i))) : NULL;
+        if (!tensor || PyDict_SetItem(dict, name, tensor) < 0) Py_CLEAR(dict);
+        Py_XDECREF(tensor);
+        Py_XDECREF(name);
+    }
+    hr_bundle_release(bundle);
+    return dict;
+}
+
+static PyObject *trainer_run(trainer_object *self, PyObject *args) {
+    batch_run run = {0};
+    PyObject *feeds, *hook;
+    if (!PyArg_ParseTuple(args, "OpO", &feeds, &run.learns, &hook)) return NULL;
+    return work_on(self, run_batch, &run, feeds, hook) == 0 ? metrics(self->trainer) : NULL;
+}
+
+static PyObject *trainer_forward(trainer_object *self, PyObject *args) {
+    batch_run run = {0};
+    PyObject *feeds;
+    if (!PyArg_ParseTuple(args, "Op", &feeds, &run.learns)) return NULL;
+    if (work_on(self, run_forward, &run, feeds, NULL) == 0) return take_bundle(run.bundle);
+    hr_bundle_release(run.bundle);
+    return NULL;
+}
+
+static int fill_bundle(hr_bundle *bundle, PyObject *pairs) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pairs); i++) {
+        const char *name;
+        hrpy_tensor *tensor;
+        if (!PyArg_ParseTuple(PyList_GET_ITEM(pairs, i), "sO!", &name, &hrpy_tensor_type,
+                              &tensor) ||
+            hrpy_check(hr_bundle_add(bundle, name, tensor->tensor)) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static PyObject *trainer_backward(trainer_object *self, PyObject *args) {
+    batch_run run = {0};
+    PyObject *pairs, *hook;
+    if (!PyArg_ParseTuple(args, "O!O", &PyList_Type, &pairs, &hook) ||
+        hrpy_check(hr_bundle_create(&run.bundle)) < 0)
+        return NULL;
+    const bool has_run =
+        fill_bundle(run.bundle, pairs) == 0 && work_on(self, run_backward, &run, NULL, hook) == 0;
+    hr_bundle_release(run.bundle);
+    return has_run ? metrics(self->trainer) : NULL;
+}
+
+static PyObject *trainer_refresh_statistics(trainer_object *self, PyObject *args) {
+    batch_run run = {0};
+    PyObject *feeds, *hook;
+    if (!PyArg_ParseTuple(args, "OnO", &feeds, &run.earlier, &hook)) return NULL;
+    return work_on(self, run_statistics, &run, feeds, hook) == 0 ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *give_number(trainer_object *self, PyObject *number,
+                             hr_status (*take)(hr_trainer *, double)) {
+    const double value = PyFloat_AsDouble(number);
+    PyThreadState *thread = PyErr_Occurred() ? NULL : enter(self);
+    return thread && leave(self, thread, take(self->trainer, value)) == 0 ? Py_NewRef(Py_None)
+                                                                          : NULL;
+}
+
+static PyObject *trainer_set_learning_rate(trainer_object *self, PyObject *rate) {
+    return give_number(self, rate, hr_trainer_set_learning_rate);
+}
+
+static PyObject *trainer_record_validation(trainer_object *self, PyObject *loss) {
+    return give_number(self, loss, hr_trainer_record_validation);
+}
+
+static PyObject *trainer_metric(trainer_object *self, PyObject *args) {
+    int metric;
+    if (!PyArg_ParseTuple(args, "i", &metric) || claim(self) < 0) return NULL;
+    self->is_busy = false;
+    return PyFloat_FromDouble(hr_trainer_metric(self->trainer, (hr_metric)metric));
 }
 
 static PyObject *trainer_cancel(trainer_object *self, PyObject *unused) {
@@ -149,17 +253,7 @@ static PyObject *tensors_by_name(trainer_object *self, hr_status (*copy)(const h
     hr_bundle *bundle = NULL;
     PyThreadState *thread = enter(self);
     if (!thread || leave(self, thread, copy(self->trainer, &bundle)) < 0) return NULL;
-    PyObject *dict = PyDict_New();
-    for (size_t i = 0; dict && i < hr_bundle_count(bundle); i++) {
-        PyObject *name = hrpy_name(hr_bundle_name(bundle, i));
-        PyObject *tensor =
-            name ? hrpy_tensor_new(hr_tensor_retain(hr_bundle_tensor(bundle, i))) : NULL;
-        if (!tensor || PyDict_SetItem(dict, name, tensor) < 0) Py_CLEAR(dict);
-        Py_XDECREF(tensor);
-        Py_XDECREF(name);
-    }
-    hr_bundle_release(bundle);
-    return dict;
+    return take_bundle(bundle);
 }
 
 static PyObject *trainer_parameters(trainer_object *self, PyObject *unused) {
@@ -219,6 +313,12 @@ static PyObject *trainer_describe(trainer_object *self, PyObject *unused) {
 static PyMethodDef trainer_methods[] = {
     {"inputs", HRPY_METHOD(trainer_inputs), METH_NOARGS},
     {"run", HRPY_METHOD(trainer_run), METH_VARARGS},
+    {"forward", HRPY_METHOD(trainer_forward), METH_VARARGS},
+    {"backward", HRPY_METHOD(trainer_backward), METH_VARARGS},
+    {"refresh_statistics", HRPY_METHOD(trainer_refresh_statistics), METH_VARARGS},
+    {"set_learning_rate", HRPY_METHOD(trainer_set_learning_rate), METH_O},
+    {"record_validation", HRPY_METHOD(trainer_record_validation), METH_O},
+    {"metric", HRPY_METHOD(trainer_metric), METH_VARARGS},
     {"cancel", HRPY_METHOD(trainer_cancel), METH_NOARGS},
     {"parameters", HRPY_METHOD(trainer_parameters), METH_NOARGS},
     {"gradients", HRPY_METHOD(trainer_gradients), METH_NOARGS},

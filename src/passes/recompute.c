@@ -11,10 +11,6 @@ typedef struct chain {
     int count;
 } chain;
 
-static bool is_gradient(const hr_node *node) {
-    return (node->op->flags & HR_OP_NOT_ONNX) && strstr(node->op->name, "Grad");
-}
-
 /* Whether such a node has the value as its input 1, where gradients take what was saved. */
 static bool is_saved_for(const hr_value *value, const char *gradient) {
     for (const hr_use *use = value->uses; use; use = use->next)
@@ -98,7 +94,7 @@ static void recompute(hr_emitter *e, const chain *c, hr_node *backward) {
 
 void hr_recompute_for_gradients(hr_emitter *e) {
     hr_node *backward = e->graph->first;
-    while (backward && !is_gradient(backward)) backward = backward->next;
+    while (backward && !backward->op->is_gradient) backward = backward->next;
     if (!backward) return;
     /* Copies go after the first gradient, so that none is met here. */
     chain c;

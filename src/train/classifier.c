@@ -1,7 +1,6 @@
 /* Finds the layer that makes the classes, by walking back from the output, and resizes it. */
 #include <inttypes.h>
 
-#include "base/integer.h"
 #include "train/trainee.h"
 
 typedef struct head {
@@ -31,13 +30,8 @@ static bool is_stored_or_derived(const hr_trainee *trainee, const hr_value *valu
 
 /* The operand through which the classes reach a node that treats them all alike, or NULL. */
 static const hr_value *passed_operand(const hr_trainee *trainee, const hr_node *node) {
-    static const char *const kinds[] = {
-        "Softmax",       "LogSoftmax",  "Reshape",      "Flatten",           "Squeeze",
-        "Unsqueeze",     "Transpose",   "Identity",     "Dropout",           "GlobalAveragePool",
-        "GlobalMaxPool", "AveragePool", "MaxPool",      "AdaptivePool",      "ReduceMean",
-        "Resize",        "LodAttach",   "SequencePool", "BatchNormalization"};
-    for (int i = 0; i < HR_COUNT_OF(kinds); i++)
-        if (hr_node_is(node, kinds[i])) return node->inputs[0];
+    if (node->op->rearranges || node->op->keeps_channels || (node->op->flags & HR_OP_REDUCES))
+        return node->inputs[0];
     if (!(node->op->flags & HR_OP_ELEMENTWISE) && !hr_node_is(node, "Sum")) return NULL;
     const hr_value *passed = NULL;
     for (int i = 0; i < node->input_count; i++) {
@@ -119,27 +113,44 @@ static int class_axis_of_weights(const hr_node *layer) {
 /* Everything is inferred anew for the new shapes. */
 static hr_status infer_again(hr_trainee *trainee) {
     hr_graph *old = trainee->graph;
-    hr_emitter e = {0};
-    HR_TRY(hr_graph_create(&e.graph));
-    trainee->graph = e.graph;
-    hr_emit_with_constants(&e, old, old->input_count, NULL);
+    trainee->graph = NULL;
+    hr_status status = hr_copy_graph(old, &trainee->graph);
     hr_graph_release(old);
-    return e.status;
+    return status;
 }
 
-hr_status hr_replace_classifier(hr_trainee *trainee, int64_t classes) {
-    const hr_value *output = trainee->graph->outputs[trainee->loss_output]->value, *made = output;
+hr_classifier hr_find_classifier(const hr_trainee *trainee) {
+    const hr_value *made = trainee->graph->outputs[trainee->loss_output]->value;
     while (made && made->producer && !hr_is_layer(made->producer))
         made = passed_operand(trainee, made->producer);
     hr_node *layer = made ? made->producer : NULL;
-    if (!layer || !parameter_behind(trainee, layer->inputs[1]) ||
-        layer->inputs[1]->tensor.shape.rank < 2 || hr_attr_int(layer, "group", 1) != 1)
+    const hr_parameter *weights = layer ? parameter_behind(trainee, layer->inputs[1]) : NULL;
+    if (!weights || layer->inputs[1]->tensor.shape.rank < 2 || hr_attr_int(layer, "group", 1) != 1)
+        return (hr_classifier){0};
+    const hr_node *sum = hr_value_sole_user(made);
+    const hr_value *bias = hr_node_input(layer, 2);
+    if (!bias && hr_node_is(sum, "Add")) bias = sum->inputs[sum->inputs[0] == made];
+    return (hr_classifier){layer, weights, parameter_behind(trainee, bias),
+                           layer->inputs[1]->tensor.shape.dims[class_axis_of_weights(layer)]};
+}
+
+hr_status hr_replace_classifier(hr_trainee *trainee, int64_t classes) {
+    const hr_port *port = trainee->graph->outputs[trainee->loss_output];
+    hr_classifier old = hr_find_classifier(trainee);
+    hr_node *layer = old.layer;
+    if (!layer)
         return hr_fail(HR_UNSUPPORTED,
                        "option classes: output '%s' does not come from one Gemm, MatMul or Conv "
-                       "with stored weights",
-                       trainee->graph->outputs[trainee->loss_output]->name);
+                       "with stored weights; the option head adds a classifier after it",
+                       port->name);
+    if (old.weights->role == HR_ROLE_TABLE)
+        return hr_fail(HR_INVALID,
+                       "option classes: the classifier is tied to the embedding '%s'; name that in "
+                       "the option untie",
+                       old.weights->name);
+    const hr_value *output = port->value, *made = layer->outputs[0];
     int axis = class_axis_of_weights(layer);
-    head h = {trainee, layer->inputs[1]->tensor.shape.dims[axis], classes};
+    head h = {trainee, old.classes, classes};
     for (const hr_value *value = output; value != made;
          value = passed_operand(trainee, value->producer))
         HR_TRY(resize_vectors(&h, value->producer, 0));
@@ -147,7 +158,7 @@ hr_status hr_replace_classifier(hr_trainee *trainee, int64_t classes) {
     HR_TRY(resize_vectors(&h, layer, 2));
     hr_trainee_notice(
         trainee, "the classifier '%s' of %" PRId64 " classes was replaced with one of %" PRId64,
-        parameter_behind(trainee, layer->inputs[1])->name, h.old_classes, classes);
+        hr_parameter_path(old.weights), h.old_classes, classes);
     hr_status status = infer_again(trainee);
     return status == HR_OK ? HR_OK : hr_fail_in(status, "option classes");
 }

@@ -1,5 +1,6 @@
 #include "train/graphs.h"
 
+#include "ops/common/gradient.h"
 #include "passes/autodiff.h"
 #include "passes/rewrite.h"
 
@@ -11,6 +12,7 @@ typedef struct maker {
     hr_value **copies; /* by the trainee's value ids */
     hr_value *key;
     int dropout_count;
+    bool reports_norms;
 } maker;
 
 static void add_output(hr_emitter *e, const char *name, hr_value *value) {
@@ -33,9 +35,11 @@ static hr_value *emit_training_norm(maker *m, const hr_node *node) {
     hr_value *in[3], *moments[2];
     for (int i = 0; i < 3; i++) in[i] = hr_emit_copy_of(e, node->inputs[i], m->copies);
     hr_emit_many(e, "BatchMoments", HR_IN(in[0]), HR_NO_ATTRS, moments, 2);
-    add_output(e, norm.mean->name, hr_emit_cast(e, moments[0], HR_F32));
-    add_output(e, norm.variance->name, hr_emit_cast(e, moments[1], HR_F32));
-    add_output(e, "count", hr_emit_unary(e, "Size", in[0]));
+    if (m->reports_norms) {
+        add_output(e, norm.mean->name, hr_emit_cast(e, moments[0], HR_F32));
+        add_output(e, norm.variance->name, hr_emit_cast(e, moments[1], HR_F32));
+        add_output(e, "count", hr_emit_unary(e, "Size", in[0]));
+    }
     return hr_emit(e, "BatchNormalization", HR_IN(in[0], in[1], in[2], moments[0], moments[1]),
                    HR_ATTRS(hr_float("epsilon", hr_attr_float(node, "epsilon", 1e-5)),
                             hr_int("batch_moments", 1)));
@@ -70,12 +74,16 @@ static void emit_inputs(maker *m) {
     m->key = hr_emit_input(&m->e, &key);
 }
 
-/* Output 0 is the model's, for now. */
+/* The first outputs are the model's, for now. */
 static void emit_forward(maker *m, bool trains) {
     hr_emitter *e = &m->e;
     const hr_graph *graph = m->trainee->graph;
     emit_inputs(m);
-    add_output(e, "loss", m->key);
+    m->task->first_target = e->graph->input_count;
+    for (int i = 0; i < graph->output_count; i++)
+        m->task->heard_count += hr_trainee_is_trained_on(m->trainee, m->settings, i);
+    m->task->first_norm_output = m->task->heard_count > 2 ? m->task->heard_count : 2;
+    for (int i = 0; i < m->task->first_norm_output; i++) add_output(e, "loss", m->key);
     for (const hr_node *node = graph->first; node && e->status == HR_OK; node = node->next) {
         hr_value *result = NULL;
         e->name = node->name;
@@ -86,9 +94,11 @@ static void emit_forward(maker *m, bool trains) {
         else
             hr_emit_node_copy(e, node, m->copies);
     }
-    hr_value *output =
-        hr_emit_copy_of(e, graph->outputs[m->trainee->loss_output]->value, m->copies);
-    if (e->status == HR_OK) hr_graph_set_output(e->graph, 0, output);
+    for (int i = 0, place = 0; i < graph->output_count; i++) {
+        if (!hr_trainee_is_trained_on(m->trainee, m->settings, i)) continue;
+        hr_value *output = hr_emit_copy_of(e, graph->outputs[i]->value, m->copies);
+        if (e->status == HR_OK) hr_graph_set_output(e->graph, place++, output);
+    }
 }
 
 /* Parameters are not constants here, so nothing is folded into them. */
@@ -105,11 +115,14 @@ static hr_status run_passes(const hr_graph *forward, bool optimises, hr_graph **
 }
 
 static hr_status make_forward(const hr_trainee *trainee, const hr_train_settings *settings,
-                              bool optimises, bool trains, hr_task_graph *task) {
-    maker m = {.trainee = trainee, .settings = settings, .task = task};
+                              bool optimises, hr_task_kind kind, hr_task_graph *task) {
+    maker m = {.trainee = trainee,
+               .settings = settings,
+               .task = task,
+               .reports_norms = kind == HR_TASK_TRAIN};
     HR_TRY(hr_graph_create(&m.e.graph));
     if ((m.copies = hr_alloc(trainee->graph->value_count, sizeof(hr_value *))))
-        emit_forward(&m, trains);
+        emit_forward(&m, kind != HR_TASK_EVALUATE);
     if (m.copies && optimises) hr_find_activations(&m.e);
     hr_status status = m.copies ? m.e.status : HR_NO_MEMORY;
     if (status == HR_OK) status = run_passes(m.e.graph, optimises, &task->graph);
@@ -118,7 +131,8 @@ static hr_status make_forward(const hr_trainee *trainee, const hr_train_settings
     return status;
 }
 
-static void emit_backward(hr_emitter *e, const hr_trainee *trainee, const hr_loss_end *loss) {
+static void emit_backward(hr_emitter *e, const hr_trainee *trainee, hr_values starts,
+                          hr_value *const *seeds) {
     hr_value **wanted = hr_alloc(2 * trainee->parameter_count, sizeof(hr_value *));
     if (!wanted) {
         hr_emit_failure(e, HR_NO_MEMORY);
@@ -131,7 +145,7 @@ static void emit_backward(hr_emitter *e, const hr_trainee *trainee, const hr_los
             wanted[count++] = e->graph->inputs[input]->value;
         input += trainee->parameters[i].changes;
     }
-    hr_emit_gradients(e, HR_IN(loss->scores), &loss->seed, (hr_values){wanted, count}, gradients);
+    hr_emit_gradients(e, starts, seeds, (hr_values){wanted, count}, gradients);
     if (e->status == HR_UNSUPPORTED)
         hr_prefix_message("cannot train the parameters before this node; freeze them");
     for (int i = 0; i < count; i++)
@@ -154,17 +168,54 @@ static hr_status check_output(const hr_tensor *known, const char *name) {
     return HR_OK;
 }
 
+/* The caller's gradients are the seeds, and the summary is that of one term, which is not known. */
+static void emit_custom_backward(hr_emitter *e, const hr_trainee *trainee, hr_task_graph *task) {
+    hr_value **starts = hr_alloc(2 * (size_t)task->heard_count, sizeof(hr_value *));
+    if (!starts) {
+        hr_emit_failure(e, HR_NO_MEMORY);
+        return;
+    }
+    hr_value **seeds = starts + task->heard_count;
+    for (int i = 0; i < task->heard_count; i++) {
+        hr_value *given = hr_emit_target(e, HR_F32, 1),
+                 *y = starts[i] = e->graph->outputs[i]->value;
+        if (y->tensor.kind == HR_DENSE && hr_may_have_gradient(y))
+            seeds[i] = hr_emit_binary(e, "CastLike", hr_emit_reshape_as(e, given, y), y);
+    }
+    emit_backward(e, trainee, (hr_values){starts, task->heard_count}, seeds);
+    task->loss.summary = hr_emit_cast(e, HR_INTS(e, 0, 1, 0, 1), HR_F64);
+    hr_free(starts);
+}
+
+static void report_loss(hr_emitter *e, const hr_task_graph *task) {
+    hr_value *nothing = hr_emit_int(e, 0);
+    hr_value *shape = task->loss.shaped ? hr_emit_unary(e, "Shape", task->loss.shaped) : nothing;
+    for (int i = 0; i < task->first_norm_output && e->status == HR_OK; i++)
+        hr_graph_set_output(e->graph, i,
+                            i == HR_SUMMARY_OUTPUT       ? task->loss.summary
+                            : i == HR_LABEL_SHAPE_OUTPUT ? shape
+                                                         : nothing);
+}
+
 hr_status hr_make_task_graph(const hr_trainee *trainee, const hr_train_settings *settings,
-                             bool optimises, bool trains, hr_task_graph *out_task) {
-    HR_TRY(make_forward(trainee, settings, optimises, trains, out_task));
+                             bool optimises, hr_task_kind kind, hr_task_graph *out_task) {
+    bool trains = kind == HR_TASK_TRAIN, is_custom = settings->loss == HR_CUSTOM_LOSS;
+    HR_TRY(make_forward(trainee, settings, optimises, kind, out_task));
+    if (is_custom && !trains) return HR_OK;
     hr_emitter e = {out_task->graph};
     if (trains) hr_prepare_for_gradients(&e, trainee->input_count);
     hr_value *output = e.graph->outputs[0]->value;
-    HR_TRY(check_output(&output->tensor, trainee->graph->outputs[trainee->loss_output]->name));
-    out_task->loss = hr_emit_loss(&e, output, settings, trains);
+    if (out_task->heard_count == 1)
+        HR_TRY(check_output(&output->tensor, trainee->graph->outputs[trainee->loss_output]->name));
+    hr_loss_end *end = &out_task->loss;
+    if (is_custom)
+        emit_custom_backward(&e, trainee, out_task);
+    else
+        *end = hr_emit_loss(&e, output, settings, trains);
     HR_TRY(e.status);
-    hr_graph_set_output(e.graph, 0, out_task->loss.summary);
-    if (trains) emit_backward(&e, trainee, &out_task->loss);
+    if (trains && !is_custom)
+        emit_backward(&e, trainee, (hr_values){end->starts, end->start_count}, end->seeds);
+    report_loss(&e, out_task);
     return e.status;
 }
 

@@ -1,8 +1,11 @@
 /* Copies a graph with its parameters as inputs. Where constants were computed from stored ones, the
  * stored ones are the parameters. Those that an exporter may have merged are untied. */
+#include <math.h>
 #include <stdio.h>
 
-#include "base/map.h"
+#include "train/names.h"
+#include "train/tail.h"
+#include "train/ties.h"
 #include "train/trainee.h"
 
 enum { DEEPEST_RECIPE = 16 };
@@ -11,9 +14,7 @@ enum { DEEPEST_RECIPE = 16 };
 typedef struct trace {
     bool follows_input, follows_parameter;
     bool is_taken;            /* stored, and some reader has it as a parameter */
-    bool is_left;             /* a tied reader has left it a constant */
     const char *doubted_name; /* set where a reader has left a constant that may have been learnt */
-    hr_value *shared;         /* the parameter of all readers that stay tied */
     int reading_number;       /* of the latest one that met this constant */
     hr_value *lifted;         /* for that reading; NULL where it holds no parameter */
 } trace;
@@ -22,27 +23,20 @@ typedef struct lifter {
     hr_emitter e;
     hr_trainee *trainee;
     const hr_train_settings *settings;
+    hr_ties *ties;          /* kept between attempts */
+    const hr_stage *stages; /* by the source's node ids; NULL unless the graph computes its loss */
+    int attempt;
     /* By the source's value ids. */
     hr_value **copies;
     trace *traces;
-    bool *is_shared; /* whether tied readers have a parameter of it; kept between attempts */
 
-    hr_map names;
+    hr_map file_names;
     hr_reading reading;
     int reading_number;
     int untied_count;
     const char *first_untied;
     bool has_left_reader_behind; /* one kept as a constant what a later one showed to be learnt */
 } lifter;
-
-static const char *unused_name(lifter *l, const char *wanted) {
-    hr_pool *pool = &l->trainee->names;
-    if (!*wanted) wanted = "parameter";
-    const char *name = hr_pool_format(pool, "%s", wanted);
-    for (int n = 2; name && hr_map_get_text(&l->names, name); n++)
-        name = hr_pool_format(pool, "%s.%d", wanted, n);
-    return name && hr_map_put_text(&l->names, name, l) == HR_OK ? name : NULL;
-}
 
 /* Shares the memory of a file where it can. */
 static hr_status take_values(hr_tensor *to, const hr_tensor *from) {
@@ -57,25 +51,14 @@ static hr_status take_values(hr_tensor *to, const hr_tensor *from) {
     return HR_OK;
 }
 
-static hr_status add_parameter(lifter *l, const hr_value *stored, const char *name, hr_role role) {
-    hr_trainee *trainee = l->trainee;
-    HR_TRY(hr_reserve(&trainee->parameters, &trainee->parameter_capacity,
-                      trainee->parameter_count + 1, sizeof(hr_parameter)));
-    hr_parameter *parameter = &trainee->parameters[trainee->parameter_count];
-    *parameter = (hr_parameter){unused_name(l, name), role, l->reading.fan_in};
-    if (!parameter->name) return HR_NO_MEMORY;
-    HR_TRY(hr_tensor_new(&parameter->tensor));
-    trainee->parameter_count++;
-    return take_values(parameter->tensor, &stored->tensor);
-}
-
-static hr_value *emit_parameter(lifter *l, const hr_value *stored, const char *name, hr_role role) {
-    hr_status status = l->e.status == HR_OK ? add_parameter(l, stored, name, role) : l->e.status;
-    if (status != HR_OK) return hr_emit_failure(&l->e, status);
-    hr_port port = hr_port_named(l->trainee->parameters[l->trainee->parameter_count - 1].name);
-    port.dtype = HR_F32;
-    port.shape = stored->tensor.shape;
-    return hr_emit_cast(&l->e, hr_emit_input(&l->e, &port), stored->tensor.dtype);
+static hr_status add_path(hr_trainee *trainee, hr_parameter *parameter, const char *path) {
+    if (!path || strcmp(path, parameter->name) == 0) return HR_OK;
+    hr_path_list **end = &parameter->paths;
+    for (; *end; end = &(*end)->next)
+        if (strcmp(path, (*end)->path) == 0) return HR_OK;
+    if (!(*end = hr_pool_alloc(&trainee->names, 1, sizeof **end))) return HR_NO_MEMORY;
+    (*end)->path = path;
+    return HR_OK;
 }
 
 static bool is_matrix(const hr_shape *shape) {
@@ -84,58 +67,109 @@ static bool is_matrix(const hr_shape *shape) {
     return shape->rank > 1;
 }
 
+static bool is_listed(const lifter *l, const char *list, const hr_candidate *c) {
+    return hr_train_list_matches(l->settings, list, c->name) ||
+           hr_train_list_matches(l->settings, list, c->provenance.path);
+}
+
 /* The full name in `unfreeze` makes a parameter of anything. A pattern settles doubts, unless it is
  * there as an exception to `freeze`. */
 static hr_verdict verdict_with_options(const lifter *l, const hr_candidate *c) {
     if (hr_train_list_has(l->settings, "unfreeze", c->name)) return HR_LEARNT;
     hr_verdict verdict = hr_judge_candidate(c);
-    bool is_asked_for = hr_train_list_matches(l->settings, "unfreeze", c->name) &&
-                        !hr_train_list_matches(l->settings, "freeze", c->name);
+    bool is_asked_for = is_listed(l, "unfreeze", c) && !is_listed(l, "freeze", c);
     return verdict == HR_DOUBTFUL && is_asked_for ? HR_LEARNT : verdict;
 }
 
-static hr_value *take_parameter(lifter *l, const hr_candidate *c, const char *name) {
+/* A copy of a merged tensor is named by its own path, where that is known. */
+static const char *name_for(const lifter *l, const hr_candidate *c) {
+    const hr_provenance *from = &c->provenance;
+    if (from->is_merged || from->is_exponential) return from->path;
+    bool is_copy = hr_map_get_text(&l->trainee->taken_names, c->name) != NULL;
+    bool has_module = from->module && *from->module && !hr_role_is_statistic(c->role);
+    return is_copy && has_module && hr_is_named_as_attribute(c->name) ? from->usual_path : c->name;
+}
+
+static hr_status fill_parameter(lifter *l, const hr_tie *tie, hr_parameter *parameter) {
+    const hr_candidate *c = &tie->first;
+    parameter->is_new = false;
+    if (tie->twin && tie->twin->attempt == l->attempt && tie->twin->value)
+        parameter->twin = l->trainee->parameters[tie->twin->parameter].name;
+    if (!(parameter->file_name = hr_trainee_claim_name(l->trainee, &l->file_names, c->name)))
+        return HR_NO_MEMORY;
+    HR_TRY(add_path(l->trainee, parameter, c->provenance.path));
+    if (!c->provenance.is_exponential) return take_values(parameter->tensor, &c->stored->tensor);
+    HR_TRY(hr_tensor_resize(parameter->tensor, HR_F32, &c->stored->tensor.shape));
+    hr_tensor_set_float(parameter->tensor, 0, log(hr_tensor_float(&c->stored->tensor, 0)));
+    return HR_OK;
+}
+
+/* `role` is that in which a reader has found it learnt. */
+static hr_value *emit_parameter(lifter *l, hr_tie *tie, hr_role role) {
+    const hr_candidate *c = &tie->first;
+    const hr_tensor *stored = &c->stored->tensor;
     trace *t = &l->traces[c->stored->id];
-    if (t->is_taken && !l->untied_count++) l->first_untied = c->stored->name;
+    if (t->is_taken && !c->provenance.is_certain && !l->untied_count++)
+        l->first_untied = c->stored->name;
     t->is_taken = true;
     /* What weights are computed from, by a norm or a mask, must be drawn anew as weights are. */
-    bool makes_weights = l->reading.role == HR_ROLE_WEIGHTS && is_matrix(&c->stored->tensor.shape);
-    return emit_parameter(l, c->stored, name, makes_weights ? HR_ROLE_WEIGHTS : c->role);
+    if (l->reading.role == HR_ROLE_WEIGHTS && is_matrix(&stored->shape)) role = HR_ROLE_WEIGHTS;
+    tie->parameter = l->trainee->parameter_count;
+    const char *name = name_for(l, c);
+    hr_value *value = hr_trainee_add_parameter(l->trainee, &l->e, name ? name : c->name, role,
+                                               l->reading.fan_in, &stored->shape);
+    if (l->e.status == HR_OK)
+        l->e.status = fill_parameter(l, tie, &l->trainee->parameters[tie->parameter]);
+    if (c->provenance.is_exponential) value = hr_emit_unary(&l->e, "Exp", value);
+    return hr_emit_cast(&l->e, value, stored->dtype);
 }
 
-/* All readers of `tie` get one parameter, if any of them finds it learnt. */
-static hr_value *lift_tied(lifter *l, const hr_candidate *c, const hr_value *tie, bool is_learnt) {
-    trace *t = &l->traces[tie->id];
-    l->is_shared[tie->id] |= is_learnt;
-    if (!l->is_shared[tie->id]) {
-        t->is_left = true;
+/* A matrix that layers share belongs to each of their modules. */
+static void note_reader(lifter *l, const hr_tie *tie, const hr_candidate *c) {
+    if (l->e.status != HR_OK) return;
+    hr_parameter *parameter = &l->trainee->parameters[tie->parameter];
+    bool is_matrix_of_layer =
+        l->reading.role == HR_ROLE_WEIGHTS || l->reading.role == HR_ROLE_TABLE;
+    l->e.status = add_path(l->trainee, parameter, c->provenance.path);
+    if (tie->reading.node == l->reading.node || !is_matrix_of_layer) return;
+    if (l->e.status == HR_OK)
+        l->e.status = add_path(l->trainee, parameter, tie->first.provenance.usual_path);
+    if (l->e.status == HR_OK)
+        l->e.status = add_path(l->trainee, parameter, c->provenance.usual_path);
+}
+
+/* All readers of a tie get one parameter, if any of them finds it learnt. */
+static hr_value *lift_tied(lifter *l, const hr_candidate *c, bool is_learnt) {
+    bool is_transposed;
+    hr_tie *tie = hr_tie_of(l->ties, c, &is_transposed);
+    if (!tie) return hr_emit_failure(&l->e, HR_NO_MEMORY);
+    if (tie->attempt != l->attempt) {
+        tie->attempt = l->attempt;
+        tie->is_left = false;
+        tie->value = NULL;
+    }
+    tie->is_learnt |= is_learnt;
+    if (!tie->is_learnt) {
+        tie->is_left = true;
         return NULL;
     }
-    l->has_left_reader_behind |= t->is_left;
-    if (!t->shared) t->shared = take_parameter(l, c, tie->name);
-    return t->shared;
-}
-
-static bool is_tied_under_any_name(const lifter *l, const hr_candidate *c) {
-    return hr_has_real_tie(c->stored) ||
-           hr_train_list_matches(l->settings, "keep_tied", c->stored->name) ||
-           hr_train_list_matches(l->settings, "keep_tied", c->name);
+    l->has_left_reader_behind |= tie->is_left;
+    if (!tie->value) tie->value = emit_parameter(l, tie, c->role);
+    note_reader(l, tie, c);
+    return is_transposed ? hr_emit_unary(&l->e, "Transpose", tie->value) : tie->value;
 }
 
 /* `named` is the stored constant, or an Identity of it. */
 static hr_value *lift_stored(lifter *l, const hr_value *stored, const hr_value *named,
                              hr_role role) {
-    if (hr_shape_count(&stored->tensor.shape) == 0) return NULL;
-    const hr_candidate c = {stored, named->name, role, &l->reading};
+    int64_t count = hr_shape_count(&stored->tensor.shape);
+    if (count == 0) return NULL;
+    hr_candidate c = {stored, named,       named->name,
+                      role,   &l->reading, hr_is_uniform(&stored->tensor)};
+    hr_trace_candidate(&l->trainee->paths, &c);
     hr_verdict verdict = verdict_with_options(l, &c);
-    bool is_learnt = verdict == HR_LEARNT, may_tie = !hr_role_is_statistic(role);
-    hr_value *parameter = NULL;
-    if (may_tie && is_tied_under_any_name(l, &c))
-        parameter = lift_tied(l, &c, stored, is_learnt);
-    else if (may_tie && !hr_may_be_merged(&c))
-        parameter = lift_tied(l, &c, named, is_learnt);
-    else if (is_learnt)
-        parameter = take_parameter(l, &c, c.name);
+    bool is_literal = verdict == HR_FIXED && count == 1 && hr_is_named_by_exporter(c.name);
+    hr_value *parameter = is_literal ? NULL : lift_tied(l, &c, verdict == HR_LEARNT);
     if (!parameter && verdict == HR_DOUBTFUL) l->traces[named->id].doubted_name = c.name;
     return parameter;
 }
@@ -144,7 +178,9 @@ static hr_value *lift(lifter *l, const hr_value *constant, hr_role role, int dep
 
 static hr_value *lift_computed(lifter *l, const hr_value *constant, hr_role role, int depth) {
     const hr_node *node = constant->producer;
-    if (!node->op->gradient || hr_role_is_statistic(role) || depth == DEEPEST_RECIPE) return NULL;
+    if (!node->op->gradient || hr_role_is_statistic(role) || depth == DEEPEST_RECIPE ||
+        hr_node_is(node, "DequantizeLinear"))
+        return NULL;
     hr_value **inputs = hr_alloc(node->input_count + node->output_count, sizeof(hr_value *)),
              *result = NULL;
     if (!inputs) return hr_emit_failure(&l->e, HR_NO_MEMORY);
@@ -203,7 +239,10 @@ static void copy_node(lifter *l, const hr_node *node) {
         made.follows_parameter |= l->traces[node->inputs[i]->id].follows_parameter;
     }
     made.follows_input |= !node->outputs[0]->is_constant;
-    if (!made.follows_input) return; /* its readers will ask for it */
+    /* Quantized weights stay so, however few. Other constants wait for their readers. */
+    if (!made.follows_input && hr_node_is(node, "DequantizeLinear"))
+        hr_emit_node_copy(&l->e, node, l->copies);
+    if (!made.follows_input) return;
     hr_value **inputs = hr_alloc(node->input_count + node->output_count, sizeof(hr_value *));
     if (!inputs) {
         hr_emit_failure(&l->e, HR_NO_MEMORY);
@@ -213,6 +252,7 @@ static void copy_node(lifter *l, const hr_node *node) {
         if (!node->inputs[i]) continue;
         l->reading_number++;
         l->reading = hr_reading_of(node, i, made.follows_parameter);
+        l->reading.is_in_loss = l->stages && l->stages[node->id] == HR_STAGE_LOSS;
         inputs[i] = lift(l, node->inputs[i], l->reading.role, 0);
         made.follows_parameter |= inputs[i] != NULL;
         if (!inputs[i]) inputs[i] = hr_emit_copy_of(&l->e, node->inputs[i], l->copies);
@@ -273,29 +313,34 @@ static hr_status attempt(lifter *l, const hr_graph *model) {
         copy_graph(l, model);
     else
         l->e.status = HR_NO_MEMORY;
-    if (l->e.status == HR_OK && !l->has_left_reader_behind) {
+    /* Adapters leave all of that frozen. */
+    if (l->e.status == HR_OK && !l->has_left_reader_behind && !l->settings->has_lora) {
         notice_unties(l);
         notice_doubts(l, model);
     }
     hr_free(l->copies);
     hr_free(l->traces);
-    hr_map_free(&l->names);
+    hr_map_free(&l->file_names);
     return l->e.status;
 }
 
 /* A reader that was left behind would go on seeing the old values of a parameter, so the copy is
- * then made again. Each attempt adds to `is_shared`, which ends the loop. */
+ * then made again. Each attempt finds more ties learnt, which ends the loop. */
 hr_status hr_lift_parameters(hr_trainee *trainee, const hr_graph *model,
                              const hr_train_settings *settings) {
     trainee->input_count = model->input_count;
-    bool *is_shared = hr_alloc(model->value_count, sizeof(bool));
-    hr_status status = is_shared ? HR_OK : HR_NO_MEMORY;
-    for (bool is_done = false; status == HR_OK && !is_done;) {
-        lifter l = {.trainee = trainee, .settings = settings, .is_shared = is_shared};
+    hr_ties ties = {settings};
+    hr_ties_survey(&ties, model);
+    hr_stage *stages = NULL;
+    if (settings->loss == HR_OUTPUT_LOSS && !(stages = hr_find_stages(model))) return HR_NO_MEMORY;
+    hr_status status = HR_OK;
+    for (int number = 1, is_done = false; status == HR_OK && !is_done; number++) {
+        lifter l = {.trainee = trainee, settings, &ties, stages, number};
         hr_trainee_drop_graph(trainee);
         status = attempt(&l, model);
         is_done = !l.has_left_reader_behind;
     }
-    hr_free(is_shared);
-    return status;
+    hr_free(stages);
+    hr_ties_clear(&ties);
+    return status == HR_OK ? trainee->paths.status : status;
 }

@@ -18,32 +18,34 @@ static double sum_squares(const float *x, int64_t count) {
     return sum;
 }
 
-static void measure_blocks(void *argument, int64_t begin, int64_t end, int thread) {
-    const hr_store *store = argument;
-    for (hr_block *block = store->blocks + begin; block < store->blocks + end; block++) {
-        block->squares = 0;
-        for (int64_t row = 0; row < block->rows; row++)
-            if (!block->marks || (block->marks[row] & HR_ROW_HAS_GRADIENT))
-                block->squares += sum_squares(
-                    store->gradients + block->offset + row * block->row_length, block->row_length);
+static void measure_chunks(void *argument, int64_t begin, int64_t end, int thread) {
+    const hr_parameter_arrays *arrays = argument;
+    for (hr_parameter_chunk *chunk = arrays->chunks + begin; chunk < arrays->chunks + end;
+         chunk++) {
+        chunk->squares = 0;
+        for (int64_t row = 0; row < chunk->rows; row++)
+            if (!chunk->marks || (chunk->marks[row] & HR_ROW_HAS_GRADIENT))
+                chunk->squares += sum_squares(
+                    arrays->gradients + chunk->offset + row * chunk->row_length, chunk->row_length);
     }
 }
 
-static void for_each_block(const hr_store *store, hr_range_function *function,
+static void for_each_chunk(const hr_parameter_arrays *arrays, hr_range_function *function,
                            const void *argument) {
-    int64_t count = (int64_t)store->block_count;
-    hr_parallel_balanced(count, hr_ceil_div((int64_t)store->trained_size, count), function,
+    int64_t count = (int64_t)arrays->chunk_count;
+    hr_parallel_balanced(count, hr_ceil_div((int64_t)arrays->trained_size, count), function,
                          (void *)argument);
 }
 
-hr_status hr_measure_gradients(const hr_store *store, double *out_norm) {
-    for_each_block(store, measure_blocks, store);
+hr_status hr_measure_gradients(const hr_parameter_arrays *arrays, double *out_norm) {
+    for_each_chunk(arrays, measure_chunks, arrays);
     double squares = 0;
-    for (const hr_block *block = store->blocks + store->block_count; block > store->blocks;) {
-        squares += (--block)->squares;
+    for (const hr_parameter_chunk *chunk = arrays->chunks + arrays->chunk_count;
+         chunk > arrays->chunks;) {
+        squares += (--chunk)->squares;
         if (!isfinite(squares))
             return hr_fail(HR_NOT_FINITE, "the gradient of '%s' is not finite",
-                           block->parameter->name);
+                           chunk->parameter->name);
     }
     *out_norm = sqrt(squares);
     return HR_OK;
@@ -65,7 +67,9 @@ void hr_blend(float *to, float weight, const float *from, const float *other, si
 }
 
 typedef struct update {
-    const hr_store *store;
+    const hr_parameter_arrays *arrays;
+    const hr_train_settings *settings;
+    double outer_rate, factor, first_correction; /* the last two multiply and divide the rates */
     float scale, penalty; /* the gradient is scale * stored + penalty * value */
     float kept;           /* of a value, by decoupled weight decay */
     float step, momentum;
@@ -92,43 +96,51 @@ static void apply_sgd(update u, float *restrict values, const float *restrict gr
     }
 }
 
-static void update_row(const update *u, const hr_block *block, int64_t row) {
-    const hr_store *store = u->store;
-    size_t offset = block->offset + row * block->row_length;
-    float *values = store->values + offset,
-          *first = store->moments[0] ? store->moments[0] + offset : NULL;
-    if (block->marks && !block->marks[row] && u->penalty == 0) {
-        for (int64_t i = 0; u->kept != 1 && i < block->row_length; i++) values[i] *= u->kept;
+static void update_row(const update *u, const hr_parameter_chunk *chunk, int64_t row) {
+    const hr_parameter_arrays *arrays = u->arrays;
+    size_t offset = chunk->offset + row * chunk->row_length;
+    float *values = arrays->values + offset,
+          *first = arrays->moments[0] ? arrays->moments[0] + offset : NULL;
+    if (chunk->marks && !chunk->marks[row] && u->penalty == 0) {
+        for (int64_t i = 0; u->kept != 1 && i < chunk->row_length; i++) values[i] *= u->kept;
         return;
     }
-    if (block->marks && first) block->marks[row] |= HR_ROW_HAS_MOMENTS;
-    if (first && store->moments[1])
-        apply_adam(*u, values, store->gradients + offset, first, store->moments[1] + offset,
-                   block->row_length);
+    if (chunk->marks && first) chunk->marks[row] |= HR_ROW_HAS_MOMENTS;
+    if (first && arrays->moments[1])
+        apply_adam(*u, values, arrays->gradients + offset, first, arrays->moments[1] + offset,
+                   chunk->row_length);
     else
-        apply_sgd(*u, values, store->gradients + offset, first, block->row_length);
+        apply_sgd(*u, values, arrays->gradients + offset, first, chunk->row_length);
 }
 
-static void update_blocks(void *argument, int64_t begin, int64_t end, int thread) {
-    const update *u = argument;
-    for (const hr_block *block = u->store->blocks + begin; block < u->store->blocks + end; block++)
-        for (int64_t row = 0; row < block->rows; row++) update_row(u, block, row);
+static void update_chunks(void *argument, int64_t begin, int64_t end, int thread) {
+    update u = *(const update *)argument;
+    bool is_decoupled = u.settings->method == HR_ADAMW;
+    for (const hr_parameter_chunk *chunk = u.arrays->chunks + begin; chunk < u.arrays->chunks + end;
+         chunk++) {
+        double rate = u.factor * hr_parameter_rate(chunk->parameter, u.settings, u.outer_rate),
+               decay = chunk->parameter->weight_decay;
+        u.penalty = is_decoupled ? 0 : (float)decay;
+        u.kept = is_decoupled ? (float)(1 - rate * decay) : 1;
+        u.step = (float)(rate / u.first_correction);
+        for (int64_t row = 0; row < chunk->rows; row++) update_row(&u, chunk, row);
+    }
 }
 
-void hr_update_parameters(const hr_store *store, const hr_train_settings *settings, int64_t updates,
-                          double scale) {
+void hr_update_parameters(const hr_parameter_arrays *arrays, const hr_train_settings *settings,
+                          int64_t updates, double scale, double outer_rate) {
     const hr_train_settings *s = settings;
-    double rate = hr_learning_rate(s, updates), number = (double)updates + 1;
-    bool is_decoupled = s->method == HR_ADAMW;
-    update u = {store,
+    double number = (double)updates + 1;
+    update u = {arrays,
+                settings,
+                outer_rate,
+                hr_schedule_factor(s, updates),
+                s->method == HR_SGD ? 1 : 1 - pow(s->beta1, number),
                 (float)scale,
-                .penalty = is_decoupled ? 0 : (float)s->weight_decay,
-                .kept = is_decoupled ? (float)(1 - rate * s->weight_decay) : 1,
-                .step = (float)(s->method == HR_SGD ? rate : rate / (1 - pow(s->beta1, number))),
                 .momentum = (float)s->momentum,
                 .first_share = (float)(1 - s->beta1),
                 .second_share = (float)(1 - s->beta2),
                 .root_correction = (float)(1 / sqrt(1 - pow(s->beta2, number))),
                 .epsilon = (float)s->epsilon};
-    for_each_block(store, update_blocks, &u);
+    for_each_chunk(arrays, update_chunks, &u);
 }

@@ -45,15 +45,6 @@ static void complete_layer_norm(hr_emitter *e, const hr_node *norm) {
                         norm->attrs));
 }
 
-/* Where(IsNaN(p), 0, p) after a softmax. With a NaN there the gradients are not finite anyway. */
-static void drop_softmax_guard(hr_emitter *e, const hr_node *where) {
-    const hr_node *test = hr_made_by(where->inputs[0], "IsNaN");
-    if (test && test->inputs[0] == where->inputs[2] && hr_made_by(where->inputs[2], "Softmax") &&
-        hr_shape_count(&where->inputs[1]->tensor.shape) == 1 &&
-        where->inputs[1]->tensor.shape.rank <= where->inputs[2]->tensor.shape.rank)
-        replace(e, where, where->inputs[2]);
-}
-
 static bool looks_up_rows(const hr_use *use) {
     return use->index == 0 &&
            (hr_node_is(use->node, "Embedding") ||
@@ -90,7 +81,7 @@ void hr_prepare_for_gradients(hr_emitter *e, int first_parameter) {
         e->before = node;
         e->name = node->name;
         if (hr_node_is(node, "LayerNormalization")) complete_layer_norm(e, node);
-        if (hr_node_is(node, "Where")) drop_softmax_guard(e, node);
+        hr_keep_gradient_finite(e, node);
     }
     for (int i = first_parameter; i < e->graph->input_count; i++)
         make_sparse(e, e->graph->inputs[i]->value);

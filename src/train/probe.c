@@ -4,6 +4,7 @@
 
 #include "ops/math/random.h"
 #include "runtime/model.h"
+#include "train/tail.h"
 #include "train/trainee.h"
 
 enum { FIRST, SECOND, BOTH, RUN_COUNT };
@@ -75,17 +76,51 @@ static bool results_agree(const hr_tensor *results) {
     return error <= tolerance * largest;
 }
 
+static bool is_sum(const hr_tensor *results) {
+    if (hr_shape_count(&results[BOTH].shape) != 1) return false;
+    double sum = hr_tensor_float(&results[FIRST], 0) + hr_tensor_float(&results[SECOND], 0),
+           joint = hr_tensor_float(&results[BOTH], 0);
+    return fabs(joint - sum) < fabs(2 * joint - sum);
+}
+
+/* By a multiple of the batch size, or as a product by the reciprocal of one. */
+static bool may_divide_by_batch(const hr_node *node, int64_t batch) {
+    double number;
+    bool is_product = hr_node_is(node, "Mul");
+    if (!is_product && !hr_node_is(node, "Div")) return false;
+    if (!hr_value_scalar(node->inputs[1], &number) &&
+        !(is_product && hr_value_scalar(node->inputs[0], &number)))
+        return false;
+    double times = fabs(is_product ? 1 / number : number) / (double)batch;
+    /* At a batch of one, every half and tenth would count. */
+    if (is_product && batch == 1) return false;
+    return isfinite(times) && times > 0.5 && fabs(times - round(times)) < 1e-6 * times;
+}
+
+/* A mean whose divisor was traced as a number adds up over batches, just as a sum does. */
+static hr_status check_divisors(const hr_graph *model, int64_t batch) {
+    hr_stage *stages = hr_find_stages(model);
+    if (!stages) return HR_NO_MEMORY;
+    const hr_node *node = model->first;
+    while (node && (stages[node->id] == HR_STAGE_NETWORK || !may_divide_by_batch(node, batch)))
+        node = node->next;
+    hr_free(stages);
+    return node ? hr_fail(HR_MISMATCH,
+                          "node '%.80s' of the loss may divide by it (if not, the option "
+                          "free_batch frees it)",
+                          node->name)
+                : HR_OK;
+}
+
 static hr_status open_context(const hr_trainee *trainee, int threads, hr_context **out_context) {
-    hr_emitter e = {0};
-    HR_TRY(hr_graph_create(&e.graph));
-    hr_emit_with_constants(&e, trainee->graph, trainee->input_count, trainee->parameters);
+    hr_graph *graph = NULL;
     hr_options options;
     hr_status status = hr_options_init(&options, NULL);
     options.threads = threads;
-    if (status == HR_OK) status = e.status;
-    if (status == HR_OK) status = hr_context_of_graph(e.graph, &options, out_context);
+    if (status == HR_OK) status = hr_trainee_build(trainee, NULL, &graph);
+    if (status == HR_OK) status = hr_context_of_graph(graph, &options, out_context);
     hr_options_clear(&options);
-    hr_graph_release(e.graph);
+    hr_graph_release(graph);
     return status;
 }
 
@@ -95,8 +130,8 @@ static hr_status try_batches(probe *p, int output) {
         /* The model may refuse made-up inputs at any batch size, which tells nothing. */
         if (status != HR_OK) return status == HR_NO_MEMORY || run == BOTH ? status : HR_OK;
     }
-    return results_agree(p->results) ? HR_OK
-                                     : hr_fail(HR_MISMATCH, "samples would affect each other");
+    if (!results_agree(p->results)) return hr_fail(HR_MISMATCH, "the graph depends on it");
+    return is_sum(p->results) ? check_divisors(p->original, p->batch) : HR_OK;
 }
 
 hr_status hr_probe_batch(const hr_trainee *trainee, const hr_graph *model, int64_t batch,

@@ -24,12 +24,20 @@ static inline bool hr_role_is_statistic(hr_role role) {
     return role == HR_ROLE_MEAN || role == HR_ROLE_VARIANCE;
 }
 
+static inline bool hr_role_is_of_arithmetic(hr_role role) {
+    return role == HR_ROLE_TERM || role == HR_ROLE_FACTOR || role == HR_ROLE_OPERAND;
+}
+
+hr_role hr_role_of_input(const hr_node *node, int index);
+
 /* One constant operand of a node that depends on the model's inputs. */
 typedef struct hr_reading {
     const hr_node *node;
+    int index;
     hr_role role;
     int64_t fan_in;       /* of weights */
     bool may_standardise; /* it is arithmetic on an input that has met no parameter yet */
+    bool is_in_loss;      /* of a graph that computes its own */
 } hr_reading;
 
 /* `follows_parameter` says whether another operand of the node depends on a parameter. */
@@ -38,12 +46,26 @@ hr_reading hr_reading_of(const hr_node *node, int index, bool follows_parameter)
 /* Of an operand of a node that computes a constant, which is then read in `role`. */
 hr_role hr_role_in_recipe(const hr_node *node, int index, hr_role role);
 
+/* What a reader's tensor was before the export. Any of the pointers may be NULL. */
+typedef struct hr_provenance {
+    const char *module;     /* the reader's */
+    const char *path;       /* where that is declared, or the name was made up */
+    const char *usual_path; /* of such a tensor in that module */
+    const hr_value *bias;   /* of the layer whose weights these are */
+    enum { HR_UNDECLARED, HR_DECLARED_PARAMETER, HR_DECLARED_BUFFER } kind;
+    bool is_certain;     /* the path is declared, so that another path is another tensor */
+    bool is_merged;      /* the name is that of another, equal tensor */
+    bool is_exponential; /* the file holds the exponential of the parameter */
+} hr_provenance;
+
 /* A stored constant, which a reading has reached directly or through a recipe. */
 typedef struct hr_candidate {
-    const hr_value *stored;
-    const char *name; /* its own, or that of an Identity of it */
-    hr_role role;     /* in the node that reads it directly */
+    const hr_value *stored, *named; /* the second is the first, or an Identity of it */
+    const char *name;               /* that of the second */
+    hr_role role;                   /* in the node that reads it directly */
     const hr_reading *reading;
+    bool is_uniform;
+    hr_provenance provenance;
 } hr_candidate;
 
 typedef enum hr_verdict {
@@ -54,13 +76,10 @@ typedef enum hr_verdict {
 
 hr_verdict hr_judge_candidate(const hr_candidate *candidate);
 
-/* Whether its readers share it whatever they call it. */
-bool hr_has_real_tie(const hr_value *stored);
-/* Whether readers that call it by one name may yet have had a parameter each, which an exporter
- * found equal and merged. */
-bool hr_may_be_merged(const hr_candidate *candidate);
+/* Whether all its values are the same. */
+bool hr_is_uniform(const hr_tensor *tensor);
 
-/* A product or a convolution. Accepts NULL. */
+/* A matrix multiplication or a convolution, with its weights as input 1. Accepts NULL. */
 bool hr_is_layer(const hr_node *node);
 
 #endif

@@ -1,13 +1,11 @@
 #include "train/trainee.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/integer.h"
 #include "base/json.h"
-#include "base/parse.h"
-#include "ops/math/random.h"
 #include "passes/autodiff.h"
 
 void hr_trainee_notice(hr_trainee *trainee, const char *format, ...) {
@@ -34,54 +32,75 @@ static hr_status find_loss_output(const hr_graph *model, const char *name, int *
                    name ? name : "");
 }
 
-/* A pattern that matches nothing is a slip, and would otherwise train the wrong things quietly. */
-static hr_status check_patterns(const hr_trainee *trainee, const hr_names *given) {
-    for (size_t i = 0; i + 1 < given->count; i += 2) {
-        const char *option = given->items[i], *pattern = given->items[i + 1];
-        bool matches = strcmp(option, "freeze") != 0 && strcmp(option, "unfreeze") != 0 &&
-                       strcmp(option, "reinit") != 0;
-        for (size_t k = 0; !matches && k < trainee->parameter_count; k++)
-            matches = hr_pattern_matches(pattern, trainee->parameters[k].name);
-        if (!matches)
-            return hr_fail(
-                HR_INVALID,
-                "option %s: '%s' matches no parameter; their names run from '%s' to '%s'", option,
-                pattern, trainee->parameters[0].name,
-                trainee->parameters[trainee->parameter_count - 1].name);
+const char *hr_trainee_claim_name(hr_trainee *trainee, hr_map *taken, const char *wanted) {
+    if (!*wanted) wanted = "parameter";
+    const char *name = hr_pool_format(&trainee->names, "%s", wanted);
+    for (int n = 2; name && hr_map_get_text(taken, name); n++)
+        name = hr_pool_format(&trainee->names, "%s.%d", wanted, n);
+    return name && hr_map_put_text(taken, name, trainee) == HR_OK ? name : NULL;
+}
+
+static hr_status append_parameter(hr_trainee *trainee, hr_parameter parameter) {
+    HR_TRY(hr_reserve(&trainee->parameters, &trainee->parameter_capacity,
+                      trainee->parameter_count + 1, sizeof parameter));
+    parameter.name = hr_trainee_claim_name(trainee, &trainee->taken_names, parameter.name);
+    if (!(parameter.file_name = parameter.name)) return HR_NO_MEMORY;
+    HR_TRY(hr_tensor_new(&parameter.tensor));
+    trainee->parameters[trainee->parameter_count++] = parameter;
+    return HR_OK;
+}
+
+hr_value *hr_trainee_add_parameter(hr_trainee *trainee, hr_emitter *e, const char *name,
+                                   hr_role role, int64_t fan_in, const hr_shape *shape) {
+    if (e->status == HR_OK)
+        e->status = append_parameter(trainee, (hr_parameter){name, role, fan_in, .is_new = true});
+    if (e->status != HR_OK) return hr_emit_failure(e, e->status);
+    hr_port port = hr_port_named(trainee->parameters[trainee->parameter_count - 1].name);
+    port.dtype = HR_F32;
+    port.shape = *shape;
+    return hr_emit_input(e, &port);
+}
+
+hr_status hr_trainee_check_pattern(const hr_trainee *trainee, const char *option,
+                                   const char *pattern) {
+    for (size_t i = 0; i < trainee->parameter_count; i++)
+        if (hr_parameter_matches(&trainee->parameters[i], pattern)) return HR_OK;
+    return hr_fail(HR_INVALID,
+                   "option %s: '%s' matches no parameter; their names run from '%s' to '%s'",
+                   option, pattern, hr_parameter_path(&trainee->parameters[0]),
+                   hr_parameter_path(&trainee->parameters[trainee->parameter_count - 1]));
+}
+
+static hr_status check_patterns(const hr_trainee *trainee, const hr_train_settings *settings) {
+    static const char *const lists[] = {"freeze", "unfreeze", "reinit", "untie"};
+    const char *pattern;
+    for (int i = 0; i < HR_COUNT_OF(lists); i++)
+        for (size_t at = 0; (pattern = hr_train_list_next(settings, lists[i], &at));)
+            HR_TRY(hr_trainee_check_pattern(trainee, lists[i], pattern));
+    return HR_OK;
+}
+
+int hr_trainee_mask_input(const hr_trainee *trainee) {
+    for (int i = 0; i < trainee->input_count; i++) {
+        const hr_port *port = trainee->graph->inputs[i];
+        if (port->shape.rank == 2 && strstr(port->name, "mask") && !strstr(port->name, "padding"))
+            return i;
     }
-    return HR_OK;
+    return -1;
 }
 
-static double starting_centre(hr_role role) {
-    if (role == HR_ROLE_SLOPE) return 0.25;
-    return role == HR_ROLE_GAIN || role == HR_ROLE_FACTOR || role == HR_ROLE_OPERAND ||
-           role == HR_ROLE_VARIANCE;
-}
-
-/* Weights get PyTorch's bound, and tables a deviation of 0.02. */
-static double starting_bound(const hr_parameter *parameter) {
-    if (parameter->role == HR_ROLE_TABLE) return 0.02 * sqrt(3);
-    return parameter->role == HR_ROLE_WEIGHTS ? 1 / sqrt(fmax((double)parameter->fan_in, 1)) : 0;
-}
-
-/* Uniformly round a centre, from a key that follows from the parameter's name. */
-static hr_status draw_anew(hr_parameter *parameter, const hr_shape *shape, int64_t seed) {
-    double centre = starting_centre(parameter->role), bound = starting_bound(parameter);
-    hr_tensor_clear(parameter->tensor);
-    HR_TRY(hr_tensor_resize(parameter->tensor, HR_F32, shape));
-    uint64_t key = hr_random_bits((uint64_t)seed, 0);
-    for (const char *c = parameter->name; *c; c++) key = hr_random_bits(key, (unsigned char)*c);
-    float *values = parameter->tensor->data;
-    for (int64_t i = 0, count = hr_shape_count(shape); i < count; i++)
-        values[i] = (float)(centre + bound * (2 * hr_random_fraction(key, i) - 1));
-    return HR_OK;
+bool hr_trainee_is_trained_on(const hr_trainee *trainee, const hr_train_settings *settings,
+                              int output) {
+    return output == trainee->loss_output ||
+           (settings->loss == HR_CUSTOM_LOSS && !settings->loss_output);
 }
 
 /* By value id, whether a gradient can flow from the loss to it. The caller frees the array. */
-static bool *find_sources(const hr_trainee *trainee) {
+static bool *find_sources(const hr_trainee *trainee, const hr_train_settings *settings) {
     const hr_graph *graph = trainee->graph;
     bool *is_source = hr_alloc(graph->value_count, sizeof(bool));
-    if (is_source) is_source[graph->outputs[trainee->loss_output]->value->id] = true;
+    for (int i = 0; is_source && i < graph->output_count; i++)
+        is_source[graph->outputs[i]->value->id] |= hr_trainee_is_trained_on(trainee, settings, i);
     for (const hr_node *node = graph->last; is_source && node; node = node->previous) {
         bool is_needed = false;
         for (int i = 0; i < node->output_count; i++) is_needed |= is_source[node->outputs[i]->id];
@@ -107,12 +126,12 @@ static void pair_statistics(const hr_trainee *trainee) {
 
 static bool is_frozen(const hr_parameter *p, const hr_train_settings *settings) {
     if (hr_role_is_statistic(p->role) && settings->freezes_batch_norm) return true;
-    return !p->is_new && hr_train_list_matches(settings, "freeze", p->name) &&
-           !hr_train_list_matches(settings, "unfreeze", p->name);
+    return !p->is_new && (settings->has_lora || hr_parameter_is_listed(p, settings, "freeze")) &&
+           !hr_parameter_is_listed(p, settings, "unfreeze");
 }
 
 static hr_status choose_what_changes(hr_trainee *trainee, const hr_train_settings *settings) {
-    bool *is_source = find_sources(trainee), trains_any = false;
+    bool *is_source = find_sources(trainee, settings), trains_any = false;
     if (!is_source) return HR_NO_MEMORY;
     const char *first_unreached = NULL;
     int unreached_count = 0;
@@ -129,7 +148,8 @@ static hr_status choose_what_changes(hr_trainee *trainee, const hr_train_setting
     if (!trains_any)
         return hr_fail(HR_INVALID, "there is nothing to train: %s",
                        unreached_count ? "the loss depends on no parameter that may change, or "
-                                         "only through integers, as in a quantised model"
+                                         "only through integers, as in a quantized model, which "
+                                         "the option lora can adapt"
                                        : "every parameter is frozen");
     if (unreached_count)
         hr_trainee_notice(trainee,
@@ -151,99 +171,127 @@ static bool has_nested_layers(const hr_graph *graph, bool is_body) {
     return false;
 }
 
-static hr_status take_model(hr_trainee *trainee, const hr_graph *model, int64_t batch,
-                            const hr_train_settings *settings) {
-    if (!(trainee->notices = json_array())) return hr_fail(HR_NO_MEMORY, "out of memory");
-    HR_TRY(find_loss_output(model, settings->loss_output, &trainee->loss_output));
-    hr_graph *opened = NULL;
-    hr_status status = hr_open_batch(model, batch, &opened);
-    if (status == HR_OK) status = hr_lift_parameters(trainee, opened, settings);
-    hr_graph_release(opened);
-    return status == HR_OK && batch ? hr_probe_batch(trainee, model, batch, settings->threads)
-                                    : status;
+static hr_status open_model(hr_trainee *trainee, const hr_graph *model, int64_t batch,
+                            const hr_train_settings *settings, hr_graph **out_graph) {
+    bool has_changed = false;
+    HR_TRY(hr_open_batch(model, batch, out_graph));
+    if (settings->has_lora) HR_TRY(hr_dequantize_activations(*out_graph, &has_changed));
+    if (!has_changed) return HR_OK;
+    hr_trainee_notice(trainee, "activations are no longer quantized, in the saved model either, "
+                               "since no gradient passes through integers");
+    hr_graph *edited = *out_graph;
+    *out_graph = NULL;
+    hr_status status = hr_open_batch(edited, 0, out_graph);
+    hr_graph_release(edited);
+    return status;
 }
 
-static hr_status take_at_any_batch(hr_trainee *trainee, const hr_graph *model,
+static hr_status take_model(hr_trainee *trainee, const hr_graph *model, json_t *modules,
+                            int64_t batch, const hr_train_settings *settings) {
+    if (!(trainee->notices = json_array())) return hr_fail(HR_NO_MEMORY, "out of memory");
+    HR_TRY(find_loss_output(model, settings->loss_output, &trainee->loss_output));
+    HR_TRY(hr_paths_init(&trainee->paths, model, modules));
+    hr_graph *opened = NULL;
+    hr_status status = open_model(trainee, model, batch, settings, &opened);
+    if (status == HR_OK) status = hr_lift_parameters(trainee, opened, settings);
+    if (status == HR_OK && batch && !settings->trusts_free_batch)
+        status = hr_probe_batch(trainee, model, batch, settings->threads);
+    hr_graph_release(opened);
+    return status;
+}
+
+static hr_status take_at_any_batch(hr_trainee *trainee, const hr_graph *model, json_t *modules,
                                    const hr_train_settings *settings) {
     const hr_shape *first = model->input_count ? &model->inputs[0]->shape : NULL;
     int64_t batch = first && first->rank > 0 ? first->dims[0] : 0;
-    if (batch <= 0) return take_model(trainee, model, 0, settings);
-    hr_status status = take_model(trainee, model, batch, settings);
+    if (batch <= 0) return take_model(trainee, model, modules, 0, settings);
+    hr_status status = take_model(trainee, model, modules, batch, settings);
     if (status == HR_OK)
         hr_trainee_notice(trainee, "the batch size was fixed at %" PRId64 ", and is now free",
                           batch);
     if (status == HR_OK || status == HR_NO_MEMORY) return status;
+    char cause[256] = "the graph depends on it";
+    if (status == HR_MISMATCH) snprintf(cause, sizeof cause, "%s", hr_last_error());
     hr_trainee_clear(trainee);
     *trainee = (hr_trainee){0};
-    HR_TRY(take_model(trainee, model, 0, settings));
+    HR_TRY(take_model(trainee, model, modules, 0, settings));
     hr_trainee_notice(trainee,
                       "the batch size stays %" PRId64
-                      ", as the graph depends on it; for larger ones, use the option accumulate or "
-                      "export with a free size",
-                      batch);
+                      ", as %s; for larger ones, use the option accumulate or export with a free "
+                      "size",
+                      batch, cause);
     return HR_OK;
 }
 
-hr_status hr_trainee_init(hr_trainee *trainee, const hr_graph *model,
+static hr_status add_layers(hr_trainee *trainee, const hr_train_settings *settings) {
+    int head = settings->head;
+    if (!head && settings->loss == HR_CONTRASTIVE) {
+        int rank = trainee->graph->outputs[trainee->loss_output]->value->tensor.shape.rank;
+        if (rank > 2) head = rank == 3 ? HR_MEAN_HEAD : HR_SPATIAL_HEAD;
+    }
+    if (head)
+        HR_TRY(hr_add_head(trainee, head, settings->classes));
+    else if (settings->classes)
+        HR_TRY(hr_replace_classifier(trainee, settings->classes));
+    return settings->has_lora ? hr_add_adapters(trainee, settings) : HR_OK;
+}
+
+static hr_status check_twins(const hr_trainee *trainee) {
+    for (size_t i = 0; i < trainee->parameter_count; i++) {
+        const hr_parameter *p = &trainee->parameters[i], *twin = trainee->parameters;
+        if (!p->twin) continue;
+        while (twin->name != p->twin) twin++;
+        if (!p->is_new && !twin->is_new && (p->changes || twin->changes))
+            return hr_fail(HR_INVALID,
+                           "'%s' and '%s' are equal, and the file does not tell whether they are "
+                           "one tied parameter or copies; name either in the option keep_tied or "
+                           "untie ('*' stands for all), or export without constant folding",
+                           hr_parameter_path(twin), hr_parameter_path(p));
+    }
+    return HR_OK;
+}
+
+hr_status hr_trainee_init(hr_trainee *trainee, const hr_graph *model, json_t *modules,
                           const hr_train_settings *settings) {
-    HR_TRY(take_at_any_batch(trainee, model, settings));
+    HR_TRY(take_at_any_batch(trainee, model, modules, settings));
     bool has_nested = has_nested_layers(trainee->graph, false);
+    if (trainee->parameter_count || settings->head || settings->has_lora)
+        HR_TRY(add_layers(trainee, settings));
     if (!trainee->parameter_count)
         return hr_fail(HR_INVALID,
                        "there is nothing to train: the model has no floating-point parameters%s",
                        has_nested ? " outside branches and loops" : "");
     if (has_nested) hr_trainee_notice(trainee, "layers within branches and loops are not trained");
-    HR_TRY(check_patterns(trainee, settings->given));
-    if (settings->classes) HR_TRY(hr_replace_classifier(trainee, settings->classes));
+    HR_TRY(check_patterns(trainee, settings));
     for (size_t i = 0; i < trainee->parameter_count; i++) {
         hr_parameter *p = &trainee->parameters[i];
         /* No one value suits every divisor, exponent and bound, so those start from the file's. */
-        bool is_drawn =
-            p->role != HR_ROLE_OPERAND && hr_train_list_matches(settings, "reinit", p->name);
-        if (p->is_new || is_drawn)
-            HR_TRY(draw_anew(p, &trainee->graph->inputs[trainee->input_count + i]->shape,
-                             settings->seed));
+        if (p->is_new ||
+            (p->role != HR_ROLE_OPERAND && hr_parameter_is_listed(p, settings, "reinit")))
+            HR_TRY(hr_parameter_draw(p, &trainee->graph->inputs[trainee->input_count + i]->shape,
+                                     settings->seed));
     }
-    return choose_what_changes(trainee, settings);
+    HR_TRY(choose_what_changes(trainee, settings));
+    HR_TRY(check_twins(trainee));
+    HR_TRY(hr_assign_rates(trainee, settings));
+    return trainee->paths.status;
 }
 
 void hr_trainee_drop_graph(hr_trainee *trainee) {
     while (trainee->parameter_count)
         hr_tensor_release(trainee->parameters[--trainee->parameter_count].tensor);
+    hr_map_free(&trainee->taken_names);
+    trainee->taken_names = (hr_map){0};
     hr_graph_release(trainee->graph);
     trainee->graph = NULL;
 }
 
 void hr_trainee_clear(hr_trainee *trainee) {
     hr_trainee_drop_graph(trainee);
+    hr_graph_release(trainee->merged_graph);
     hr_free(trainee->parameters);
+    hr_free(trainee->adapters);
+    hr_paths_clear(&trainee->paths);
     json_decref(trainee->notices);
     hr_pool_free(&trainee->names);
-}
-
-static hr_value *emit_present_values(hr_emitter *e, const hr_parameter *parameter) {
-    if (!parameter->changes) return hr_emit_constant(e, parameter->name, parameter->tensor);
-    hr_tensor copy = {0};
-    hr_status status = hr_tensor_assign(&copy, parameter->tensor);
-    hr_value *constant =
-        status == HR_OK ? hr_emit_constant(e, parameter->name, &copy) : hr_emit_failure(e, status);
-    hr_tensor_clear(&copy);
-    return constant;
-}
-
-void hr_emit_with_constants(hr_emitter *e, const hr_graph *graph, int input_count,
-                            const hr_parameter *parameters) {
-    hr_value **inputs = hr_alloc(graph->input_count + graph->output_count, sizeof(hr_value *));
-    if (!inputs) {
-        hr_emit_failure(e, HR_NO_MEMORY);
-        return;
-    }
-    hr_value **outputs = inputs + graph->input_count;
-    for (int i = 0; i < graph->input_count; i++)
-        inputs[i] = i < input_count ? hr_emit_input(e, graph->inputs[i])
-                                    : emit_present_values(e, &parameters[i - input_count]);
-    hr_emit_graph(e, graph, inputs, outputs);
-    for (int i = 0; i < graph->output_count; i++)
-        hr_emit_output_like(e, graph->outputs[i], outputs[i]);
-    hr_free(inputs);
 }

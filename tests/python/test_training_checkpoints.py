@@ -70,14 +70,26 @@ def test_a_version_1_checkpoint_keeps_all_its_state_between_updates(tmp_path):
     progress = [metadata[key] for key in ("seed", "batches", "updates", "pending_labels")]
     assert progress == ["5", "3", "1", "6"]
     metadata_again, saved_again = read_safetensors(tmp_path / "again")
-    assert metadata_again == metadata
-    assert_same_arrays(saved_again, saved)
+    assert {key for key in metadata if metadata[key] != metadata_again[key]} == {
+        "version",
+        "checksum",
+    }
+    assert_same_arrays(saved_again, {k: v for k, v in saved.items() if not k.startswith("head.")})
+
+
+def test_a_checkpoint_leaves_out_what_is_frozen_but_knows_it(tmp_path):
+    net = mlp()
+    headrace.Trainer(net.model(), freeze="hidden.*").save_checkpoint(tmp_path / "state")
+    assert not [name for name in read_safetensors(tmp_path / "state")[1] if "hidden" in name]
+    net.constants["hidden.bias"][0] += 1
+    with pytest.raises(headrace.Error, match="frozen weights are not those"):
+        headrace.Trainer(net.model(), freeze="hidden.*").load_checkpoint(tmp_path / "state")
 
 
 def test_a_later_version_is_refused_whatever_else_it_holds(tmp_path):
-    header = json.dumps({"__metadata__": {"content": "headrace-checkpoint", "version": "2"}})
+    header = json.dumps({"__metadata__": {"content": "headrace-checkpoint", "version": "3"}})
     (tmp_path / "later").write_bytes(struct.pack("<Q", len(header)) + header.encode())
-    with pytest.raises(headrace.Error, match="version 2, and needs a later headrace") as failure:
+    with pytest.raises(headrace.Error, match="version 3, and needs a later headrace") as failure:
         headrace.Trainer(mlp().model()).load_checkpoint(tmp_path / "later")
     assert failure.value.status == headrace.Status.UNSUPPORTED
 

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "formats/onnx/external.h"
 #include "formats/onnx/fields.h"
+#include "formats/onnx/modules.h"
 #include "formats/operators.h"
 
 typedef struct parser {
@@ -305,6 +306,7 @@ hr_status hr_onnx_parse(hr_bytes file, onnx_model *model, hr_import *import) {
                        "the file holds no graph: it is truncated, or not an ONNX model");
     HR_TRY(parse_opsets(&p, file, MODEL_OPSET, &model->opsets));
     HR_TRY(parse_facts(&p, file, graph));
+    HR_TRY(hr_onnx_read_modules(graph, import));
     /* Opsets came with IR version 3. */
     json_int_t ir_version = json_integer_value(json_object_get(import->properties, "ir_version"));
     if (!model->opsets.standard && (ir_version == 1 || ir_version == 2)) model->opsets.standard = 1;

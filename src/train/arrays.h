@@ -3,8 +3,8 @@
  *
  * The rows of an embedding are marked, and a row that has never had a gradient is passed over: its
  * moments are zero, so a dense update would not move it either. Its pages are never touched. */
-#ifndef HR_TRAIN_STORE_H
-#define HR_TRAIN_STORE_H
+#ifndef HR_TRAIN_ARRAYS_H
+#define HR_TRAIN_ARRAYS_H
 
 #include "train/trainee.h"
 
@@ -14,50 +14,52 @@ enum hr_row_mark {
 };
 
 /* One thread's piece of a trained parameter. */
-typedef struct hr_block {
+typedef struct hr_parameter_chunk {
     const hr_parameter *parameter;
     size_t offset;
     int64_t rows, row_length;
     uint8_t *marks; /* by row; NULL where the gradient is dense */
     double squares; /* of its gradient, when last measured */
-} hr_block;
+} hr_parameter_chunk;
 
 enum { HR_MOST_MOMENTS = 2, HR_TALLY_SIZE = 16 };
 
 /* Starts as {0}. */
-typedef struct hr_store {
+typedef struct hr_parameter_arrays {
     size_t trained_size, size;
     float *values;
     /* In the place of a running statistic lies its next value. HR_TALLY_SIZE floats follow. */
     float *gradients;
     float *moments[HR_MOST_MOMENTS]; /* NULL where the optimiser has fewer */
     float *accumulated;              /* NULL unless an update takes several batches */
-    uint8_t **marks;                 /* by parameter; NULL where the gradient is dense */
-    hr_block *blocks;
-    size_t block_count, block_capacity;
+    float *best;     /* the values at the best validation; NULL unless those are kept */
+    uint8_t **marks; /* by parameter; NULL where the gradient is dense */
+    hr_parameter_chunk *chunks;
+    size_t chunk_count, chunk_capacity;
     void *zeroed; /* the memory of all arrays but the values */
     hr_pool pool;
-} hr_store;
+} hr_parameter_arrays;
 
-/* Moves the parameters that change into the store. Leaves it to be cleared, even after a
+/* Moves the parameters that change into the arrays. Leaves it to be cleared, even after a
  * failure. */
-hr_status hr_store_init(hr_store *store, hr_trainee *trainee, const hr_train_settings *settings);
+hr_status hr_arrays_init(hr_parameter_arrays *arrays, hr_trainee *trainee,
+                         const hr_train_settings *settings);
 /* Call it for each trained parameter. */
-hr_status hr_store_add_blocks(hr_store *store, const hr_trainee *trainee, size_t index,
-                              bool is_sparse);
-void hr_store_clear(hr_store *store);
+hr_status hr_arrays_add_chunks(hr_parameter_arrays *arrays, const hr_trainee *trainee, size_t index,
+                               bool is_sparse);
+void hr_arrays_clear(hr_parameter_arrays *arrays);
 
 /* Replaces the gradient of a table with the sum of sparse rows, or with zeros if they are NULL. */
-void hr_store_set_rows(const hr_store *store, const hr_trainee *trainee, size_t index,
-                       const hr_tensor *rows);
+void hr_arrays_set_rows(const hr_parameter_arrays *arrays, const hr_trainee *trainee, size_t index,
+                        const hr_tensor *rows);
 /* For gradients that have been added to densely. */
-void hr_store_mark_all_rows(const hr_store *store);
+void hr_arrays_mark_all_rows(const hr_parameter_arrays *arrays);
 /* For moments that have been loaded. */
-void hr_store_find_moments(const hr_store *store);
+void hr_arrays_find_moments(const hr_parameter_arrays *arrays);
 
 /* Makes `to` a copy of a trained parameter's gradient times `scale`: for a table, the sparse rows
  * that are not zero. */
-hr_status hr_store_copy_gradient(const hr_store *store, const hr_trainee *trainee, size_t index,
-                                 float scale, hr_tensor *to);
+hr_status hr_arrays_copy_gradient(const hr_parameter_arrays *arrays, const hr_trainee *trainee,
+                                  size_t index, float scale, hr_tensor *to);
 
 #endif

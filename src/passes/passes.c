@@ -1,5 +1,6 @@
 #include "passes/passes.h"
 
+#include "passes/decoder.h"
 #include "passes/narrow.h"
 #include "passes/rewrite.h"
 
@@ -64,6 +65,9 @@ static void use_integers(hr_emitter *e) {
 static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     hr_hoist_invariants(e);
     rewrite_forwards(e, hr_simplify);
+    rewrite_forwards(e, hr_find_cache_update);
+    rewrite_forwards(e, hr_find_attention);
+    hr_share_sizes(e);
     if (settings->prefers_elementwise) rewrite_forwards(e, hr_round_in_floats);
     rewrite_forwards(e, hr_multiply_in_floats);
     hr_merge_duplicates(e);
@@ -84,6 +88,7 @@ hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
     hr_emitter e = {*out_graph};
     hr_specialise(&e, source, inputs, settings);
     HR_TRY(e.status);
+    if (settings->optimises) rewrite_each(&e, hr_keep_weights_in_blocks);
     if (settings->optimises && settings->prefers_elementwise && dequantises(e.graph))
         use_integers(&e);
     hr_remove_dead_code(e.graph);

@@ -14,6 +14,7 @@ static hr_status prepare(hr_context *context) {
     if (!(context->outputs = hr_alloc(2 * (size_t)count, sizeof(hr_tensor *)))) return HR_NO_MEMORY;
     context->expected = context->outputs + count;
     HR_TRY(hr_runner_create(&context->executor, model->unit, &context->runner));
+    context->runner->grows_caches = true;
     if (!model->plain_unit) return HR_OK;
     for (int i = 0; i < count; i++) HR_TRY(hr_tensor_new(&context->expected[i]));
     return hr_runner_create(&context->executor, model->plain_unit, &context->plain_runner);
@@ -39,6 +40,7 @@ hr_status hr_context_of_graph(hr_graph *graph, const hr_options *options,
     hr_model *model;
     HR_TRY(hr_model_create(graph, options, &model));
     hr_status status = hr_context_create(model, out_context);
+    if (status == HR_OK) (*out_context)->runner->grows_caches = false; /* we read the outputs */
     hr_model_release(model);
     return status;
 }

@@ -67,7 +67,9 @@ struct hr_runner {
     uint64_t serial;      /* starts the key of each of its plans; never used again */
     hr_variant *variants; /* the latest first */
     uint64_t last_run;    /* the executor's run_count when it last ran */
+    bool grows_caches;    /* its caller takes outputs that have spare room: see tensor/growing.h */
     hr_input_type *input_types;
+    const hr_tensor **inputs;
     hr_tensor **stand_ins; /* for inputs and then outputs that cannot be used as they are */
 };
 

@@ -1,6 +1,5 @@
 #include "runtime/model.h"
 
-#include "base/cpu.h"
 #include "base/integer.h"
 #include "kernels/list.h"
 #include "runtime/jitter.h"
@@ -49,7 +48,7 @@ static hr_status prepare(hr_model *model, const hr_options *options) {
         if (!has_node(model->graph, model->options.plain_nodes.items[i]))
             return hr_fail(HR_INVALID, "option plain_node: the model has no node '%s'",
                            model->options.plain_nodes.items[i]);
-    model->threads = model->options.threads ? model->options.threads : hr_cpu_count();
+    model->threads = hr_options_threads(&model->options);
     HR_TRY(create_store(model));
     HR_TRY(hr_unit_create(model->graph, &model->options, &model->unit));
     /* In bf16 the steps are checked, but the outputs are meant to differ from those of f32. */

@@ -52,3 +52,11 @@ const char *hr_bundle_name(const hr_bundle *bundle, size_t index) {
 hr_tensor *hr_bundle_tensor(const hr_bundle *bundle, size_t index) {
     return index < hr_bundle_count(bundle) ? bundle->entries[index].tensor : NULL;
 }
+
+const char *hr_bundle_skipped_name(const hr_bundle *bundle, size_t index) {
+    return bundle && index < bundle->skipped_count ? bundle->skipped[index].name : NULL;
+}
+
+const char *hr_bundle_skipped_reason(const hr_bundle *bundle, size_t index) {
+    return bundle && index < bundle->skipped_count ? bundle->skipped[index].reason : NULL;
+}

@@ -1,16 +1,13 @@
 #include "base/json.h"
 
-#include <string.h>
-
 #include "base/memory.h"
+#include "base/text.h"
 
 json_t *hr_json_text(const char *text) {
     if (!text) return json_null();
     json_t *string = json_string(text);
-    char *copy = string ? NULL : hr_copy_text(text, strlen(text));
+    char *copy = string ? NULL : hr_text_printable(text);
     if (!copy) return string;
-    for (char *c = copy; *c; c++)
-        if ((unsigned char)*c >= 0x80) *c = '?';
     string = json_string(copy);
     hr_free(copy);
     return string;

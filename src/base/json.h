@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-/* A new string in which bytes that are not UTF-8 have become '?'. NULL text gives JSON's null. */
+/* A new string of the text, which is escaped if it is not UTF-8. NULL text gives JSON's null. */
 json_t *hr_json_text(const char *text);
 
 /* Writes `root` out and releases it. NULL stands for a tree that ran out of memory. The text is

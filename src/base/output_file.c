@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -62,9 +63,31 @@ static bool give_name(hr_output_file *file) {
 }
 
 static hr_status finish(hr_output_file *file, hr_status status) {
-    if (status != HR_OK && file->has_name) unlink(file->temporary_path);
+    if (status != HR_OK && file->has_name && file->temporary_path) unlink(file->temporary_path);
     hr_free(file->temporary_path);
+    hr_free(file->real_path);
     return status;
+}
+
+static size_t folder_length_of(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (size_t)(slash + 1 - path) : 0;
+}
+
+/* Unlike realpath, this also follows a link to a file that is not there yet. */
+static hr_status follow_links(hr_output_file *file) {
+    enum { MOST_LINKS = 40 };
+    char *path = file->real_path = hr_alloc(PATH_MAX, 1), target[PATH_MAX];
+    if (!path) return HR_NO_MEMORY;
+    size_t length = (size_t)snprintf(path, PATH_MAX, "%s", file->path);
+    for (int links = 0; length < PATH_MAX && links < MOST_LINKS; links++) {
+        ssize_t size = readlink(path, target, sizeof target);
+        if (size <= 0) return HR_OK;
+        size_t kept = *target == '/' ? 0 : folder_length_of(path);
+        length = kept + (size_t)snprintf(path + kept, PATH_MAX - kept, "%.*s", (int)size, target);
+    }
+    errno = length < PATH_MAX ? ELOOP : ENAMETOOLONG;
+    return cannot_write(file);
 }
 
 hr_status hr_output_open(hr_output_file *file, const char *path) {
@@ -72,11 +95,15 @@ hr_status hr_output_open(hr_output_file *file, const char *path) {
     bool replaces = stat(path, &old) == 0;
     if (replaces && !S_ISREG(old.st_mode))
         return hr_fail(HR_IO_ERROR, "cannot write %s: it exists and is not a regular file", path);
-    const char *slash = strrchr(path, '/');
-    *file = (hr_output_file){.path = path, .folder_length = slash ? (size_t)(slash + 1 - path) : 0};
+    *file = (hr_output_file){.path = path};
+    /* The system may forbid following another user's link, which readlink would not notice. */
+    if (!replaces && errno == EACCES) return cannot_write(file);
+    hr_status followed = follow_links(file);
+    if (followed != HR_OK) return finish(file, followed);
+    file->folder_length = folder_length_of(file->real_path);
     if (!(file->temporary_path = hr_alloc(file->folder_length + SUFFIX_ROOM, 1)))
-        return HR_NO_MEMORY;
-    memcpy(file->temporary_path, path, file->folder_length);
+        return finish(file, HR_NO_MEMORY);
+    memcpy(file->temporary_path, file->real_path, file->folder_length);
     int descriptor = open_nameless(file);
     if (descriptor < 0) descriptor = open_named(file);
     if (descriptor < 0) return finish(file, cannot_write(file));
@@ -98,7 +125,7 @@ hr_status hr_output_close(hr_output_file *file, hr_status status) {
         (fflush(file->stream) != 0 || fsync(fileno(file->stream)) != 0 || !give_name(file)))
         status = cannot_write(file);
     if (fclose(file->stream) != 0 && status == HR_OK) status = cannot_write(file);
-    if (status == HR_OK && rename(file->temporary_path, file->path) != 0)
+    if (status == HR_OK && rename(file->temporary_path, file->real_path) != 0)
         status = cannot_write(file);
     return finish(file, status);
 }

@@ -9,7 +9,8 @@
 typedef struct hr_output_file {
     FILE *stream;
     const char *path;     /* the caller's */
-    char *temporary_path; /* in the same folder */
+    char *real_path;      /* where its symbolic links lead */
+    char *temporary_path; /* in the folder of that */
     size_t folder_length;
     bool has_name; /* whether the file is at the temporary path yet */
     uint64_t size; /* written so far */

@@ -1,6 +1,7 @@
 #include "base/parse.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <stdio.h>
@@ -53,21 +54,13 @@ hr_status hr_parse_choice(const char *text, const char *const *choices, int *out
     return hr_fail(HR_INVALID, "expected %s", list);
 }
 
+/* Exporters' names hold brackets and backslashes, which therefore stand for themselves. */
 bool hr_pattern_matches(const char *pattern, const char *text) {
-    const char *after_star = NULL, *retry = NULL;
-    while (*text) {
-        if (*pattern == '*') {
-            after_star = ++pattern;
-            retry = text;
-        } else if (*pattern == '?' || *pattern == *text) {
-            pattern++;
-            text++;
-        } else if (after_star) {
-            pattern = after_star;
-            text = ++retry;
-        } else {
-            return false;
-        }
-    }
-    return pattern[strspn(pattern, "*")] == '\0';
+    enum { LONGEST_PATTERN = 4096 }; /* a longer one is a whole name */
+    char quoted[2 * LONGEST_PATTERN + 1], *next = quoted;
+    if (strlen(pattern) > LONGEST_PATTERN) return strcmp(pattern, text) == 0;
+    for (; *pattern; *next++ = *pattern++)
+        if (*pattern == '[' || *pattern == '\\') *next++ = '\\';
+    *next = '\0';
+    return fnmatch(quoted, text, 0) == 0;
 }

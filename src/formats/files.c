@@ -2,10 +2,14 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include "base/integer.h"
+#include "base/text.h"
 #include "formats/limits.h"
 
 bool hr_path_is_file(const char *path) {
@@ -33,11 +37,36 @@ const char *hr_path_folder(hr_pool *pool, const char *path) {
     return length ? hr_pool_text(pool, path, length > 1 ? length - 1 : 1) : ".";
 }
 
+/* Reads the start of a file into `head`, which the caller releases. */
+static bool read_head(int file, size_t size, hr_buffer **head) {
+    hr_buffer_release(*head);
+    *head = NULL;
+    if (hr_buffer_create(size, head) != HR_OK) return false;
+    ssize_t count = pread(file, (*head)->data, size, 0);
+    (*head)->size = count > 0 ? (size_t)count : 0;
+    return count >= 0;
+}
+
+static bool may_be_json(const hr_buffer *head) {
+    size_t start = hr_text_start(head);
+    return hr_text_mark_size(head->data, head->size) ||
+           (start < head->size && ((const char *)head->data)[start] == '{');
+}
+
+/* Binary formats show in their first bytes, but the members of JSON come in any order. */
 bool hr_file_passes(const char *path, hr_file_test *test) {
-    hr_buffer *file;
-    if (!hr_path_is_file(path) || hr_buffer_map(path, &file) != HR_OK) return false;
-    bool passes = test(file);
-    hr_buffer_release(file);
+    enum { BINARY_HEAD = 16 << 10, JSON_HEAD = 32 << 20 };
+    struct stat facts;
+    if (stat(path, &facts) != 0 || !S_ISREG(facts.st_mode)) return false;
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) return false;
+    hr_buffer *head = NULL;
+    bool is_read = read_head(file, BINARY_HEAD, &head);
+    if (is_read && facts.st_size > BINARY_HEAD && may_be_json(head))
+        is_read = read_head(file, (size_t)hr_min(facts.st_size, JSON_HEAD), &head);
+    close(file);
+    bool passes = is_read && test(head);
+    hr_buffer_release(head);
     return passes;
 }
 
@@ -79,10 +108,6 @@ hr_status hr_folder_find(hr_pool *pool, const char *folder, hr_file_test *test,
     return status;
 }
 
-static size_t byte_order_mark_size(const hr_buffer *file) {
-    return file->size >= 3 && memcmp(file->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-}
-
 static size_t skip_spaces(const hr_buffer *file, size_t at) {
     const char *text = file->data;
     while (at < file->size && text[at] && strchr(" \t\r\n", text[at])) at++;
@@ -90,7 +115,7 @@ static size_t skip_spaces(const hr_buffer *file, size_t at) {
 }
 
 size_t hr_text_start(const hr_buffer *file) {
-    return skip_spaces(file, byte_order_mark_size(file));
+    return skip_spaces(file, hr_text_mark_size(file->data, file->size));
 }
 
 static bool has_at(const hr_buffer *file, size_t at, char wanted) {
@@ -110,12 +135,31 @@ static size_t next_member(const hr_buffer *file, size_t from, const char *key) {
     return file->size;
 }
 
-bool hr_json_has_member(const hr_buffer *file, const char *key, char opener) {
-    size_t at = hr_text_start(file);
-    if (!has_at(file, at, '{')) return false;
-    while ((at = next_member(file, at, key)) < file->size)
-        if (has_at(file, at, opener)) return true;
+/* A view of the file as UTF-8. What has a byte-order mark is decoded into `copy`, for hr_free. */
+static hr_status view_as_utf8(const hr_buffer *file, hr_buffer *out_view, char **copy) {
+    *out_view = (hr_buffer){.data = file->data, .size = file->size};
+    if (!hr_text_mark_size(file->data, file->size)) return HR_OK;
+    hr_status status = hr_text_decode(file->data, file->size, copy);
+    if (status == HR_NO_MEMORY) return status;
+    if (status != HR_OK) return hr_fail(HR_BAD_FILE, "the JSON %s", hr_last_error());
+    *out_view = (hr_buffer){.data = *copy, .size = strlen(*copy)};
+    return HR_OK;
+}
+
+static bool has_member(const hr_buffer *text, const char *key, char opener) {
+    size_t at = skip_spaces(text, 0);
+    if (!has_at(text, at, '{')) return false;
+    while ((at = next_member(text, at, key)) < text->size)
+        if (has_at(text, at, opener)) return true;
     return false;
+}
+
+bool hr_json_has_member(const hr_buffer *file, const char *key, char opener) {
+    hr_buffer text;
+    char *copy = NULL;
+    bool is_found = view_as_utf8(file, &text, &copy) == HR_OK && has_member(&text, key, opener);
+    hr_free(copy);
+    return is_found;
 }
 
 static hr_status check_member_count(const hr_buffer *file, const char *key) {
@@ -125,19 +169,27 @@ static hr_status check_member_count(const hr_buffer *file, const char *key) {
     return HR_OK;
 }
 
-hr_status hr_json_parse(const hr_buffer *file, const char *node_key, json_t **out_root) {
-    if (file->size > HR_LARGEST_JSON)
-        return hr_fail(HR_UNSUPPORTED, "the JSON has %zu bytes; the limit is %d MiB", file->size,
-                       HR_LARGEST_JSON >> 20);
+static hr_status parse_utf8(const hr_buffer *file, const char *node_key, json_t **out_root) {
     HR_TRY(check_member_count(file, node_key));
-    size_t start = byte_order_mark_size(file);
     json_error_t error;
     errno = 0;
-    *out_root = json_loadb((const char *)file->data + start, file->size - start, 0, &error);
+    *out_root = json_loadb(file->data, file->size, 0, &error);
     if (*out_root) return HR_OK;
     /* Jansson gives no reason, or a wrong one, when an allocation fails. */
     if (errno == ENOMEM || !error.text[0])
         return hr_fail(HR_NO_MEMORY, "out of memory while parsing %zu bytes of JSON", file->size);
     return hr_fail(HR_BAD_FILE, "bad JSON at line %d, column %d: %s", error.line, error.column,
                    error.text);
+}
+
+hr_status hr_json_parse(const hr_buffer *file, const char *node_key, json_t **out_root) {
+    if (file->size > HR_LARGEST_JSON)
+        return hr_fail(HR_UNSUPPORTED, "the JSON has %zu bytes; the limit is %d MiB", file->size,
+                       HR_LARGEST_JSON >> 20);
+    hr_buffer text;
+    char *copy = NULL;
+    hr_status status = view_as_utf8(file, &text, &copy);
+    if (status == HR_OK) status = parse_utf8(&text, node_key, out_root);
+    hr_free(copy);
+    return status;
 }

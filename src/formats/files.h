@@ -17,7 +17,8 @@ const char *hr_path_folder(hr_pool *pool, const char *path);
 
 typedef bool hr_file_test(const hr_buffer *file);
 
-/* False too where `path` is no regular file, or cannot be read. */
+/* The test sees only the start of a large file. False too where `path` is no regular file, or
+ * cannot be read. */
 bool hr_file_passes(const char *path, hr_file_test *test);
 
 typedef struct hr_paths {
@@ -36,7 +37,7 @@ size_t hr_text_start(const hr_buffer *file);
 /* Whether the file starts like a JSON object, and has a member `key`, at any depth, whose value
  * starts with `opener`: '{', '[' or '"'. It is not parsed. */
 bool hr_json_has_member(const hr_buffer *file, const char *key, char opener);
-/* Skips a byte-order mark. Each node of the model has a member `node_key`, by which too many
+/* Takes UTF-16 too. Each node of the model has a member `node_key`, by which too many
  * are refused before they are parsed. The caller releases the tree. */
 hr_status hr_json_parse(const hr_buffer *file, const char *node_key, json_t **out_root);
 

@@ -1,5 +1,9 @@
 #include "formats/import.h"
 
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/snapshot.h"
 #include "formats/files.h"
 #include "formats/impostor.h"
 #include "formats/mxnet/mxnet.h"
@@ -72,10 +76,8 @@ static hr_status refuse_folder(const char *folder) {
     return HR_BAD_FILE;
 }
 
-hr_status hr_import_path(const char *path, const hr_import_request *request,
-                         hr_import *out_import) {
-    HR_TRY(start(out_import));
-    if (!request) request = &no_request;
+static hr_status import_path(const char *path, const hr_import_request *request,
+                             hr_import *out_import) {
     for (const format *each = formats; each->name; each++) {
         if (!each->claims(path)) continue;
         out_import->format = each->name;
@@ -86,6 +88,24 @@ hr_status hr_import_path(const char *path, const hr_import_request *request,
     HR_TRY(hr_buffer_map(path, &file));
     hr_status status = import_file(path, file, request, out_import);
     hr_buffer_release(file);
+    return status;
+}
+
+static hr_status note_file(void *files, const char *path) {
+    char real[PATH_MAX];
+    if (json_array_append_new(files, json_string_nocheck(realpath(path, real) ? real : path)) == 0)
+        return HR_OK;
+    return hr_fail(HR_NO_MEMORY, "out of memory");
+}
+
+hr_status hr_import_path(const char *path, const hr_import_request *request,
+                         hr_import *out_import) {
+    HR_TRY(start(out_import));
+    out_import->files = json_array();
+    hr_snapshot_listener listener = {note_file, out_import->files};
+    hr_snapshot_listen(&listener);
+    hr_status status = import_path(path, request ? request : &no_request, out_import);
+    hr_snapshot_listen(NULL);
     return status;
 }
 
@@ -101,5 +121,7 @@ void hr_import_clear(hr_import *import) {
     json_decref(import->metadata);
     json_decref(import->notices);
     json_decref(import->operators);
+    json_decref(import->files);
+    json_decref(import->modules);
     *import = (hr_import){0};
 }

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/integer.h"
+#include "base/text.h"
 #include "formats/files.h"
 #include "formats/tensors/safetensors.h"
 
@@ -26,8 +27,8 @@ static const struct {
     {0, "\x1f\x8b", "a gzip archive"},
     {257, "ustar", "a tar archive"},
     {0, "\x93NUMPY", "a NumPy array"},
-    {0, "\x89PNG", "a PNG picture"},
-    {0, "\xff\xd8\xff", "a JPEG picture"},
+    {0, "\x89PNG", "a PNG image"},
+    {0, "\xff\xd8\xff", "a JPEG image"},
     {0, "\x89HDF", "an HDF5 file"},
     {0, "GGUF", "a GGUF file"},
     {4, "TFL3", "a TensorFlow Lite model"},
@@ -44,15 +45,6 @@ static bool has_at(const hr_buffer *file, size_t offset, const char *text) {
            strncasecmp((const char *)file->data + offset, text, length) == 0;
 }
 
-/* Whether the first bytes have no control characters but white space. */
-static bool is_text(const hr_buffer *file) {
-    enum { SAMPLE_SIZE = 512 };
-    const uint8_t *bytes = file->data;
-    for (size_t i = 0; i < file->size && i < SAMPLE_SIZE; i++)
-        if (bytes[i] < ' ' && (bytes[i] < '\t' || bytes[i] > '\r')) return false;
-    return true;
-}
-
 const char *hr_name_impostor(const hr_buffer *file) {
     if (!file->size) return "empty";
     if (hr_safetensors_matches(file)) return "a safetensors file, which holds weights but no graph";
@@ -62,5 +54,5 @@ const char *hr_name_impostor(const hr_buffer *file) {
         if (has_at(file, is_markup ? first_word : signatures[i].offset, signatures[i].start))
             return signatures[i].name;
     }
-    return is_text(file) ? "text" : NULL;
+    return hr_text_is_plausible(file->data, file->size) ? "text" : NULL;
 }

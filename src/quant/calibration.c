@@ -1,6 +1,7 @@
 #include "quant/calibration.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/integer.h"
 #include "ops/emit.h"
@@ -67,7 +68,7 @@ static hr_status write_probe(const hr_calibration *c, hr_graph *probe) {
 
 hr_status hr_calibration_init(hr_calibration *calibration, hr_network *network,
                               const hr_options *options) {
-    *calibration = (hr_calibration){network};
+    *calibration = (hr_calibration){network, .random_state = {1, 2, 3}};
     HR_TRY(choose_watched(calibration));
     hr_graph *probe;
     HR_TRY(hr_graph_create(&probe));
@@ -78,13 +79,14 @@ hr_status hr_calibration_init(hr_calibration *calibration, hr_network *network,
     return status;
 }
 
+static void release_example(const hr_graph *graph, hr_example *example) {
+    hr_tensors_release(example->inputs, graph->input_count);
+    hr_tensors_release(example->outputs, graph->output_count);
+}
+
 void hr_calibration_clear(hr_calibration *calibration) {
-    for (int i = 0; i < calibration->example_count; i++) {
-        hr_tensors_release(calibration->examples[i].inputs,
-                           calibration->network->graph->input_count);
-        hr_tensors_release(calibration->examples[i].outputs,
-                           calibration->network->graph->output_count);
-    }
+    for (int i = 0; i < calibration->example_count; i++)
+        release_example(calibration->network->graph, &calibration->examples[i]);
     hr_context_release(calibration->context);
     hr_free(calibration->watched);
     *calibration = (hr_calibration){0};
@@ -120,10 +122,13 @@ static double count_multiply_adds(const hr_network *network, hr_tensor *const *s
     return total;
 }
 
+/* Reservoir sampling: samples often come sorted, so the first would not speak for all. */
 static hr_status keep_example(hr_calibration *c, hr_tensor *const *inputs,
                               hr_tensor *const *outputs, double multiply_adds) {
     const double enough_cost = 2e10;
-    if (c->example_count == HR_MOST_EXAMPLES || c->example_cost > enough_cost) return HR_OK;
+    bool is_full = c->example_count == HR_MOST_EXAMPLES || c->example_cost > enough_cost;
+    int64_t place = is_full ? nrand48(c->random_state) % c->run_count : c->example_count;
+    if (is_full && place >= c->example_count) return HR_OK;
     const hr_graph *graph = c->network->graph;
     hr_example example = {hr_tensors_create(graph->input_count),
                           hr_tensors_create(graph->output_count), multiply_adds};
@@ -134,8 +139,13 @@ static hr_status keep_example(hr_calibration *c, hr_tensor *const *inputs,
     }
     for (int i = 0; i < graph->input_count; i++) example.inputs[i] = hr_tensor_retain(inputs[i]);
     for (int i = 0; i < graph->output_count; i++) example.outputs[i] = hr_tensor_retain(outputs[i]);
-    c->examples[c->example_count++] = example;
-    c->example_cost += multiply_adds;
+    if (is_full) {
+        release_example(graph, &c->examples[place]);
+    } else {
+        c->example_count++;
+        c->example_cost += multiply_adds;
+    }
+    c->examples[place] = example;
     return HR_OK;
 }
 

@@ -21,7 +21,8 @@ typedef struct hr_calibration {
     int64_t run_count;
     hr_example examples[HR_MOST_EXAMPLES];
     int example_count;
-    double example_cost; /* of all of them, in multiply-adds */
+    double example_cost; /* of those that first filled the places, in multiply-adds */
+    unsigned short random_state[3];
 } hr_calibration;
 
 /* Clear it even after a failure, and before the network. */

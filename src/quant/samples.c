@@ -70,26 +70,40 @@ static void fill(hr_tensor *tensor, int64_t rows, uint64_t *state) {
     }
 }
 
+static hr_status make_one_sequence(hr_tensor *tensor) {
+    HR_TRY(hr_tensor_new(&tensor->lod));
+    HR_TRY(hr_tensor_resize_items(tensor->lod, HR_ARRAY, HR_I64, 1));
+    hr_tensor *level = tensor->lod->items[0];
+    HR_TRY(hr_tensor_resize(level, HR_I64, &(hr_shape){1, {2}}));
+    int64_t *offsets = level->data;
+    offsets[0] = 0;
+    offsets[1] = tensor->shape.dims[0];
+    return HR_OK;
+}
+
 static hr_status make_up_input(const hr_port *port, int64_t free_size, uint64_t *state,
                                hr_tensor **out_tensor) {
     enum { LOOKUP_DEPTH = 4, MOST_ELEMENTS = 1 << 24 };
-    if (port->is_optional) return hr_tensor_create_absent(out_tensor);
+    HR_TRY(hr_tensor_new(out_tensor));
+    hr_tensor *tensor = *out_tensor;
+    if (port->is_optional) {
+        tensor->kind = HR_ABSENT;
+        return HR_OK;
+    }
     hr_shape shape = port->shape.rank < 0 ? (hr_shape){2, {HR_UNKNOWN, HR_UNKNOWN}} : port->shape;
     for (int i = 0; i < shape.rank; i++) {
         int64_t guess = i == 0 && !port->lod_levels ? 1 : free_size;
         if (shape.dims[i] < 0) shape.dims[i] = port->dim_hints[i] > 0 ? port->dim_hints[i] : guess;
     }
-    if (port->kind != HR_DENSE || port->lod_levels > 1 || !hr_shape_fits(&shape) ||
+    if (port->kind != HR_DENSE || !port->dtype || port->lod_levels > 1 || !hr_shape_fits(&shape) ||
         hr_shape_count(&shape) > MOST_ELEMENTS)
         return hr_fail(HR_INVALID, "input '%s' cannot be made up", port->name);
-    HR_TRY(hr_tensor_create(port->dtype, shape.rank, shape.dims, out_tensor));
-    fill(*out_tensor, rows_indexed_by(port->value, LOOKUP_DEPTH), state);
-    if (!port->lod_levels) return HR_OK;
-    return hr_tensor_set_lod(
-        *out_tensor, 1, (const int64_t *const[]){(int64_t[]){0, shape.dims[0]}}, (size_t[]){2});
+    HR_TRY(hr_tensor_resize(tensor, port->dtype, &shape));
+    fill(tensor, rows_indexed_by(port->value, LOOKUP_DEPTH), state);
+    return port->lod_levels ? make_one_sequence(tensor) : HR_OK;
 }
 
-/* Pictures whose channels are left free have as many as the first convolution reads. */
+/* Images whose channels are left free have as many as the first convolution reads. */
 static hr_port with_channel_hint(const hr_network *network, const hr_port *port) {
     hr_port hinted = *port;
     const hr_layer *first = network->layer_count ? &network->layers[0] : NULL;

@@ -190,7 +190,7 @@ BAD_FILES = {
     "compression method 12": zip_bytes({"x.npy": GOOD}, zipfile.ZIP_BZIP2),
     "member 'data.pkl': not a .npy": zip_bytes({"data.pkl": b"pickle"}),
     "cannot hold": with_claimed_size(DEFLATED, 2**31),
-    "compressed data cannot be read": with_claimed_size(DEFLATED, 200),
+    "its length is not what its header says": with_claimed_size(DEFLATED, 200),
     "'x': its type is F8_E4M3": safetensors_bytes(bytes(16), dtype="F8_E4M3"),
     "'x': its shape is missing, malformed": safetensors_bytes(bytes(16), shape=[-2]),
     "not two offsets": safetensors_bytes(bytes(16), data_offsets=[8]),

@@ -19,6 +19,7 @@ static const char member_suffix[] = ".npy";
 void hr_bundle_clear(hr_bundle *bundle) {
     for (size_t i = 0; i < bundle->count; i++) hr_tensor_release(bundle->entries[i].tensor);
     hr_free(bundle->entries);
+    hr_free(bundle->skipped);
     hr_map_free(&bundle->by_name);
     hr_pool_free(&bundle->names);
     *bundle = (hr_bundle){0};
@@ -36,6 +37,16 @@ hr_status hr_bundle_append(hr_bundle *bundle, const char *name, size_t length, h
     return HR_OK;
 }
 
+hr_status hr_bundle_skip(hr_bundle *bundle, const char *name, size_t length) {
+    hr_bundle_skipped member = {.reason = hr_pool_format(&bundle->names, "%s", hr_last_error())};
+    if (!member.reason || !(member.name = hr_pool_text(&bundle->names, name, length)))
+        return HR_NO_MEMORY;
+    HR_TRY(hr_reserve(&bundle->skipped, &bundle->skipped_capacity, bundle->skipped_count + 1,
+                      sizeof member));
+    bundle->skipped[bundle->skipped_count++] = member;
+    return HR_OK;
+}
+
 typedef hr_status array_reader(const hr_buffer *file, hr_tensor **out_tensor);
 
 static hr_status read_array(hr_bundle *bundle, array_reader *read, const hr_buffer *file,
@@ -50,12 +61,15 @@ static hr_status read_array(hr_bundle *bundle, array_reader *read, const hr_buff
 static hr_status read_member(hr_bundle *bundle, hr_buffer *file, const hr_zip_member *member) {
     if (hr_path_ends_in(member->name, "/")) return HR_OK; /* a folder */
     size_t length = strlen(member->name);
-    if (hr_path_ends_in(member->name, member_suffix)) length -= strlen(member_suffix);
+    bool has_suffix = hr_path_ends_in(member->name, member_suffix);
+    if (has_suffix) length -= strlen(member_suffix);
     hr_buffer *content;
     HR_TRY(hr_zip_extract(file, member, &content));
+    bool is_other_file = !has_suffix && !hr_npy_matches(content);
     hr_status status = read_array(bundle, hr_npy_read, content, member->name, length);
     hr_buffer_release(content);
-    return status;
+    if (status != HR_UNSUPPORTED && !is_other_file) return status;
+    return hr_bundle_skip(bundle, member->name, length);
 }
 
 static hr_status read_npz(hr_bundle *bundle, hr_buffer *file) {
@@ -83,7 +97,7 @@ static hr_status read_onnx_tensor(hr_bundle *bundle, hr_buffer *file) {
     return status;
 }
 
-hr_status hr_bundle_read(hr_bundle *bundle, hr_buffer *file) {
+static hr_status read_any_format(hr_bundle *bundle, hr_buffer *file) {
     if (hr_npy_matches(file)) return read_array(bundle, hr_npy_read, file, "", 0);
     /* It starts with a length, which may look like the signature of gzip or IDX. */
     if (hr_safetensors_matches(file)) return hr_safetensors_read(bundle, file, NULL);
@@ -96,14 +110,18 @@ hr_status hr_bundle_read(hr_bundle *bundle, hr_buffer *file) {
     return status;
 }
 
-static hr_status write_array(hr_output_file *file, hr_zip *zip, const char *name,
-                             const hr_tensor *array) {
-    const char *member_name = hr_pool_format(&zip->names, "%s%s", name, member_suffix);
-    if (!member_name) return HR_NO_MEMORY;
-    hr_npy_header header = hr_npy_make_header(array->dtype, &array->shape);
-    hr_zip_part parts[] = {{header.bytes, header.size}, {array->data, hr_tensor_bytes(array)}};
-    return hr_zip_write_member(file, zip, member_name, parts, HR_COUNT_OF(parts));
+hr_status hr_bundle_read(hr_bundle *bundle, hr_buffer *file) {
+    HR_TRY(read_any_format(bundle, file));
+    if (bundle->count || !bundle->skipped_count) return HR_OK;
+    return hr_fail(HR_UNSUPPORTED, "member '%s': %s", bundle->skipped->name,
+                   bundle->skipped->reason);
 }
+
+/* What a member is written from. */
+typedef struct stored_array {
+    hr_npy_header header;
+    hr_tensor reordered, widened;
+} stored_array;
 
 static hr_status widen_to_f32(hr_tensor *to, const hr_tensor *from) {
     HR_TRY(hr_tensor_resize(to, HR_F32, &from->shape));
@@ -111,35 +129,39 @@ static hr_status widen_to_f32(hr_tensor *to, const hr_tensor *from) {
     return HR_OK;
 }
 
-static hr_status write_entry(hr_output_file *file, hr_zip *zip, const hr_bundle_entry *entry) {
+static hr_status store_entry(const hr_bundle_entry *entry, hr_pool *names, stored_array *stored,
+                             hr_zip_content *out_member) {
     const hr_tensor *array = entry->tensor;
     if (array->kind != HR_DENSE)
         return hr_fail(HR_UNSUPPORTED, "'%s' is %s; .npz holds only dense tensors", entry->name,
                        hr_kind_name(array->kind));
-    hr_tensor reordered = {0}, widened = {0};
-    hr_status status = HR_OK;
     if (!hr_tensor_is_row_major(array)) {
-        status = hr_tensor_assign(&reordered, array);
-        array = &reordered;
+        HR_TRY(hr_tensor_assign(&stored->reordered, array));
+        array = &stored->reordered;
     }
-    if (status == HR_OK && array->dtype == HR_BF16) {
-        status = widen_to_f32(&widened, array);
-        array = &widened;
+    if (array->dtype == HR_BF16) {
+        HR_TRY(widen_to_f32(&stored->widened, array));
+        array = &stored->widened;
     }
-    if (status == HR_OK) status = write_array(file, zip, entry->name, array);
-    hr_tensor_clear(&reordered);
-    hr_tensor_clear(&widened);
-    return status;
+    stored->header = hr_npy_make_header(array->dtype, &array->shape);
+    *out_member = (hr_zip_content){hr_pool_format(names, "%s%s", entry->name, member_suffix),
+                                   stored->header.bytes, array->data, stored->header.size,
+                                   hr_tensor_bytes(array)};
+    return out_member->name ? HR_OK : HR_NO_MEMORY;
 }
 
 hr_status hr_bundle_write_npz(const hr_bundle *bundle, const char *path) {
-    hr_output_file file;
-    HR_TRY(hr_output_open(&file, path));
-    hr_zip zip = {0};
-    hr_status status = HR_OK;
+    hr_pool pool = {0};
+    stored_array *stored = hr_pool_alloc(&pool, bundle->count + 1, sizeof *stored);
+    hr_zip_content *members = hr_pool_alloc(&pool, bundle->count + 1, sizeof *members);
+    hr_status status = stored && members ? HR_OK : HR_NO_MEMORY;
     for (size_t i = 0; i < bundle->count && status == HR_OK; i++)
-        status = write_entry(&file, &zip, &bundle->entries[i]);
-    if (status == HR_OK) status = hr_zip_write_directory(&file, &zip);
-    hr_zip_clear(&zip);
-    return hr_output_close(&file, status);
+        status = store_entry(&bundle->entries[i], &pool, &stored[i], &members[i]);
+    if (status == HR_OK) status = hr_zip_write(members, bundle->count, path);
+    for (size_t i = 0; stored && i < bundle->count; i++) {
+        hr_tensor_clear(&stored[i].reordered);
+        hr_tensor_clear(&stored[i].widened);
+    }
+    hr_pool_free(&pool);
+    return status;
 }

@@ -95,9 +95,11 @@ static hr_status fill_tensor(const reader *r, hr_tensor *tensor, const hr_tensor
 
 static hr_status read_entry(reader *r, hr_bundle *bundle, const char *name, const json_t *entry) {
     hr_tensor view, *tensor;
-    HR_TRY(locate(r, entry, &view));
+    hr_status status = locate(r, entry, &view);
+    if (status == HR_UNSUPPORTED) return hr_bundle_skip(bundle, name, strlen(name));
+    HR_TRY(status);
     HR_TRY(hr_tensor_new(&tensor));
-    hr_status status = fill_tensor(r, tensor, &view);
+    status = fill_tensor(r, tensor, &view);
     if (status == HR_OK) status = hr_bundle_append(bundle, name, strlen(name), tensor);
     hr_tensor_release(tensor);
     return status;

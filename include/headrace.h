@@ -369,6 +369,21 @@ HR_API hr_status hr_model_describe(const hr_model *model, char **out_json);
 /* The working memory and the plans of one caller. */
 typedef struct hr_context hr_context;
 
+/* A new model with the same options and weights, whose output `index` of [batch, length, ...] is
+ * only computed for the last position: the logits that a decoder needs for its next token. */
+HR_API hr_status hr_model_keep_last_position(const hr_model *model, size_t index,
+                                             hr_model **out_model);
+
+/* A new made-up tensor for input `index`, the same at each call: noise, token ids, or a decoder's
+ * mask, positions and past. `inputs` has an entry for every input, NULL where there is none yet,
+ * and dynamic dimensions follow those that are there. `dims` is NULL or gives `rank` sizes,
+ * negative for one to be chosen. Unless `out_guessed` is NULL, bit i is set there if nothing
+ * settled axis i.
+ */
+HR_API hr_status hr_model_make_up_input(const hr_model *model, hr_tensor *const *inputs,
+                                        size_t index, int rank, const int64_t *dims,
+                                        unsigned *out_guessed, hr_tensor **out_tensor);
+
 /* A new context, which keeps the model alive. */
 HR_API hr_status hr_context_create(hr_model *model, hr_context **out_context);
 HR_API void hr_context_release(hr_context *context);
@@ -380,7 +395,8 @@ HR_API void hr_context_release(hr_context *context);
  *   - a tensor over the caller's memory: the result is written there, and must have that type and
  *     fit; the tensor takes the result's shape.
  * An output can be an input of the next run without a copy. Giving one tensor as both input and
- * output of the same run is allowed, and may cost a copy. */
+ * output of the same run is allowed, and may cost a copy. A KV cache that is fed back grows in
+ * place, unless its data, strides or layout have been asked for, which makes it row-major. */
 HR_API hr_status hr_context_run(hr_context *context, hr_tensor *const *inputs, size_t input_count,
                                 hr_tensor **outputs, size_t output_count);
 
@@ -667,7 +683,9 @@ typedef struct hr_quantizer hr_quantizer;
 /* A new quantizer, which keeps the model alive and leaves it as it is. Options:
  *
  *   mode          static: activations get fixed ranges from the samples; dynamic: they are measured
- *                 at each run; auto (default): static if there are samples
+ *                 at each run; blocks: weights get a scale per block, as MatMulNBits; auto
+ *                 (default): blocks for a language model, or else static if there are samples
+ *   bits          8 (default), or 4 for blocks with the sensitive layers in 8 bits
  *   weight_bits   8, or 7 (default), which cannot saturate in any runtime on CPUs without VNNI
  *   per_channel   on (default) or off: whether each output channel has a scale of its own
  *   keep_f32 +    a pattern of nodes to leave in f32; it must match one

@@ -340,6 +340,13 @@ HR_API size_t hr_model_output_count(const hr_model *model);
 HR_API const hr_port *hr_model_input(const hr_model *model, size_t index);
 HR_API const hr_port *hr_model_output(const hr_model *model, size_t index);
 
+/* The initializers that an ONNX file of IR version 4 or later also lists as inputs; NULL past the
+ * end. They are constants of this model, and none of its inputs. */
+HR_API const hr_port *hr_model_default_input(const hr_model *model, size_t index);
+/* A new model with the same options, which takes these default inputs after its own. */
+HR_API hr_status hr_model_with_inputs(const hr_model *model, const char *const *names, size_t count,
+                                      hr_model **out_model);
+
 HR_API const char *hr_port_name(const hr_port *port);
 HR_API hr_kind hr_port_kind(const hr_port *port);
 /* Whether an HR_ABSENT tensor may stand here. */

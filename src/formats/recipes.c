@@ -2,13 +2,29 @@
 
 #include <math.h>
 
+#include "base/integer.h"
+
 static hr_value *bound(hr_emitter *e, hr_value *x, double number) {
     if (isinf(number)) return NULL;
-    hr_value *value = hr_emit_scalar_like(e, x, number);
-    double held;
-    bool has_wrapped = hr_dtype_is_integer(x->tensor.dtype) && hr_value_scalar(value, &held) &&
-                       fabs(held - number) >= 1;
-    return has_wrapped ? NULL : value;
+    if (hr_dtype_is_float(x->tensor.dtype) || (number >= 0 && number <= INT8_MAX))
+        return hr_emit_scalar_like(e, x, number);
+    /* The type may be known only in a run. Of the number held to each integer type's range, the
+     * first that does not wrap is taken; all this folds away. */
+    static const double limits[][2] = {
+        {-INFINITY, INFINITY},  {-0x1p63, 0x1p63}, {INT32_MIN, UINT32_MAX}, {INT16_MIN, INT32_MAX},
+        {INT8_MIN, UINT16_MAX}, {0, INT16_MAX},    {0, UINT8_MAX},          {0, INT8_MAX}};
+    double held[HR_COUNT_OF(limits)];
+    for (int i = 0; i < HR_COUNT_OF(limits); i++)
+        held[i] = fmin(fmax(number, limits[i][0]), limits[i][1]);
+    hr_value *wide = vector_of(e, HR_F64, held, HR_COUNT_OF(held)), *narrow = cast_like(e, wide, x);
+    hr_value *back = hr_emit_cast(e, narrow, HR_F64);
+    hr_value *error = hr_emit_unary(e, "Abs", subtract(e, back, wide));
+    hr_value *rounding = affine(e, hr_emit_unary(e, "Abs", wide), 0.01, 1);
+    hr_value *fits = hr_emit_binary(e, "Or", hr_emit_binary(e, "Less", error, rounding),
+                                    hr_emit_unary(e, "IsInf", back));
+    return gather(e, narrow, 0,
+                  hr_emit(e, "ArgMax", HR_IN(hr_emit_cast(e, fits, HR_I32)),
+                          HR_ATTRS(hr_int("keepdims", 0))));
 }
 
 hr_value *hr_emit_clip(hr_emitter *e, hr_value *x, double low, double high) {

@@ -156,12 +156,13 @@ def groups(small_only):
         import fluid_programs
 
         return [(fluid_operators.cases + fluid_programs.cases, record_program, True)]
+    import corners
     import layer_operators
     import tensor_operators
 
     import networks
 
-    operators = tensor_operators.cases + layer_operators.cases
+    operators = tensor_operators.cases + layer_operators.cases + corners.cases
     small = [(operators, record_program, True), (networks.small, record_layer, False)]
     large = [(networks.zoo, record_layer, False), (networks.published(), record_published, False)]
     return small if small_only else small + large

@@ -24,7 +24,7 @@ struct hr_mx_node {
     /* Filled in by the translation. */
     const struct hr_mx_rule *rule;
     bool is_needed;
-    const hr_mx_node *first_consumer; /* of the needed nodes that have it as input 0 */
+    const hr_mx_node *first_consumer; /* of the needed nodes that have it as input 0 or a state */
     hr_value **outputs;
     int output_count;
 };

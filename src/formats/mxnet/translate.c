@@ -74,6 +74,8 @@ static hr_status mark_needed(const hr_mx_symbol *symbol, json_t *counts, json_t 
         node->rule = find_rule(node->op);
         HR_TRY(hr_count_operator(node->rule ? counts : unsupported, node->op));
         if (node->input_count) node->inputs[0].node->first_consumer = node;
+        for (int k = 2; is_rnn(node) && k < node->input_count; k++)
+            node->inputs[k].node->first_consumer = node;
         bool is_loss = node->rule && node->rule->traits & HR_MX_LOSS;
         for (int k = 0; k < node->input_count && !(is_loss && k); k++)
             node->inputs[k].node->is_needed = true;

@@ -109,4 +109,4 @@ static hr_value *rnn(hr_mx_translation *t, hr_value *x) {
     return NULL;
 }
 
-const hr_mx_rule hr_mx_recurrent_rules[] = {{"RNN", rnn}, {0}};
+const hr_mx_rule hr_mx_recurrent_rules[] = {{"RNN", rnn, NULL, HR_MX_RECURRENT}, {0}};

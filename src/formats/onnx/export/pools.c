@@ -102,10 +102,11 @@ static hr_value *pad_space(hr_emitter *e, hr_value *x, const window *w, const in
 static hr_value *pool_padded(const onnx_lowering *s, hr_value *x, const window *w, double value,
                              double beyond) {
     x = pad_space(s->e, pad_space(s->e, x, w, w->pads, value), w, w->overhang, beyond);
-    return hr_emit(s->e, s->node->op->name, HR_IN(x),
-                   HR_ATTRS(hr_ints("kernel_shape", w->kernel, w->rank),
-                            hr_ints("strides", w->strides, w->rank),
-                            hr_ints("dilations", w->dilations, w->rank)));
+    hr_attr attrs[] = {
+        hr_ints("kernel_shape", w->kernel, w->rank), hr_ints("strides", w->strides, w->rank),
+        hr_ints("dilations", w->dilations, w->rank), hr_int("p", hr_attr_int(s->node, "p", 2))};
+    int count = HR_COUNT_OF(attrs) - !hr_node_is(s->node, "LpPool");
+    return hr_emit(s->e, s->node->op->name, HR_IN(x), (hr_attrs){attrs, count});
 }
 
 /* ONNX drops a last window that starts outside the input, and says so since opset 22. */

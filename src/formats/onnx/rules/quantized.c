@@ -16,14 +16,18 @@ static void give_quantized(onnx_call *call, hr_value *y, hr_value *const *parts,
     call->out[0] = hr_emit(e, "QuantizeLinear", HR_IN(y, widen(e, parts[0]), zero), HR_NO_ATTRS);
 }
 
-/* Moves the channels to the second axis or back, where the node has them last. */
-static hr_value *move_channels(onnx_call *call, hr_value *x, bool to_front) {
+/* Moves the channels from the last axis to the second, or back. */
+static hr_value *reorder_channels(onnx_call *call, hr_value *x, bool to_front) {
     static const char *const orders[][2] = {{"021", "021"}, {"0231", "0312"}, {"02341", "04123"}};
-    if (!int_attr(call, "channels_last", 0) || call->e->status != HR_OK) return x;
+    if (call->e->status != HR_OK) return x;
     int rank = x->tensor.shape.rank < 0 ? 4 : x->tensor.shape.rank;
     if (rank < 3 || rank > 5)
         return ONNX_REFUSE(call, HR_INVALID, "the input has rank %d; expected 3 to 5", rank);
     return transpose(call->e, x, orders[rank - 3][to_front]);
+}
+
+static hr_value *move_channels(onnx_call *call, hr_value *x, bool to_front) {
+    return int_attr(call, "channels_last", 0) ? reorder_channels(call, x, to_front) : x;
 }
 
 static hr_value *unit_scale(hr_emitter *e, hr_value *zero) {
@@ -128,6 +132,28 @@ static void matmul_to_float(onnx_call *call) {
     call->out[0] = add_any(call->e, y, in[BIAS]);
 }
 
+/* The weights become floats, and the activations stay so: ONNX Runtime quantizes those too. */
+static void dynamic_lstm(onnx_call *call) {
+    enum { WEIGHTS = 1, RECURRENT, FIRST_SCALE = 8 };
+    hr_emitter *e = call->e;
+    hr_value **in = call->in;
+    for (int i = WEIGHTS; i <= RECURRENT; i++) {
+        hr_value **grid = &in[FIRST_SCALE + 2 * (i - WEIGHTS)];
+        /* From [directions] or [directions, gates], to go with [directions, gates, width]. */
+        hr_value *shape = concat(e, 0, HR_IN(dim_of(e, in[i], 0), HR_INTS(e, -1, 1)));
+        hr_value *levels = hr_emit_cast(e, transpose(e, in[i], "021"), HR_F32);
+        hr_value *zeros = reshape(e, hr_emit_cast(e, grid[1], HR_F32), shape);
+        in[i] = multiply(e, subtract(e, levels, zeros), reshape(e, grid[0], shape));
+    }
+    hr_onnx_forward(call, "LSTM", (hr_values){in, FIRST_SCALE}, HR_NO_ATTRS);
+}
+
+static void last_channel_max_pool(onnx_call *call) {
+    hr_value *x = reorder_channels(call, call->in[0], true);
+    call->out[0] =
+        reorder_channels(call, hr_onnx_forward_one(call, "MaxPool", HR_IN(x), HR_NO_ATTRS), false);
+}
+
 static void as_standard(onnx_call *call) {
     hr_onnx_forward(call, call->op, (hr_values){call->in, call->in_count}, HR_NO_ATTRS);
 }
@@ -139,8 +165,10 @@ const onnx_rule hr_onnx_quantized_rules[] = {
 
 const onnx_rule hr_onnx_ms_quantized_rules[] = {
     {"DequantizeLinear", "xx?", "...", as_standard},
+    {"DynamicQuantizeLSTM", "xxx?????xxxx", "...", dynamic_lstm},
     {"DynamicQuantizeMatMul", "xxx??", "", dynamic_matmul},
     {"MatMulIntegerToFloat", "xxxx???", "", matmul_to_float},
+    {"NhwcMaxPool", "x", "...", last_channel_max_pool},
     {"QGemm", "xxxxxx???", "alpha:f transA:i transB:i", gemm},
     {"QLinearAdd", "xx?xx?x?", "", binary, .inner = "Add"},
     {"QLinearAveragePool", "xx?x?", "channels_last:i ...", unary, .inner = "AveragePool"},

@@ -147,8 +147,17 @@ static hr_value *round_to_zero(hr_pd_translation *t, hr_value *x) {
     return hr_emit_round_to_zero(t->e, x);
 }
 
+/* These tests take integers too. */
+static hr_value *as_float(hr_pd_translation *t, hr_value *x) {
+    return hr_dtype_is_float(x->tensor.dtype) ? x : hr_emit_cast(t->e, x, HR_F32);
+}
+
+static hr_value *is_special(hr_pd_translation *t, hr_value *x) {
+    return unary(t, as_float(t, x));
+}
+
 static hr_value *is_finite(hr_pd_translation *t, hr_value *x) {
-    return with_number(t->e, "Less", hr_emit_unary(t->e, "Abs", x), INFINITY);
+    return with_number(t->e, "Less", hr_emit_unary(t->e, "Abs", as_float(t, x)), INFINITY);
 }
 
 /* Halves go away from zero up to Paddle 3.0, and to the even number after it. */
@@ -339,8 +348,8 @@ const hr_pd_rule hr_pd_elementwise_rules[] = {
     {"atanh", "atanh", .translate = unary, "Atanh"},
     {"softsign", "softsign", .translate = unary, "Softsign"},
     {"mish", "mish", .translate = unary, "Mish"},
-    {"isnan_v2", "isnan", .translate = unary, "IsNaN"},
-    {"isinf_v2", "isinf", .translate = unary, "IsInf"},
+    {"isnan_v2", "isnan", .translate = is_special, "IsNaN"},
+    {"isinf_v2", "isinf", .translate = is_special, "IsInf"},
     {"isfinite_v2", "isfinite", .translate = is_finite},
     {"elu", "elu", .translate = with_alpha, "Elu"},
     {"celu", "celu", .translate = with_alpha, "Celu"},

@@ -10,9 +10,11 @@ static hr_value *parse_number(hr_pd_translation *t, const char *text, hr_dtype d
     if (strstr(text, "inf")) return hr_emit_scalar(e, dtype, *text == '-' ? -INFINITY : INFINITY);
     json_t *number = json_loads(text, JSON_DECODE_ANY, NULL);
     hr_value *value = NULL;
-    if (json_is_integer(number))
+    /* Since version 2, Paddle reads integers too by way of a double. */
+    if (json_is_integer(number) && t->program->version < 2000000)
         value = hr_emit_cast(e, hr_emit_int(e, json_integer_value(number)), dtype);
-    if (json_is_real(number)) value = hr_emit_scalar(e, dtype, json_real_value(number));
+    else if (json_is_number(number))
+        value = hr_emit_scalar(e, dtype, json_number_value(number));
     json_decref(number);
     return value;
 }
@@ -68,10 +70,14 @@ static hr_value *assign_value(hr_pd_translation *t, hr_value *unused) {
 
 static hr_value *arange(hr_pd_translation *t, hr_value *start) {
     hr_dtype dtype = hr_pd_dtype(t, "dtype", start->tensor.dtype);
-    return hr_emit(t->e, "Range",
-                   HR_IN(hr_pd_scalar(t, "Start", dtype, 0), hr_pd_scalar(t, "End", dtype, 0),
-                         hr_pd_scalar(t, "Step", dtype, 1)),
-                   HR_NO_ATTRS);
+    hr_emitter *e = t->e;
+    hr_value *first = hr_pd_scalar(t, "Start", dtype, 0), *end = hr_pd_scalar(t, "End", dtype, 0),
+             *step = hr_pd_scalar(t, "Step", dtype, 1);
+    if (!hr_dtype_is_float(dtype)) return hr_emit(e, "Range", HR_IN(first, end, step), HR_NO_ATTRS);
+    /* Paddle counts in the result's type. Range counts in f64, and finds four of 0.1f in 0.3f. */
+    hr_value *count = hr_emit_unary(e, "Ceil", divide(e, subtract(e, end, first), step));
+    hr_value *steps = hr_emit_cast(e, range(e, 0, hr_emit_cast(e, count, HR_I64)), dtype);
+    return add(e, multiply(e, steps, step), first);
 }
 
 static hr_value *linspace(hr_pd_translation *t, hr_value *start) {

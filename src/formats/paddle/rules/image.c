@@ -23,11 +23,22 @@ static bool are_whole_numbers(const hr_value *vector) {
     return true;
 }
 
-static bool has_one(const hr_value *vector) {
-    for (int64_t i = 0; vector && vector->tensor.data && i < hr_shape_count(&vector->tensor.shape);
-         i++)
-        if (hr_tensor_int(&vector->tensor, i) == 1) return true;
-    return false;
+/* Resizing bicubically to a size of 1, Paddle samples half a pixel before the first, where Resize
+ * takes the first itself. This adds the difference along one axis, if `size` is 1. */
+static hr_value *extrapolate_for_one(hr_emitter *e, hr_value *x, int axis, hr_value *size) {
+    const double overshoot = 0.09375; /* of the cubic filter, 1.5 pixels from its centre */
+    double known;
+    if (hr_value_scalar(size, &known) && known != 1) return x;
+    hr_value *two = slice(e, x, axis, 0, 2);
+    hr_value *step = subtract(e, slice(e, two, axis, 0, 1), slice(e, two, axis, -1, 2));
+    return add(e, x,
+               where(e, with_number(e, "Equal", size, 1), times(e, step, overshoot),
+                     hr_emit_scalar_like(e, x, 0)));
+}
+
+static hr_value *scaled_sizes(hr_emitter *e, hr_value *x, hr_value *scales) {
+    return hr_emit_cast(e, multiply(e, hr_emit_cast(e, dims_after(e, x, 1), HR_F32), scales),
+                        HR_I64);
 }
 
 static const char *coordinate_mode(hr_pd_translation *t, const char *mode, bool aligns_corners) {
@@ -47,15 +58,17 @@ static hr_value *interpolate(hr_pd_translation *t, hr_value *x) {
     x = hr_pd_channels_first(t, x);
     hr_value *sizes = given_sizes(t, rank),
              *scales = sizes ? NULL : hr_pd_vector(t, "Scale|scale", HR_F32);
-    /* Paddle then samples outside the picture, where readers of ONNX disagree. */
-    if (strcmp(mode, "cubic") == 0 && !aligns_corners && has_one(sizes))
-        return hr_pd_fail(t, HR_UNSUPPORTED, "bicubic resizing to a size of 1 is not supported");
     if (scales) scales = expand(e, scales, HR_INTS(e, rank));
     /* In these cases Paddle places its samples by the rounded size, and not by the scale. */
     if (scales && (aligns_corners || is_first_version(t)) && !are_whole_numbers(scales)) {
-        sizes = hr_emit_cast(
-            e, multiply(e, hr_emit_cast(e, dims_of(e, x, 2, rank + 2), HR_F32), scales), HR_I64);
+        sizes = scaled_sizes(e, x, scales);
         scales = NULL;
+    }
+    if (strcmp(mode, "cubic") == 0 && !aligns_corners &&
+        (sizes || (scales && !are_whole_numbers(scales)))) {
+        hr_value *wanted = sizes ? sizes : scaled_sizes(e, x, scales);
+        for (int i = 0; i < rank; i++)
+            x = extrapolate_for_one(e, x, 2 + i, slice(e, wanted, 0, i, i + 1));
     }
     if (sizes) sizes = concat(e, 0, HR_IN(dims_of(e, x, 0, 2), sizes));
     if (scales) scales = concat(e, 0, HR_IN(filled(e, HR_F32, 1, HR_INTS(e, 2)), scales));

@@ -18,12 +18,24 @@ static hr_value *reach_last_item(hr_pd_translation *t, hr_value *starts, hr_valu
     return where(e, is_last, hr_emit_int(e, INT64_MAX), ends);
 }
 
-/* In a ProgramDesc, a backward slice that ends at -1 runs to the very beginning. */
-static hr_value *reach_first_item(hr_pd_translation *t, hr_value *steps, hr_value *ends) {
+/* Where a slice that runs backward ends, in Slice's terms. Paddle 3 does as Python does. In a
+ * ProgramDesc -1 stands for the very beginning, and Paddle 2's strided_slice stops short of the
+ * first item at any end before it. */
+static hr_value *end_backward(hr_pd_translation *t, hr_value *starts, hr_value *ends,
+                              hr_value *sizes) {
     hr_emitter *e = t->e;
-    hr_value *is_open = hr_emit_binary(e, "And", with_number(e, "Less", steps, 0),
-                                       with_number(e, "Equal", ends, -1));
-    return where(e, is_open, hr_emit_int(e, INT64_MIN), ends);
+    hr_value *first = hr_emit_unary(e, "Neg", sizes), *end = hr_emit_binary(e, "Min", ends, sizes);
+    if (t->program->is_pir) return where(e, hr_emit_binary(e, "Less", starts, first), sizes, end);
+    if (t->program->version >= 2000000 && hr_pd_attr(t, "strides"))
+        end = hr_emit_binary(e, "Max", end, first);
+    return where(e, with_number(e, "Equal", ends, -1), hr_emit_int(e, INT64_MIN), end);
+}
+
+static bool may_run_backward(const hr_value *steps) {
+    if (!steps || !steps->tensor.data) return steps != NULL;
+    for (int64_t i = 0; i < hr_shape_count(&steps->tensor.shape); i++)
+        if (hr_tensor_int(&steps->tensor, i) < 0) return true;
+    return false;
 }
 
 static hr_value *slice_of(hr_pd_translation *t, hr_value *x) {
@@ -36,8 +48,11 @@ static hr_value *slice_of(hr_pd_translation *t, hr_value *x) {
     hr_value *steps =
         hr_pd_vector(t, "StridesTensor|StridesTensorList|StepsTensorList|strides|steps", HR_I64);
     if (dropped.count) ends = reach_last_item(t, starts, ends, &axes, &dropped);
-    if (!t->program->is_pir && hr_pd_attr(t, "strides|steps") && steps)
-        ends = reach_first_item(t, steps, ends);
+    if (may_run_backward(steps)) {
+        hr_value *sizes = gather(e, shape_of(e, x), 0, hr_emit_ints(e, axes.at, axes.count));
+        ends =
+            where(e, with_number(e, "Less", steps, 0), end_backward(t, starts, ends, sizes), ends);
+    }
     hr_value *y =
         hr_emit(e, "Slice", HR_IN(x, starts, ends, hr_emit_ints(e, axes.at, axes.count), steps),
                 HR_NO_ATTRS);

@@ -168,6 +168,16 @@ static hr_value *meshgrid(hr_pd_translation *t, hr_value *x) {
     return NULL;
 }
 
+static hr_value *broadcast_all(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    int count;
+    hr_value **parts = hr_pd_input_list(t, "X", &count);
+    for (int i = 1; i < count; i++) x = expand(e, x, shape_of(e, parts[i]));
+    for (int i = 0; i < count; i++)
+        hr_pd_set_output(t, "Out", i, expand(e, parts[i], shape_of(e, x)));
+    return NULL;
+}
+
 const hr_pd_rule hr_pd_shape_rules[] = {
     {"shape", "shape", "Input", .translate = shape},
     {"", "shape64", "Input", .translate = shape, "wide"},
@@ -188,5 +198,6 @@ const hr_pd_rule hr_pd_shape_rules[] = {
     {"expand_as_v2", "expand_as", "X Y", .translate = broadcast},
     {"expand_as", "", .translate = tile_as},
     {"repeat_interleave", "repeat_interleave", .translate = repeat_elements},
+    {"broadcast_tensors", "broadcast_tensors", .translate = broadcast_all},
     {"meshgrid", "meshgrid", .translate = meshgrid},
     {0}};

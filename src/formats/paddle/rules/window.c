@@ -1,4 +1,6 @@
 /* Convolution and pooling. */
+#include <math.h>
+
 #include "formats/paddle/translation.h"
 
 enum { MOST_SPATIAL = 3, LARGEST_STEP = 1 << 30 };
@@ -132,26 +134,104 @@ static hr_value *recount_padding(hr_pd_translation *t, hr_value *y, hr_value *x,
     return multiply(e, y, hr_pd_extend(t, divide(e, counts[0], counts[1]), w->rank - axis));
 }
 
-static hr_value *sliding_pool(hr_pd_translation *t, hr_value *x, const window *w,
-                              const int64_t *kernel, bool is_max) {
-    bool rounds_up = hr_pd_int(t, "ceil_mode", 0) && !w->pads_to_same, may_start_outside = false;
-    hr_attr attrs[6] = {padding(w), hr_ints("kernel_shape", kernel, w->rank),
-                        hr_ints("strides", w->strides, w->rank), hr_int("ceil_mode", rounds_up)};
-    int count = 4;
-    bool counts_padding = !is_max && !hr_pd_int(t, "exclusive", 1);
-    if (counts_padding) attrs[count++] = hr_int("count_include_pad", 1);
-    /* ONNX drops a last window that starts past the input. Most pools can have none. */
-    for (int i = 0; i < w->rank; i++)
-        may_start_outside |= hr_clamp(w->strides[i], 0, LARGEST_STEP) +
-                                 hr_clamp(w->pads[w->rank + i], 0, LARGEST_STEP) >
-                             kernel[i];
-    if (rounds_up && may_start_outside) attrs[count++] = hr_int("keep_last_window", 1);
+static bool rounds_up(hr_pd_translation *t, const window *w) {
+    return hr_pd_int(t, "ceil_mode", 0) && !w->pads_to_same;
+}
+
+/* ONNX drops a last window that starts past the input. Most pools can have none. */
+static bool may_start_outside(hr_pd_translation *t, const window *w, int axis, int64_t kernel) {
+    return rounds_up(t, w) && hr_clamp(w->strides[axis], 0, LARGEST_STEP) +
+                                      hr_clamp(w->pads[w->rank + axis], 0, LARGEST_STEP) >
+                                  kernel;
+}
+
+/* `own` is an attribute of that operator. */
+static hr_value *slide(hr_pd_translation *t, const char *op, hr_value *x, const window *w,
+                       const int64_t *kernel, hr_attr own) {
+    bool keeps_last = false;
+    for (int i = 0; i < w->rank; i++) keeps_last |= may_start_outside(t, w, i, kernel[i]);
+    hr_attr attrs[] = {padding(w),
+                       hr_ints("kernel_shape", kernel, w->rank),
+                       hr_ints("strides", w->strides, w->rank),
+                       hr_int("ceil_mode", rounds_up(t, w)),
+                       own,
+                       hr_int("keep_last_window", 1)};
+    return hr_emit(t->e, op, HR_IN(x), (hr_attrs){attrs, HR_COUNT_OF(attrs) - !keeps_last});
+}
+
+/* Paddle divides by the length of each window as cut to the input, or to the padding if that
+ * counts. This gives its NaN where that length is 0. */
+static hr_value *spoil_empty_windows(hr_pd_translation *t, hr_value *y, hr_value *x,
+                                     const window *w, int axis, int64_t kernel,
+                                     bool counts_padding) {
+    hr_emitter *e = t->e;
+    double pad = (double)w->pads[axis];
+    hr_value *starts =
+        affine(e, count_to(e, dim_of(e, y, 2 + axis)), (double)w->strides[axis], -pad);
+    hr_value *ends = hr_emit_binary(e, "Min", plus(e, starts, (double)kernel),
+                                    plus(e, dim_of(e, x, 2 + axis), counts_padding ? pad : 0));
+    hr_value *is_empty = hr_emit_binary(e, "Equal", ends,
+                                        counts_padding ? starts : with_number(e, "Max", starts, 0));
+    return where(e, hr_pd_extend(t, is_empty, w->rank - axis), hr_emit_scalar_like(e, y, NAN), y);
+}
+
+static hr_value *sliding_average(hr_pd_translation *t, hr_value *x, const window *w,
+                                 const int64_t *kernel) {
+    bool counts_padding = !hr_pd_int(t, "exclusive", 1);
     hr_value *y =
-        hr_emit(t->e, is_max ? "MaxPool" : "AveragePool", HR_IN(x), (hr_attrs){attrs, count});
-    for (int i = 0; counts_padding && i < w->rank; i++)
-        if (w->pads_to_same || w->pads[i] != w->pads[w->rank + i])
+        slide(t, "AveragePool", x, w, kernel, hr_int("count_include_pad", counts_padding));
+    for (int i = 0; i < w->rank; i++) {
+        if (counts_padding && (w->pads_to_same || w->pads[i] != w->pads[w->rank + i]))
             y = recount_padding(t, y, x, w, i, kernel[i]);
+        if (may_start_outside(t, w, i, kernel[i]) ||
+            hr_max(w->pads[i], w->pads[w->rank + i]) >= kernel[i])
+            y = spoil_empty_windows(t, y, x, w, i, kernel[i], counts_padding);
+    }
     return y;
+}
+
+/* Unlike LpPool, it takes no magnitudes, so signed terms are summed in two parts. */
+static hr_value *power_pool(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    window w = read_window(t, x);
+    int64_t kernel[MOST_SPATIAL];
+    read_per_axis(t, "kernel_size", w.rank, 1, kernel);
+    double p = hr_pd_real(t, "norm_type", 2);
+    x = hr_pd_channels_first(t, x);
+    if (p == INFINITY)
+        return hr_pd_channels_back(t,
+                                   slide(t, "MaxPool", x, &w, kernel, hr_int("storage_order", 0)));
+    if (p == 2) return hr_pd_channels_back(t, slide(t, "LpPool", x, &w, kernel, hr_int("p", 2)));
+    hr_value *terms = with_number(e, "Pow", x, p),
+             *parts[] = {terms, hr_emit_unary(e, "Neg", terms)};
+    for (int i = 0; i < 2; i++)
+        parts[i] =
+            slide(t, "LpPool", hr_emit_unary(e, "Relu", parts[i]), &w, kernel, hr_int("p", 1));
+    return hr_pd_channels_back(t, with_number(e, "Pow", subtract(e, parts[0], parts[1]), 1 / p));
+}
+
+/* [N, C, H, W] to [N, C * taps, windows]. Its pads are in ONNX's order. */
+static hr_value *unfold(hr_pd_translation *t, hr_value *x) {
+    hr_emitter *e = t->e;
+    int64_t kernel[2], strides[2], dilations[2], pads[4];
+    read_per_axis(t, "kernel_sizes", 2, 1, kernel);
+    read_per_axis(t, "strides", 2, 1, strides);
+    read_per_axis(t, "dilations", 2, 1, dilations);
+    read_per_axis(t, "paddings", 4, 0, pads);
+    x = hr_emit_binary(e, "Pad", x, HR_INTS(e, 0, 0, pads[0], pads[1], 0, 0, pads[2], pads[3]));
+    for (int i = 1; i >= 0; i--) {
+        hr_value *taps = times(e, count_to(e, HR_INTS(e, kernel[i])), (double)dilations[i]);
+        hr_value *room =
+            plus(e, size_of(e, x, 2 + i), -((double)kernel[i] - 1) * (double)dilations[i]);
+        hr_value *starts = hr_emit(
+            e, "Range", HR_IN(hr_emit_int(e, 0), room, hr_emit_int(e, strides[i])), HR_NO_ATTRS);
+        x = gather(e, x, 2 + i, add(e, unsqueeze(e, taps, 1), starts));
+    }
+    x = transpose(e, x, "012435");
+    return reshape_to(e, x,
+                      HR_IN(dim_of(e, x, 0),
+                            reduce(e, "ReduceProd", dims_of(e, x, 1, 4), NULL, true),
+                            multiply(e, dim_of(e, x, 4), dim_of(e, x, 5))));
 }
 
 static hr_value *pool(hr_pd_translation *t, hr_value *x) {
@@ -168,8 +248,10 @@ static hr_value *pool(hr_pd_translation *t, hr_value *x) {
         y = hr_emit(t->e, "AdaptivePool", HR_IN(y),
                     HR_ATTRS(hr_text("mode", is_max ? "max" : "avg"),
                              hr_ints("output_size", kernel, w.rank)));
+    else if (is_max)
+        y = slide(t, "MaxPool", y, &w, kernel, hr_int("storage_order", 0));
     else
-        y = sliding_pool(t, y, &w, kernel, is_max);
+        y = sliding_average(t, y, &w, kernel);
     return hr_pd_channels_back(t, y);
 }
 
@@ -184,5 +266,7 @@ const hr_pd_rule hr_pd_window_rules[] = {
     {"deformable_conv deformable_conv_v1", "deformable_conv", "Input Offset Filter Mask", "Output",
      deformable_conv},
     {"pool2d pool3d", "pool2d pool3d", "X kernel_size", .translate = pool},
+    {"", "lp_pool2d", .translate = power_pool},
+    {"unfold", "unfold", "X", "Y", unfold},
     {indexed_pools, indexed_pools, .translate = pool, "max"},
     {0}};

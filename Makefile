@@ -144,7 +144,7 @@ models: $(OWN_TORCH) ## export the models of the sweep, or only those in NAMES
 	$(TORCH_PYTHON) bench/export.py $(NAMES)
 
 clean: ## remove what was built
-	rm -rf $(BUILD) $(BUILD)-dist $(BUILD)-aarch64 dist
+	rm -rf $(BUILD) $(BUILD)-dist $(BUILD)-aarch64 build-tsan build-openmp dist
 
 distclean: clean ## remove the downloads too
 	rm -rf $(DEPS)

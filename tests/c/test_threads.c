@@ -89,7 +89,7 @@ static void call_together(caller *callers) {
 static void callers_of_several_models_get_the_same_bits_under_eviction(void **state) {
     for (int p = 0; p < 2; p++) {
         hr_model *models[] = {open_network(providers[p], "1", "0"),
-                              open_network(providers[p], "3", "0")};
+                              open_network(providers[p], p ? "3" : "16", "0")};
         const caller alone[] = {call_alone(models[0]), call_alone(models[1])};
         caller callers[CALLERS];
         for (int i = 0; i < CALLERS; i++)

@@ -89,6 +89,15 @@ static hr_shape_text show_declared_shape(const hr_port *port) {
     return shown;
 }
 
+/* ONNX Runtime does not check an input that is declared without dimensions, and callers rely on
+ * that. Where the model reads its shape, that has been folded to a scalar's. */
+static bool takes_any_shape(const hr_port *port) {
+    if (port->shape.rank != 0) return false;
+    for (const hr_use *use = port->value->uses; use; use = use->next)
+        if (use->node && (use->node->op->flags & HR_OP_READS_SHAPE_ONLY)) return false;
+    return true;
+}
+
 static hr_status check_input(const hr_port *port, const hr_tensor *input) {
     if (input->kind == HR_ABSENT && port->is_optional) return HR_OK;
     if (input->kind != port->kind)
@@ -98,7 +107,9 @@ static hr_status check_input(const hr_port *port, const hr_tensor *input) {
         return hr_fail(HR_INVALID, "input '%s' holds no values", port->name);
     bool has_type = port->dtype == HR_NO_DTYPE || port->dtype == input->dtype ||
                     (input->kind == HR_ARRAY && !input->item_count);
-    if (!has_type || (input->kind != HR_ARRAY && !hr_shape_may_equal(&input->shape, &port->shape)))
+    bool has_shape = input->kind == HR_ARRAY || hr_shape_may_equal(&input->shape, &port->shape) ||
+                     takes_any_shape(port);
+    if (!has_type || !has_shape)
         return hr_fail(HR_INVALID, "input '%s' is %s%s; expected %s%s", port->name,
                        hr_dtype_name(input->dtype), hr_shape_show(&input->shape).text,
                        port->dtype ? hr_dtype_name(port->dtype) : "",

@@ -30,6 +30,7 @@ _TABLE = [
 ]
 GROUPS = {
     "table": _TABLE,
+    "padded": ["reranker", "sentence_encoder"],
     "sweep": list(RECIPES),
     "real": list(SAMPLES),
     "others": [name for name in (*RECIPES, *SAMPLES) if name not in _TABLE],

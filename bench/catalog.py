@@ -64,6 +64,8 @@ RECIPES = {
     ),
     "mask_rcnn": Recipe("detector", "maskrcnn_resnet50_fpn", size=256, free_size=True),
     "distilbert": Recipe("encoder", "distilbert/distilbert-base-uncased", dynamo=True),
+    "reranker": Recipe("reranker", "cross-encoder/ms-marco-MiniLM-L6-v2"),
+    "sentence_encoder": Recipe("sentence_encoder", "sentence-transformers/all-MiniLM-L6-v2"),
     "vit": Recipe("vit", "google/vit-base-patch16-224", dynamo=True),
     "gpt2": Recipe("gpt2", "openai-community/gpt2", dynamo=True),
     "whisper_tiny": Recipe("whisper", "openai/whisper-tiny", dynamo=True),

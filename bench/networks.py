@@ -180,6 +180,48 @@ def encoder(recipe: Recipe) -> Network:
     )
 
 
+def _padded_batch(source: str) -> Feeds:
+    """16 sequences whose lengths spread evenly from 16 to 192."""
+    lengths = np.linspace(16, 192, 16).round().astype(np.int64)[:, None]
+    positions = np.arange(192)
+    mask = (positions < lengths).astype(np.int64)
+    return {
+        "input_ids": _tokens(source, 16, 192) * mask,
+        "attention_mask": mask,
+        "token_type_ids": (positions >= 8) * mask,
+    }
+
+
+def _on_padded_batches(module: Any, source: str, finish: Callable[[Any, Any], Any]) -> Network:
+    samples = [_padded_batch(source), _sentences(source, True)[-1]]
+    names = list(samples[0])
+    adapter = Adapter(
+        module,
+        lambda inner, *inputs: finish(inner(**dict(zip(names, inputs, strict=True)))[0], inputs[1]),
+    )
+    return Network(adapter, samples, ["y"], {name: {0: "batch", 1: "length"} for name in names})
+
+
+def reranker(recipe: Recipe) -> Network:
+    from transformers import AutoModelForSequenceClassification
+
+    module = AutoModelForSequenceClassification.from_pretrained(recipe.source)
+    return _on_padded_batches(module, recipe.source, lambda logits, mask: logits)
+
+
+def _mean_by_mask(tokens: Any, mask: Any) -> Any:
+    weights = mask.unsqueeze(-1).expand(tokens.size()).float()
+    return (tokens * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
+
+
+def sentence_encoder(recipe: Recipe) -> Network:
+    from transformers import AutoModel
+
+    return _on_padded_batches(
+        AutoModel.from_pretrained(recipe.source), recipe.source, _mean_by_mask
+    )
+
+
 def vit(recipe: Recipe) -> Network:
     from transformers import ViTForImageClassification
 
@@ -261,6 +303,8 @@ BUILDERS: dict[str, Callable[[Recipe], Network]] = {
     "detector": detector,
     "ready_encoder": ready_encoder,
     "encoder": encoder,
+    "reranker": reranker,
+    "sentence_encoder": sentence_encoder,
     "vit": vit,
     "gpt2": gpt2,
     "whisper": whisper,

@@ -74,7 +74,9 @@ static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     rewrite_backwards(e, hr_recognise_activation);
     rewrite_backwards(e, hr_recognise_layer_norm);
     rewrite_forwards(e, hr_fold_into_weights);
+    hr_carry_picks_back(e);
     if (!settings->prefers_elementwise) return;
+    hr_skip_padding(e);
     rewrite_forwards(e, hr_make_fusable);
     rewrite_forwards(e, hr_join_siblings);
     rewrite_forwards(e, hr_expand_batch_norm);

@@ -15,6 +15,17 @@ void hr_remove_dead_code(hr_graph *graph);
 /* The same for one node; returns whether it went. */
 bool hr_remove_if_dead(hr_graph *graph, hr_node *node);
 
+/* Moves each node that stands too late before its first reader. */
+hr_status hr_sort_nodes(hr_graph *graph);
+
+/* For the result of a Reshape that has just been copied from `original`. Returns it, or the result
+ * of an equal one whose sizes are constant. */
+hr_value *hr_make_reshape_relative(hr_emitter *e, const hr_node *original, hr_value *result);
+/* Computes only the first or last positions where no others are read. */
+void hr_carry_picks_back(hr_emitter *e);
+/* Computes only the live rows of a padded batch. */
+void hr_skip_padding(hr_emitter *e);
+
 /* Makes nodes with equal operators, attributes and inputs share one result. */
 void hr_merge_duplicates(hr_emitter *e);
 

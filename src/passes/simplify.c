@@ -98,8 +98,11 @@ static hr_value *find_swap_of_last_axes(hr_emitter *e, const hr_node *node) {
     swapped.dims[rank - 1] = merged[1];
     if (!hr_shape_equal(&swapped, shape_of(node->outputs[0]))) return NULL;
     for (int i = 0; i < rank; i++) permutation[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
-    return hr_emit(e, "Transpose", HR_IN(merge->inputs[0]),
-                   HR_ATTRS(hr_ints("perm", permutation, rank)));
+    hr_value *result = hr_emit(e, "Transpose", HR_IN(merge->inputs[0]),
+                               HR_ATTRS(hr_ints("perm", permutation, rank)));
+    hr_value *joined =
+        hr_made_by(result, "Transpose") ? simplify_transpose(e, result->producer) : NULL;
+    return joined ? joined : result;
 }
 
 /* PyTorch writes a group norm as an instance norm of the groups, between two reshapes. */

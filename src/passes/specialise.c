@@ -78,6 +78,8 @@ static void emit_specialised(hr_emitter *e, const hr_node *node, hr_value **inpu
         return;
     }
     hr_emit_like(e, node, inputs, outputs);
+    if (settings->optimises && e->status == HR_OK && !is_widened(settings, outputs[0]))
+        outputs[0] = hr_make_reshape_relative(e, node, outputs[0]);
     if (settings->optimises && e->status == HR_OK && runs_widened(settings, node, inputs, outputs))
         widen_node(e, settings, node, inputs, outputs);
 }

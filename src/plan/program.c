@@ -64,6 +64,9 @@ static hr_known_input known_input(const hr_unit *unit, int index, hr_input_type 
     known.port.shape.rank = type.rank;
     for (int i = 0; i < type.rank; i++)
         known.port.shape.dims[i] = sizes && sizes->rank == type.rank ? sizes->dims[i] : HR_UNKNOWN;
+    if (sizes == &declared->shape && sizes->rank == type.rank)
+        memcpy((void *)known.port.dim_names, (const void *)declared->dim_names,
+               sizeof known.port.dim_names);
     return known;
 }
 

@@ -98,3 +98,8 @@ set_target_properties(headrace_onednn PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${priv
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN LINK_OPTIONS LINKER:--disable-new-dtags
                       COMPILE_OPTIONS "-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;$<$<BOOL:${HR_WERROR}>:-Werror>")
 install(TARGETS headrace_onednn DESTINATION ${HR_PRIVATE_LIBDIR})
+
+# For code that loads the module: oneDNN's headers, and the module built before it is linked.
+add_library(hr_onednn_on_first_use INTERFACE)
+target_include_directories(hr_onednn_on_first_use SYSTEM INTERFACE ${HR_DNNL_INCLUDE_DIR})
+add_dependencies(hr_onednn_on_first_use headrace_onednn)

@@ -13,7 +13,7 @@ apt_get() {
 }
 apt_get update
 apt_get download libcmocka0 libcmocka-dev libjansson4 libjansson-dev zlib1g zlib1g-dev libdlpack-dev \
-    libcpuinfo0 libcpuinfo-dev
+    libcpuinfo0 libcpuinfo-dev libzip4 libzip-dev libbz2-1.0 libssl3
 for package in *.deb; do dpkg-deb -x "$package" "$root"; done
 cd "$root"
 rm -r apt

@@ -54,8 +54,7 @@ target_link_libraries(headrace_objects PUBLIC ${HR_CPUINFO_LIBRARY} ${HR_ZIP_LIB
 target_compile_definitions(headrace_objects PUBLIC HR_ONEDNN=$<BOOL:${HR_ONEDNN}>
                                                    HR_COMPILES_AVX_VNNI=$<BOOL:${HR_COMPILES_AVX_VNNI}>)
 if(HR_ONEDNN)
-  target_include_directories(headrace_objects SYSTEM PUBLIC ${HR_DNNL_INCLUDE_DIR})
-  add_dependencies(headrace_objects headrace_onednn)
+  target_link_libraries(headrace_objects PUBLIC hr_onednn_on_first_use)
 endif()
 
 add_library(headrace SHARED)

@@ -30,7 +30,9 @@ build_everything() {
     python3 -m venv from-git
     from-git/bin/pip install -q "git+file://$work/source"
 
-    [ ! -d "$checkout/.deps/onednn" ] || export HR_ONEDNN_ROOT=${HR_ONEDNN_ROOT:-$checkout/.deps/onednn}
+    for found in "$checkout"/.deps/onednn{-threadpool,}; do
+        [ ! -d "$found" ] || export HR_ONEDNN_ROOT=${HR_ONEDNN_ROOT:-$found}
+    done
     make -C source install dist wheel PREFIX="$work/prefix" PYTHON="$work/from-git/bin/python" >make.log 2>&1 ||
         { tail -n 50 make.log; false; }
     python3 -m venv from-wheel

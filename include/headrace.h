@@ -555,23 +555,32 @@ typedef struct hr_trainer hr_trainer;
  *   blank            the class of ctc's blank; 0 by default
  *   temperature      what contrastive divides cosines by; 0.05 by default
  *   optimizer        adam (default), adamw or sgd
- *   lr +             the learning rate; 0.001 by default, but less for the layers of a deep,
- * trained network without batch norm. PATTERN=RATE sets that of some parameters. momentum of sgd;
- * 0.9 by default beta1, beta2     of adam and adamw; 0.9 and 0.999 by default epsilon          of
- * adam and adamw; 1e-8 by default weight_decay +   0 by default, and 0.01 for adamw; or
- * PATTERN=DECAY schedule         constant (default), step or cosine warmup_steps     updates over
- * which the rate first rises from zero; 0 by default total_steps      the update at which cosine
- * reaches zero decay_steps      how many updates make a step of the step schedule decay what each
- * of those multiplies the rate by; 0.1 by default clip_norm        the largest norm of all
- * gradients together; 0 (default) for any accumulate       how many batches make one update; 1 by
- * default keep_best        off (default) or on: build the model of the best validation patience
- * after how many validations in a row without a new best to stop; it turns keep_best on freeze + a
- * pattern of parameters, by name or by module path, to leave as they are unfreeze +       a pattern
- * of exceptions to freeze, or of stored values that a notice says are taken for constants reinit +
- * a pattern of parameters to draw anew classes          replace the classifier with a new one of
- * this many classes head             none (default), or first_token, mean, spatial or linear: pool
- * the output so, and add a classifier if classes is given lora +           a pattern of matrix
- * multiplications that get low-rank adapters; all else is frozen lora_rank        8 by default
+ *   lr +             the learning rate; 0.001 by default, but less for a deep, trained network
+ *                    without batch norm. PATTERN=RATE sets that of some parameters.
+ *   momentum         of sgd; 0.9 by default
+ *   beta1, beta2     of adam and adamw; 0.9 and 0.999 by default
+ *   epsilon          of adam and adamw; 1e-8 by default
+ *   weight_decay +   0 by default, and 0.01 for adamw; or PATTERN=DECAY
+ *   schedule         constant (default), step or cosine
+ *   warmup_steps     updates over which the rate first rises from zero; 0 by default
+ *   total_steps      the update at which cosine reaches zero
+ *   decay_steps      how many updates make a step of the step schedule
+ *   decay            what each of those multiplies the rate by; 0.1 by default
+ *   clip_norm        the largest norm of all gradients together; 0 (default) for any
+ *   accumulate       how many batches make one update; 1 by default
+ *   keep_best        off (default) or on: build the model of the best validation
+ *   patience         after how many validations in a row without a new best to stop; it turns
+ *                    keep_best on
+ *   freeze +         a pattern of parameters, by name or by module path, to leave as they are
+ *   unfreeze +       a pattern of exceptions to freeze, or of stored values that a notice says are
+ *                    taken for constants
+ *   reinit +         a pattern of parameters to draw anew
+ *   classes          replace the classifier with a new one of this many classes
+ *   head             none (default), or first_token, mean, spatial or linear: pool the output so,
+ *                    and add a classifier if classes is given
+ *   lora +           a pattern of matrix multiplications that get low-rank adapters; all else is
+ *                    frozen
+ *   lora_rank        8 by default
  *   lora_alpha       an adapter is scaled by this over its rank; 8 by default
  *   batch_norm       train (default) for the batch's statistics, or frozen for the running ones
  *   dropout          on (default) or off

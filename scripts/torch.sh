@@ -11,4 +11,4 @@ else
     python3 -m venv "$1"
     "$1/bin/python" -m pip install -q torch torchvision
 fi
-"$1/bin/python" -m pip install -q timm transformers onnx onnxscript pillow
+"$1/bin/python" -m pip install -q timm transformers peft onnx onnxscript pillow

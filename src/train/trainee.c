@@ -7,6 +7,7 @@
 #include "base/integer.h"
 #include "base/json.h"
 #include "passes/autodiff.h"
+#include "train/names.h"
 
 void hr_trainee_notice(hr_trainee *trainee, const char *format, ...) {
     char text[512];
@@ -236,6 +237,36 @@ static hr_status add_layers(hr_trainee *trainee, const hr_train_settings *settin
     return settings->has_lora ? hr_add_adapters(trainee, settings) : HR_OK;
 }
 
+/* Those of recurrent layers and of folded batch norms live on in other tensors. */
+static bool has_been_dropped(hr_trainee *trainee, const char *path) {
+    const char *last = hr_name_last_part(path);
+    const char *mean =
+        hr_pool_format(&trainee->names, "%.*srunning_mean", (int)(last - path), path);
+    if (!mean || json_object_get(trainee->paths.tensors, mean) ||
+        hr_name_mentions(last, HR_WORDS("_ih", "_hh")))
+        return false;
+    for (size_t i = 0; i < trainee->parameter_count; i++)
+        if (hr_parameter_matches(&trainee->parameters[i], path)) return false;
+    return true;
+}
+
+static void notice_dropped(hr_trainee *trainee) {
+    json_t *declared = trainee->paths.tensors;
+    const char *first = NULL;
+    int count = 0;
+    for (void *entry = json_object_iter(declared); entry;
+         entry = json_object_iter_next(declared, entry))
+        if (json_is_true(json_object_iter_value(entry)) &&
+            has_been_dropped(trainee, json_object_iter_key(entry)) && !count++)
+            first = json_object_iter_key(entry);
+    if (count)
+        hr_trainee_notice(trainee,
+                          "the file lacks %d of its network's parameters, starting with '%s': the "
+                          "exporter drops unused ones and biases of zeros, and folds some into "
+                          "constants, unless it is given optimize=False",
+                          count, first);
+}
+
 static hr_status check_twins(const hr_trainee *trainee) {
     for (size_t i = 0; i < trainee->parameter_count; i++) {
         const hr_parameter *p = &trainee->parameters[i], *twin = trainee->parameters;
@@ -262,6 +293,7 @@ hr_status hr_trainee_init(hr_trainee *trainee, const hr_graph *model, json_t *mo
                        "there is nothing to train: the model has no floating-point parameters%s",
                        has_nested ? " outside branches and loops" : "");
     if (has_nested) hr_trainee_notice(trainee, "layers within branches and loops are not trained");
+    if (!settings->has_lora) notice_dropped(trainee);
     HR_TRY(check_patterns(trainee, settings));
     for (size_t i = 0; i < trainee->parameter_count; i++) {
         hr_parameter *p = &trainee->parameters[i];

@@ -131,7 +131,7 @@ def test_the_stated_defaults_are_the_trainers(cli):
     stated += re.findall(r"--([\w-]+) .*default: (-?\d[-\de.]*)", cli("train", "--help").stdout)
     stated = [(name.replace("-", "_"), text) for name, text in stated]
     stated = [(name, text) for name, text in stated if name in defaults]
-    assert len(stated) > 25
+    assert len(stated) > 30
     for name, text in stated:
         value = {"on": True, "off": False}.get(text, text)
         assert defaults[name] == type(defaults[name])(value), name

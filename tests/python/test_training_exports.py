@@ -137,6 +137,12 @@ def test_declared_parameters_are_taken_as_declared():
     assert paths(headrace.Trainer(model, freeze=["a.*", "fc.*"])) == {"b.norm.weight", "scale"}
 
 
+def test_a_declared_parameter_that_the_file_lacks_is_named():
+    model = exported_with_declarations()
+    model.graph.metadata_props[0].value += "\np_fc_bias: PARAMETER target='fc.bias'"
+    assert "starting with 'fc.bias'" in headrace.Trainer(model).info["notices"][0]
+
+
 def with_loss(make_loss):
     net = Net(x=floats("n", 4), y=floats("n", 3), label=(np.int64, ("n",)))
     make_loss(net, net.dense("x", 4, 3, "layer"), net.constant(np.float32([1, 4, 9]), "c.weight"))

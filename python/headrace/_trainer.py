@@ -59,13 +59,17 @@ class Trainer:
         self, model: Model | Source, *, gradient_hook: GradientHook | None = None, **options: Any
     ) -> None:
         self._model, self._options = starting_point(model, _spelled_out(options))
+        self.gradient_hook = gradient_hook
+        self._epochs_done = 0  # by fit
+        self._start()
+
+    def _start(self) -> None:
         model = self._model
         self._core = _core.Trainer(model, option_pairs(self._options))
         self._input_fields = self._core.inputs()[: len(model.inputs)]
         ports = [Port(*fields) for fields in self._core.inputs()]
         self.inputs: list[Port] = ports[: len(model.inputs)]
         self.labels: Port | None = ports[-1] if len(ports) > len(self.inputs) else None
-        self.gradient_hook = gradient_hook
 
     @property
     def info(self) -> dict[str, Any]:

@@ -22,6 +22,17 @@ static int claim(trainer_object *self) {
     return 0;
 }
 
+hr_trainer *hrpy_idle_trainer(PyObject *object) {
+    if (!PyObject_TypeCheck(object, &hrpy_trainer_type)) {
+        PyErr_SetString(PyExc_TypeError, "expected a trainer");
+        return NULL;
+    }
+    trainer_object *self = (trainer_object *)object;
+    if (claim(self) < 0) return NULL;
+    self->is_busy = false;
+    return self->trainer;
+}
+
 /* Claims the trainer and lets go of the GIL, until `leave`. */
 static PyThreadState *enter(trainer_object *self) {
     return claim(self) == 0 ? PyEval_SaveThread() : NULL;

@@ -6,4 +6,7 @@
 
 extern PyTypeObject hrpy_trainer_type;
 
+/* Borrowed from `object`, which must be of that type and in no other call. */
+hr_trainer *hrpy_idle_trainer(PyObject *object);
+
 #endif

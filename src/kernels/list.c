@@ -4,7 +4,6 @@
 #include "kernels/onednn/integer.h"
 #include "kernels/onednn/onednn.h"
 #include "kernels/plain.h"
-#include "kernels/simd/integer/routines.h"
 #include "kernels/simd/simd.h"
 
 static int append(const hr_kernel **kernels, int count, const hr_kernel *const *more) {
@@ -18,7 +17,7 @@ static bool leads_with_bytes(unsigned providers) {
     if (!(providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN)) || !hr_onednn_has_exact_bytes())
         return false;
     return !(providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD)) || hr_cpu_isa() == HR_ISA_AMX ||
-           hr_simd_routines()->integer->byte_products != HR_BYTES_BY_VNNI;
+           !hr_simd_routines()->tiles[HR_GEMM_U8S8];
 }
 #endif
 

@@ -19,12 +19,14 @@ foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
-  if(name MATCHES "_widths$")
+  if(name MATCHES "_(widths|tiles)$")
     target_link_libraries(${name} PRIVATE hr_routines_generic16 hr_routines_generic_vnni)
   endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+target_link_options(test_integer_widths PRIVATE LINKER:--wrap=hr_dnnl_has_isa)
 
 # It plays a host that uses OpenMP. ThreadSanitizer would see nothing of that runtime's locks.
 if(NOT CMAKE_C_FLAGS MATCHES "sanitize=thread")

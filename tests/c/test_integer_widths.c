@@ -1,6 +1,5 @@
 /* A quantised network in check mode: at each vector width, and on oneDNN's integer primitives.
  * Without VNNI those are exact for weights of 7 bits or, with signed activations, for even ones. */
-#include <limits.h>
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -32,13 +31,16 @@ typedef struct network {
 } network;
 
 static const variant *current;
+static hr_simd native;
 
-/* Takes the place of oneDNN's function, so that the test chooses whether the CPU seems to have
+/* The linker sends the kernels' calls here, so that the test chooses whether the CPU seems to have
  * VNNI. */
-unsigned dnnl_get_effective_cpu_isa(void);
-unsigned dnnl_get_effective_cpu_isa(void) {
-    return current->claims_vnni ? UINT_MAX : 0;
+/* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
+bool __wrap_hr_dnnl_has_isa(unsigned isa);
+bool __wrap_hr_dnnl_has_isa(unsigned isa) {
+    return current->claims_vnni;
 }
+/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
 
 static hr_tensor *noise(hr_dtype dtype, hr_shape shape, int largest) {
     static uint32_t seed = 7;
@@ -105,7 +107,7 @@ static hr_value *layers(network *n, hr_value *x) {
 
 static hr_value *start(network *n, hr_dtype dtype, hr_shape shape) {
     current = n->variant;
-    hr_simd_override(n->variant->routines);
+    hr_simd_override(n->variant->routines ? n->variant->routines : &native, NULL, NULL);
     hr_port x = {"x", .dtype = dtype, .shape = shape};
     assert_int_equal(hr_graph_create(&n->e.graph), HR_OK);
     assert_int_equal(hr_graph_add_input(n->e.graph, &x, &x.value), HR_OK);
@@ -176,6 +178,7 @@ static void ties_go_to_even_before_the_zero_point_is_added(void **state) {
 }
 
 int main(void) {
+    native = *hr_simd_routines();
     hr_simd with_vnni = hr_routines_generic16;
     with_vnni.integer = &hr_integer_generic_vnni;
     const struct CMUnitTest tests[] = {

@@ -16,6 +16,11 @@
 
 extern const hr_simd hr_routines_baseline, hr_routines_generic16;
 
+static void use_table(void **state) {
+    const hr_simd *table = *state;
+    hr_simd_override(table, NULL, table->caches.l1 ? &table->caches : NULL);
+}
+
 static hr_tensor *noise(hr_shape shape, float size) {
     static uint32_t seed = 1;
     hr_tensor *tensor = NULL;
@@ -142,18 +147,18 @@ static void check(hr_emitter *e, int threads, const char *const *expected) {
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 static void inference_agrees(void **state) {
-    hr_simd_override(*state);
+    use_table(state);
     hr_emitter e = new_graph();
     hr_value *x = picture_layers(&e, input(&e, (hr_shape){4, {1, 3, 27, 28}}));
     output(&e, sequence_layers(&e, hr_emit_binary(&e, "Squeeze", x, HR_INTS(&e, 0))));
     check(&e, 1,
-          NAMES("simd_conv", "F(4x4,3x3)", "F(2x2,3x3)", "simd_sliding", "simd_deconv", "simd_pool",
-                "simd_resize", "simd_elementwise", "simd_matmul", "simd_layer_norm",
+          NAMES("simd_conv", "F(4x4,3x3)", "F(2x2,3x3)", "simd_bands", "simd_conv_transpose",
+                "simd_pool", "simd_resize", "simd_elementwise", "simd_matmul", "simd_layer_norm",
                 "simd_attention", "simd_recurrent", "simd_softmax"));
 }
 
 static void narrow_convolutions_agree(void **state) {
-    hr_simd_override(*state);
+    use_table(state);
     hr_emitter e = new_graph();
     hr_value *x = conv(&e, input(&e, (hr_shape){4, {2, 3, 45, 77}}), 32, 3, 2, 1);
     x = conv(&e, conv(&e, conv(&e, x, 32, 3, 1, 8), 32, 3, 1, 2), 40, 1, 1, 1);
@@ -163,7 +168,7 @@ static void narrow_convolutions_agree(void **state) {
     output(&e, hr_emit(&e, "ConvTranspose",
                        HR_IN(conv(&e, x, 24, 1, 1, 1), weights(&e, (hr_shape){4, {24, 3, 2, 2}})),
                        HR_ATTRS(hr_ints("strides", (int64_t[]){2, 2}, 2))));
-    check(&e, 2, NAMES("simd_sliding", "simd_separable", "simd_gated", "simd_patches"));
+    check(&e, 2, NAMES("simd_bands", "simd_conv_transpose"));
 }
 
 /* Checks y and the gradients of all inputs so far, for a dy of noise. */
@@ -241,7 +246,7 @@ static conv_case square_conv(int64_t batch, int64_t inputs, int64_t outputs, int
 }
 
 static void convolution_gradients_agree(void **state) {
-    hr_simd_override(*state);
+    use_table(state);
     for (int i = 0; i < 150; i++) check_conv(draw_conv(), (int)draw(1, 3), NAMES("simd_"));
     for (int threads = 1; threads <= 3; threads++) {
         conv_case cropped = square_conv(4, 70, 53, 11, 3, 1),
@@ -252,7 +257,7 @@ static void convolution_gradients_agree(void **state) {
         check_conv(cropped, threads, NAMES("simd_winograd", "F(3x3,4x4)"));
         check_conv(square_conv(3, 65, 67, 27, 3, 1), threads, NAMES("F(4x4,3x3)", "F(3x3,4x4)"));
         check_conv(square_conv(2, 45, 197, 17, 3, 2), threads,
-                   NAMES("by phases", "simd_conv_weights"));
+                   NAMES("simd_conv_transpose", "simd_conv_weights"));
         check_conv(square_conv(2, 3, 33, 30, 7, 2), threads, NAMES("simd_conv_weights"));
         check_conv(square_conv(3, 17, 95, 23, 1, 1), threads, NAMES("simd_conv_weights"));
         check_conv(depthwise, threads, NAMES("simd_depthwise_weights", "simd_depthwise_input"));
@@ -273,7 +278,7 @@ static hr_value *batch_norm(hr_emitter *e, hr_value *x, bool is_frozen) {
 
 static void batch_norm_gradients_agree(void **state) {
     const hr_shape shapes[] = {{4, {3, 37, 19, 21}}, {2, {67, 5}}, {3, {2, 16, 7}}};
-    hr_simd_override(*state);
+    use_table(state);
     for (int i = 0; i < HR_COUNT_OF(shapes); i++) {
         hr_emitter e = new_graph();
         hr_value *x = input(&e, shapes[i]),
@@ -299,7 +304,7 @@ static void batch_norm_gradients_agree(void **state) {
 static void pool_gradients_agree(void **state) {
     static const char *const pools[] = {"MaxPool", "AveragePool", "GlobalMaxPool",
                                         "GlobalAveragePool"};
-    hr_simd_override(*state);
+    use_table(state);
     for (int i = 0; i < 40; i++) {
         hr_emitter e = new_graph();
         int rank = (int)draw(1, 2);
@@ -337,7 +342,7 @@ static void encoder_gradients_agree(void **state) {
     static const char *const activations[] = {"Gelu", "Sigmoid", "HardSwish", "HardSigmoid",
                                               "LeakyRelu"};
     const int64_t by_head[] = {0, 2, 1, 3}, turned[] = {0, 2, 3, 1};
-    hr_simd_override(*state);
+    use_table(state);
     for (int i = 0; i <= HR_COUNT_OF(activations); i++) {
         hr_emitter e = new_graph();
         hr_value *x = input(&e, (hr_shape){3, {3, 46 + i % 2, 21}}),
@@ -354,8 +359,8 @@ static void encoder_gradients_agree(void **state) {
         y = hr_emit(&e, "LayerNormalization", HR_IN(y, scale, input(&e, (hr_shape){1, {21}})),
                     HR_NO_ATTRS);
         check_gradients(&e, y, 1 + i % 3,
-                        NAMES("simd_attention", "simd_outer_product", "simd_unbroadcast",
-                              "simd_softmax_grad", "simd_layer_norm_grad", "simd_activation_grad"));
+                        NAMES("simd_attention", "simd_unbroadcast", "simd_softmax_grad",
+                              "simd_layer_norm_grad", "simd_activation_grad"));
     }
 }
 
@@ -366,7 +371,11 @@ int main(void) {
                                       cmocka_unit_test(batch_norm_gradients_agree),
                                       cmocka_unit_test(pool_gradients_agree),
                                       cmocka_unit_test(encoder_gradients_agree)};
-    const hr_simd *const widths[] = {hr_simd_routines(), &hr_routines_baseline,
+    const hr_simd native = *hr_simd_routines();
+    hr_simd cramped = native; /* so that small problems have many blocks, passes and bands */
+    cramped.name = "small caches";
+    cramped.caches = (hr_caches){4 << 10, 32 << 10, 1 << 20};
+    const hr_simd *const widths[] = {&native, &cramped, &hr_routines_baseline,
                                      &hr_routines_generic16};
     int failures = 0;
     for (int w = 0; w < HR_COUNT_OF(widths); w++) {

@@ -222,7 +222,7 @@ def test_a_convolution_takes_its_activation_and_quantiser(g, activation, group, 
 @pytest.mark.parametrize("group", [1, 20])
 def test_a_result_in_floats_takes_a_residual(g, group):
     y = g.add("Relu", g.add("Add", g.conv(20, 20 // group, 1, 1, group=group), g.x))
-    assert len(g.judge(y, step=0)) == 2
+    assert len(g.judge(y, step=0)) == 1
 
 
 def test_a_residual_block_stays_in_bytes(g):
@@ -243,7 +243,7 @@ def test_batch_normalisation_of_bytes_is_one_step(g, activation):
     terms = np.float32(g.rng.uniform(0.5, 1.5, (4, 20)))
     y = ACTIVATIONS[activation](g, g.add("BatchNormalization", g.x, *terms))
     assert g.judge(y, step=0) == ["elementwise"]
-    assert g.judge(g.rounded(y)) == ["elementwise", "elementwise"]
+    assert g.judge(g.rounded(y)) == ["elementwise"]
 
 
 @pytest.mark.parametrize("shape", [(20, 1, 1), (17,), (3, 1, 1, 23, 1)])

@@ -31,7 +31,7 @@ def assert_same_from_other_layouts(nodes, feeds, constants, expected):
 
 def judge(nodes, feeds, constants, kernel, outputs=("y",), step_count=1):
     """Runs with declared and with free sizes, and returns the step that has the kernel."""
-    for threads, is_free in (1, False), (3, True):
+    for threads, is_free in (1, False), (3, True), (16, False):
         inputs = {
             name: (value.dtype, [None] * value.ndim if is_free else value.shape)
             for name, value in feeds.items()
@@ -40,7 +40,7 @@ def judge(nodes, feeds, constants, kernel, outputs=("y",), step_count=1):
         model = headrace.load(source, kernels="simd", check=True, threads=threads)
         results = model.run(feeds)
         assert_agrees(Judge(source), feeds, results)
-        if not is_free:
+        if threads == 1:
             steps = running_steps(model, feeds)
     assert_same_from_other_layouts(nodes, feeds, constants, results)
     assert kernel in [step["kernel"] for step in steps], steps
@@ -137,12 +137,12 @@ def test_depthwise_convolution(seed):
 @pytest.mark.parametrize("seed", range(25))
 def test_transposed_convolution(seed):
     rng = np.random.default_rng(seed)
-    attributes, size = random_window(rng, rng.integers(1, 3))
+    attributes, size = random_window(rng, rng.integers(1, 4), (1, 2, 3, 4, 5))
     attributes["output_padding"] = [int(rng.integers(s)) for s in attributes["strides"]]
     groups, inputs = int(rng.choice([1, 1, 2])), rng.choice([1, 5, 24])
     x = normal(rng, rng.integers(1, 3), groups * inputs, *size)
     w = normal(rng, groups * inputs, rng.integers(1, 30), *attributes["kernel_shape"])
-    judge_conv(rng, "ConvTranspose", x, w, "simd_deconv", group=groups, **attributes)
+    judge_conv(rng, "ConvTranspose", x, w, "simd_conv_transpose", group=groups, **attributes)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -293,6 +293,34 @@ def test_recurrent_layers(rng, op, direction, has_lengths):
     judge([only], feeds, constants, "simd_recurrent", outputs)
 
 
+@pytest.mark.parametrize(
+    ("op", "attributes", "has_peepholes"),
+    [
+        ("RNN", {}, False),
+        ("RNN", {"activations": ["Relu", "Tanh"]}, False),
+        ("GRU", {}, False),
+        ("GRU", {"activations": ["HardSigmoid", "Tanh"] * 2, "clip": 0.7}, False),
+        ("LSTM", {}, True),
+        ("LSTM", {"input_forget": 1}, False),
+        ("LSTM", {"activations": ["HardSigmoid", "Tanh", "Relu"] * 2}, True),
+    ],
+)
+@pytest.mark.parametrize(("hidden", "batch"), [(19, 9), (400, 2)])
+def test_recurrent_variants(rng, op, attributes, has_peepholes, hidden, batch):
+    """The larger layer shares each step out over the threads, and the smaller its sequences."""
+    width = hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[op]
+    constants = {"w": normal(rng, 2, width, 5) / 3, "r": normal(rng, 2, width, hidden) / hidden}
+    constants["b"] = normal(rng, 2, 2 * width) / 2
+    inputs = ["x", "w", "r", "b"]
+    if has_peepholes:
+        constants["p"] = normal(rng, 2, 3 * hidden)
+        inputs += ["", "", "", "p"]
+    if "HardSigmoid" in attributes.get("activations", []):
+        attributes = attributes | {"activation_alpha": [0.2] * 2, "activation_beta": [0.5] * 2}
+    only = node(op, inputs, ["y", "h"], hidden_size=hidden, direction="bidirectional", **attributes)
+    judge([only], {"x": normal(rng, 4, batch, 5)}, constants, "simd_recurrent", ("y", "h"))
+
+
 @pytest.mark.parametrize("op", ["ReduceSum", "ReduceMean"])
 @pytest.mark.parametrize("axes", [[0], [1], [2, 3], [3], [1, 2, 3]])
 @pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 3, 1, 2], [2, 1, 3, 0]])
@@ -322,11 +350,11 @@ def test_a_sum_of_many_is_one_pass(rng, count, second_length):
 
 
 @pytest.mark.parametrize("stages", ["ed", "dp", "edp"])
-@pytest.mark.parametrize(("size", "way"), [((9, 7), "by channels"), ((141, 100), "by lines")])
+@pytest.mark.parametrize("size", [(9, 7), (141, 100)])
 @pytest.mark.parametrize(
     ("side", "stride", "dilation"), [(3, 1, 1), (5, 2, 1), (3, 1, 2), (2, 3, 1)]
 )
-def test_separable_convolutions_are_one_step(rng, stages, size, way, side, stride, dilation):
+def test_separable_convolutions_are_one_step(rng, stages, size, side, stride, dilation):
     """Expand, depthwise and project, with a residual where the shapes allow one."""
     wide, narrow = 44, 12
     window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "group": wide}
@@ -345,7 +373,59 @@ def test_separable_convolutions_are_one_step(rng, stages, size, way, side, strid
     has_residual = stages == "edp" and stride == 1
     nodes.append(node("Add", [last, "x"], ["y"]) if has_residual else node("Neg", [last], ["y"]))
     feeds = {"x": normal(rng, 2, narrow if "e" in stages else wide, *size)}
-    assert judge(nodes, feeds, constants, "simd_separable")["implementation"] == way
+    step = judge(nodes, feeds, constants, "simd_bands")
+    assert size == (9, 7) or step["implementation"] == "fused"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_chain_of_convolutions_and_pools_is_one_step(seed):
+    rng = np.random.default_rng(seed)
+    channels = int(rng.choice([3, 20]))
+    feeds = {"x": normal(rng, rng.integers(1, 3), channels, *rng.integers(70, 130, 2))}
+    nodes, constants, last = [], {}, "x"
+    for i in range(rng.integers(2, 6)):
+        kind = rng.choice(
+            ["pointwise", "depthwise", "dense", "MaxPool", "AveragePool"][: 5 if i else 3]
+        )
+        side = 1 if kind == "pointwise" else int(rng.choice([2, 3, 5]))
+        stride = 2 if (kind == "dense" and side == 3) or rng.random() < 0.25 else 1
+        window = {"kernel_shape": [side] * 2, "strides": [stride] * 2}
+        window["pads"] = rng.integers(0, side // 2 + 1, 4).tolist()
+        if kind.endswith("Pool") and channels > 3:
+            nodes.append(node(str(kind), [last], [f"s{i}"], **window))
+        else:
+            groups = channels if kind == "depthwise" else 1
+            outputs = channels if groups > 1 else int(rng.choice([8, 32, 70]))
+            w = normal(rng, outputs, channels // groups, side, side)
+            constants |= {
+                f"w{i}": w / np.float32(np.sqrt(w[0].size)),
+                f"b{i}": normal(rng, outputs),
+            }
+            nodes.append(node("Conv", [last, f"w{i}", f"b{i}"], [f"s{i}"], group=groups, **window))
+            channels = outputs
+        nodes.append(node(str(rng.choice(["Relu", "Tanh"])), [f"s{i}"], [last := f"a{i}"]))
+    judge([*nodes, node("Identity", [last], ["y"])], feeds, constants, "simd_bands")
+
+
+def test_a_norm_and_a_relu_are_the_prologue_of_a_pointwise_convolution(rng):
+    constants = {"scale": normal(rng, 37, 1, 1), "shift": normal(rng, 37, 1, 1)}
+    constants["w"] = normal(rng, 90, 37, 1, 1) / 6
+    nodes = [node("Mul", ["x", "scale"], ["a"]), node("Add", ["a", "shift"], ["b"])]
+    nodes += [node("Relu", ["b"], ["c"]), node("Conv", ["c", "w"], ["y"])]
+    judge(nodes, {"x": normal(rng, 2, 37, 31, 17)}, constants, "simd_bands")
+
+
+@pytest.mark.parametrize("mask_shape", [(2, 1, 1, 70), (1, 1, 50, 70), (2, 3, 50, 1)])
+def test_attention_masked_by_where_is_one_step(rng, mask_shape):
+    feeds = {
+        "q": normal(rng, 2, 3, 50, 8),
+        "k": normal(rng, 2, 3, 8, 70),
+        "v": normal(rng, 2, 3, 70, 9),
+    }
+    feeds["keep"] = rng.random(mask_shape) < 0.7
+    nodes = [node("MatMul", ["q", "k"], ["s"]), node("Where", ["keep", "s", "low"], ["t"])]
+    nodes += [node("Softmax", ["t"], ["p"]), node("MatMul", ["p", "v"], ["y"])]
+    judge(nodes, feeds, {"low": np.float32(-1e4)}, "simd_attention")
 
 
 @pytest.mark.parametrize("dilations", [(12, 12), (1, 30), (30, 1)])
@@ -382,7 +462,7 @@ def test_depthwise_convolution_at_every_width(rng, width, side, stride, dilation
 def test_transposed_convolution_into_few_channels(rng, outputs, patch):
     x = normal(rng, 2, 11, *[5, 101][-len(patch) :])
     w = normal(rng, 11, outputs, *patch)
-    judge_conv(rng, "ConvTranspose", x, w, "simd_patches", group=1, strides=patch)
+    judge_conv(rng, "ConvTranspose", x, w, "simd_conv_transpose", group=1, strides=patch)
 
 
 @pytest.mark.parametrize("size", [(5, 4), (33, 31)])
@@ -392,14 +472,14 @@ def test_a_gate_joins_the_convolution_after_it(rng, size, gates):
     feeds["r"] = normal(rng, 3, 19, *size)
     nodes = [node("Mul", ["g", "x"], ["s"]), node("Conv", ["s", "w"], ["c"])]
     nodes.append(node("Add", ["c", "r"], ["y"]))
-    judge(nodes, feeds, {"w": normal(rng, 19, 21, 1, 1)}, "simd_gated")
+    judge(nodes, feeds, {"w": normal(rng, 19, 21, 1, 1)}, "simd_bands")
 
 
 def test_a_gate_may_lie_with_its_channels_outermost(rng):
     feeds = {"x": normal(rng, 3, 21, 5, 4), "turned": normal(rng, 21, 3, 1, 1)}
     nodes = [node("Transpose", ["turned"], ["g"], perm=[1, 0, 2, 3])]
     nodes += [node("Mul", ["x", "g"], ["s"]), node("Conv", ["s", "w"], ["y"])]
-    judge(nodes, feeds, {"w": normal(rng, 19, 21, 1, 1)}, "simd_gated")
+    judge(nodes, feeds, {"w": normal(rng, 19, 21, 1, 1)}, "simd_bands")
 
 
 def test_results_are_written_into_their_concatenation(rng):

@@ -4,7 +4,7 @@
 
 #include "kernels/onednn/conv.h"
 #include "kernels/onednn/kernels.h"
-#include "kernels/simd/integer/result.h"
+#include "kernels/simd/integer/requantize.h"
 
 enum {
     FEW_CHANNELS = 4, /* first layers and depthwise ones stay on our own kernels */
@@ -15,7 +15,7 @@ enum {
 
 typedef struct state {
     hr_dnnl_sequence sequence;
-    hr_result result;
+    hr_requantizer result;
     float *bias;
     int32_t zero;
     hr_dnnl_place floats; /* of a result that is not direct */
@@ -44,13 +44,13 @@ static bool accepts(hr_step *step) {
     if (is_conv(step) ? w->shape.dims[1] <= FEW_CHANNELS : w->shape.rank != 2) return false;
     if (w->dtype != HR_I8 || !are_zeros(hr_node_input(node, 3)))
         return hr_step_decline(step, "the weights are not symmetric");
-    return hr_result_claim(step, false) && ((const hr_result_plan *)step->params)->is_cast;
+    return hr_claim_requantization(step, 0) && ((const hr_requantization *)step->params)->is_cast;
 }
 
 static void lay_out(hr_step *step) {
     hr_step_port *x = &step->inputs[0];
     x->format = is_conv(step) ? hr_channels_last(x->value) : HR_ROW_MAJOR_FORMAT;
-    hr_result_lay_out(step, x->format);
+    hr_lay_out_requantization(step, x->format);
 }
 
 /* The problem's flags are the axes of the weights along which their scale varies. */
@@ -102,14 +102,14 @@ static void add_terms(hr_dnnl_job *job, int argument, const void *data, hr_dnnl_
 }
 
 /* The zero point of a direct result, in its own type. */
-static int result_zero(const hr_result *r) {
+static int result_zero(const hr_requantizer *r) {
     return r->is_direct ? r->grid.zero - r->grid.flip : 0;
 }
 
 /* oneDNN's bias is f32, and takes the zero point of the result too. An odd one must wait until
  * after the rounding, or ties would go to the other side. */
 static void find_terms(state *s) {
-    const hr_result *r = &s->result;
+    const hr_requantizer *r = &s->result;
     const float zero = result_zero(r) % 2 ? 0 : (float)result_zero(r);
     for (int64_t c = 0; c < r->columns; c++)
         s->bias[c] = (float)r->initial[c] * r->scales[c] + r->shifts[c] + zero;
@@ -122,7 +122,7 @@ static void add_post_op(hr_dnnl_problem *p, dnnl_alg_kind_t algorithm, int alpha
 
 static void add_result(hr_dnnl_job *job, state *s) {
     hr_binding *binding = job->binding;
-    const hr_result *r = &s->result;
+    const hr_requantizer *r = &s->result;
     const hr_tensor *y = binding->out[0];
     s->floats = r->is_direct || y->dtype == HR_F32
                     ? hr_dnnl_output(0)
@@ -142,14 +142,14 @@ static hr_status submit(hr_binding *binding) {
     state *s = binding->state;
     const hr_step *step = binding->step;
     const hr_call *call = &binding->calls[0];
-    const hr_result *r = &s->result;
+    const hr_requantizer *r = &s->result;
     const hr_shape *w = &call->in[1]->shape;
     const int64_t columns = w->dims[is_conv(step) ? 0 : 1], depth = hr_shape_count(w) / columns;
     /* oneDNN takes the zero point off by itself. */
     const hr_column_totals *none = hr_pool_alloc(binding->pool, columns, sizeof *none);
     if (!none || !(s->bias = hr_pool_alloc(binding->pool, columns, sizeof(float))))
         return HR_NO_MEMORY;
-    HR_TRY(hr_result_prepare(binding, none, &s->result));
+    HR_TRY(hr_bind_requantization(binding, none, &s->result));
     find_terms(s);
 
     hr_dnnl_job job;
@@ -186,44 +186,45 @@ static hr_status reshape(hr_binding *binding) {
                         !names_exact_code(binding->implementation);
     if (status != HR_UNSUPPORTED && !may_saturate) return status;
     hr_binding_release(binding);
-    binding->kernel = &hr_integer_product_kernel;
+    binding->kernel = &hr_integer_gemm_kernel;
     binding->state = hr_pool_alloc(binding->pool, binding->kernel->state_size, 1);
     return binding->state ? binding->kernel->reshape(binding) : HR_NO_MEMORY;
 }
 
-static void finish_rows(void *argument, int64_t begin, int64_t end, int thread) {
+static void run_epilogue(void *argument, int64_t begin, int64_t end, int thread) {
     enum { VALUES_AT_ONCE = 4096 };
     const state *s = argument;
-    const hr_result *r = &s->result;
+    const hr_requantizer *r = &s->result;
     const hr_tensor *y = r->binding->out[0];
     float *floats =
         y->dtype == HR_F32 ? y->data : (void *)((char *)r->binding->scratch + s->floats.index);
     for (int64_t row = begin, rows; row < end; row += rows) {
         const int64_t first = row * r->columns;
         rows = hr_min(hr_ceil_div(VALUES_AT_ONCE, r->columns), end - row);
-        hr_finish_unstored(&r->finish, (hr_rows){floats + first, r->columns, 1}, row, rows);
-        if (y->dtype != HR_F32)
-            r->simd->integer->quantise((uint8_t *)y->data + first, floats + first,
-                                       rows * r->columns, &r->grid);
+        hr_run_eltwise(
+            &r->epilogue, (hr_rows){floats + first, r->columns, 1},
+            (hr_rows){(float *)((char *)y->data + first * (int64_t)hr_dtype_size(y->dtype)),
+                      r->columns, 1},
+            (hr_region){row, rows, 0, r->columns});
     }
 }
 
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
-    const hr_result *r = &s->result;
-    hr_result_update(&s->result);
+    const hr_requantizer *r = &s->result;
+    hr_update_requantizer(&s->result);
     if (r->varies) find_terms(s);
     HR_TRY(hr_dnnl_run(binding));
-    if (!r->is_direct && (r->finish.epilogue->count || binding->out[0]->dtype != HR_F32))
+    if (!r->is_direct && hr_has_more_than_head(&r->epilogue))
         hr_parallel_for(hr_shape_count(&binding->out[0]->shape) / r->columns, r->columns,
-                        finish_rows, s);
+                        run_epilogue, s);
     return HR_OK;
 }
 
 const hr_kernel hr_onednn_integer_kernel = {
     HR_DNNL_KERNEL_WITH_STATE("integer_product", state),
     .ops = (const char *const[]){"ConvInteger", "MatMulInteger", NULL},
-    .params_size = sizeof(hr_result_plan),
+    .params_size = sizeof(hr_requantization),
     .accepts = accepts,
     .lay_out = lay_out,
     .reshape = reshape,

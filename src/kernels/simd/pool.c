@@ -1,96 +1,70 @@
 /* Max and average pooling in one or two dimensions, channels-last. */
 #include "ops/nn/pool.h"
 
-#include "base/parallel.h"
-#include "kernels/simd/simd.h"
+#include "base/integer.h"
+#include "kernels/simd/stage.h"
 
 enum { FEWEST_CHANNELS = 4 };
 
-typedef struct state {
-    const hr_simd *simd;
-    const hr_binding *binding;
+typedef struct pool {
+    hr_stage stage;
     hr_pooling pooling;
-    int64_t channels;
-    float *column_scales; /* of an average */
-    size_t thread_bytes;
-} state;
+    float *divisors; /* of an average, by column */
+} pool;
 
-static bool accepts(hr_step *step) {
-    const hr_node *node = step->nodes[0];
+const char *hr_pool_refusal(const hr_node *node) {
     const hr_shape *x = &node->inputs[0]->tensor.shape;
-    if (!hr_simd_takes_pictures(step)) return false;
-    if (x->rank < 3 || x->rank > 4)
-        return hr_step_decline(step, "it takes one or two spatial axes");
-    if (node->output_count > 1) return hr_step_decline(step, "it gives no indices");
-    if (x->dims[1] >= 0 && x->dims[1] < FEWEST_CHANNELS)
-        return hr_step_decline(step, "there are too few channels");
-    hr_step_add_input(step, node->inputs[0]);
-    return true;
+    if (x->rank < 3 || x->rank > 4) return "it takes one or two spatial axes";
+    if (node->output_count > 1) return "it gives no indices";
+    return x->dims[1] >= 0 && x->dims[1] < FEWEST_CHANNELS ? "there are too few channels" : NULL;
 }
 
-static void lay_out(hr_step *step) {
-    step->inputs[0].format = step->outputs[0].format = hr_channels_last(step->inputs[0].value);
-}
-
-static hr_status reshape(hr_binding *binding) {
-    state *s = binding->state;
-    *s = (state){hr_simd_routines(), binding, .channels = binding->in[0]->shape.dims[1]};
-    HR_TRY(hr_pooling_of(binding->step->nodes[0], &binding->in[0]->shape, &s->pooling));
-    int64_t width = s->pooling.window.axes[2].out;
-    if (!(s->column_scales = hr_pool_alloc(binding->pool, width, sizeof(float))))
+static hr_status prepare(hr_binding *binding, hr_stage *stage, const hr_tensor *x) {
+    pool *s = (pool *)stage;
+    const int lanes = stage->epilogue.simd->lanes;
+    HR_TRY(
+        hr_pooling_of(binding->step->nodes[stage->epilogue.program->node], &x->shape, &s->pooling));
+    stage->down = s->pooling.window.axes[1];
+    stage->across = s->pooling.window.axes[2];
+    stage->is_channelwise = true;
+    stage->slice = 4 * (int64_t)lanes;
+    stage->cycles = (double)(stage->down.kernel * stage->across.kernel + 2) / lanes;
+    if (!(s->divisors = hr_pool_alloc(binding->pool, stage->across.out, sizeof(float))))
         return HR_NO_MEMORY;
     for (int axis = 1; axis < HR_MAX_SPATIAL; axis++) {
         for (int64_t i = 0; i < s->pooling.window.axes[axis].out; i++) {
             hr_pooling_span span = hr_pooling_span_of(&s->pooling, axis, i);
             if (span.count == 0)
                 return hr_fail(HR_UNSUPPORTED, "a window lies wholly in the padding");
-            if (axis == 2) s->column_scales[i] = 1.0f / (float)span.divisor;
+            if (axis == 2) s->divisors[i] = (float)span.divisor;
         }
     }
-    s->thread_bytes = hr_align((size_t)width * sizeof(float));
-    binding->scratch_bytes = s->thread_bytes * (size_t)hr_thread_count();
     return HR_OK;
 }
 
-static void pool_rows(void *argument, int64_t begin, int64_t end, int thread) {
-    const state *s = argument;
-    const hr_window_axis *down = &s->pooling.window.axes[1];
-    float *scales = hr_thread_scratch(s->binding, s->thread_bytes, thread);
-    hr_window_row row = hr_window_row_of(&s->pooling.window, s->channels);
-    row.scales = scales;
-    for (int64_t line = begin; line < end; line++) {
-        hr_pooling_span span = hr_pooling_span_of(&s->pooling, 1, line % down->out);
+static void compute(const hr_stage *stage, const hr_image *x, hr_patch p, hr_rows y,
+                    void *scratch) {
+    const pool *s = (const pool *)stage;
+    const hr_simd *simd = stage->epilogue.simd;
+    hr_window_row row = hr_window_row_of(&s->pooling.window, p.channels);
+    row.pitch = x->pitch;
+    row.y_pitch = y.pitch;
+    row.row_step = stage->down.dilation * x->line_pitch;
+    row.ring_size = x->ring_lines * x->line_pitch;
+    row.divisors = s->divisors;
+    hr_region region = hr_region_of(stage, p);
+    region.rows = row.out_width;
+    for (int64_t line = p.line; line < p.line + p.lines; line++, region.row += region.rows) {
+        const hr_pooling_span span = hr_pooling_span_of(&s->pooling, 1, line);
+        row.x = hr_image_line(x, span.first);
+        row.y = y.data + (line - p.line) * row.out_width * y.pitch;
         row.tap_rows = span.count;
-        row.x = (const float *)s->binding->in[0]->data +
-                (line / down->out * down->in + span.first) * row.in_width * s->channels;
-        row.y = (float *)s->binding->out[0]->data + line * row.out_width * s->channels;
-        if (s->pooling.mode == HR_POOLING_MAX) {
-            s->simd->max_pool(&row);
-            continue;
-        }
-        for (int64_t x = 0; x < row.out_width; x++)
-            scales[x] = s->column_scales[x] / (float)span.divisor;
-        s->simd->average_pool(&row);
+        row.rows_to_wrap =
+            hr_ceil_div(x->ring_lines - span.first % x->ring_lines, stage->down.dilation);
+        row.row_divisor = (float)span.divisor;
+        (s->pooling.mode == HR_POOLING_MAX ? simd->max_pool : simd->average_pool)(&row);
+        hr_run_epilogue(&stage->epilogue, (hr_rows){row.y, y.pitch, 1}, region);
     }
 }
 
-static hr_status run(const hr_binding *binding) {
-    state *s = binding->state;
-    const hr_window_axis *axes = s->pooling.window.axes;
-    int64_t batch = binding->in[0]->shape.dims[0], window = axes[1].kernel * axes[2].kernel;
-
-    hr_parallel_for(batch * axes[1].out, axes[2].out * s->channels * (window / 4 + 1), pool_rows,
-                    s);
-    return HR_OK;
-}
-
-const hr_kernel hr_simd_pool_kernel = {
-    .name = "simd_pool",
-    .provider = HR_PROVIDER_SIMD,
-    .ops = (const char *const[]){"MaxPool", "AveragePool", "GlobalMaxPool", NULL},
-    .state_size = sizeof(state),
-    .accepts = accepts,
-    .lay_out = lay_out,
-    .reshape = reshape,
-    .run = run,
-};
+const hr_stage_kind hr_pool_stage = {sizeof(pool), 0, prepare, compute};

@@ -16,7 +16,7 @@ typedef struct state {
     const hr_simd *simd;
     const hr_binding *binding;
     int64_t outer, length, inner;
-    float scale;
+    float divisor;
 } state;
 
 static bool are_adjacent(uint32_t axes, hr_format format, int rank) {
@@ -73,7 +73,7 @@ static hr_status reshape(hr_binding *binding) {
         else
             *unreduced *= x->dims[axis];
     }
-    s->scale = hr_node_is(step->nodes[0], "ReduceSum") ? 1 : 1 / (float)s->length;
+    s->divisor = hr_node_is(step->nodes[0], "ReduceSum") ? 1 : (float)s->length;
     return HR_OK;
 }
 
@@ -82,7 +82,7 @@ static void sum_runs(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     float *x = s->binding->in[0]->data, *y = s->binding->out[0]->data;
     for (int64_t i = begin; i < end; i++)
-        y[i] = s->simd->sum(x + i * s->length, s->length) * s->scale;
+        y[i] = s->simd->sum(x + i * s->length, s->length) / s->divisor;
 }
 
 /* A task is a group of the columns of one outer index. */
@@ -95,7 +95,7 @@ static void sum_columns(void *argument, int64_t begin, int64_t end, int thread) 
         count = hr_min(end - task, groups - task % groups);
         s->simd->sum_rows(y + outer * s->inner + first,
                           (hr_rows){x + outer * s->length * s->inner + first, s->inner, 1}, NULL,
-                          s->length, hr_min(count * COLUMN_GROUP, s->inner - first), s->scale);
+                          s->length, hr_min(count * COLUMN_GROUP, s->inner - first), s->divisor);
     }
 }
 

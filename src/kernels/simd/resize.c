@@ -2,7 +2,7 @@
 #include "ops/vision/resize.h"
 
 #include "base/parallel.h"
-#include "kernels/simd/finish.h"
+#include "kernels/simd/epilogue.h"
 
 enum { FEWEST_CHANNELS = 4, MOST_TAPS = 4 };
 
@@ -14,7 +14,7 @@ typedef struct table {
 } table;
 
 typedef struct state {
-    hr_finish finish;
+    hr_bound_eltwise epilogue;
     table down, across;
     size_t line_bytes; /* of one input line, mixed from several */
 } state;
@@ -27,13 +27,13 @@ static bool accepts(hr_step *step) {
         return hr_step_decline(step, "there are too few channels");
     if (hr_attr_int(node, "antialias", 0)) return hr_step_decline(step, "it does not antialias");
     hr_step_add_input(step, node->inputs[0]);
-    hr_finish_claim(step, NULL, 1, false, step->params);
+    hr_claim_epilogue(step, NULL, 1, 0, step->params);
     return true;
 }
 
 static void lay_out(hr_step *step) {
     hr_lay_out_channels_last(step);
-    hr_finish_leave_gaps(step);
+    hr_leave_gaps(step);
 }
 
 static hr_status fill_table(hr_binding *binding, const hr_resize *resize, int axis,
@@ -54,11 +54,12 @@ static hr_status reshape(hr_binding *binding) {
     HR_TRY(hr_resize_of(&binding->calls[0], &resize));
     if (resize.crops || !resize.axes[0].is_identity || !resize.axes[1].is_identity)
         return hr_fail(HR_UNSUPPORTED, "it resizes only whole heights and widths");
-    HR_TRY(hr_finish_prepare(binding, binding->step->params, &s->finish));
+    HR_TRY(hr_bind_epilogue(binding, binding->step->params, &s->epilogue));
     HR_TRY(fill_table(binding, &resize, 2, &s->down));
     HR_TRY(fill_table(binding, &resize, 3, &s->across));
-    s->line_bytes =
-        s->down.taps > 1 ? hr_align((size_t)(s->across.in * s->finish.columns) * sizeof(float)) : 0;
+    s->line_bytes = s->down.taps > 1
+                        ? hr_align((size_t)(s->across.in * s->epilogue.columns) * sizeof(float))
+                        : 0;
     binding->scratch_bytes = s->line_bytes * (size_t)hr_thread_count();
     return HR_OK;
 }
@@ -68,14 +69,14 @@ static void mix(const state *s, const table *t, int64_t index, const float *x, i
                 float *y) {
     const float *sources[MOST_TAPS];
     for (int k = 0; k < t->taps; k++) sources[k] = x + t->indices[index * t->taps + k] * length;
-    s->finish.simd->blend(y, sources, t->weights + index * t->taps, t->taps, length);
+    s->epilogue.simd->blend(y, sources, t->weights + index * t->taps, t->taps, length);
 }
 
 static void resize_lines(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
-    const hr_binding *binding = s->finish.binding;
-    const int64_t channels = s->finish.columns, in_length = s->across.in * channels,
-                  width = s->across.out, pitch = hr_finish_pitch(&s->finish);
+    const hr_binding *binding = s->epilogue.binding;
+    const int64_t channels = s->epilogue.columns, in_length = s->across.in * channels,
+                  width = s->across.out, pitch = s->epilogue.pitch;
     float *mixed = hr_thread_scratch(binding, s->line_bytes, thread);
     for (int64_t line = begin; line < end; line++) {
         int64_t row = line % s->down.out;
@@ -91,14 +92,15 @@ static void resize_lines(void *argument, int64_t begin, int64_t end, int thread)
                 memcpy(y + column * pitch, x + s->across.indices[column] * channels,
                        (size_t)channels * sizeof(float));
         }
-        hr_finish_unstored(&s->finish, (hr_rows){y, pitch, 1}, line * width, width);
+        hr_run_epilogue(&s->epilogue, (hr_rows){y, pitch, 1},
+                        (hr_region){line * width, width, 0, channels});
     }
 }
 
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
-    hr_parallel_for(binding->out[0]->shape.dims[0] * s->down.out, s->across.out * s->finish.columns,
-                    resize_lines, s);
+    hr_parallel_for(binding->out[0]->shape.dims[0] * s->down.out,
+                    s->across.out * s->epilogue.columns, resize_lines, s);
     return HR_OK;
 }
 
@@ -106,7 +108,7 @@ const hr_kernel hr_simd_resize_kernel = {
     .name = "simd_resize",
     .provider = HR_PROVIDER_SIMD,
     .ops = (const char *const[]){"Resize", NULL},
-    .params_size = sizeof(hr_finish_plan),
+    .params_size = sizeof(hr_eltwise),
     .state_size = sizeof(state),
     .accepts = accepts,
     .lay_out = lay_out,

@@ -1,51 +1,96 @@
-/* The inner loops of our own kernels. The files in routines/ are written once over vector.h and
- * compiled for each instruction set; the kernels reach them through this table. All work on f32,
- * on the calling thread, and never touch memory outside what they are given. */
+/* The CPU descriptor: the microkernels of one instruction set, its GEMM tiles and the caches. The
+ * files in routines/ are written once over vector.h and compiled for each instruction set. They
+ * work on the calling thread, and never touch memory outside what they are given. */
 #ifndef HR_KERNELS_SIMD_ROUTINES_H
 #define HR_KERNELS_SIMD_ROUTINES_H
 
-#include "kernels/epilogue.h"
+#include "base/cpu.h"
+#include "kernels/post_op.h"
 #include "ops/nn/window.h"
 
 enum {
-    HR_TILE_ROWS = 6,    /* of the matrix product's register tile, which is two vectors wide */
-    HR_WIDEST_PANEL = 32 /* two vectors of the widest instruction set */
+    HR_TALLEST_TILE = 8, /* rows */
+    HR_WIDEST_TILE = 4,  /* vectors */
+    HR_WIDEST_PANEL = HR_WIDEST_TILE * 16,
+    HR_STEP_BYTES = 4, /* of a row of A, in each step along a GEMM's depth */
+    HR_CACHE_LINE = 64
 };
 
-/* What is done to a sum while it is still in registers. */
-typedef struct hr_store {
-    const float *bias;     /* per column, or NULL */
-    const float *residual; /* laid out as the result, and may be it; or NULL */
+/* The start of an epilogue, which is applied while the sums are in registers. */
+typedef struct hr_epilogue_head {
+    const float *bias;     /* per column, or NULL; of integer sums, their initial i32 values */
+    const float *residual; /* may be the result; or NULL */
+    int64_t residual_pitch;
     bool clamps;
     float low, high;
-} hr_store;
+} hr_epilogue_head;
 
-/* c = a b. A row of `a` is `segment_count` runs of `depth` elements: one for a matrix, and one per
- * row of taps for a convolution. `b` is packed in panels, [columns / panel][depth
- * of all][panel]. */
-typedef struct hr_product {
-    int64_t rows, columns, depth;
-    const float *a;
-    int64_t a_pitch;
+/* One that applies the activation, if that is a clamp. */
+static inline hr_epilogue_head hr_clamp_of(hr_activation f) {
+    if (f.kind == HR_ACT_RELU) return (hr_epilogue_head){.clamps = true, 0, __builtin_inff()};
+    return (hr_epilogue_head){.clamps = f.kind == HR_ACT_CLIP, f.alpha, f.beta};
+}
+
+/* How a GEMM's operands lie. But for the last, B is packed in panels of [step][column]. */
+typedef enum hr_gemm_format {
+    HR_GEMM_F32,
+    HR_GEMM_U8S8,      /* a step is four unsigned bytes of A times four signed ones of B */
+    HR_GEMM_U8S8_RUNS, /* the same without VNNI: see hr_integer_panel */
+    HR_GEMM_S16,       /* two 16-bit values of each */
+    HR_GEMM_F32_OUTER, /* A is transposed, and the rows of B are readable to a whole vector */
+    HR_GEMM_FORMATS
+} hr_gemm_format;
+
+/* C = A B for one panel of B. A row of A is `segment_count` runs of `depth` steps: one for a
+ * matrix, and one per row of taps for a convolution. Offsets in A and B count bytes. */
+typedef struct hr_gemm_strip {
+    const char *a;
+    int64_t a_pitch;                /* between rows or, if A is transposed, between steps */
     const int64_t *row_offsets;     /* replace a_pitch, if given */
     const int64_t *segment_offsets; /* from the start of a row */
-    int64_t segment_count;
-    const float *b;
-    int64_t panel_stride;
-    const float *next_b; /* what the next product will read first, to prefetch; may be NULL */
+    int64_t segment_count, depth;
+    const char *b;
+    int64_t b_pitch; /* HR_GEMM_F32_OUTER only */
+    int64_t run;     /* HR_GEMM_U8S8_RUNS only */
     float *c;
-    int64_t c_pitch;
-    hr_store store;
-} hr_product;
+    int64_t c_pitch, last_lanes; /* the columns in the panel's last vector */
+    hr_epilogue_head head;
+    /* For each HR_PREFETCH_BYTES of B that it reads, a tile prefetches `ahead` and advances that:
+     * large models stream their weights from memory, and each is used by too few tiles to wait. */
+    uintptr_t ahead, ahead_step;
+} hr_gemm_strip;
+
+enum { HR_PREFETCH_BYTES = 256 };
+
+/* Computes `tiles` tiles, one below the other, from `row` on. */
+typedef void hr_gemm_microkernel(hr_gemm_strip *strip, int64_t row, int64_t tiles);
+
+/* The register tiles of one width. */
+typedef struct hr_gemm_tile {
+    int rows;  /* of the tallest; 0 where there is none so wide */
+    int speed; /* in percent of the best tile's */
+    hr_gemm_microkernel *by_rows[HR_TALLEST_TILE]; /* some heights but the first may be missing */
+} hr_gemm_tile;
+
+/* Copies a square of up to one vector each way, turned round: element k of column n, at
+ * from[column_offsets[n] + k], goes to rows[k][n]. A row that is NULL is left out. */
+typedef struct hr_transposition {
+    const float *from; /* need not be aligned */
+    const int64_t *column_offsets;
+    int64_t columns, depth; /* there may be any number of columns; zeros fill the last vector */
+    float *rows[16];
+} hr_transposition;
 
 /* One output row of a pooling, channels-last. */
 typedef struct hr_window_row {
     const float *x;             /* column 0 of the first input row that a tap reads */
     int64_t tap_rows, row_step; /* how many rows of taps are inside the input, and their distance */
+    int64_t rows_to_wrap, ring_size; /* later rows of taps lie so many floats further back */
     int64_t in_width, out_width, kernel, stride, dilation, pad;
-    int64_t channels, pitch; /* to handle, and between pixels on both sides */
+    int64_t channels, pitch, y_pitch; /* to handle, and between pixels */
     float *y;
-    const float *scales; /* of an average: one per output column */
+    const float *divisors; /* of an average: one per output column, times `row_divisor` */
+    float row_divisor;
 } hr_window_row;
 
 /* A row with its sizes set, for pictures of `channels` channels. */
@@ -59,7 +104,8 @@ static inline hr_window_row hr_window_row_of(const hr_window *window, int64_t ch
                            .dilation = across->dilation,
                            .pad = across->pad_begin,
                            .channels = channels,
-                           .pitch = channels};
+                           .pitch = channels,
+                           .y_pitch = channels};
 }
 
 /* What a vector of output channels reads of an input pixel. */
@@ -80,30 +126,33 @@ typedef struct hr_slide {
     int64_t first_line, lines, channels; /* to compute; these start at a group or lie inside one */
     const float *x;                      /* the first channel that they read, of row 0 */
     int64_t x_pitch, x_row_pitch, x_channel_step;
-    int64_t ring_rows; /* input row r lies in row r % ring_rows; fewer than all only if depthwise */
+    int64_t ring_rows; /* input row r lies in row r % ring_rows */
     float *y;          /* channels-last, from the first line on */
     int64_t y_pitch;
-    const float *weights; /* [vector of channels][tap][input of the group][lane] */
-    hr_store store;       /* without a residual */
+    const float *weights;  /* [vector of channels][tap][input of the group][lane] */
+    hr_epilogue_head head; /* without a residual */
 } hr_slide;
 
 /* One Winograd tile of channels-last data. Its transformed form has a row of channels for each
  * position, `position_stride` apart. */
 typedef struct hr_winograd_tile {
-    float *pixels; /* the first that is inside the picture */
-    int64_t row_pitch, channels;
-    int top, left, bottom, right; /* the part of the tile that is inside */
+    float *pixels;                        /* the first that is inside the picture */
+    int64_t pixel_pitch, width, channels; /* the width is the image's */
+    int top, left, bottom, right;         /* the part of the tile that is inside */
     float *transformed;
     int64_t position_stride;
-    hr_store store;      /* of an output tile; its residual starts at the same pixel */
-    int64_t pixel_pitch; /* of an output tile */
+    hr_epilogue_head head; /* of an output tile; its residual starts at the same pixel */
 } hr_winograd_tile;
 
 typedef struct hr_winograd_routines {
     int size; /* of an output tile's side */
     /* From [3][3][count] to [position][count], where count is a multiple of the lanes. */
     void (*weights)(const float *taps, int64_t count, float *transformed, int64_t position_stride);
-    void (*input)(const hr_winograd_tile *tile);
+    /* And back. Taps that were 0 are so again, and the others are good to the rounding. */
+    void (*taps)(const float *transformed, int64_t position_stride, int64_t count, float *taps);
+    /* Returns false if the tile holds a value that would spoil outputs whose windows do not touch
+     * it: one that is not finite, or is vastly larger than those in some other part. */
+    bool (*input)(const hr_winograd_tile *tile);
     void (*output)(const hr_winograd_tile *tile);
 } hr_winograd_routines;
 
@@ -113,15 +162,27 @@ typedef struct hr_rows {
     int64_t pitch, step;
 } hr_rows;
 
+/* Some keys or values of one head. */
+typedef struct hr_positions {
+    const void *data;
+    int64_t pitch, count, size;
+    bool is_half; /* f16, and otherwise f32 */
+} hr_positions;
+
 typedef struct hr_integer_routines hr_integer_routines;   /* integer/routines.h */
 typedef struct hr_training_routines hr_training_routines; /* training/routines.h */
 
 typedef struct hr_simd {
     const char *name;
     int lanes;
-    void (*multiply)(const hr_product *product);
+    hr_caches caches; /* from which the block sizes follow */
+    /* By format, and then by vectors less 1. NULL for a format that this CPU does not use. */
+    const hr_gemm_tile *tiles[HR_GEMM_FORMATS];
+    /* Row i starts at from + offsets[i], which need not be aligned. Zeros fill the last vector. */
+    void (*gather_rows)(hr_rows to, const float *from, const int64_t *offsets, int64_t rows,
+                        int64_t length);
+    void (*transpose)(const hr_transposition *square);
     void (*slide)(const hr_slide *slide);
-
     void (*max_pool)(const hr_window_row *row);
     void (*average_pool)(const hr_window_row *row);
     const hr_winograd_routines *winograd; /* F(2x2, 3x3), then F(4x4, 3x3) */
@@ -129,33 +190,36 @@ typedef struct hr_simd {
     void (*activate)(hr_activation activation, hr_rows y, hr_rows x, int64_t rows, int64_t columns);
     void (*combine)(hr_post_kind kind, hr_rows y, hr_rows a, hr_rows b, int64_t rows,
                     int64_t columns);
-    void (*softmax)(float *y, const float *x, int64_t rows, int64_t length);
+    /* y = a where the condition is not 0, and otherwise b. */
+    void (*select)(hr_rows y, hr_rows condition, hr_rows a, hr_rows b, int64_t rows,
+                   int64_t columns);
+    /* y = exp(scale (x - the row's largest)), and the sum of each row of that. A row that is all
+     * minus infinity gives zeros. */
+    void (*exponentials)(hr_rows y, hr_rows x, int64_t rows, int64_t length, float scale,
+                         float *largest, float *sums);
+    void (*score_keys)(float *scores, const float *query, const hr_positions *keys);
+    /* y += the sum of weights[i] times value i. */
+    void (*mix_values)(float *y, const float *weights, const hr_positions *values);
+    void (*widen_halves)(float *y, const uint16_t *x, int64_t count);
     /* `bias` may be NULL. */
     void (*layer_norm)(float *y, const float *x, const float *scale, const float *bias,
                        float epsilon, int64_t rows, int64_t length);
-    /* y = scale times the sum of the rows or, given a row of `centres`, of their squared distances
-     * from that. */
+    /* y = the sum of the rows or, given a row of `centres`, of their squared distances from that,
+     * over the divisor. */
     void (*sum_rows)(float *y, hr_rows x, const float *centres, int64_t rows, int64_t columns,
-                     float scale);
+                     float divisor);
     float (*sum)(const float *x, int64_t length);
     /* y = the sum of weights[i] times sources[i]. */
     void (*blend)(float *y, const float *const *sources, const float *weights, int count,
                   int64_t length);
-    /* From the gates' sums, in ONNX's order, to the next state. */
-    void (*lstm_cell)(const float *gates, float *cell, float *hidden, int64_t size);
-    /* With linear_before_reset: the sums from the input, and those from the state. */
-    void (*gru_cell)(const float *from_input, const float *from_state, float *hidden, int64_t size);
     const hr_integer_routines *integer;
     const hr_training_routines *training;
 } hr_simd;
 
-/* The table for this CPU. */
 const hr_simd *hr_simd_routines(void);
-/* For tests, before any model is opened: use this table instead. */
-void hr_simd_override(const hr_simd *routines);
-
-static inline int64_t hr_panel_width(const hr_simd *simd) {
-    return 2 * (int64_t)simd->lanes;
-}
+/* For tests, before any model is opened: use these microkernels instead. `integer` and `caches`
+ * may be NULL, for the table's own and the machine's. */
+void hr_simd_override(const hr_simd *table, const hr_integer_routines *integer,
+                      const hr_caches *caches);
 
 #endif

@@ -9,12 +9,12 @@ extern const hr_kernel *const hr_simd_kernels[];
 extern const hr_kernel *const hr_simd_integer_kernels[];
 extern const hr_kernel *const hr_simd_training_kernels[];
 
-extern const hr_kernel hr_simd_attention_kernel, hr_simd_chain_kernel, hr_simd_concat_kernel,
-    hr_simd_conv_kernel, hr_simd_deconv_kernel, hr_simd_sliding_kernel, hr_simd_group_norm_kernel,
+extern const hr_kernel hr_simd_attention_kernel, hr_simd_attention_operator_kernel,
+    hr_simd_elementwise_kernel, hr_simd_concat_kernel, hr_simd_conv_kernel,
+    hr_simd_conv_transpose_kernel, hr_simd_sliding_kernel, hr_simd_group_norm_kernel,
     hr_simd_layer_norm_kernel, hr_simd_matmul_kernel, hr_simd_pool_kernel, hr_simd_reduce_kernel,
-    hr_simd_gated_kernel, hr_simd_patches_kernel, hr_simd_recurrent_kernel, hr_simd_reshape_kernel,
-    hr_simd_resize_kernel, hr_simd_separable_kernel, hr_simd_softmax_kernel,
-    hr_simd_winograd_kernel;
+    hr_simd_recurrent_kernel, hr_simd_reshape_kernel, hr_simd_resize_kernel, hr_simd_bands_kernel,
+    hr_simd_softmax_kernel, hr_simd_winograd_kernel;
 
 /* For `accepts`: both decline the step where they return false. */
 bool hr_simd_takes_type(hr_step *step);
@@ -25,6 +25,15 @@ bool hr_simd_takes_pictures(hr_step *step);
 void hr_want_format(hr_step_port *port, hr_format format);
 /* The same for an input that broadcasts to the step's result, whose axes are in `format`. */
 void hr_want_operand_format(hr_step *step, int port, hr_format format);
+
+/* For `lay_out`: leaves a port's format if its matrices' rows are contiguous. */
+void hr_want_contiguous_rows(hr_step_port *port);
+/* For `lay_out`: an operand that is packed on each run can have any strides. */
+void hr_want_unblocked(hr_step_port *port);
+
+static inline int64_t hr_gcd(int64_t a, int64_t b) {
+    return b ? hr_gcd(b, a % b) : a;
+}
 
 static inline hr_format hr_channels_last(const hr_value *value) {
     return hr_format_of_layout(HR_CHANNELS_LAST, value->tensor.shape.rank);

@@ -1,6 +1,9 @@
 /* Softmax along any axis, which is made the innermost in memory. */
+#include "base/integer.h"
 #include "base/parallel.h"
 #include "kernels/simd/simd.h"
+
+enum { BLOCK_FLOATS = 2048, MOST_ROWS = 64 };
 
 typedef struct state {
     const hr_simd *simd;
@@ -43,9 +46,16 @@ static hr_status reshape(hr_binding *binding) {
 
 static void softmax_rows(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
-    s->simd->softmax((float *)s->binding->out[0]->data + begin * s->length,
-                     (const float *)s->binding->in[0]->data + begin * s->length, end - begin,
-                     s->length);
+    const int64_t most = hr_clamp(BLOCK_FLOATS / s->length, 1, MOST_ROWS);
+    float largest[MOST_ROWS], factors[MOST_ROWS];
+    for (int64_t row = begin; row < end; row += most) {
+        const int64_t rows = hr_min(most, end - row);
+        const hr_rows x = {(float *)s->binding->in[0]->data + row * s->length, s->length, 1},
+                      y = {(float *)s->binding->out[0]->data + row * s->length, s->length, 1};
+        s->simd->exponentials(y, x, rows, s->length, 1, largest, factors);
+        for (int64_t i = 0; i < rows; i++) factors[i] = 1 / factors[i];
+        s->simd->combine(HR_POST_MUL, y, y, (hr_rows){factors, 1, 0}, rows, s->length);
+    }
 }
 
 static hr_status run(const hr_binding *binding) {

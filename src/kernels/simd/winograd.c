@@ -1,104 +1,98 @@
 /* 3x3 convolution with stride 1 by Winograd's algorithm. A tile of 4x4 outputs takes 36 products in
  * place of 144, and one of 2x2 takes 16 in place of 36. The weights grow by the same counts over 9,
- * so a small picture with many channels is better off with the smaller tile, or with none. */
+ * so a small image with many channels is better off with the smaller tile, or with none.
+ *
+ * Its rounding is not local to a window, and does not leave counts whole. So the direct way serves
+ * for integer weights, for results that feed a sensitive operator, and for uneven tiles. */
+#include "kernels/simd/winograd.h"
+
 #include <math.h>
 
 #include "base/parallel.h"
-#include "kernels/simd/direct.h"
-#include "kernels/simd/winograd.h"
+#include "kernels/simd/conv.h"
+#include "kernels/simd/winograd_plan.h"
+#include "ops/sensitivity.h"
 
 enum {
     FEWEST_CHANNELS = 8,
-    BLOCK_FLOATS = 72 << 10, /* of transformed inputs and products together, to stay in L2 */
-    FEWEST_BLOCK_TILES = 24, /* so that each weight is used often enough to pay for its load */
-    MOST_SHARED_TILES = 96,
-    SLICE_CHANNELS = 16, /* whose weights are transformed together, in L1 */
-    SKEW = 16            /* between positions, to spread them over the cache's sets */
+    SLICE_CHANNELS = 8 /* whose weights are transformed together, in L1 */
 };
 
 typedef struct state {
-    hr_direct_conv direct;                 /* its finish, window and filter serve both ways */
-    const hr_winograd_routines *transform; /* NULL where the direct way is quicker */
-    int64_t positions, in_channels, out_channels;
-    int64_t tiles_down, tiles_across, tiles, block_tiles;
-    /* With few tiles, all threads work on one block, stage by stage. Otherwise each has its own. */
-    bool is_shared;
-    int64_t input_stride, product_stride, weight_stride; /* between positions */
-    /* Weights that change are transformed on each run: where there is one block, a panel at a time
-     * just before its products, and otherwise all at first. */
-    bool streams_weights;
-    size_t block_bytes, weight_bytes, weights_offset; /* in the scratch */
-    const float *weights;
+    hr_bound_eltwise epilogue;
+    hr_filter filter;
+    hr_im2col im2col;
+    hr_gemm direct;
+    hr_winograd_plan plan;
+    const float *weights; /* [position][panel][input channel][column], and then `counts` */
 } state;
 
+/* Some tiles whose inputs are transformed, and some of the output channels. */
 typedef struct block {
     const state *s;
-    int64_t first, count; /* tiles */
-    float *inputs, *products;
+    int64_t first, count, column, columns;
+    float *inputs;
+    bool *is_even;        /* by tile */
+    char *scratch;        /* the thread's */
+    const float *weights; /* of the first column */
 } block;
 
-bool hr_suits_winograd(const hr_node *node) {
-    const hr_shape *w = &hr_conv_weights(node)->tensor.shape;
-    return w->rank == 4 && w->dims[2] == 3 && w->dims[3] == 3 &&
-           hr_attr_int(node, "group", 1) == 1 && hr_window_has_only(node, "strides", 1) &&
-           hr_window_has_only(node, "dilations", 1);
+bool hr_suits_winograd(const hr_node *conv) {
+    const hr_shape *w = &hr_conv_weights(conv)->tensor.shape;
+    return hr_is_dense_3x3(conv) && w->dims[0] >= FEWEST_CHANNELS && w->dims[1] >= FEWEST_CHANNELS;
 }
 
 static bool accepts(hr_step *step) {
-    const hr_shape *w = &hr_conv_weights(step->nodes[0])->tensor.shape;
     if (!hr_suits_winograd(step->nodes[0])) return false;
-    if (w->dims[0] < FEWEST_CHANNELS || w->dims[1] < FEWEST_CHANNELS)
-        return hr_step_decline(step, "there are too few channels");
-    return hr_conv_claim(step, true);
+    if (hr_node_is(step->nodes[0], "Conv") && hr_feeds_sensitive_op(hr_step_result(step)))
+        return hr_step_decline(step, "its result feeds a discontinuous or singular operator");
+    return hr_claim_conv(step, HR_WHOLE_HEAD, step->params);
 }
 
 static void lay_out(hr_step *step) {
-    hr_conv_lay_out(step);
-    hr_finish_leave_gaps(step);
+    hr_lay_out_conv(step);
+    hr_leave_gaps(step);
 }
 
-/* In cycles of a core with two multiply-add units. A tile size of 1 is the direct way. */
-static double estimate(const state *s, int64_t batch, int size) {
-    const double cycles_per_transformed_vector = 3, weights_per_cycle = 1.5;
-    const hr_simd *simd = s->direct.finish.simd;
-    const hr_window_axis *axes = s->direct.window.axes;
-    double tiles =
-               (double)(batch * hr_ceil_div(axes[1].out, size) * hr_ceil_div(axes[2].out, size)),
-           positions = (size + 2) * (size + 2);
-    double weights =
-        positions * (double)(s->in_channels * hr_round_up(s->out_channels, simd->lanes));
-    double multiplying = fmax(tiles, 4) * weights / (2 * simd->lanes),
-           loading = weights / weights_per_cycle;
-    double transforming = size == 1
-                              ? 0
-                              : tiles * positions * (double)(s->in_channels + s->out_channels) /
-                                    simd->lanes * cycles_per_transformed_vector;
-    if (size > 1 && !s->direct.filter.source->is_constant)
-        transforming += weights / simd->lanes * cycles_per_transformed_vector;
-    return fmax(multiplying, loading) + 0.25 * fmin(multiplying, loading) + transforming;
+/* Whether the weights of some output channel are whole numbers, and not all 0. */
+static bool counts(const hr_filter *filter, const char *weights) {
+    const hr_view_axis outputs = filter->view.columns[HR_INNER],
+                       inputs = filter->view.depth[HR_INNER];
+    for (int64_t output = 0; output < outputs.size; output++) {
+        bool is_whole = true, is_zero = true;
+        for (int64_t i = 0; is_whole && i < 9 * inputs.size; i++) {
+            float weight;
+            memcpy(&weight,
+                   weights + (output * outputs.step + i / 9 * inputs.step + i % 9) *
+                                 (int64_t)sizeof weight,
+                   sizeof weight);
+            is_whole = weight == rintf(weight);
+            is_zero &= weight == 0;
+        }
+        if (is_whole && !is_zero) return true;
+    }
+    return false;
 }
 
-static int64_t panel_size(const state *s) {
-    return s->in_channels * hr_panel_width(s->direct.finish.simd);
-}
-
-static int64_t panel_count(const state *s) {
-    return hr_ceil_div(s->out_channels, hr_panel_width(s->direct.finish.simd));
+static int64_t panel_width(const state *s, int64_t column) {
+    const hr_weights *b = &s->plan.weights;
+    return hr_min(b->panel, hr_round_up(b->columns - column, s->epilogue.simd->lanes));
 }
 
 /* To [position][input channel][column]. */
-static void transform_panel(const state *s, const void *weights, int64_t index,
+static void transform_panel(const state *s, const void *weights, int64_t column,
                             float *transformed) {
-    _Alignas(64) float taps[9 * SLICE_CHANNELS * HR_WIDEST_PANEL];
-    hr_filter slice = s->direct.filter;
-    int64_t panel = hr_panel_width(s->direct.finish.simd), column = index * panel;
-    for (int64_t input = 0; input < s->in_channels; input += SLICE_CHANNELS) {
-        slice.view.inputs = hr_min(SLICE_CHANNELS, s->in_channels - input);
-        hr_filter_pack(
-            &slice, weights, column * slice.view.output_step + input * slice.view.input_step,
-            slice.view.output_step, hr_min(panel, s->out_channels - column), panel, taps);
-        s->transform->weights(taps, slice.view.inputs * panel, transformed + input * panel,
-                              s->weight_stride);
+    _Alignas(HR_CACHE_LINE) float taps[9 * SLICE_CHANNELS * HR_WIDEST_PANEL];
+    const hr_weights *b = &s->plan.weights;
+    const int64_t width = panel_width(s, column);
+    for (int64_t input = 0; input < b->depth; input += SLICE_CHANNELS) {
+        hr_weights_view slice = s->filter.view;
+        slice.first += input * slice.depth[HR_INNER].step;
+        slice.depth[HR_INNER].size = hr_min(SLICE_CHANNELS, b->depth - input);
+        hr_pack_columns(s->epilogue.simd, &slice, weights, column,
+                        hr_min(width, b->columns - column), (hr_rows){taps, width});
+        s->plan.transform->weights(taps, slice.depth[HR_INNER].size * width,
+                                   transformed + input * width, s->plan.weight_stride);
     }
 }
 
@@ -110,196 +104,248 @@ typedef struct pack_job {
 
 static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) {
     const pack_job *job = argument;
-    for (int64_t i = begin; i < end; i++)
-        transform_panel(job->s, job->weights, i, job->packed + i * panel_size(job->s));
+    const hr_weights *b = &job->s->plan.weights;
+    for (int64_t column = begin * b->panel; column < end * b->panel; column += b->panel)
+        transform_panel(job->s, job->weights, column, job->packed + column * b->depth);
 }
 
-/* [position][panel][input channel][column]. */
 static void pack_weights(const state *s, const void *weights, float *packed) {
-    hr_parallel_for(panel_count(s), s->positions * panel_size(s), pack_panels,
-                    &(pack_job){s, weights, packed});
+    const hr_weights *b = &s->plan.weights;
+    hr_parallel_for(hr_ceil_div(b->columns, b->panel), s->plan.positions * b->depth * b->panel,
+                    pack_panels, &(pack_job){s, weights, packed});
 }
 
 static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
-    pack_weights(packing->argument, sources[0]->data, packed);
+    const state *s = packing->argument;
+    bool *does_count = (bool *)packed + s->plan.weight_bytes;
+    *does_count = counts(&s->filter, sources[0]->data);
+    if (!*does_count) pack_weights(s, sources[0]->data, packed);
     return HR_OK;
 }
 
-static int64_t tile_cost(const state *s) {
-    return hr_cost_of_products(s->positions * s->in_channels * s->out_channels);
-}
-
-static void plan_blocks(state *s, int64_t batch) {
-    const hr_window_axis *axes = s->direct.window.axes;
-    int size = s->transform->size;
-    s->positions = (int64_t)(size + 2) * (size + 2);
-    s->tiles_down = hr_ceil_div(axes[1].out, size);
-    s->tiles_across = hr_ceil_div(axes[2].out, size);
-    s->tiles = batch * s->tiles_down * s->tiles_across;
-    s->is_shared =
-        s->tiles <= hr_max(MOST_SHARED_TILES, (int64_t)FEWEST_BLOCK_TILES * hr_thread_count());
-    int64_t fitting = hr_clamp(BLOCK_FLOATS / (s->positions * (s->in_channels + s->out_channels)),
-                               FEWEST_BLOCK_TILES, MOST_SHARED_TILES);
-    int64_t blocks = hr_round_up(hr_ceil_div(s->tiles, fitting), hr_thread_count());
-    s->block_tiles =
-        s->is_shared ? s->tiles : hr_round_up(hr_ceil_div(s->tiles, blocks), HR_TILE_ROWS);
-    s->input_stride = hr_round_up(s->block_tiles * s->in_channels, 2 * (int64_t)SKEW) + SKEW;
-    s->product_stride = hr_round_up(s->block_tiles * s->out_channels, 2 * (int64_t)SKEW) + SKEW;
-    s->streams_weights = s->is_shared && !s->direct.filter.source->is_constant;
-    s->weight_stride = panel_size(s) * (s->streams_weights ? 1 : panel_count(s)) + SKEW;
-    s->weight_bytes = hr_align((size_t)(s->positions * s->weight_stride) * sizeof(float));
-    s->block_bytes =
-        hr_align((size_t)(s->positions * (s->input_stride + s->product_stride)) * sizeof(float));
+static hr_status pack_constant(hr_binding *binding, state *s) {
+    const struct {
+        hr_weights_view view;
+        int64_t panel;
+    } detail = {s->filter.view, s->plan.weights.panel};
+    const hr_packing packing = {.name = binding->implementation,
+                                .sources = {s->filter.source},
+                                .detail = &detail,
+                                .detail_size = sizeof detail,
+                                .bytes = s->plan.weight_bytes + sizeof(bool),
+                                .takes_unaligned = true,
+                                .fill = pack,
+                                .argument = s};
+    HR_TRY(hr_binding_pack(binding, &packing, (const void **)&s->weights));
+    if (((const bool *)s->weights)[s->plan.weight_bytes]) s->plan.transform = NULL;
+    return HR_OK;
 }
 
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
-    HR_TRY(hr_finish_prepare(binding, binding->step->params, &s->direct.finish));
-    HR_TRY(hr_filter_of(binding->calls, NULL, &s->direct.window, &s->direct.filter));
-    int64_t batch = binding->in[0]->shape.dims[0];
-    s->in_channels = binding->in[0]->shape.dims[1];
-    s->out_channels = binding->out[0]->shape.dims[1];
-    for (int i = 0; i < 2; i++) {
-        const hr_winograd_routines *candidate = &s->direct.finish.simd->winograd[i];
-        if (estimate(s, batch, candidate->size) <
-            estimate(s, batch, s->transform ? s->transform->size : 1))
-            s->transform = candidate;
+    HR_TRY(hr_bind_epilogue(binding, binding->step->params, &s->epilogue));
+    HR_TRY(hr_forward_filter_of(binding->calls, &s->filter));
+    const bool is_constant = s->filter.source->is_constant;
+    hr_plan_winograd(&s->plan, &s->filter, binding->in[0]->shape.dims[0]);
+    if (s->plan.transform) {
+        binding->implementation = s->plan.transform->size == 2 ? "F(2x2,3x3)" : "F(4x4,3x3)";
+        if (is_constant) HR_TRY(pack_constant(binding, s));
     }
-    if (!s->transform) return hr_direct_conv_plan(binding, binding->in[0], &s->direct);
-    plan_blocks(s, batch);
-    binding->scratch_bytes = s->weights_offset =
-        s->block_bytes * (size_t)(s->is_shared ? 1 : hr_thread_count());
-    if (!s->direct.filter.source->is_constant)
-        binding->scratch_bytes +=
-            s->weight_bytes * (size_t)(s->streams_weights ? hr_thread_count() : 1);
-    binding->implementation = s->transform->size == 2 ? "F(2x2,3x3)" : "F(4x4,3x3)";
-    return hr_filter_pack_once(
-        binding, &s->direct.filter,
-        (hr_packing){
-            .name = binding->implementation, .bytes = s->weight_bytes, .fill = pack, .argument = s},
-        &s->weights);
+    if (s->plan.transform)
+        binding->scratch_bytes = s->plan.scratch_bytes;
+    else
+        binding->implementation = "direct";
+    if (s->plan.transform && is_constant) return HR_OK;
+    HR_TRY(hr_describe_conv(binding, &s->filter, binding->in[0], &s->im2col, &s->direct));
+    s->direct.epilogue = &s->epilogue;
+    s->direct.whole.strip.c_pitch = s->epilogue.pitch;
+    hr_plan_gemm(&s->direct);
+    if (s->direct.scratch_bytes > binding->scratch_bytes)
+        binding->scratch_bytes = s->direct.scratch_bytes;
+    return HR_OK;
 }
-
-static float *scratch_for_weights(const state *s, int part) {
-    return (float *)((char *)s->direct.finish.binding->scratch + s->weights_offset +
-                     s->weight_bytes * (size_t)part);
-}
-
-typedef struct corner {
-    int64_t picture, y, x;
-} corner;
 
 /* Of a tile's outputs. */
-static corner corner_of(const state *s, int64_t tile) {
-    int64_t line = tile / s->tiles_across;
-    return (corner){line / s->tiles_down, line % s->tiles_down * s->transform->size,
-                    tile % s->tiles_across * s->transform->size};
+typedef struct corner {
+    int64_t image, y, x;
+} corner;
+
+static corner corner_of(const hr_winograd_plan *plan, int64_t tile) {
+    int64_t line = tile / plan->tiles_across;
+    return (corner){line / plan->tiles_down, line % plan->tiles_down * plan->transform->size,
+                    tile % plan->tiles_across * plan->transform->size};
+}
+
+static hr_winograd_tile input_tile(const state *s, int64_t index) {
+    const corner at = corner_of(&s->plan, index);
+    const hr_window_axis *axes = s->filter.window.axes;
+    return hr_winograd_tile_at(s->epilogue.binding->in[0], at.image, at.y - axes[1].pad_begin,
+                               at.x - axes[2].pad_begin, s->plan.transform->size + 2);
+}
+
+/* `*out_pixel` is the row of its first output in the epilogue. */
+static hr_winograd_tile output_tile(const state *s, int64_t index, int64_t column, int64_t columns,
+                                    int64_t *out_pixel) {
+    const corner at = corner_of(&s->plan, index);
+    const int64_t height = s->filter.window.axes[1].out, width = s->filter.window.axes[2].out,
+                  pixel = *out_pixel = (at.image * height + at.y) * width + at.x;
+    return (hr_winograd_tile){.pixels = (float *)s->epilogue.binding->out[0]->data +
+                                        pixel * s->epilogue.pitch + column,
+                              .pixel_pitch = s->epilogue.pitch,
+                              .width = width,
+                              .channels = columns,
+                              .bottom = (int)hr_min(s->plan.transform->size, height - at.y),
+                              .right = (int)hr_min(s->plan.transform->size, width - at.x),
+                              .head = hr_epilogue_head_at(&s->epilogue, pixel, column)};
+}
+
+static void run_epilogue(const state *s, const hr_winograd_tile *tile, int64_t pixel,
+                         int64_t column) {
+    for (int64_t y = 0; hr_has_more_than_head(&s->epilogue) && y < tile->bottom; y++)
+        hr_run_epilogue(
+            &s->epilogue,
+            (hr_rows){tile->pixels + y * tile->width * tile->pixel_pitch, tile->pixel_pitch, 1},
+            (hr_region){pixel + y * tile->width, tile->right, column, tile->channels});
 }
 
 static void transform_inputs(void *argument, int64_t begin, int64_t end, int thread) {
     const block *b = argument;
-    const state *s = b->s;
-    const hr_window_axis *down = &s->direct.window.axes[1], *across = &s->direct.window.axes[2];
+    const hr_winograd_plan *plan = &b->s->plan;
     for (int64_t i = begin; i < end; i++) {
-        corner at = corner_of(s, b->first + i);
-        hr_winograd_tile tile =
-            hr_winograd_tile_at(s->direct.finish.binding->in[0], at.picture, at.y - down->pad_begin,
-                                at.x - across->pad_begin, s->transform->size + 2);
-        tile.transformed = b->inputs + i * s->in_channels;
-        tile.position_stride = s->input_stride;
-        s->transform->input(&tile);
+        hr_winograd_tile tile = input_tile(b->s, b->first + i);
+        tile.transformed = b->inputs + i * plan->weights.depth;
+        tile.position_stride = plan->input_stride;
+        b->is_even[i] = plan->transform->input(&tile);
     }
 }
 
-static void multiply_positions(void *argument, int64_t begin, int64_t end, int thread) {
-    const block *b = argument;
+/* One tile and panel the direct way, from a padded copy of its input. */
+static void convolve_tile(const block *b, int64_t index, int64_t column, const hr_weights *taps,
+                          float *copy) {
     const state *s = b->s;
-    const hr_simd *simd = s->direct.finish.simd;
-    hr_product product =
-        hr_plain_product(b->count, s->out_channels, s->in_channels, hr_panel_width(simd));
-    for (int64_t i = begin; i < end; i++) {
-        product.a = b->inputs + i * s->input_stride;
-        product.b = s->weights + i * s->weight_stride;
-        product.next_b = s->weights + (i + 1) % s->positions * s->weight_stride;
-        product.c = b->products + i * s->product_stride;
-        hr_multiply(simd, &product);
+    const hr_winograd_tile x = input_tile(s, index);
+    const int64_t side = s->plan.transform->size + 2, line = side * x.channels,
+                  segments[] = {0, line * HR_STEP_BYTES, 2 * line * HR_STEP_BYTES};
+    memset(copy, 0, (size_t)(side * line) * sizeof(float));
+    for (int64_t row = x.top; row < x.bottom && x.left < x.right; row++)
+        memcpy(copy + row * line + x.left * x.channels,
+               x.pixels + (row - x.top) * x.width * x.channels,
+               (size_t)((x.right - x.left) * x.channels) * sizeof(float));
+    int64_t pixel;
+    const hr_winograd_tile y = output_tile(s, index, column, taps->columns, &pixel);
+    for (int64_t row = 0; row < y.bottom; row++) {
+        hr_gemm_block product =
+            hr_dense_block(taps, copy + row * line, x.channels, y.right,
+                           y.pixels + row * y.width * y.pixel_pitch, y.pixel_pitch);
+        product.strip.segment_offsets = segments;
+        product.strip.segment_count = 3;
+        product.strip.depth = 3 * x.channels;
+        product.strip.head = hr_move_head(y.head, row * y.width, 0);
+        hr_multiply(s->epilogue.simd, &product);
+    }
+    run_epilogue(s, &y, pixel, column);
+}
+
+/* The taps are recovered from the transformed weights, so that no model keeps both. */
+static void convolve_uneven_tiles(const block *b) {
+    const hr_winograd_plan *plan = &b->s->plan;
+    const int64_t inputs = plan->weights.depth, panel = plan->weights.panel;
+    float *taps = (float *)b->scratch;
+    for (int64_t done = 0; done < b->columns; done += panel) {
+        const hr_weights own = {HR_GEMM_F32, 9 * inputs, hr_min(panel, b->columns - done), panel,
+                                b->scratch};
+        plan->transform->taps(b->weights + done * inputs, plan->weight_stride,
+                              inputs * panel_width(b->s, b->column + done), taps);
+        for (int64_t i = 0; i < b->count; i++)
+            if (!b->is_even[i])
+                convolve_tile(b, b->first + i, b->column + done, &own, taps + 9 * inputs * panel);
     }
 }
 
-static void multiply_panels(void *argument, int64_t begin, int64_t end, int thread) {
-    const block *b = argument;
+static void multiply_block(block *b) {
     const state *s = b->s;
-    const hr_simd *simd = s->direct.finish.simd;
-    int64_t panel = hr_panel_width(simd);
-    float *weights = scratch_for_weights(s, thread);
-    hr_product product = hr_plain_product(b->count, s->out_channels, s->in_channels, panel);
-    for (int64_t index = begin; index < end; index++) {
-        transform_panel(s, s->direct.finish.binding->in[1]->data, index, weights);
-        product.columns = hr_min(panel, s->out_channels - index * panel);
-        for (int64_t i = 0; i < s->positions; i++) {
-            product.a = b->inputs + i * s->input_stride;
-            product.b = weights + i * s->weight_stride;
-            product.next_b = weights + (i + 1) % s->positions * s->weight_stride;
-            product.c = b->products + i * s->product_stride + index * panel;
-            hr_multiply(simd, &product);
-        }
+    const hr_winograd_plan *plan = &s->plan;
+    float *products = (float *)b->scratch,
+          *own_weights = (float *)(b->scratch + plan->weights_offset);
+    hr_weights weights = plan->weights;
+    if (plan->streams_weights)
+        transform_panel(s, s->epilogue.binding->in[1]->data, b->column, own_weights);
+    b->weights = plan->streams_weights ? own_weights : s->weights + b->column * weights.depth;
+    weights.columns = b->columns;
+    hr_gemm_block product =
+        hr_dense_block(&weights, NULL, weights.depth, b->count, NULL, plan->block_columns);
+    for (int64_t i = 0; i < plan->positions; i++) {
+        product.strip.a = (const char *)(b->inputs + i * plan->input_stride);
+        product.strip.c = products + i * plan->product_stride;
+        product.b.data = (const char *)(b->weights + i * plan->weight_stride);
+        product.next_b = b->weights + (i + 1) % plan->positions * plan->weight_stride;
+        hr_multiply(s->epilogue.simd, &product);
     }
+    bool are_even = true;
+    for (int64_t i = 0, pixel; i < b->count; i++) {
+        are_even &= b->is_even[i];
+        if (!b->is_even[i]) continue;
+        hr_winograd_tile tile = output_tile(s, b->first + i, b->column, b->columns, &pixel);
+        tile.transformed = products + i * plan->block_columns;
+        tile.position_stride = plan->product_stride;
+        plan->transform->output(&tile);
+        run_epilogue(s, &tile, pixel, b->column);
+    }
+    if (!are_even) convolve_uneven_tiles(b);
 }
 
-static void transform_outputs(void *argument, int64_t begin, int64_t end, int thread) {
-    const block *b = argument;
-    const state *s = b->s;
-    const hr_finish *finish = &s->direct.finish;
-    const int64_t height = s->direct.window.axes[1].out, width = s->direct.window.axes[2].out,
-                  channels = s->out_channels;
-    float *y = finish->binding->out[0]->data;
-    for (int64_t i = begin; i < end; i++) {
-        corner at = corner_of(s, b->first + i);
-        int64_t pixel = (at.picture * height + at.y) * width + at.x;
-        hr_winograd_tile tile = {.pixels = y + pixel * hr_finish_pitch(finish),
-                                 .row_pitch = width * hr_finish_pitch(finish),
-                                 .channels = channels,
-                                 .bottom = (int)hr_min(s->transform->size, height - at.y),
-                                 .right = (int)hr_min(s->transform->size, width - at.x),
-                                 .transformed = b->products + i * channels,
-                                 .position_stride = s->product_stride,
-                                 .store = hr_finish_store(finish, pixel, 0),
-                                 .pixel_pitch = hr_finish_pitch(finish)};
-        s->transform->output(&tile);
-        for (int row = 0; hr_finish_has_rest(finish) && row < tile.bottom; row++)
-            hr_finish_block(
-                finish, (hr_rows){tile.pixels + row * tile.row_pitch, hr_finish_pitch(finish), 1},
-                pixel + row * width, tile.right, 0, channels);
-    }
+static block tiles_in(const state *s, char *memory, int64_t first, int64_t count) {
+    float *inputs = (float *)memory;
+    return (block){s, first, count, .inputs = inputs,
+                   (bool *)(inputs + s->plan.positions * s->plan.input_stride)};
 }
 
-/* Inside a thread's own block, the three loops stay on that thread. */
-static void run_blocks(void *argument, int64_t begin, int64_t end, int thread) {
+static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
-    float *inputs = hr_thread_scratch(s->direct.finish.binding, s->block_bytes, thread);
-    for (int64_t i = begin; i < end; i++) {
-        int64_t first = i * s->block_tiles;
-        block b = {s, first, hr_min(s->block_tiles, s->tiles - first), inputs,
-                   inputs + s->positions * s->input_stride};
-        hr_parallel_for(b.count, s->positions * s->in_channels, transform_inputs, &b);
-        int64_t parts = s->streams_weights ? panel_count(s) : s->positions;
-        hr_parallel_balanced(parts, b.count * tile_cost(s) / parts + 1,
-                             s->streams_weights ? multiply_panels : multiply_positions, &b);
-        hr_parallel_for(b.count, s->positions * s->out_channels, transform_outputs, &b);
+    const hr_winograd_plan *plan = &s->plan;
+    char *shared = s->epilogue.binding->scratch,
+         *own = shared + plan->threads_offset + plan->thread_bytes * (size_t)thread;
+    for (int64_t task = begin; task < end; task++) {
+        const int64_t part = task % plan->tile_blocks,
+                      first = plan->tiles * part / plan->tile_blocks;
+        block b = tiles_in(s, plan->is_shared ? shared : own + plan->inputs_offset, first,
+                           plan->tiles * (part + 1) / plan->tile_blocks - first);
+        b.scratch = own;
+        b.column = task / plan->tile_blocks * plan->block_columns;
+        b.columns = hr_min(plan->block_columns, plan->weights.columns - b.column);
+        if (plan->is_shared) {
+            b.inputs += first * plan->weights.depth;
+            b.is_even += first;
+        } else {
+            transform_inputs(&b, 0, b.count, thread);
+        }
+        multiply_block(&b);
     }
 }
 
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
-    if (s->transform && !s->direct.filter.source->is_constant && !s->streams_weights) {
-        pack_weights(s, binding->in[1]->data, scratch_for_weights(s, 0));
-        s->weights = scratch_for_weights(s, 0);
+    const hr_winograd_plan *plan = &s->plan;
+    const hr_weights *b = &plan->weights;
+    const void *weights = hr_changing_weights(binding, &s->filter);
+    if (!plan->transform || (weights && counts(&s->filter, weights))) {
+        hr_run_gemm(&s->direct, binding->in[0]->data, weights, binding->out[0]->data,
+                    binding->scratch);
+        return HR_OK;
     }
-    if (s->transform)
-        hr_parallel_balanced(hr_ceil_div(s->tiles, s->block_tiles), s->block_tiles * tile_cost(s),
-                             run_blocks, s);
-    else
-        hr_direct_conv_run(&s->direct, binding->in[0], binding->out[0]->data);
+    if (weights && !plan->streams_weights) {
+        float *packed = (float *)((char *)binding->scratch + plan->packed_offset);
+        pack_weights(s, weights, packed);
+        s->weights = packed;
+    }
+    if (plan->is_shared) {
+        block all = tiles_in(s, binding->scratch, 0, plan->tiles);
+        hr_parallel_for(plan->tiles, 2 * plan->positions * b->depth, transform_inputs, &all);
+    }
+    const int64_t tasks = plan->tile_blocks * hr_ceil_div(b->columns, plan->block_columns);
+    hr_parallel_balanced(
+        tasks, hr_cost_of_products(plan->tiles * plan->positions * b->depth * b->columns / tasks),
+        run_tasks, s);
     return HR_OK;
 }
 
@@ -307,7 +353,7 @@ const hr_kernel hr_simd_winograd_kernel = {
     .name = "simd_winograd",
     .provider = HR_PROVIDER_SIMD,
     .ops = (const char *const[]){"Conv", "ConvGradInput", NULL},
-    .params_size = sizeof(hr_finish_plan),
+    .params_size = sizeof(hr_eltwise),
     .state_size = sizeof(state),
     .accepts = accepts,
     .lay_out = lay_out,

@@ -5,8 +5,8 @@
 #include "base/integer.h"
 #include "kernels/simd/simd.h"
 
-/* Whether it is 3x3, with one group and no stride or dilation. */
-bool hr_suits_winograd(const hr_node *node);
+/* Whether the algorithm pays for a Conv or ConvGradInput, at some size of image. */
+bool hr_suits_winograd(const hr_node *conv);
 
 /* The square of `side` pixels from (top, left) on, which may reach outside the picture. */
 static inline hr_winograd_tile hr_winograd_tile_at(const hr_tensor *pictures, int64_t picture,
@@ -16,7 +16,8 @@ static inline hr_winograd_tile hr_winograd_tile_at(const hr_tensor *pictures, in
     int64_t pixel =
         (picture * height + hr_clamp(top, 0, height - 1)) * width + hr_clamp(left, 0, width - 1);
     return (hr_winograd_tile){.pixels = (float *)pictures->data + pixel * channels,
-                              .row_pitch = width * channels,
+                              .pixel_pitch = channels,
+                              .width = width,
                               .channels = channels,
                               .top = (int)hr_clamp(-top, 0, side),
                               .left = (int)hr_clamp(-left, 0, side),

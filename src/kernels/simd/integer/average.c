@@ -6,7 +6,7 @@
 enum { BLOCK = 2048 };
 
 typedef struct params {
-    hr_grid from, to;
+    hr_quantization from, to;
 } params;
 
 typedef struct state {
@@ -14,8 +14,8 @@ typedef struct state {
     const hr_binding *binding;
     hr_pooling pooling;
     int64_t channels;
-    float *column_scales;
-    size_t thread_bytes; /* a line of the input, a line of the result, and a scale per pixel */
+    float *divisors;
+    size_t thread_bytes; /* a line of the input, and a line of the result */
 } state;
 
 static bool accepts(hr_step *step) {
@@ -28,7 +28,7 @@ static bool accepts(hr_step *step) {
         return hr_step_decline(step, "it takes averages of bytes along one or two axes");
     hr_step_add_input(step, node->inputs[0]);
     hr_step_add_node(step, pool);
-    p->from = hr_grid_of(node);
+    p->from = hr_quantization_of(node);
     hr_claim_quantiser(step, &p->to);
     return true;
 }
@@ -39,19 +39,18 @@ static hr_status reshape(hr_binding *binding) {
     *s = (state){hr_simd_routines(), binding, .channels = binding->in[0]->shape.dims[1]};
     HR_TRY(hr_pooling_of(binding->step->nodes[1], &binding->in[0]->shape, &s->pooling));
     const hr_window_axis *across = &s->pooling.window.axes[2];
-    if (!(s->column_scales = hr_pool_alloc(binding->pool, across->out, sizeof(float))))
+    if (!(s->divisors = hr_pool_alloc(binding->pool, across->out, sizeof(float))))
         return HR_NO_MEMORY;
     for (int64_t i = 0; i < across->out; i++)
-        s->column_scales[i] = p->from.scale / (float)hr_pooling_span_of(&s->pooling, 2, i).divisor;
-    s->thread_bytes =
-        hr_align((size_t)((across->in + across->out) * s->channels + across->out) * sizeof(float));
+        s->divisors[i] = (float)hr_pooling_span_of(&s->pooling, 2, i).divisor / p->from.scale;
+    s->thread_bytes = hr_align((size_t)((across->in + across->out) * s->channels) * sizeof(float));
     binding->scratch_bytes = s->thread_bytes * (size_t)hr_thread_count();
     return HR_OK;
 }
 
 /* In steps of the input, which are whole numbers and so add exactly. */
 static void add_rows(const state *s, const uint8_t *x, int64_t rows, int64_t length, float *sums) {
-    hr_grid steps = ((const params *)s->binding->step->params)->from;
+    hr_quantization steps = ((const params *)s->binding->step->params)->from;
     steps.scale = 1;
     const int64_t pitch = s->pooling.window.axes[1].dilation * length;
     _Alignas(64) float next[BLOCK];
@@ -73,17 +72,15 @@ static void average_lines(void *argument, int64_t begin, int64_t end, int thread
     const hr_window_axis *down = &s->pooling.window.axes[1];
     hr_window_row row = hr_window_row_of(&s->pooling.window, s->channels);
     const int64_t in_length = row.in_width * s->channels, out_length = row.out_width * s->channels;
-    float *sums = hr_thread_scratch(s->binding, s->thread_bytes, thread), *means = sums + in_length,
-          *scales = means + out_length;
+    float *sums = hr_thread_scratch(s->binding, s->thread_bytes, thread), *means = sums + in_length;
     row.x = sums;
-    row.scales = scales;
+    row.divisors = s->divisors;
     row.tap_rows = 1;
     for (int64_t line = begin; line < end; line++) {
         const hr_pooling_span span = hr_pooling_span_of(&s->pooling, 1, line % down->out);
         const int64_t first = line / down->out * down->in + (span.count ? span.first : 0);
         add_rows(s, x + first * in_length, span.count, in_length, sums);
-        for (int64_t i = 0; i < row.out_width; i++)
-            scales[i] = s->column_scales[i] / (float)span.divisor;
+        row.row_divisor = (float)span.divisor;
         row.y = y->dtype == HR_F32 ? (float *)y->data + line * out_length : means;
         s->simd->average_pool(&row);
         if (y->dtype != HR_F32)

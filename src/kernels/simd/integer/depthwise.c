@@ -12,7 +12,7 @@ enum {
 };
 
 typedef struct state {
-    hr_result result;
+    hr_requantizer requantizer;
     hr_window window;
     const int32_t *weights; /* [vector of channels][term][lane], and then the totals */
     int64_t lanes, channels, pairs_across, terms;
@@ -44,12 +44,12 @@ static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
     const hr_shape *w = &node->inputs[1]->tensor.shape;
     return w->rank <= 4 && w->dims[1] == 1 && w->dims[0] == hr_attr_int(node, "group", 1) &&
-           hr_result_claim(step, true);
+           hr_claim_requantization(step, HR_WHOLE_HEAD);
 }
 
 static void lay_out(hr_step *step) {
     step->inputs[0].format = hr_channels_last(step->inputs[0].value);
-    hr_result_lay_out(step, step->inputs[0].format);
+    hr_lay_out_requantization(step, step->inputs[0].format);
 }
 
 static int64_t weights_size(const state *s) {
@@ -75,10 +75,6 @@ static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources
     return HR_OK;
 }
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b) {
-    return b ? greatest_common_divisor(b, a % b) : a;
-}
-
 static int64_t count_positions(const state *s, int64_t width) {
     const hr_window_axis *across = &s->window.axes[2];
     return ((width - 1) * across->stride + 2 * (s->pairs_across - 1) * across->dilation) /
@@ -88,8 +84,8 @@ static int64_t count_positions(const state *s, int64_t width) {
 
 static void plan_patches(state *s) {
     const hr_window_axis *down = &s->window.axes[1], *across = &s->window.axes[2];
-    s->spacing = s->pairs_across > 1 ? greatest_common_divisor(across->stride, 2 * across->dilation)
-                                     : across->stride;
+    s->spacing =
+        s->pairs_across > 1 ? hr_gcd(across->stride, 2 * across->dilation) : across->stride;
     s->patch_channels = hr_round_up(hr_even_part(s->channels, MOST_CHANNELS), 2 * s->lanes);
     s->patch_width = hr_even_part(across->out, ROW_VALUES / s->patch_channels);
     s->parts = hr_ceil_div(s->channels, s->patch_channels);
@@ -106,7 +102,7 @@ static void plan_patches(state *s) {
 }
 
 static void plan_scratch(hr_binding *binding, state *s) {
-    s->ring_offset = hr_result_block_bytes(s->result.simd, s->patch_width, s->patch_channels);
+    s->ring_offset = hr_align((size_t)(2 * s->patch_width * s->patch_channels) * sizeof(int32_t));
     s->tags_offset = s->ring_offset + (size_t)((s->ring_rows + 1) * s->row_size) * sizeof(int32_t);
     s->terms_offset = s->tags_offset + (size_t)s->ring_rows * sizeof(int64_t);
     s->spare_offset = s->terms_offset + (size_t)s->terms * sizeof(int32_t *);
@@ -138,8 +134,8 @@ static hr_status reshape(hr_binding *binding) {
                           .fill = pack,
                           .argument = s};
     HR_TRY(hr_binding_pack(binding, &packing, (const void **)&s->weights));
-    HR_TRY(hr_result_prepare(binding, (const hr_column_totals *)(s->weights + weights_size(s)),
-                             &s->result));
+    HR_TRY(hr_bind_requantization(binding, (const hr_column_totals *)(s->weights + weights_size(s)),
+                                  &s->requantizer));
     plan_scratch(binding, s);
     return HR_OK;
 }
@@ -177,7 +173,7 @@ static void aim(patch *p, int64_t task) {
 
 static void convert_row(const patch *p, int64_t row, int32_t *to) {
     const state *s = p->s;
-    const hr_tensor *x = s->result.binding->in[0];
+    const hr_tensor *x = s->requantizer.binding->in[0];
     const hr_window_axis *down = &s->window.axes[1], *across = &s->window.axes[2];
     const int64_t length = across->in * s->channels, step = s->spacing * s->channels,
                   index = p->picture * down->in + row;
@@ -187,7 +183,7 @@ static void convert_row(const patch *p, int64_t row, int32_t *to) {
         from = memcpy(p->spare, from, (size_t)length);
     from += p->channel;
     for (const stretch *part = p->stretches; part < p->stretches + p->stretch_count; part++)
-        s->result.simd->integer->pair_up(&(hr_pairing){
+        s->requantizer.simd->integer->pair_up(&(hr_pairing){
             .first = part->has_first ? from + part->x * s->channels : p->zeros,
             .second =
                 part->has_second ? from + (part->x + across->dilation) * s->channels : p->zeros,
@@ -195,7 +191,7 @@ static void convert_row(const patch *p, int64_t row, int32_t *to) {
             .second_step = part->has_second ? step : 0,
             .pixels = part->count,
             .channels = p->channels,
-            .flip = s->result.flip,
+            .flip = s->requantizer.flip,
             .pairs = to + part->position * s->lanes,
             .vector_pitch = s->positions * s->lanes,
             .ahead = (uintptr_t)(length * down->stride)});
@@ -214,15 +210,16 @@ static void convolve_patch(const patch *p) {
     const state *s = p->s;
     const hr_window_axis *down = &s->window.axes[1], *across = &s->window.axes[2];
     const int64_t pair_step = 2 * across->dilation / s->spacing * s->lanes;
-    const hr_weighing weighing = {.terms = p->terms,
-                                  .term_count = s->terms,
-                                  .pixel_step = across->stride / s->spacing * s->lanes,
-                                  .vector_pitch = s->positions * s->lanes,
-                                  .pixels = p->width,
-                                  .channels = p->channels,
-                                  .weights = s->weights + p->channel * s->terms,
-                                  .initial = s->result.initial + p->channel,
-                                  .sums = p->sums};
+    const hr_depthwise_line depthwise = {.terms = p->terms,
+                                         .term_count = s->terms,
+                                         .pixel_step = across->stride / s->spacing * s->lanes,
+                                         .vector_pitch = s->positions * s->lanes,
+                                         .pixels = p->width,
+                                         .channels = p->channels,
+                                         .weights = s->weights + p->channel * s->terms,
+                                         .initial = s->requantizer.initial + p->channel,
+                                         .sums = p->sums,
+                                         .sums_pitch = s->patch_channels};
     for (int64_t line = p->line; line < p->line + p->lines; line++) {
         for (int64_t tap = 0; tap < down->kernel; tap++) {
             const int32_t *row =
@@ -230,25 +227,25 @@ static void convolve_patch(const patch *p) {
             for (int64_t i = 0; i < s->pairs_across; i++)
                 p->terms[tap * s->pairs_across + i] = row + i * pair_step;
         }
-        s->result.simd->integer->weigh(&weighing);
-        hr_result_store(&s->result, p->sums,
-                        (p->picture * down->out + line) * across->out + p->column, p->width,
-                        p->channel, p->channels);
+        s->requantizer.simd->integer->depthwise(&depthwise);
+        hr_requantize(&s->requantizer, p->sums, s->patch_channels,
+                      (hr_region){(p->picture * down->out + line) * across->out + p->column,
+                                  p->width, p->channel, p->channels});
     }
 }
 
 static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
-    char *scratch = (char *)hr_thread_scratch(s->result.binding, s->thread_bytes, thread);
+    char *scratch = (char *)hr_thread_scratch(s->requantizer.binding, s->thread_bytes, thread);
     patch p = {s,
                .sums = (int32_t *)scratch,
                .ring = (int32_t *)(scratch + s->ring_offset),
                .tags = (int64_t *)(scratch + s->tags_offset),
                .terms = (const int32_t **)(scratch + s->terms_offset),
                .spare = (uint8_t *)scratch + s->spare_offset};
-    memset(p.zeros, s->result.zero ^ s->result.flip, sizeof p.zeros);
+    memset(p.zeros, s->requantizer.zero ^ s->requantizer.flip, sizeof p.zeros);
     int32_t *padding = p.ring + s->ring_rows * s->row_size;
-    const int32_t zeros = s->result.zero << 16 | s->result.zero;
+    const int32_t zeros = s->requantizer.zero << 16 | s->requantizer.zero;
     for (int64_t i = 0, size = s->row_size; i < size; i++) padding[i] = zeros;
     for (int64_t i = 0; i < s->terms; i++) p.terms[i] = padding; /* for those that only fill up */
     for (int64_t task = begin; task < end; task++) {
@@ -259,7 +256,7 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
 
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
-    hr_result_update(&s->result);
+    hr_update_requantizer(&s->requantizer);
     hr_parallel_for(binding->in[0]->shape.dims[0] * s->bands * s->strips * s->parts,
                     s->patch_lines * s->patch_width * s->patch_channels * s->terms /
                         HR_TERMS_AT_ONCE,
@@ -271,7 +268,7 @@ const hr_kernel hr_integer_depthwise_kernel = {
     .name = "simd_integer_depthwise",
     .provider = HR_PROVIDER_SIMD,
     .ops = (const char *const[]){"ConvInteger", NULL},
-    .params_size = sizeof(hr_result_plan),
+    .params_size = sizeof(hr_requantization),
     .state_size = sizeof(state),
     .accepts = accepts,
     .lay_out = lay_out,

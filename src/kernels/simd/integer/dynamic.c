@@ -10,7 +10,7 @@ typedef struct job {
     uint8_t *y;
     int64_t count;
     hr_extremes *extremes; /* by thread */
-    hr_grid grid;
+    hr_quantization grid;
 } job;
 
 static hr_status reshape(hr_binding *binding) {
@@ -43,7 +43,7 @@ static hr_status run(const hr_binding *binding) {
         all.high = fmaxf(all.high, j.extremes[i].high);
     }
     hr_uniform_grid grid = hr_dynamic_grid(all.low, all.high);
-    j.grid = hr_grid_for(HR_U8, grid);
+    j.grid = hr_quantization_for(HR_U8, grid);
     hr_parallel_for(hr_ceil_div(j.count, BLOCK), BLOCK, quantise, &j);
     hr_give_dynamic_grid(grid, binding->out, binding->step->output_count);
     return HR_OK;

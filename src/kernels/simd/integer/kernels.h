@@ -8,22 +8,22 @@
 #include "kernels/simd/simd.h"
 #include "ops/quant/grid.h"
 
-extern const hr_kernel hr_integer_depthwise_kernel, hr_integer_product_kernel,
-    hr_integer_elementwise_kernel, hr_integer_dynamic_kernel, hr_integer_lookup_kernel,
-    hr_integer_pool_kernel, hr_integer_average_kernel, hr_integer_resize_kernel;
+extern const hr_kernel hr_integer_depthwise_kernel, hr_integer_gemm_kernel,
+    hr_integer_dynamic_kernel, hr_integer_lookup_kernel, hr_integer_pool_kernel,
+    hr_integer_average_kernel, hr_integer_resize_kernel;
 
 static inline uint8_t hr_flip_of(hr_dtype dtype) {
     return dtype == HR_I8 ? 0x80 : 0;
 }
 
-hr_grid hr_grid_for(hr_dtype dtype, hr_uniform_grid grid);
+hr_quantization hr_quantization_for(hr_dtype dtype, hr_uniform_grid grid);
 /* Of a node for which hr_quantises_to_bytes or hr_dequantises_bytes holds. */
-hr_grid hr_grid_of(const hr_node *node);
+hr_quantization hr_quantization_of(const hr_node *node);
 /* Narrows the bounds of a grid as a clamp before its quantiser does. */
-void hr_grid_clamp(hr_grid *grid, float low, float high);
+void hr_quantization_clamp(hr_quantization *grid, float low, float high);
 
 /* For `accepts`: adds the quantiser that follows the step's result, if there is one. */
-bool hr_claim_quantiser(hr_step *step, hr_grid *out_grid);
+bool hr_claim_quantiser(hr_step *step, hr_quantization *out_grid);
 
 /* The `lay_out` of a step that maps input 0 to output 0 in the order of memory. */
 void hr_lay_out_flat(hr_step *step);

@@ -6,17 +6,14 @@
 #include "kernels/simd/routines.h"
 
 /* A byte stands for ((byte ^ flip) - zero) * scale. */
-typedef struct hr_grid {
+typedef struct hr_quantization {
     float scale;
     int zero;
     uint8_t flip;
     int low, high; /* the bounds of a result, before it is flipped */
-} hr_grid;
+} hr_quantization;
 
-/* A step of a product takes four bytes of each row: as many activations, or two of 16 bits. */
-enum { HR_STEP_BYTES = 4 };
-
-/* The weights of two vectors of columns, with four bytes of each column for each step.
+/* A panel of weights, with four bytes of each column for each step.
  *
  * Where these are 8-bit and the CPU lacks VNNI, the products of a run of steps are added in 16
  * bits. Each run is preceded by the values from which those additions start, which keep them in
@@ -29,18 +26,6 @@ typedef struct hr_integer_panel {
     int64_t sources; /* if it has more steps than the product, the offset of an i32 for each: which
                         of the product's it is part of */
 } hr_integer_panel;
-
-/* The sums are written as [panel][row][column of the panel], with the last panel filled up. */
-typedef struct hr_integer_product {
-    int64_t rows, columns, steps;
-    const uint8_t *a;
-    const int64_t *row_offsets, *step_offsets; /* in bytes */
-    const uint8_t *weights;
-    const hr_integer_panel *panels; /* and one more, to prefetch */
-    const int32_t *initial;         /* per column, and readable to the end of the panel */
-    int32_t *sums;
-    int64_t *room; /* for the steps of any panel */
-} hr_integer_product;
 
 /* Joins two rows of pixels into pairs of 16 bits, as [vector of channels][pixel][lane]. Both are
  * readable to the end of the last vector. */
@@ -56,18 +41,19 @@ typedef struct hr_pairing {
 enum { HR_TERMS_AT_ONCE = 3 };
 
 /* A line of a depthwise convolution: a term is a row of pairs times a pair of weights. */
-typedef struct hr_weighing {
+typedef struct hr_depthwise_line {
     const int32_t *const *terms; /* a multiple of HR_TERMS_AT_ONCE */
     int64_t term_count, pixel_step, vector_pitch, pixels, channels;
     const int32_t *weights; /* [vector][term][lane] */
     const int32_t *initial;
-    int32_t *sums; /* laid out as those of a product */
-} hr_weighing;
+    int32_t *sums; /* [pixel][channel] */
+    int64_t sums_pitch;
+} hr_depthwise_line;
 
-/* Sums that stand for sum * scale + shift. Both are readable to the end of the last panel. */
+/* Sums that stand for sum * scale + shift. All are readable to a multiple of two vectors. */
 typedef struct hr_scaled_sums {
     const int32_t *sums;
-    int64_t rows, columns;
+    int64_t pitch, rows, columns;
     const float *scales, *shifts;
 } hr_scaled_sums;
 
@@ -83,28 +69,20 @@ typedef struct hr_extremes {
     float low, high;
 } hr_extremes;
 
-/* How bytes are multiplied, where that is faster than with 16-bit values. */
-typedef enum hr_byte_products {
-    HR_NO_BYTE_PRODUCTS,
-    HR_BYTES_IN_RUNS,
-    HR_BYTES_BY_VNNI
-} hr_byte_products;
-
 struct hr_integer_routines {
-    hr_byte_products byte_products;
-    void (*multiply)(const hr_integer_product *product);
+    const hr_gemm_tile *tiles[HR_GEMM_FORMATS];
     void (*pair_up)(const hr_pairing *pairing);
-    void (*weigh)(const hr_weighing *line);
+    void (*depthwise)(const hr_depthwise_line *line);
     /* The scales and shifts give steps of the grid, whose own scale is not used. Whatever the sums
      * are, those must fit in 32 bits. */
-    void (*requantise)(const hr_scaled_sums *block, const hr_grid *grid, uint8_t *y, int64_t pitch);
-    void (*rescale)(const hr_scaled_sums *block, const hr_store *finish, int64_t residual_pitch,
-                    hr_rows y);
-    void (*quantise)(uint8_t *y, const float *x, int64_t count, const hr_grid *grid);
-    void (*dequantise)(float *y, const uint8_t *x, int64_t count, const hr_grid *grid);
+    void (*requantise)(const hr_scaled_sums *block, const hr_quantization *grid, uint8_t *y,
+                       int64_t pitch);
+    void (*rescale)(const hr_scaled_sums *block, const hr_epilogue_head *head, hr_rows y);
+    void (*quantise)(uint8_t *y, const float *x, int64_t count, const hr_quantization *grid);
+    void (*dequantise)(float *y, const uint8_t *x, int64_t count, const hr_quantization *grid);
     /* The grids are those of a, b and y. The sums, in steps of y, must fit in 32 bits. */
     void (*add)(uint8_t *y, const uint8_t *a, const uint8_t *b, int64_t count,
-                const hr_grid grids[3]);
+                const hr_quantization grids[3]);
     /* Copies unsigned activations, as elements of one or two bytes. */
     void (*stage)(uint8_t *y, const uint8_t *x, int64_t count, uint8_t flip, int64_t element_size);
     /* From up to four planes to pixels. It may write three bytes too many. */

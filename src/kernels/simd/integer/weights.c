@@ -24,8 +24,9 @@ typedef struct cutter {
 
 typedef struct packer {
     const hr_weights_form *form;
-    hr_integer_weights *weights;
-    int64_t width; /* of a panel */
+    int64_t width, group_panels; /* of a whole panel, and how many there are */
+    int64_t element_size, steps, segment_steps;
+    const hr_integer_panel *panels; /* of all groups, and one more */
     const hr_tensor *const *sources;
     void *target;
 } packer;
@@ -33,30 +34,30 @@ typedef struct packer {
 /* One panel's part of the constant. */
 typedef struct reader {
     const packer *packer;
-    int64_t column, columns;
+    int64_t column, columns, width; /* the last in whole vectors */
     int zeros[HR_WIDEST_PANEL];
 } reader;
 
-static void count_steps(const packer *p, int64_t element_size) {
+static void count_steps(packer *p, int64_t element_size) {
     const hr_weights_form *form = p->form;
-    hr_integer_weights *w = p->weights;
-    w->element_size = element_size;
-    w->segment_steps = hr_ceil_div(form->segment_length * element_size, HR_STEP_BYTES);
-    w->steps = form->taps * form->channels / form->segment_length * w->segment_steps;
+    p->element_size = element_size;
+    p->segment_steps = hr_ceil_div(form->segment_length * element_size, HR_STEP_BYTES);
+    p->steps = form->taps * form->channels / form->segment_length * p->segment_steps;
 }
 
 static bool has_vnni(void) {
-    return hr_simd_routines()->integer->byte_products == HR_BYTES_BY_VNNI;
+    return hr_simd_routines()->tiles[HR_GEMM_U8S8];
 }
 
 static int64_t count_panels(const packer *p) {
-    return p->form->groups * p->weights->group_panels;
+    return p->form->groups * p->group_panels;
 }
 
 static reader reader_of(const packer *p, int64_t panel) {
-    int64_t first = panel % p->weights->group_panels * p->width;
-    reader r = {p, panel / p->weights->group_panels * p->form->columns + first,
+    int64_t first = panel % p->group_panels * p->width;
+    reader r = {p, panel / p->group_panels * p->form->columns + first,
                 hr_min(p->width, p->form->columns - first)};
+    r.width = hr_round_up(r.columns, hr_simd_routines()->lanes);
     for (int64_t c = 0; c < r.columns; c++) r.zeros[c] = hr_weight_zero(p->sources, r.column + c);
     return r;
 }
@@ -64,7 +65,7 @@ static reader reader_of(const packer *p, int64_t panel) {
 /* With zeros where there is no weight. */
 static pairs read_step(const reader *r, int64_t step) {
     const hr_weights_form form = *r->packer->form;
-    const hr_integer_weights *w = r->packer->weights;
+    const packer *w = r->packer;
     const hr_tensor *source = r->packer->sources[0];
     const uint8_t flip = hr_flip_of(source->dtype);
     const int64_t per_column = w->element_size == 1 ? 2 : 1, columns = r->columns,
@@ -129,15 +130,14 @@ static int64_t cost_of(int64_t least, int64_t steps, int64_t run) {
 /* Tries all lengths of run side by side, and now and then gives up those that are far behind. */
 static hr_integer_panel cheapest_cut(const reader *r) {
     enum { STEPS_BETWEEN_CULLS = 16 };
-    const int64_t steps = r->packer->weights->steps;
+    const int64_t steps = r->packer->steps;
     cutter cutters[HR_COUNT_OF(runs)];
     int count = HR_COUNT_OF(runs);
     for (int i = 0; i < count; i++) cutters[i] = (cutter){runs[i]};
     for (int64_t step = 1;; step++) {
         const pairs values = read_step(r, step - 1);
         for (int i = 0; i < count; i++)
-            for (pairs rest = values, part;
-                 cut_step(&cutters[i], 2 * r->packer->width, &rest, &part);)
+            for (pairs rest = values, part; cut_step(&cutters[i], 2 * r->width, &rest, &part);)
                 continue;
         if (step % STEPS_BETWEEN_CULLS && step < steps) continue;
         hr_integer_panel best = {.run = cutters[0].run, cutters[0].steps};
@@ -155,7 +155,7 @@ static hr_integer_panel cheapest_cut(const reader *r) {
 
 static bool fits_bytes(const reader *r) {
     bool fits = true;
-    for (int64_t step = 0; step < r->packer->weights->steps; step++) {
+    for (int64_t step = 0; step < r->packer->steps; step++) {
         const pairs values = read_step(r, step);
         for (int h = 0; h < MOST_HALVES; h++)
             fits &= (values.first[h] == (int8_t)values.first[h]) &
@@ -169,27 +169,30 @@ static void survey_panels(void *argument, int64_t begin, int64_t end, int thread
     for (int64_t i = begin; i < end; i++) {
         reader r = reader_of(p, i);
         ((hr_integer_panel *)p->target)[i] =
-            has_vnni() ? (hr_integer_panel){.run = fits_bytes(&r), p->weights->steps}
-                       : cheapest_cut(&r);
+            has_vnni() ? (hr_integer_panel){.run = fits_bytes(&r), p->steps} : cheapest_cut(&r);
     }
 }
 
-static int64_t row_bytes(const packer *p) {
-    return p->width * HR_STEP_BYTES;
+static int64_t row_bytes(const reader *r) {
+    return r->width * HR_STEP_BYTES;
+}
+
+static int64_t panel_cost(const packer *p) {
+    return p->steps * p->width * HR_STEP_BYTES;
 }
 
 static bool are_bytes_cheaper(packer *p, const hr_integer_panel *panels) {
-    if (hr_simd_routines()->integer->byte_products == HR_NO_BYTE_PRODUCTS) return false;
+    if (!has_vnni() && !hr_simd_routines()->tiles[HR_GEMM_U8S8_RUNS]) return false;
     count_steps(p, 1);
-    hr_parallel_for(count_panels(p), p->weights->steps * row_bytes(p), survey_panels, p);
+    hr_parallel_for(count_panels(p), panel_cost(p), survey_panels, p);
     for (int64_t i = 0; i < count_panels(p); i++)
         if (!panels[i].run) return false;
     if (has_vnni()) return true;
     int64_t saving = 0;
     for (int64_t i = 0; i < count_panels(p); i++)
-        saving -= cost_of(p->weights->steps, panels[i].steps, panels[i].run);
+        saving -= cost_of(p->steps, panels[i].steps, panels[i].run);
     count_steps(p, 2);
-    saving += count_panels(p) * p->weights->steps * STEP_COST;
+    saving += count_panels(p) * p->steps * STEP_COST;
     return saving > 0;
 }
 
@@ -201,19 +204,20 @@ static hr_status survey(const hr_packing *packing, const hr_tensor *const *sourc
     const bool is_bytes = are_bytes_cheaper(p, panels);
     count_steps(p, is_bytes ? 1 : 2);
     for (hr_integer_panel *panel = panels; panel < panels + count_panels(p); panel++) {
-        if (!is_bytes) *panel = (hr_integer_panel){panel->offset, 0, p->weights->steps};
+        const reader r = reader_of(p, panel - panels);
+        if (!is_bytes) *panel = (hr_integer_panel){panel->offset, 0, p->steps};
         int64_t rows =
             panel->steps + (is_bytes && !has_vnni() ? hr_ceil_div(panel->steps, panel->run) : 0);
-        panel[1].offset = panel->sources = panel->offset + rows * row_bytes(p);
-        if (panel->steps > p->weights->steps)
+        panel[1].offset = panel->sources = panel->offset + rows * row_bytes(&r);
+        if (panel->steps > p->steps)
             panel[1].offset += (int64_t)hr_align((size_t)panel->steps * sizeof(int32_t));
     }
     return HR_OK;
 }
 
 static void pack_words(const reader *r, int16_t *to, hr_column_totals *totals) {
-    const int64_t width = r->packer->width;
-    for (int64_t step = 0; step < r->packer->weights->steps; step++, to += 2 * width) {
+    const int64_t width = r->width;
+    for (int64_t step = 0; step < r->packer->steps; step++, to += 2 * width) {
         const pairs values = read_step(r, step);
         for (int64_t c = 0; c < width; c++) {
             to[2 * c] = values.first[c];
@@ -234,9 +238,9 @@ static void store_pairs(int8_t *to, const pairs *values, int64_t halves) {
 static void pack_bytes(const reader *r, const hr_integer_panel *panel, hr_column_totals *totals) {
     const packer *p = r->packer;
     int8_t *to = (int8_t *)p->target + panel->offset;
-    for (int64_t step = 0; step < panel->steps; step++, to += row_bytes(p)) {
+    for (int64_t step = 0; step < panel->steps; step++, to += row_bytes(r)) {
         const pairs values = read_step(r, step);
-        store_pairs(to, &values, 2 * p->width);
+        store_pairs(to, &values, 2 * r->width);
         for (int64_t c = 0; c < r->columns; c++)
             totals[c].weights += (uint32_t)(values.first[2 * c] + values.second[2 * c] +
                                             values.first[2 * c + 1] + values.second[2 * c + 1]);
@@ -246,7 +250,7 @@ static void pack_bytes(const reader *r, const hr_integer_panel *panel, hr_column
 /* Each 16-bit sum starts so that the least it can become is INT16_MIN. `sums` are its weights. */
 static void close_run(const reader *r, const cutter *c, int16_t *sums, int16_t *starts,
                       hr_column_totals *totals) {
-    for (int64_t h = 0; h < 2 * r->packer->width; h++)
+    for (int64_t h = 0; h < 2 * r->width; h++)
         starts[h] = (int16_t)(INT16_MIN + UINT8_MAX * ((RUN_LIMIT - c->room[h] - sums[h]) >> 1));
     for (int64_t column = 0; column < r->columns; column++) {
         totals[column].weights += (uint32_t)(sums[2 * column] + sums[2 * column + 1]);
@@ -257,44 +261,42 @@ static void close_run(const reader *r, const cutter *c, int16_t *sums, int16_t *
 
 static void pack_runs(const reader *r, const hr_integer_panel *panel, hr_column_totals *totals) {
     const packer *p = r->packer;
-    const int64_t halves = 2 * p->width;
-    int8_t *starts = (int8_t *)p->target + panel->offset, *to = starts + row_bytes(p);
+    const int64_t halves = 2 * r->width;
+    int8_t *starts = (int8_t *)p->target + panel->offset, *to = starts + row_bytes(r);
     int32_t *sources = (int32_t *)((char *)p->target + panel->sources);
     int16_t sums[MOST_HALVES] = {0};
     cutter c = {panel->run};
-    for (int64_t step = 0; step < p->weights->steps; step++) {
+    for (int64_t step = 0; step < p->steps; step++) {
         pairs rest = read_step(r, step), part;
-        for (bool goes_on = true; goes_on; to += row_bytes(p)) {
-            if (panel->steps > p->weights->steps) sources[c.steps] = (int32_t)step;
+        for (bool goes_on = true; goes_on; to += row_bytes(r)) {
+            if (panel->steps > p->steps) sources[c.steps] = (int32_t)step;
             goes_on = cut_step(&c, halves, &rest, &part);
             store_pairs(to, &part, halves);
             for (int64_t h = 0; h < halves; h++)
                 sums[h] = (int16_t)(sums[h] + part.first[h] + part.second[h]);
             if (c.steps_left && c.steps < panel->steps) continue;
             close_run(r, &c, sums, (int16_t *)starts, totals);
-            starts = to += row_bytes(p);
+            starts = to += row_bytes(r);
         }
     }
 }
 
 /* The totals follow the panels. */
 static int64_t totals_offset(const packer *p) {
-    return p->weights->panels[count_panels(p)].offset;
+    return p->panels[count_panels(p)].offset;
 }
 
 static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) {
     const packer *p = argument;
-    const hr_integer_weights *w = p->weights;
     for (int64_t i = begin; i < end; i++) {
         const reader r = reader_of(p, i);
-
         hr_column_totals *totals =
             (hr_column_totals *)((char *)p->target + totals_offset(p)) + r.column;
         memset(totals, 0, (size_t)r.columns * sizeof *totals);
-        if (w->panels[i].run)
-            (has_vnni() ? pack_bytes : pack_runs)(&r, &w->panels[i], totals);
+        if (p->panels[i].run)
+            (has_vnni() ? pack_bytes : pack_runs)(&r, &p->panels[i], totals);
         else
-            pack_words(&r, (int16_t *)((char *)p->target + w->panels[i].offset), totals);
+            pack_words(&r, (int16_t *)((char *)p->target + p->panels[i].offset), totals);
     }
 }
 
@@ -302,31 +304,34 @@ static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources
     packer *p = packing->argument;
     p->sources = sources;
     p->target = packed;
-    hr_parallel_for(count_panels(p), p->weights->steps * row_bytes(p), pack_panels, p);
+    hr_parallel_for(count_panels(p), panel_cost(p), pack_panels, p);
     return HR_OK;
 }
 
 hr_status hr_pack_integer_weights(hr_binding *binding, const hr_weights_form *form,
                                   hr_integer_weights *w) {
     const hr_node *node = binding->step->nodes[0];
-    packer p = {form, w, hr_panel_width(hr_simd_routines())};
-    w->group_panels = hr_ceil_div(form->columns, p.width);
+    const hr_simd *simd = hr_simd_routines();
+    /* The tiles for bytes have the shapes of those for 16 bits. */
+    w->packed = hr_describe_weights(simd, HR_GEMM_S16, 0, form->columns, 1);
+    packer p = {form, w->packed.panel, hr_ceil_div(form->columns, w->packed.panel)};
     hr_packing packing = {.name = "integer panels",
                           .sources = {node->inputs[1], hr_node_input(node, 3)},
                           .detail = form,
                           .detail_size = sizeof *form,
-                          .bytes = (size_t)(count_panels(&p) + 1) * sizeof *w->panels,
+                          .bytes = (size_t)(count_panels(&p) + 1) * sizeof *p.panels,
                           .fill = survey,
                           .argument = &p};
-    HR_TRY(hr_binding_pack(binding, &packing, (const void **)&w->panels));
-    count_steps(&p, w->panels[0].run ? 1 : 2);
-    for (int64_t i = 0; i < count_panels(&p); i++)
-        w->most_steps = hr_max(w->most_steps, w->panels[i].steps);
+    HR_TRY(hr_binding_pack(binding, &packing, (const void **)&p.panels));
+    count_steps(&p, w->element_size = p.panels[0].run ? 1 : 2);
+    w->packed.depth = p.steps;
+    if (w->element_size == 1) w->packed.format = has_vnni() ? HR_GEMM_U8S8 : HR_GEMM_U8S8_RUNS;
+    if (w->packed.format == HR_GEMM_U8S8_RUNS) w->packed.runs = p.panels;
     packing.name = "integer weights";
     packing.bytes =
         (size_t)totals_offset(&p) + (size_t)(form->groups * form->columns) * sizeof *w->totals;
     packing.fill = pack;
-    HR_TRY(hr_binding_pack(binding, &packing, (const void **)&w->packed));
-    w->totals = (const hr_column_totals *)(w->packed + totals_offset(&p));
+    HR_TRY(hr_binding_pack(binding, &packing, (const void **)&w->packed.data));
+    w->totals = (const hr_column_totals *)(w->packed.data + totals_offset(&p));
     return HR_OK;
 }

@@ -6,7 +6,8 @@
 #ifndef HR_KERNELS_SIMD_INTEGER_WEIGHTS_H
 #define HR_KERNELS_SIMD_INTEGER_WEIGHTS_H
 
-#include "kernels/simd/integer/result.h"
+#include "kernels/simd/integer/requantize.h"
+#include "kernels/simd/weights.h"
 
 /* The depth goes by taps and then by channels. It is cut into equal segments, each of which is
  * filled up with zeros to whole steps. */
@@ -18,10 +19,7 @@ typedef struct hr_weights_form {
 
 typedef struct hr_integer_weights {
     int64_t element_size; /* of the weights, and of the activations that they take */
-    int64_t steps, segment_steps, group_panels;
-    int64_t most_steps;             /* of any panel */
-    const hr_integer_panel *panels; /* of all groups, and one more */
-    const uint8_t *packed;
+    hr_weights packed;
     const hr_column_totals *totals;
 } hr_integer_weights;
 

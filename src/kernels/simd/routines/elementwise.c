@@ -29,7 +29,7 @@ HR_INLINE vec activated(hr_activation_kind kind, vec x, float alpha, float beta)
     case HR_ACT_MISH:
         return mish(x);
     case HR_ACT_EXP:
-        return exponential(x);
+        return exponential_with_denormals(x);
     case HR_ACT_SQRT:
         return square_root(x);
     case HR_ACT_SQUARE:
@@ -188,4 +188,20 @@ void HR_ROUTINE(combine)(hr_post_kind kind, hr_rows y, hr_rows a, hr_rows b, int
     default:
         combine_rows(HR_POST_PRELU, y, a, b, rows, columns);
     }
+}
+
+HR_INLINE vec load_stepped(hr_rows x, int64_t row, int64_t column, int64_t count) {
+    const float *from = x.data + row * x.pitch;
+    return x.step ? load_some(from + column, count) : (vec)spread(from);
+}
+
+void HR_ROUTINE(select)(hr_rows y, hr_rows condition, hr_rows a, hr_rows b, int64_t rows,
+                        int64_t columns) {
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t c = 0; c < columns; c += LANES)
+            store_some(y.data + r * y.pitch + c,
+                       choose(load_stepped(condition, r, c, columns - c) != 0.0f,
+                              load_stepped(a, r, c, columns - c),
+                              load_stepped(b, r, c, columns - c)),
+                       columns - c);
 }

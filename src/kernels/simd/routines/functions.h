@@ -19,6 +19,13 @@ HR_INLINE vec exponential(vec x) {
     return twice * (vec)((uvec)shifted << 23);
 }
 
+HR_INLINE vec exponential_with_denormals(vec x) {
+    const ivec is_tiny = (x < -86.0f) & (x > -104.0f);
+    const vec y = exponential(x);
+    if (!any_lane(is_tiny)) return y;
+    return choose(is_tiny, exponential(x + 32.0f) * 1.26641655e-14f, y); /* e^-32 */
+}
+
 HR_INLINE vec sigmoid(vec x) {
     return 1.0f / (1.0f + exponential(-x));
 }
@@ -92,8 +99,9 @@ HR_INLINE vec logarithm_near_one(vec u) {
 /* x = 2^n m, with m between the square roots of 1/2 and 2. */
 HR_INLINE vec logarithm(vec x) {
     const uint32_t root_of_half = 0x3f3504f3;
-    uvec above = (uvec)x - root_of_half;
-    vec n = __builtin_convertvector((ivec)above >> 23, vec),
+    const ivec is_denormal = x < 0x1p-126f;
+    uvec above = (uvec)choose(is_denormal, x * 0x1p23f, x) - root_of_half;
+    vec n = __builtin_convertvector(((ivec)above >> 23) - (is_denormal & 23), vec),
         m = (vec)((above & 0x7fffffu) + root_of_half);
     vec special = choose(x == 0.0f, splat(-INFINITY), choose(x < 0.0f, splat(NAN), x));
     return choose((x > 0.0f) & (x < INFINITY), n * 0.693147181f + logarithm_near_one(m - 1.0f),

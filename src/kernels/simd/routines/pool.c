@@ -4,6 +4,21 @@
 
 typedef enum reduction { LARGEST, AVERAGE } reduction;
 
+/* A NaN sets all bits of a maximum, which then stays a NaN. */
+HR_INLINE vec reduced(reduction kind, vec so_far, vec x) {
+    if (kind == AVERAGE) return so_far + x;
+    return (vec)((ivec)at_least(so_far, x) | (x != x)); /* NOLINT(misc-redundant-expression) */
+}
+
+/* It divides, so that the mean of equal values is that value. */
+HR_INLINE vec result_of(reduction kind, const hr_window_row *row, int64_t out, vec x) {
+    return kind == AVERAGE ? x / (row->divisors[out] * row->row_divisor) : x;
+}
+
+HR_INLINE const float *tap_row(const hr_window_row *row, int64_t r) {
+    return row->x + (r * row->row_step - (r < row->rows_to_wrap ? 0 : row->ring_size));
+}
+
 /* One output pixel, `vectors` vectors of channels from `c` on, of which the last has `last`. */
 HR_INLINE void reduce_pixel(reduction kind, int vectors, int64_t last, const hr_window_row *row,
                             int64_t out, int64_t first_tap, int64_t end_tap, int64_t c) {
@@ -13,35 +28,31 @@ HR_INLINE void reduce_pixel(reduction kind, int vectors, int64_t last, const hr_
     for (int v = 0; v < vectors; v++) results[v] = splat(kind == LARGEST ? -INFINITY : 0);
     for (int64_t r = 0; r < row->tap_rows; r++) {
         for (int64_t t = first_tap; t < end_tap; t++) {
-            const float *x = row->x + r * row->row_step + (start + t * row->dilation) * pitch + c;
+            const float *x = tap_row(row, r) + (start + t * row->dilation) * pitch + c;
             HR_UNROLL
-            for (int v = 0; v < vectors; v++) {
-                vec value = load_some(x + v * LANES, last);
-                results[v] = kind == LARGEST ? at_least(results[v], value) : results[v] + value;
-            }
+            for (int v = 0; v < vectors; v++)
+                results[v] = reduced(kind, results[v], load_some(x + v * LANES, last));
         }
     }
     HR_UNROLL
-    for (int v = 0; v < vectors; v++) {
-        if (kind == AVERAGE) results[v] *= row->scales[out];
-        store_some(row->y + out * pitch + c + v * LANES, results[v], last);
-    }
+    for (int v = 0; v < vectors; v++)
+        store_some(row->y + out * row->y_pitch + c + v * LANES,
+                   result_of(kind, row, out, results[v]), last);
 }
 
 /* Outputs [first, end), whose square windows lie inside the input, on whole vectors. */
 HR_INLINE void reduce_squares(reduction kind, int side, const hr_window_row *row, int64_t first,
                               int64_t end) {
     const int64_t pitch = row->pitch;
+    const float *const rows[] = {row->x, tap_row(row, 1), tap_row(row, side - 1)};
     for (int64_t out = first; out < end; out++) {
-        const float *x = row->x + (out * row->stride - row->pad) * pitch;
+        const int64_t start = (out * row->stride - row->pad) * pitch;
         for (int64_t c = 0; c < row->channels; c += LANES) {
-            vec result = splat(kind == LARGEST ? -INFINITY : 0);
+            vec result = load(rows[0] + start + c);
             HR_UNROLL
-            for (int i = 0; i < side * side; i++) {
-                vec value = load(x + c + i / side * row->row_step + i % side * pitch);
-                result = kind == LARGEST ? at_least(result, value) : result + value;
-            }
-            store(row->y + out * pitch + c, kind == AVERAGE ? result * row->scales[out] : result);
+            for (int i = 1; i < side * side; i++)
+                result = reduced(kind, result, load(rows[i / side] + start + c + i % side * pitch));
+            store(row->y + out * row->y_pitch + c, result_of(kind, row, out, result));
         }
     }
 }

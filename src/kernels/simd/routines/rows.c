@@ -1,58 +1,6 @@
 /* Routines that reduce or mix whole rows. */
 #include "base/integer.h"
 #include "kernels/simd/routines/declarations.h"
-#include "kernels/simd/routines/functions.h"
-
-/* The last `count` elements of a row, with `filler` in the lanes beyond. */
-HR_INLINE vec load_end(const float *from, int64_t count, float filler) {
-    return choose(lane_numbers() < (int32_t)count, load_some(from, count), splat(filler));
-}
-
-static float largest_of(const float *x, int64_t length) {
-    vec first = splat(-INFINITY), second = first;
-    int64_t i = 0;
-    for (; i + 2 * LANES <= length; i += 2 * LANES) {
-        first = at_least(first, load(x + i));
-        second = at_least(second, load(x + i + LANES));
-    }
-    for (; i < length; i += LANES) first = at_least(first, load_end(x + i, length - i, -INFINITY));
-    return largest_lane(at_least(first, second));
-}
-
-/* Three passes over a few rows each, so that one row's reduction overlaps the next row's loads. */
-void HR_ROUTINE(softmax)(float *y, const float *x, int64_t rows, int64_t length) {
-    enum { TOGETHER = 4 };
-    const int64_t whole = length / LANES * LANES, rest = length - whole;
-    for (int64_t first = 0; first < rows;
-         first += TOGETHER, x += TOGETHER * length, y += TOGETHER * length) {
-        float facts[TOGETHER];
-        int64_t count = hr_min(TOGETHER, rows - first);
-        for (int64_t r = 0; r < count; r++) facts[r] = largest_of(x + r * length, length);
-        for (int64_t r = 0; r < count; r++) {
-            const float *from = x + r * length;
-            float *to = y + r * length;
-            vec sum = splat(0), largest = splat(facts[r]);
-            for (int64_t i = 0; i < whole; i += LANES) {
-                vec e = exponential(load(from + i) - largest);
-                store(to + i, e);
-                sum += e;
-            }
-            if (rest) {
-                vec e = exponential(load_end(from + whole, rest, -INFINITY) - largest);
-                store_some(to + whole, e, rest);
-                sum += e;
-            }
-            facts[r] = 1 / sum_of_lanes(sum);
-        }
-        for (int64_t r = 0; r < count; r++) {
-            float *to = y + r * length;
-            vec scale = splat(facts[r]);
-            for (int64_t i = 0; i < length; i += LANES)
-                store_some(to + i, load_some(to + i, length - i) * scale, length - i);
-        }
-        if (count < TOGETHER) break;
-    }
-}
 
 /* The sum of x - centre, or of its squares. */
 HR_INLINE float sum_about(const float *x, int64_t length, float centre, bool squares) {
@@ -95,7 +43,7 @@ float HR_ROUTINE(sum)(const float *x, int64_t length) {
 }
 
 HR_INLINE void add_columns(int vectors, int64_t last, float *y, hr_rows x, const float *centres,
-                           int64_t rows, int64_t c, float scale) {
+                           int64_t rows, int64_t c, float divisor) {
     vec sums[4] = {0};
     for (int64_t r = 0; r < rows; r++) {
         HR_UNROLL
@@ -107,30 +55,32 @@ HR_INLINE void add_columns(int vectors, int64_t last, float *y, hr_rows x, const
     }
     HR_UNROLL
     for (int v = 0; v < vectors; v++)
-        store_some(y + c + v * LANES, load_some(y + c + v * LANES, last) + sums[v] * scale, last);
+        store_some(y + c + v * LANES, (load_some(y + c + v * LANES, last) + sums[v]) / divisor,
+                   last);
 }
 
 HR_INLINE void add_band(float *y, hr_rows x, const float *centres, int64_t rows, int64_t columns,
-                        float scale) {
+                        float divisor) {
     int64_t c = 0;
     for (; c + 4 * LANES <= columns; c += 4 * LANES)
-        add_columns(4, LANES, y, x, centres, rows, c, scale);
+        add_columns(4, LANES, y, x, centres, rows, c, divisor);
     for (; c + 2 * LANES <= columns; c += 2 * LANES)
-        add_columns(2, LANES, y, x, centres, rows, c, scale);
-    for (; c < columns; c += LANES) add_columns(1, columns - c, y, x, centres, rows, c, scale);
+        add_columns(2, LANES, y, x, centres, rows, c, divisor);
+    for (; c < columns; c += LANES) add_columns(1, columns - c, y, x, centres, rows, c, divisor);
 }
 
 /* By bands of rows, which stay in cache and keep the rounding of a long sum small. */
 void HR_ROUTINE(sum_rows)(float *y, hr_rows x, const float *centres, int64_t rows, int64_t columns,
-                          float scale) {
+                          float divisor) {
     enum { BAND = 64 };
     memset(y, 0, (size_t)columns * sizeof *y);
     for (int64_t first = 0; first < rows; first += BAND) {
         hr_rows band = {x.data + first * x.pitch, x.pitch};
+        const float last_divisor = first + BAND < rows ? 1 : divisor;
         if (centres)
-            add_band(y, band, centres, hr_min(BAND, rows - first), columns, scale);
+            add_band(y, band, centres, hr_min(BAND, rows - first), columns, last_divisor);
         else
-            add_band(y, band, NULL, hr_min(BAND, rows - first), columns, scale);
+            add_band(y, band, NULL, hr_min(BAND, rows - first), columns, last_divisor);
     }
 }
 
@@ -164,30 +114,4 @@ void HR_ROUTINE(blend)(float *y, const float *const *sources, const float *weigh
         blend_holding(4, y, sources, weights, 4, length);
     else
         blend_holding(1, y, sources, weights, count, length);
-}
-
-void HR_ROUTINE(lstm_cell)(const float *gates, float *cell, float *hidden, int64_t size) {
-    for (int64_t i = 0; i < size; i += LANES) {
-        int64_t count = size - i;
-        vec input = sigmoid(load_some(gates + i, count)),
-            output = sigmoid(load_some(gates + size + i, count));
-        vec forget = sigmoid(load_some(gates + 2 * size + i, count));
-        vec next = forget * load_some(cell + i, count) +
-                   input * hyperbolic_tangent(load_some(gates + 3 * size + i, count));
-        store_some(cell + i, next, count);
-        store_some(hidden + i, output * hyperbolic_tangent(next), count);
-    }
-}
-
-void HR_ROUTINE(gru_cell)(const float *from_input, const float *from_state, float *hidden,
-                          int64_t size) {
-    for (int64_t i = 0; i < size; i += LANES) {
-        int64_t count = size - i;
-        vec update = sigmoid(load_some(from_input + i, count) + load_some(from_state + i, count));
-        vec reset = sigmoid(load_some(from_input + size + i, count) +
-                            load_some(from_state + size + i, count));
-        vec fresh = hyperbolic_tangent(load_some(from_input + 2 * size + i, count) +
-                                       reset * load_some(from_state + 2 * size + i, count));
-        store_some(hidden + i, fresh + update * (load_some(hidden + i, count) - fresh), count);
-    }
 }

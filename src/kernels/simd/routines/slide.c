@@ -131,11 +131,9 @@ HR_INLINE void add_taps(run_shape shape, const sweep *w, const lane_group *g, ve
     } while (++input < g->inputs);
 }
 
-HR_INLINE uintptr_t next_row(run_shape shape, const sweep *w, uintptr_t row) {
+HR_INLINE uintptr_t next_row(const sweep *w, uintptr_t row) {
     row += w->row_step;
-    return shape.source == HR_OWN_CHANNELS && __builtin_expect(row >= w->ring_end, 0)
-               ? row - w->ring_size
-               : row;
+    return __builtin_expect(row >= w->ring_end, 0) ? row - w->ring_size : row;
 }
 
 /* The run that reads from column `start` on, which lies `offset` into each row. */
@@ -155,13 +153,13 @@ HR_INLINE void slide_run(run_shape shape, const sweep *w, const lane_group *g, c
     uintptr_t row = (uintptr_t)this->x;
     if (shape.source == HR_OWN_CHANNELS && shape.kernel == 3 && this->rows == 3) {
         HR_UNROLL
-        for (int r = 0; r < 3; r++, row = next_row(shape, w, row))
+        for (int r = 0; r < 3; r++, row = next_row(w, row))
             add_taps(shape, w, g, sums, row + offset, start, weights + r * row_size);
     } else {
-        for (int64_t r = this->rows; r > 0; r--, row = next_row(shape, w, row), weights += row_size)
+        for (int64_t r = this->rows; r > 0; r--, row = next_row(w, row), weights += row_size)
             add_taps(shape, w, g, sums, row + offset, start, weights);
     }
-    clamp_all(sums, shape.length, &w->s.store);
+    clamp_all(sums, shape.length, &w->s.head);
     HR_UNROLL
     for (int i = 0; i < shape.length; i++) {
         if (i >= outputs) break;
@@ -181,7 +179,7 @@ HR_INLINE void slide_vector(run_shape shape, const sweep *w, int64_t out, int64_
         count,
         is_shared ? s->x_channel_step * sizeof(float) : 0,
         s->y_pitch > s->channels && c % CACHE_LINE_FLOATS == 0 ? w->y_row_pitch * sizeof(float) : 0,
-        s->store.bias ? load_some(s->store.bias + c, count) : splat(0)};
+        s->head.bias ? load_some(s->head.bias + c, count) : splat(0)};
     const int64_t stride = shape.kernel ? shape.stride : s->across.stride,
                   first = out * stride - s->across.pad_begin, step = shape.length * stride;
     const int64_t channel = !is_shared ? c
@@ -318,7 +316,6 @@ static void find_lines(sweep *w) {
 }
 
 void HR_ROUTINE(slide)(const hr_slide *slide) {
-
     const hr_window_axis *across = &slide->across;
     sweep w;
     w.s = *slide;

@@ -34,12 +34,18 @@
 #define HR_UNROLL _Pragma("GCC unroll 32")
 #endif
 
-enum { LANES = HR_LANES };
+#if HR_LANES == 16 || defined(__aarch64__)
+#define HR_REGISTERS 32
+#else
+#define HR_REGISTERS 16
+#endif
+
+enum { LANES = HR_LANES, VECTOR_BYTES = 4 * LANES };
 
 typedef float vec __attribute__((vector_size(4 * HR_LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * HR_LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * HR_LANES)));
-typedef float unaligned_vec __attribute__((vector_size(4 * HR_LANES), aligned(4), may_alias));
+typedef float unaligned_vec __attribute__((vector_size(4 * HR_LANES), aligned(1), may_alias));
 
 HR_INLINE vec splat(float x) {
     return x - (vec){0};
@@ -49,6 +55,23 @@ HR_INLINE vec load(const float *from) {
 }
 HR_INLINE void store(float *to, vec x) {
     *(unaligned_vec *)to = x;
+}
+
+/* Four bytes, in every lane. */
+HR_INLINE uvec spread(const void *from) {
+#if defined(HR_X86) && HR_LANES == 8 /* the integer form takes a shuffle unit on AMD */
+    typedef float unaligned_float __attribute__((aligned(1), may_alias));
+    return (uvec)_mm256_set1_ps(*(const unaligned_float *)from);
+#else
+    uint32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return bits + (uvec){0};
+#endif
+}
+
+/* Into L2. The address need not be valid. */
+HR_INLINE void prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 HR_INLINE ivec lane_numbers(void) {
@@ -74,6 +97,32 @@ HR_INLINE vec load_some(const float *from, int64_t count) {
     float lanes[LANES] = {0};
     memcpy(lanes, from, (size_t)count * sizeof(float));
     return load(lanes);
+#endif
+}
+
+/* The last `count` elements of a row, with `filler` in the lanes beyond. */
+HR_INLINE vec load_end(const float *from, int64_t count, float filler) {
+    return choose(lane_numbers() < (int32_t)count, load_some(from, count), splat(filler));
+}
+
+/* The same as load_some, from f16. */
+HR_INLINE vec load_halves(const uint16_t *from, int64_t count) {
+    typedef uint16_t half_vec __attribute__((vector_size(2 * HR_LANES)));
+    half_vec halves = {0};
+    if (count >= LANES)
+        memcpy(&halves, from, sizeof halves);
+    else
+        memcpy(&halves, from, (size_t)count * sizeof *from);
+#if defined(HR_X86) && HR_LANES == 16
+    return _mm512_cvtph_ps((__m256i)halves);
+#elif defined(HR_X86) && HR_LANES == 8
+    return _mm256_cvtph_ps((__m128i)halves);
+#else /* a denormal is its bits times 2^-24 */
+    const uvec bits = __builtin_convertvector(halves, uvec), size = bits & 0x7fff;
+    const uvec normal = (size << 13) + (112u << 23) + ((uvec)(size >= 0x7c00) & 112u << 23);
+    return (vec)((uvec)choose(size < 0x400, __builtin_convertvector((ivec)size, vec) * 0x1p-24f,
+                              (vec)normal) |
+                 (bits ^ size) << 16);
 #endif
 }
 
@@ -122,9 +171,30 @@ HR_INLINE vec spread_in_fours(vec x, int index) {
 #if defined(HR_X86) && HR_LANES > 4
     return HR_X86(permutevar_ps)(x, (__typeof__(HR_X86(set1_epi32)(0)))(index + (ivec){0}));
 #else
-    vec spread;
-    for (int i = 0; i < LANES; i++) spread[i] = x[i / 4 * 4 + index];
-    return spread;
+    vec filled;
+    for (int i = 0; i < LANES; i++) filled[i] = x[i / 4 * 4 + index];
+    return filled;
+#endif
+}
+
+/* The lanes of `a` and `b` in turn. */
+HR_INLINE void interleave(vec a, vec b, vec out[2]) {
+#if defined(HR_X86) && HR_LANES == 16
+    const ivec picks = (lane_numbers() >> 1) + (lane_numbers() & 1) * LANES;
+    out[0] = _mm512_permutex2var_ps(a, (__m512i)picks, b);
+    out[1] = _mm512_permutex2var_ps(a, (__m512i)(picks + LANES / 2), b);
+#elif defined(HR_X86) && HR_LANES == 8
+    const vec low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+    out[0] = _mm256_permute2f128_ps(low, high, 0x20);
+    out[1] = _mm256_permute2f128_ps(low, high, 0x31);
+#else
+    HR_UNROLL
+    for (int half = 0; half < 2; half++) {
+        vec mixed = {0};
+        HR_UNROLL
+        for (int i = 0; i < LANES; i++) mixed[i] = (i % 2 ? b : a)[(half * LANES + i) / 2];
+        out[half] = mixed;
+    }
 #endif
 }
 
@@ -153,13 +223,12 @@ HR_INLINE vec clamp(vec x, float low, float high) {
     return at_most(at_least(x, splat(low)), splat(high));
 }
 
-/* Applies the clamp of a store, if it has one. */
-HR_INLINE void clamp_all(vec *values, int count, const hr_store *finish) {
-    if (!finish->clamps) return;
-    const vec low = splat(finish->low), high = splat(finish->high);
+HR_INLINE void clamp_all(vec *values, int count, const hr_epilogue_head *head) {
+    if (!head->clamps) return;
+    const vec low = splat(head->low), high = splat(head->high);
     HR_UNROLL
     for (int i = 0; i < count; i++) values[i] = at_least(values[i], low);
-    if (finish->high == INFINITY) return;
+    if (head->high == INFINITY) return;
     HR_UNROLL
     for (int i = 0; i < count; i++) values[i] = at_most(values[i], high);
 }
@@ -183,26 +252,41 @@ HR_INLINE vec with_sign_of(vec magnitude, vec x) {
 }
 
 HR_INLINE bool any_lane(ivec mask) {
+#if defined(HR_X86) && HR_LANES == 16
+    return _mm512_movepi32_mask((__m512i)mask) != 0;
+#elif defined(HR_X86)
+    return HR_X86(movemask_ps)((vec)mask) != 0;
+#else
     uint64_t words[LANES / 2], any = 0;
     memcpy(words, &mask, sizeof words);
     HR_UNROLL
     for (int i = 0; i < LANES / 2; i++) any |= words[i];
     return any != 0;
+#endif
 }
 
 HR_INLINE float sum_of_lanes(vec x) {
+#if defined(HR_X86) && HR_LANES == 16
+    return _mm512_reduce_add_ps(x);
+#else
     float lanes[LANES];
     store(lanes, x);
     HR_UNROLL
     for (int i = LANES - 1; i > 0; i--) lanes[(i - 1) / 2] += lanes[i]; /* as a tree */
     return lanes[0];
+#endif
 }
 
+/* A NaN may be skipped. */
 HR_INLINE float largest_lane(vec x) {
+#if defined(HR_X86) && HR_LANES == 16
+    return _mm512_reduce_max_ps(x);
+#else
     float largest = x[0];
     HR_UNROLL
     for (int i = 1; i < LANES; i++) largest = x[i] > largest ? x[i] : largest;
     return largest;
+#endif
 }
 
 #endif

@@ -74,24 +74,54 @@ HR_INLINE void weights(int size, const float *taps, int64_t count, float *transf
     }
 }
 
+HR_INLINE void recover_taps(int size, const vec *u, vec *g) {
+    g[0] = size == 2 ? u[0] : u[0] * (A * A * B * B);
+    g[1] = size == 2 ? u[1] - u[2] : (u[1] - u[2]) * (A * (A * A - B * B));
+    g[2] = u[size + 1];
+}
+
+HR_INLINE void taps(int size, const float *transformed, int64_t position_stride, int64_t count,
+                    float *taps) {
+    const int side = size + 2;
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec rows[WIDEST][3], line[WIDEST], g[3][3], noise = splat(0);
+        for (int y = 0; y < side; y++) {
+            for (int x = 0; x < side; x++)
+                line[x] = load(transformed + (y * side + x) * position_stride + i);
+            recover_taps(size, line, rows[y]);
+        }
+        for (int x = 0; x < 3; x++) {
+            for (int y = 0; y < side; y++) line[y] = rows[y][x];
+            recover_taps(size, line, g[x]);
+            for (int y = 0; y < 3; y++) noise += absolute(g[x][y]) * 0x1p-22f;
+        }
+        for (int t = 0; t < 9; t++)
+            store(taps + t * count + i,
+                  choose(absolute(g[t % 3][t / 3]) < noise, splat(0), g[t % 3][t / 3]));
+    }
+}
+
 HR_INLINE bool is_inside(const hr_winograd_tile *tile, int y, int x) {
     return y >= tile->top && y < tile->bottom && x >= tile->left && x < tile->right;
 }
 
+/* Adds the squares of each 2x2 pixels to their `energies`. */
 HR_INLINE void input_vector(int size, bool is_whole, const hr_winograd_tile *tile, int64_t c,
-                            int64_t count) {
+                            int64_t count, vec energies[][WIDEST / 2]) {
     const int side = size + 2;
     vec columns[WIDEST][WIDEST], line[WIDEST], result[WIDEST];
     const int64_t corner =
-        c - (is_whole ? 0 : tile->top * tile->row_pitch + tile->left * tile->channels);
+        c - (is_whole ? 0 : (tile->top * tile->width + tile->left) * tile->pixel_pitch);
     for (int x = 0; x < side; x++) {
         HR_UNROLL
         for (int y = 0; y < side; y++)
             line[y] =
                 is_whole || is_inside(tile, y, x)
-                    ? load_some(tile->pixels + (corner + y * tile->row_pitch + x * tile->channels),
+                    ? load_some(tile->pixels + (corner + (y * tile->width + x) * tile->pixel_pitch),
                                 count)
                     : splat(0);
+        HR_UNROLL
+        for (int y = 0; y < side; y++) energies[x / 2][y / 2] += line[y] * line[y];
         transform_pixels(size, line, columns[x]);
     }
     float *to = tile->transformed + c;
@@ -116,8 +146,8 @@ HR_INLINE void output_vector(int size, bool is_whole, const hr_winograd_tile *ti
             line[x] = load_some(from, count);
         transform_products(size, line, rows[y]);
     }
-    const hr_store *finish = &tile->store;
-    vec bias = finish->bias ? load_some(finish->bias + c, count) : splat(0);
+    const hr_epilogue_head *head = &tile->head;
+    vec bias = head->bias ? load_some(head->bias + c, count) : splat(0);
     for (int x = 0; x < (is_whole ? size : tile->right); x++) {
         HR_UNROLL
         for (int y = 0; y < side; y++) line[y] = rows[y][x];
@@ -125,23 +155,46 @@ HR_INLINE void output_vector(int size, bool is_whole, const hr_winograd_tile *ti
         HR_UNROLL
         for (int y = 0; y < size; y++) {
             if (!is_whole && y >= tile->bottom) break;
-            int64_t at = y * tile->row_pitch + x * tile->pixel_pitch + c;
+            int64_t pixel = y * tile->width + x;
             vec value = result[y] + bias;
-            if (finish->residual) value += load_some(finish->residual + at, count);
-            store_some(tile->pixels + at,
-                       finish->clamps ? clamp(value, finish->low, finish->high) : value, count);
+            if (head->residual)
+                value += load_some(head->residual + pixel * head->residual_pitch + c, count);
+            store_some(tile->pixels + pixel * tile->pixel_pitch + c,
+                       head->clamps ? clamp(value, head->low, head->high) : value, count);
         }
     }
 }
 
-HR_INLINE void input(int size, hr_winograd_tile tile) {
+/* Rounding errors are proportional to the largest value in the tile, and each output's window
+ * holds one of the 2x2 squares. One that is all zeros counts as if it held a 1. */
+HR_INLINE bool is_even_enough(int size, const hr_winograd_tile *tile, vec energies[][WIDEST / 2]) {
+    const int squares = size / 2 + 1;
+    const float largest_ratio = 0x1p18f;
+    vec sum = splat(0);
+    HR_UNROLL
+    for (int i = 0; i < squares * squares; i++) sum += energies[i / squares][i % squares];
+    const float least = sum_of_lanes(sum) / largest_ratio;
+    if (!(least < INFINITY)) return false;
+    for (int x = tile->left / 2; 2 * x < tile->right; x++)
+        for (int y = tile->top / 2; 2 * y < tile->bottom; y++)
+            if (!any_lane(energies[x][y] >= least) && (least > 1 || any_lane(energies[x][y] > 0)))
+                return false;
+    return true;
+}
+
+HR_INLINE bool input(int size, hr_winograd_tile tile) {
     bool is_whole =
         tile.top == 0 && tile.left == 0 && tile.bottom == size + 2 && tile.right == size + 2;
+    vec energies[WIDEST / 2][WIDEST / 2];
+    HR_UNROLL
+    for (int i = 0; i < WIDEST * WIDEST / 4; i++) energies[i / 3][i % 3] = splat(0);
     int64_t c = 0;
     for (; is_whole && c + LANES <= tile.channels; c += LANES)
-        input_vector(size, true, &tile, c, LANES);
-    for (; c + LANES <= tile.channels; c += LANES) input_vector(size, false, &tile, c, LANES);
-    if (c < tile.channels) input_vector(size, false, &tile, c, tile.channels - c);
+        input_vector(size, true, &tile, c, LANES, energies);
+    for (; c + LANES <= tile.channels; c += LANES)
+        input_vector(size, false, &tile, c, LANES, energies);
+    if (c < tile.channels) input_vector(size, false, &tile, c, tile.channels - c, energies);
+    return is_even_enough(size, &tile, energies);
 }
 
 HR_INLINE void output(int size, hr_winograd_tile tile) {
@@ -158,11 +211,17 @@ static void weights_2(const float *taps, int64_t count, float *transformed, int6
 static void weights_4(const float *taps, int64_t count, float *transformed, int64_t stride) {
     weights(4, taps, count, transformed, stride);
 }
-static void input_2(const hr_winograd_tile *tile) {
-    input(2, *tile);
+static void taps_2(const float *transformed, int64_t stride, int64_t count, float *out) {
+    taps(2, transformed, stride, count, out);
 }
-static void input_4(const hr_winograd_tile *tile) {
-    input(4, *tile);
+static void taps_4(const float *transformed, int64_t stride, int64_t count, float *out) {
+    taps(4, transformed, stride, count, out);
+}
+static bool input_2(const hr_winograd_tile *tile) {
+    return input(2, *tile);
+}
+static bool input_4(const hr_winograd_tile *tile) {
+    return input(4, *tile);
 }
 static void output_2(const hr_winograd_tile *tile) {
     output(2, *tile);
@@ -171,5 +230,5 @@ static void output_4(const hr_winograd_tile *tile) {
     output(4, *tile);
 }
 
-const hr_winograd_routines HR_ROUTINE(winograd)[2] = {{2, weights_2, input_2, output_2},
-                                                      {4, weights_4, input_4, output_4}};
+const hr_winograd_routines HR_ROUTINE(winograd)[2] = {{2, weights_2, taps_2, input_2, output_2},
+                                                      {4, weights_4, taps_4, input_4, output_4}};

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "kernels/activation_grad.h"
-#include "kernels/simd/finish.h"
+#include "kernels/simd/epilogue.h"
 #include "kernels/simd/training/training.h"
 
 enum { BAND = 256, BLOCK_FLOATS = 8 << 10, SAMPLE_ROWS = 64 };
@@ -13,7 +13,7 @@ enum { DY, X, SCALE, MEAN, VARIANCE, BIAS, SAVED };
 typedef struct state {
     const hr_simd *simd;
     const hr_binding *binding;
-    hr_finish finish;
+    hr_bound_eltwise epilogue;
     hr_channel_map map;
     float *terms; /* three vectors of channels */
     const float *dy, *x;
@@ -97,7 +97,7 @@ static hr_status run_statistics(const hr_binding *binding) {
     s->x = hr_input_floats(binding, 0);
     s->map.mean = s->terms;
     s->simd->sum_rows(s->terms, (hr_rows){(float *)s->x, period * channels, 1}, NULL, samples,
-                      channels, 1 / (float)samples);
+                      channels, (float)samples);
     const double *totals = sum_moments(s);
     float *mean = binding->out[0]->data, *variance = binding->out[1]->data;
     for (int64_t c = 0; c < channels; c++) {
@@ -129,13 +129,13 @@ static bool accepts_forward(hr_step *step) {
         return false;
     hr_add_ports(step, node, 2);
     for (int i = 3; i < 5; i++) hr_step_add_input(step, node->inputs[i]);
-    hr_finish_claim(step, node->inputs[2], 1, true, step->params);
+    hr_claim_epilogue(step, node->inputs[2], 1, HR_WHOLE_HEAD, step->params);
     return true;
 }
 
 static hr_status reshape_forward(hr_binding *binding) {
     HR_TRY(prepare(binding, binding->step->nodes[0]));
-    return hr_finish_prepare(binding, binding->step->params, &((state *)binding->state)->finish);
+    return hr_bind_epilogue(binding, binding->step->params, &((state *)binding->state)->epilogue);
 }
 
 static void normalise_rows(void *argument, int64_t begin, int64_t end, int thread) {
@@ -145,10 +145,11 @@ static void normalise_rows(void *argument, int64_t begin, int64_t end, int threa
     for (int64_t row = begin; row < end; row += block) {
         int64_t rows = hr_min(block, end - row);
         float *y = (float *)s->binding->out[0]->data + row * channels;
-        map.store = hr_finish_store(&s->finish, row, 0);
+        map.head = hr_epilogue_head_at(&s->epilogue, row, 0);
         s->simd->training->normalise(&map, y, hr_input_floats(s->binding, 0) + row * channels,
                                      rows);
-        hr_finish_block(&s->finish, (hr_rows){y, channels, 1}, row, rows, 0, channels);
+        hr_run_epilogue(&s->epilogue, (hr_rows){y, channels, 1},
+                        (hr_region){row, rows, 0, channels});
     }
 }
 
@@ -164,7 +165,7 @@ const hr_kernel hr_simd_batch_norm_kernel = {
     .name = "simd_batch_norm",
     .provider = HR_PROVIDER_SIMD,
     .ops = (const char *const[]){"BatchNormalization", NULL},
-    .params_size = sizeof(hr_finish_plan),
+    .params_size = sizeof(hr_eltwise),
     .state_size = sizeof(state),
     .accepts = accepts_forward,
     .lay_out = hr_lay_out_channels_last,
@@ -172,10 +173,10 @@ const hr_kernel hr_simd_batch_norm_kernel = {
     .run = run_forward,
 };
 
-/* ---- Gradient: the params are the clamp, as an hr_store ---- */
+/* ---- Gradient: the params are the clamp, as an hr_epilogue_head ---- */
 
 /* The node whose result an ActivationGrad's activation was given, if that is a clamp. */
-static const hr_node *clamped_node(const hr_node *slope, hr_store *out_clamp) {
+static const hr_node *clamped_node(const hr_node *slope, hr_epilogue_head *out_clamp) {
     const hr_node *forward = slope->inputs[1]->producer;
     const hr_activation stated = hr_differentiated_activation(slope);
     hr_activation clamp;
@@ -184,7 +185,7 @@ static const hr_node *clamped_node(const hr_node *slope, hr_store *out_clamp) {
         clamp = (hr_activation){HR_ACT_CLIP, 0, INFINITY};
     else if (clamp.alpha != stated.alpha || clamp.beta != stated.beta)
         return NULL;
-    *out_clamp = (hr_store){.clamps = true, .low = clamp.alpha, .high = clamp.beta};
+    *out_clamp = (hr_epilogue_head){.clamps = true, .low = clamp.alpha, .high = clamp.beta};
     return clamp.kind == HR_ACT_CLIP ? forward->inputs[0]->producer : NULL;
 }
 
@@ -237,24 +238,24 @@ static hr_status run_gradient(const hr_binding *binding) {
     state *s = binding->state;
     const int64_t channels = s->map.channels;
     const float *variance = hr_input_floats(binding, VARIANCE);
-    float *drift = s->terms + channels, *tilt = drift + channels;
+    float *intercept = s->terms + channels, *slope = intercept + channels;
     s->dy = hr_input_floats(binding, DY);
     s->x = hr_input_floats(binding, X);
-    s->map.store = *(const hr_store *)binding->step->params;
-    if (s->map.store.clamps) s->map.store.bias = hr_input_floats(binding, BIAS);
+    s->map.head = *(const hr_epilogue_head *)binding->step->params;
+    if (s->map.head.clamps) s->map.head.bias = hr_input_floats(binding, BIAS);
     set_factors(s, hr_input_floats(binding, SCALE), hr_input_floats(binding, MEAN), variance);
     const double *totals = sum_moments(s);
     for (int64_t c = 0; c < channels; c++) {
         double widened = (double)variance[c] + s->epsilon,
                pull = s->has_batch_moments ? -s->map.factor[c] / (double)s->rows : 0;
-        drift[c] = (float)(pull * totals[c]);
-        tilt[c] = (float)(pull * totals[channels + c] / widened);
+        intercept[c] = (float)(pull * totals[c]);
+        slope[c] = (float)(pull * totals[channels + c] / widened);
         if (binding->step->output_count > 1)
             ((float *)binding->out[1]->data)[c] = (float)(totals[channels + c] / sqrt(widened));
     }
     if (binding->step->output_count > 2) hr_store_totals(binding->out[2]->data, totals, channels);
-    s->map.drift = drift;
-    s->map.tilt = tilt;
+    s->map.intercept = intercept;
+    s->map.slope = slope;
     hr_parallel_for(s->rows, 2 * channels, backpropagate_rows, s);
     return HR_OK;
 }
@@ -263,7 +264,7 @@ const hr_kernel hr_simd_batch_norm_grad_kernel = {
     .name = "simd_batch_norm_grad",
     .provider = HR_PROVIDER_SIMD,
     .ops = (const char *const[]){"ActivationGrad", "BatchNormalizationGrad", NULL},
-    .params_size = sizeof(hr_store),
+    .params_size = sizeof(hr_epilogue_head),
     .state_size = sizeof(state),
     .accepts = accepts_gradient,
     .lay_out = lay_out_gradient,

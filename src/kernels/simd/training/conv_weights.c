@@ -1,10 +1,10 @@
 /* ConvGradWeights, for any window and any groups. */
 #include "kernels/simd/training/weights.h"
-#include "kernels/simd/winograd.h"
 
 typedef struct state {
-    hr_direct_conv conv; /* only says where the taps lie */
-    hr_outer outer;
+    hr_filter filter;
+    hr_im2col im2col;
+    hr_gemm gemm; /* for each group, dy transposed times the windows: [output][tap][input] */
     hr_winograd_weights winograd;
     bool is_direct;
 } state;
@@ -32,38 +32,59 @@ void hr_conv_bias_run(const hr_binding *binding) {
                    dy->shape.dims[1], binding->scratch);
 }
 
-static bool accepts_winograd(hr_step *step) {
-    const hr_node *node = step->nodes[0];
-    return hr_suits_winograd(node) &&
-           node->inputs[2]->tensor.shape.dims[1] > HR_FIRST_LAYER_CHANNELS &&
-           hr_conv_weights_claim(step);
-}
-
 static void lay_out(hr_step *step) {
     step->inputs[0].format = hr_channels_last(step->inputs[0].value);
     step->inputs[1].format = hr_format_before_padding(&step->inputs[1]);
 }
 
 static hr_status plan_direct(const hr_binding *binding, state *s, size_t *out_bytes) {
-    const hr_shape *dy = &binding->in[0]->shape;
-    const hr_filter *filter = &s->conv.filter;
-    s->conv.finish.simd = hr_simd_routines();
-    HR_TRY(hr_direct_conv_locate(binding, binding->in[1], &s->conv));
-    s->outer = (hr_outer){.simd = s->conv.finish.simd,
-                          .groups = filter->view.groups,
-                          .rows = filter->view.outputs,
-                          .columns = filter->view.output_step,
-                          .depth = hr_shape_count(dy) / dy->dims[1],
-                          .conv = &s->conv};
-    *out_bytes = s->conv.padded.bytes + hr_outer_plan(&s->outer);
+    const hr_filter *filter = &s->filter;
+    const int64_t outputs = hr_filter_outputs(filter), columns = hr_view_size(filter->view.depth);
+    hr_gemm *g = &s->gemm;
+    s->im2col = (hr_im2col){filter->window, filter->groups, sizeof(float)};
+    HR_TRY(hr_plan_im2col(&s->im2col, binding->pool, binding->in[1]));
+    hr_describe_gemm(g, HR_GEMM_F32_OUTER, outputs, hr_matrix_view(s->im2col.rows, 0, columns, 0));
+    hr_gemm_groups(g, filter->groups, outputs, hr_filter_inputs(filter));
+    g->batch.strides[HR_GEMM_C][0] = filter->group_step;
+    g->whole.strip.c_pitch = columns;
+    g->whole.strip.a_pitch *= filter->groups;
+    g->im2col = &s->im2col;
+    hr_plan_gemm(g);
+    *out_bytes = g->scratch_bytes +
+                 (columns > hr_filter_inputs(filter) ? hr_tensor_bytes(binding->out[0]) : 0);
     return HR_OK;
+}
+
+/* From [tap][input] to [input][tap]. */
+static void turn_rows(void *argument, int64_t begin, int64_t end, int thread) {
+    const hr_binding *binding = argument;
+    const state *s = binding->state;
+    const int64_t columns = s->gemm.whole.columns, inputs = hr_filter_inputs(&s->filter),
+                  taps = columns / inputs;
+    for (int64_t row = begin; row < end; row++) {
+        const float *sums =
+            (float *)((char *)binding->scratch + s->gemm.scratch_bytes) + row * columns;
+        float *dw = (float *)binding->out[0]->data + row * columns;
+        for (int64_t tap = 0; tap < taps; tap++)
+            for (int64_t i = 0; i < inputs; i++) dw[i * taps + tap] = sums[tap * inputs + i];
+    }
+}
+
+static void run_direct(const hr_binding *binding, const state *s) {
+    const hr_gemm *g = &s->gemm;
+    const bool has_taps = g->whole.columns > hr_filter_inputs(&s->filter);
+    hr_run_gemm(g, binding->in[0]->data, binding->in[1]->data,
+                has_taps ? (char *)binding->scratch + g->scratch_bytes : binding->out[0]->data,
+                binding->scratch);
+    if (has_taps)
+        hr_parallel_for(g->count * g->rows, 2 * g->whole.columns, turn_rows, (void *)binding);
 }
 
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
-    HR_TRY(hr_filter_of(binding->calls, NULL, &s->conv.window, &s->conv.filter));
-    size_t bytes = hr_suits_winograd(binding->step->nodes[0])
-                       ? hr_winograd_weights_plan(&s->winograd, binding, &s->conv.window)
+    HR_TRY(hr_filter_of(binding->calls, &s->filter));
+    size_t bytes = hr_is_dense_3x3(binding->step->nodes[0])
+                       ? hr_winograd_weights_plan(&s->winograd, binding, &s->filter.window)
                        : 0;
     s->is_direct = bytes == 0;
     if (s->is_direct) HR_TRY(plan_direct(binding, s, &bytes));
@@ -76,10 +97,7 @@ static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
     hr_conv_bias_run(binding);
     if (s->is_direct)
-        hr_outer_run(&s->outer, binding->in[0]->data,
-                     hr_padded_fill(&s->conv.padded, binding->in[1], binding->scratch) +
-                         s->conv.origin,
-                     binding->out[0]->data, (char *)binding->scratch + s->conv.padded.bytes);
+        run_direct(binding, s);
     else
         hr_winograd_weights_run(&s->winograd);
     return HR_OK;
@@ -91,18 +109,6 @@ const hr_kernel hr_simd_conv_weights_kernel = {
     .ops = (const char *const[]){"ConvGradWeights", NULL},
     .state_size = sizeof(state),
     .accepts = hr_conv_weights_claim,
-    .lay_out = lay_out,
-    .reshape = reshape,
-    .run = run,
-};
-
-/* The same, but asked before oneDNN on any CPU. */
-const hr_kernel hr_simd_winograd_weights_kernel = {
-    .name = "simd_winograd_weights",
-    .provider = HR_PROVIDER_SIMD,
-    .ops = (const char *const[]){"ConvGradWeights", NULL},
-    .state_size = sizeof(state),
-    .accepts = accepts_winograd,
     .lay_out = lay_out,
     .reshape = reshape,
     .run = run,

@@ -1,7 +1,5 @@
 /* The gradients of depthwise convolution: that of the weights, and that of a strided one's input.
  * Both go a tap at a time over a run of pixels that stays in L1. */
-#include "kernels/simd/sliding.h"
-
 #include "kernels/simd/training/weights.h"
 #include "ops/nn/conv.h"
 
@@ -10,7 +8,7 @@ enum { RUN_FLOATS = 2 << 10, SHORTEST_RUN = 8, BAND_PIXELS = 1024 };
 typedef struct state {
     const hr_training_routines *routines;
     const hr_binding *binding;
-    hr_finish finish;
+    hr_bound_eltwise epilogue;
     hr_window_axis down, across;
     int64_t channels, taps, run;
     const float *weights; /* [tap][channel] */
@@ -123,7 +121,7 @@ const hr_kernel hr_simd_depthwise_weights_kernel = {
 static bool accepts_input(hr_step *step) {
     const hr_node *node = step->nodes[0];
     if (!hr_is_depthwise(node) || hr_window_has_only(node, "strides", 1) ||
-        !hr_conv_claim(step, false))
+        !hr_claim_conv(step, 0, step->params))
         return false;
     if (node->inputs[2]->is_constant)
         hr_step_add_input(step, node->inputs[2]); /* too small to keep packed */
@@ -134,7 +132,7 @@ static hr_status reshape_input(hr_binding *binding) {
     state *s = binding->state;
     HR_TRY(prepare(binding, s));
     binding->scratch_bytes = (size_t)(s->taps * s->channels) * sizeof(float);
-    return hr_finish_prepare(binding, binding->step->params, &s->finish);
+    return hr_bind_epilogue(binding, binding->step->params, &s->epilogue);
 }
 
 static void spread_lines(void *argument, int64_t begin, int64_t end, int thread) {
@@ -153,7 +151,8 @@ static void spread_lines(void *argument, int64_t begin, int64_t end, int thread)
             for (int64_t start = 0; start < s->across.out; start += s->run)
                 join_lines(s, dy, dx, r, start, NULL);
         }
-        hr_finish_unstored(&s->finish, (hr_rows){dx, channels, 1}, line * width, width);
+        hr_run_epilogue(&s->epilogue, (hr_rows){dx, channels, 1},
+                        (hr_region){line * width, width, 0, channels});
     }
 }
 
@@ -176,10 +175,10 @@ const hr_kernel hr_simd_depthwise_input_kernel = {
     .name = "simd_depthwise_input",
     .provider = HR_PROVIDER_SIMD,
     .ops = (const char *const[]){"ConvGradInput", NULL},
-    .params_size = sizeof(hr_finish_plan),
+    .params_size = sizeof(hr_eltwise),
     .state_size = sizeof(state),
     .accepts = accepts_input,
-    .lay_out = hr_conv_lay_out,
+    .lay_out = hr_lay_out_conv,
     .reshape = reshape_input,
     .run = run_input,
 };

@@ -4,24 +4,13 @@
 
 #include "kernels/simd/routines.h"
 
-/* c[i][j] = the sum over k of a[k][i] b[k][j]. Rows of `a` are read up to an even length, and those
- * of `b` up to a multiple of the lanes. */
-typedef struct hr_outer_product {
-    int64_t rows, columns, depth;
-    const float *a, *b;
-    float *c;
-    int64_t a_pitch, b_pitch, c_pitch;
-    bool accumulates;
-    const float *ahead; /* `ahead_count` floats to prefetch on the way */
-    int64_t ahead_count;
-} hr_outer_product;
-
 /* Batch normalisation of rows of channels: y = (x - mean) factor, and then the store. */
 typedef struct hr_channel_map {
     int64_t channels;
     const float *mean, *factor;
-    hr_store store; /* going backward, a clamp says where dy counts as 0; there is no residual */
-    const float *drift, *tilt; /* dx = dy factor + drift + (x - mean) tilt */
+    hr_epilogue_head
+        head; /* going backward, a clamp says where dy counts as 0; there is no residual */
+    const float *intercept, *slope; /* dx = dy factor + intercept + (x - mean) slope */
 } hr_channel_map;
 
 /* One output row of a max pooling's gradient. It adds to `dx`, which lies as the row's x does. */
@@ -31,11 +20,6 @@ typedef struct hr_unpooling {
 } hr_unpooling;
 
 struct hr_training_routines {
-    void (*multiply_outer)(const hr_outer_product *product);
-    /* Row i starts at from + offsets[i]. Each is written up to the next multiple of the lanes. */
-    void (*gather_rows)(hr_rows to, const float *from, const int64_t *offsets, int64_t rows,
-                        int64_t length);
-
     /* The transposes of F(4x4, 3x3)'s output and weight transforms. The second goes from
      * [position][count] to [3][3][count], where count is a multiple of the lanes. */
     void (*winograd_output_gradient)(const hr_winograd_tile *tile);

@@ -10,20 +10,13 @@
 extern const hr_kernel hr_simd_activation_grad_kernel, hr_simd_batch_norm_kernel,
     hr_simd_batch_norm_grad_kernel, hr_simd_batch_moments_kernel, hr_simd_conv_weights_kernel,
     hr_simd_depthwise_input_kernel, hr_simd_depthwise_weights_kernel,
-    hr_simd_layer_norm_grad_kernel, hr_simd_outer_product_kernel, hr_simd_pool_grad_kernel,
-    hr_simd_softmax_grad_kernel, hr_simd_strided_input_kernel, hr_simd_unbroadcast_kernel,
-    hr_simd_winograd_weights_kernel;
+    hr_simd_layer_norm_grad_kernel, hr_simd_pool_grad_kernel, hr_simd_softmax_grad_kernel,
+    hr_simd_unbroadcast_kernel;
 
 /* For `accepts`: makes the first `count` inputs of a node ports. */
 void hr_add_ports(hr_step *step, const hr_node *node, int count);
 static inline float *hr_input_floats(const hr_binding *binding, int port) {
     return binding->in[port]->data;
-}
-
-/* A pitch for rows of `length` floats and a vector more. It is an odd number of cache lines, so
- * that a column of them spreads over all the cache's sets. */
-static inline int64_t hr_skewed_pitch(int64_t length) {
-    return (hr_round_up(length, 16) + 16) | 16;
 }
 
 /* Sums over many rows. A band of rows adds to `sums`, which start as zeros; the bands' sums are

@@ -3,7 +3,7 @@
 #ifndef HR_KERNELS_SIMD_TRAINING_WEIGHTS_H
 #define HR_KERNELS_SIMD_TRAINING_WEIGHTS_H
 
-#include "kernels/simd/direct.h"
+#include "kernels/simd/conv.h"
 #include "kernels/simd/training/training.h"
 
 /* The end of `accepts`, and `lay_out`, for ConvGradWeights. */
@@ -13,28 +13,7 @@ void hr_conv_weights_lay_out(hr_step *step);
 size_t hr_conv_bias_bytes(const hr_binding *binding);
 void hr_conv_bias_run(const hr_binding *binding);
 
-/* For each group, the transposed rows of a matrix times those of another, or times the windows of a
- * convolution. Each thread copies a block of both into its cache at a time. */
-typedef struct hr_outer {
-    const hr_simd *simd;
-    int64_t groups, rows, columns, depth;
-    const hr_direct_conv *conv; /* or NULL */
-    /* The rest is set by hr_outer_plan. Where there are too few blocks for the threads, the depth
-     * is cut into parts too, whose results are added at the end. */
-    int64_t block_rows, block_columns, parts, taps;
-    size_t thread_bytes;
-    const float *left, *right;
-    float *result, *partials;
-    char *scratch;
-} hr_outer;
-
-/* Returns the bytes of scratch. */
-size_t hr_outer_plan(hr_outer *outer);
-/* `left` is [depth][group][row]. The result is [group][row][channel][tap]. */
-void hr_outer_run(hr_outer *outer, const float *left, const float *right, float *result,
-                  void *scratch);
-
-/* The same for a 3x3 convolution with stride 1, in the domain of Winograd's F(4x4, 3x3). */
+/* That of a 3x3 convolution with stride 1, in the domain of Winograd's F(4x4, 3x3). */
 typedef struct hr_winograd_weights {
     const hr_simd *simd;
     const hr_binding *binding;

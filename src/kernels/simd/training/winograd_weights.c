@@ -41,14 +41,15 @@ size_t hr_winograd_weights_plan(hr_winograd_weights *w, const hr_binding *bindin
                                .tiles_across = hr_ceil_div(dy[3], SIZE)};
     w->tiles = dy[0] * w->tiles_down * w->tiles_across;
     if (hr_min(w->outputs, w->inputs) < FEWEST_CHANNELS || !is_quicker(w)) return 0;
-    int64_t panel = hr_panel_width(w->simd), threads = hr_thread_count();
+    int64_t panel = hr_describe_weights(w->simd, HR_GEMM_F32_OUTER, 1, w->inputs, 1).panel,
+            threads = hr_thread_count();
     w->block_tiles = hr_even_part(w->tiles, MOST_TILES);
     w->block_outputs = hr_round_up(hr_even_part(w->outputs, MOST_OUTPUTS), 2);
-    w->block_inputs = hr_min(hr_round_up(w->inputs, panel), MOST_INPUTS);
+    w->block_inputs = hr_min(hr_round_up(w->inputs, panel), MOST_INPUTS / panel * panel);
     while (task_count(w) < 4 * threads && task_count(w) % threads) {
         if (w->block_inputs > panel)
             w->block_inputs = hr_round_up(w->block_inputs / 2, panel);
-        else if (w->block_outputs > 2 * (int64_t)HR_TILE_ROWS)
+        else if (w->block_outputs > 2 * (int64_t)HR_TALLEST_TILE)
             w->block_outputs = hr_round_up(w->block_outputs / 2, 2);
         else
             break;
@@ -100,20 +101,22 @@ static void multiply_blocks(void *argument, int64_t begin, int64_t end, int thre
     float *products = transformed_x(w) + POSITIONS * (w->x_stride + thread * w->product_stride);
     for (int64_t task = begin; task < end; task++) {
         int64_t output = task % down * w->block_outputs, input = task / down * w->block_inputs;
-        hr_outer_product p = {.rows = hr_min(w->block_outputs, w->outputs - output),
-                              .columns = hr_min(w->block_inputs, w->inputs - input),
-                              .depth = w->count,
-                              .a_pitch = hr_skewed_pitch(w->outputs),
-                              .b_pitch = hr_skewed_pitch(w->inputs),
-                              .c_pitch = w->block_inputs};
+        hr_weights x = hr_describe_weights(w->simd, HR_GEMM_F32_OUTER, w->count,
+                                           hr_min(w->block_inputs, w->inputs - input), 1);
+        x.pitch = hr_skewed_pitch(w->inputs) * HR_STEP_BYTES;
+        hr_gemm_block p =
+            hr_dense_block(&x, NULL, hr_skewed_pitch(w->outputs),
+                           hr_min(w->block_outputs, w->outputs - output), NULL, w->block_inputs);
+        p.strip.ahead = (uintptr_t)products;
         for (int64_t i = 0; i < POSITIONS; i++) {
-            p.a = (const float *)w->binding->scratch + i * w->dy_stride + output;
-            p.b = transformed_x(w) + i * w->x_stride + input;
-            p.c = products + i * w->product_stride;
-            w->simd->training->multiply_outer(&p);
+            p.strip.a =
+                (const char *)((const float *)w->binding->scratch + i * w->dy_stride + output);
+            p.b.data = (const char *)(transformed_x(w) + i * w->x_stride + input);
+            p.strip.c = products + i * w->product_stride;
+            hr_multiply(w->simd, &p);
         }
         for (int64_t row = 0; row < p.rows; row++)
-            add_taps(w, products + row * p.c_pitch, p.columns,
+            add_taps(w, products + row * w->block_inputs, p.columns,
                      (float *)w->binding->out[0]->data + 9 * ((output + row) * w->inputs + input));
     }
 }

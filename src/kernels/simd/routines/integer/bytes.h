@@ -6,7 +6,7 @@
 #include "kernels/simd/integer/routines.h"
 #include "kernels/simd/routines/declarations.h"
 
-enum { PANEL = 2 * LANES, VECTOR_BYTES = 4 * LANES };
+enum { PANEL = 2 * LANES };
 
 typedef uint8_t bvec __attribute__((vector_size(4 * HR_LANES)));
 typedef uint16_t wvec __attribute__((vector_size(4 * HR_LANES)));
@@ -20,23 +20,16 @@ typedef long long xvec __attribute__((vector_size(4 * HR_LANES)));
 #define HR_AVX2
 #endif
 
-#if defined(HR_VNNI)
-enum { HAS_VNNI = true };
-#else
-enum { HAS_VNNI = false };
-#endif
-
-void HR_ROUTINE(multiply_integers)(const hr_integer_product *product);
+extern const hr_gemm_tile HR_ROUTINE(byte_tiles)[], HR_ROUTINE(word_tiles)[];
 void HR_ROUTINE(pair_up)(const hr_pairing *pairing);
-void HR_ROUTINE(weigh)(const hr_weighing *line);
-void HR_ROUTINE(requantise)(const hr_scaled_sums *block, const hr_grid *grid, uint8_t *y,
+void HR_ROUTINE(depthwise)(const hr_depthwise_line *line);
+void HR_ROUTINE(requantise)(const hr_scaled_sums *block, const hr_quantization *grid, uint8_t *y,
                             int64_t pitch);
-void HR_ROUTINE(rescale)(const hr_scaled_sums *block, const hr_store *finish,
-                         int64_t residual_pitch, hr_rows y);
-void HR_ROUTINE(quantise)(uint8_t *y, const float *x, int64_t count, const hr_grid *grid);
-void HR_ROUTINE(dequantise)(float *y, const uint8_t *x, int64_t count, const hr_grid *grid);
+void HR_ROUTINE(rescale)(const hr_scaled_sums *block, const hr_epilogue_head *head, hr_rows y);
+void HR_ROUTINE(quantise)(uint8_t *y, const float *x, int64_t count, const hr_quantization *grid);
+void HR_ROUTINE(dequantise)(float *y, const uint8_t *x, int64_t count, const hr_quantization *grid);
 void HR_ROUTINE(add_bytes)(uint8_t *y, const uint8_t *a, const uint8_t *b, int64_t count,
-                           const hr_grid grids[3]);
+                           const hr_quantization grids[3]);
 void HR_ROUTINE(stage)(uint8_t *y, const uint8_t *x, int64_t count, uint8_t flip,
                        int64_t element_size);
 void HR_ROUTINE(interleave)(uint8_t *y, const uint8_t *x, int64_t planes, int64_t plane_step,
@@ -49,23 +42,6 @@ HR_INLINE uvec load_bits(const void *from) {
 }
 HR_INLINE void store_bits(void *to, uvec x) {
     *(unaligned_uvec *)to = x;
-}
-
-/* The address need not be valid. */
-HR_INLINE void prefetch(uintptr_t address) {
-    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-}
-
-/* Four bytes, in every lane. */
-HR_INLINE uvec spread(const uint8_t *from) {
-#if defined(HR_AVX2) /* the integer form takes a shuffle unit on AMD */
-    typedef float unaligned_float __attribute__((aligned(1), may_alias));
-    return (uvec)_mm256_set1_ps(*(const unaligned_float *)from);
-#else
-    uint32_t bits;
-    memcpy(&bits, from, sizeof bits);
-    return bits + (uvec){0};
-#endif
 }
 
 /* A byte to each lane. */
@@ -142,7 +118,7 @@ typedef struct rounder {
     bvec low, high, flip;
 } rounder;
 
-HR_INLINE rounder rounder_of(const hr_grid *grid) {
+HR_INLINE rounder rounder_of(const hr_quantization *grid) {
     return (rounder){(uint16_t)grid->zero + (wvec){0}, (uint8_t)grid->low + (bvec){0},
                      (uint8_t)grid->high + (bvec){0}, grid->flip + (bvec){0}};
 }

@@ -37,11 +37,12 @@ HR_INLINE void store_rows(halves bytes, uint8_t *top, uint8_t *bottom, int64_t w
 HR_INLINE void requantise_panel(const hr_scaled_sums *block, int64_t column, int64_t width,
                                 const rounder *r, uint8_t *y, int64_t pitch) {
     const factors f = factors_at(block, column);
-    const int32_t *sums = block->sums + column * block->rows;
+    const int32_t *sums = block->sums + column;
+    const int64_t step = block->pitch;
     int64_t left = block->rows;
     uvec whole[4];
-    for (y += column; left > 1; left -= 2, sums += 2 * PANEL, y += 2 * pitch) {
-        round_rows(&f, sums, sums + PANEL, whole);
+    for (y += column; left > 1; left -= 2, sums += 2 * step, y += 2 * pitch) {
+        round_rows(&f, sums, sums + step, whole);
         store_rows(to_bytes(whole, r), y, y + pitch, width);
     }
     if (!left) return;
@@ -49,7 +50,7 @@ HR_INLINE void requantise_panel(const hr_scaled_sums *block, int64_t column, int
     store_half(y, to_bytes(whole, r).parts[0], width);
 }
 
-void HR_ROUTINE(requantise)(const hr_scaled_sums *block, const hr_grid *grid, uint8_t *y,
+void HR_ROUTINE(requantise)(const hr_scaled_sums *block, const hr_quantization *grid, uint8_t *y,
                             int64_t pitch) {
     const rounder r = rounder_of(grid);
     const int64_t rest = block->columns % PANEL, whole = block->columns - rest;
@@ -59,33 +60,32 @@ void HR_ROUTINE(requantise)(const hr_scaled_sums *block, const hr_grid *grid, ui
 }
 
 HR_INLINE void rescale_panel(const hr_scaled_sums *block, int64_t column, int64_t width,
-                             hr_store finish, int64_t residual_pitch, hr_rows y) {
+                             hr_epilogue_head head, hr_rows y) {
     factors f = factors_at(block, column);
-    const int32_t *sums = block->sums + column * block->rows;
+    const int32_t *sums = block->sums + column;
     HR_UNROLL
     for (int v = 0; v < 2; v++)
-        if (finish.bias && v * LANES < width)
-            f.shifts[v] += load_some(finish.bias + column + v * LANES, width - v * LANES);
-    for (int64_t row = 0, rows = block->rows; row < rows; row++, sums += PANEL) {
+        if (head.bias && v * LANES < width)
+            f.shifts[v] += load_some(head.bias + column + v * LANES, width - v * LANES);
+    for (int64_t row = 0, rows = block->rows; row < rows; row++, sums += block->pitch) {
         HR_UNROLL
         for (int v = 0; v < 2; v++) {
             const int64_t at = column + v * LANES, count = width - v * LANES;
             if (count <= 0) break;
             vec value = scaled(&f, sums, v);
-            if (finish.residual)
-                value += load_some(finish.residual + row * residual_pitch + at, count);
-            if (finish.clamps) value = clamp(value, finish.low, finish.high);
+            if (head.residual)
+                value += load_some(head.residual + row * head.residual_pitch + at, count);
+            if (head.clamps) value = clamp(value, head.low, head.high);
             store_some(y.data + row * y.pitch + at, value, count);
         }
     }
 }
 
-void HR_ROUTINE(rescale)(const hr_scaled_sums *block, const hr_store *finish,
-                         int64_t residual_pitch, hr_rows y) {
+void HR_ROUTINE(rescale)(const hr_scaled_sums *block, const hr_epilogue_head *head, hr_rows y) {
     const int64_t rest = block->columns % PANEL, whole = block->columns - rest;
     for (int64_t column = 0; column < whole; column += PANEL)
-        rescale_panel(block, column, PANEL, *finish, residual_pitch, y);
-    if (rest) rescale_panel(block, whole, rest, *finish, residual_pitch, y);
+        rescale_panel(block, column, PANEL, *head, y);
+    if (rest) rescale_panel(block, whole, rest, *head, y);
 }
 
 /* It divides, because a product with the reciprocal can round across a tie. */
@@ -97,7 +97,7 @@ HR_INLINE void quantise_vector(uint8_t *y, const float *x, vec scale, const roun
     store_rows(to_bytes(whole, r), y, y + PANEL, PANEL);
 }
 
-void HR_ROUTINE(quantise)(uint8_t *y, const float *x, int64_t count, const hr_grid *grid) {
+void HR_ROUTINE(quantise)(uint8_t *y, const float *x, int64_t count, const hr_quantization *grid) {
     const rounder r = rounder_of(grid);
     const vec scale = splat(grid->scale);
     for (; count >= VECTOR_BYTES; count -= VECTOR_BYTES, x += VECTOR_BYTES, y += VECTOR_BYTES)
@@ -112,20 +112,21 @@ void HR_ROUTINE(quantise)(uint8_t *y, const float *x, int64_t count, const hr_gr
     copy_few(y, bytes, count);
 }
 
-HR_INLINE vec centred(const uint8_t *x, const hr_grid *grid) {
+HR_INLINE vec centred(const uint8_t *x, const hr_quantization *grid) {
     return to_floats((load_widened(x) ^ grid->flip) - (uint32_t)grid->zero);
 }
 
-void HR_ROUTINE(dequantise)(float *y, const uint8_t *x, int64_t count, const hr_grid *grid) {
-    const hr_grid g = *grid;
+void HR_ROUTINE(dequantise)(float *y, const uint8_t *x, int64_t count,
+                            const hr_quantization *grid) {
+    const hr_quantization g = *grid;
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES) store(y + i, centred(x + i, &g) * g.scale);
     for (; i < count; i++) y[i] = (float)((x[i] ^ g.flip) - g.zero) * g.scale;
 }
 
 /* The scales of the grids are in steps of the result. */
-HR_INLINE void add_vector(uint8_t *y, const uint8_t *a, const uint8_t *b, const hr_grid grids[2],
-                          const rounder *r) {
+HR_INLINE void add_vector(uint8_t *y, const uint8_t *a, const uint8_t *b,
+                          const hr_quantization grids[2], const rounder *r) {
     uvec whole[4];
     HR_UNROLL
     for (int i = 0; i < 4; i++)
@@ -135,9 +136,9 @@ HR_INLINE void add_vector(uint8_t *y, const uint8_t *a, const uint8_t *b, const 
 }
 
 void HR_ROUTINE(add_bytes)(uint8_t *y, const uint8_t *a, const uint8_t *b, int64_t count,
-                           const hr_grid grids[3]) {
+                           const hr_quantization grids[3]) {
     const rounder r = rounder_of(&grids[2]);
-    hr_grid terms[2] = {grids[0], grids[1]};
+    hr_quantization terms[2] = {grids[0], grids[1]};
     terms[0].scale /= grids[2].scale;
     terms[1].scale /= grids[2].scale;
     int64_t i = 0;

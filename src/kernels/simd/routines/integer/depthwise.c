@@ -36,8 +36,8 @@ void HR_ROUTINE(pair_up)(const hr_pairing *pairing) {
 }
 
 /* Adds `count` terms from `first` on, for one vector of channels. */
-HR_INLINE void weigh_terms(int count, bool starts, const hr_weighing *w, int64_t vector,
-                           int64_t first) {
+HR_INLINE void add_terms(int count, bool starts, const hr_depthwise_line *w, int64_t vector,
+                         int64_t first) {
     uvec weights[2 * HR_TERMS_AT_ONCE];
     const int32_t *terms[2 * HR_TERMS_AT_ONCE];
     HR_UNROLL
@@ -47,9 +47,10 @@ HR_INLINE void weigh_terms(int count, bool starts, const hr_weighing *w, int64_t
     }
     const uvec initial = load_bits(w->initial + vector * LANES);
     const int64_t step = w->pixel_step;
-    int32_t *to = w->sums + (vector >> 1) * w->pixels * PANEL + (vector & 1) * LANES;
+    int32_t *to = w->sums + vector * LANES;
     int64_t at = vector * w->vector_pitch;
-    for (const int32_t *end = to + w->pixels * PANEL; to != end; to += PANEL, at += step) {
+    for (const int32_t *end = to + w->pixels * w->sums_pitch; to != end;
+         to += w->sums_pitch, at += step) {
         uvec sum = starts ? initial : load_bits(to);
         HR_UNROLL
         for (int t = 0; t < count; t++)
@@ -58,16 +59,16 @@ HR_INLINE void weigh_terms(int count, bool starts, const hr_weighing *w, int64_t
     }
 }
 
-void HR_ROUTINE(weigh)(const hr_weighing *line) {
+void HR_ROUTINE(depthwise)(const hr_depthwise_line *line) {
     enum { FEW = HR_TERMS_AT_ONCE, MANY = 2 * FEW };
-    const hr_weighing w = *line;
+    const hr_depthwise_line w = *line;
     const int64_t leading = w.term_count % MANY ? FEW : MANY;
     for (int64_t vector = 0; vector * LANES < w.channels; vector++) {
         if (leading == MANY)
-            weigh_terms(MANY, true, &w, vector, 0);
+            add_terms(MANY, true, &w, vector, 0);
         else
-            weigh_terms(FEW, true, &w, vector, 0);
+            add_terms(FEW, true, &w, vector, 0);
         for (int64_t first = leading; first < w.term_count; first += MANY)
-            weigh_terms(MANY, false, &w, vector, first);
+            add_terms(MANY, false, &w, vector, first);
     }
 }

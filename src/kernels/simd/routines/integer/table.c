@@ -1,13 +1,14 @@
 #include "kernels/simd/routines/integer/bytes.h"
 
-/* SSE2 and NEON have no product of unsigned and signed bytes. */
 const hr_integer_routines HR_ROUTINE(integer) = {
-    .byte_products = HAS_VNNI     ? HR_BYTES_BY_VNNI
-                     : LANES >= 8 ? HR_BYTES_IN_RUNS
-                                  : HR_NO_BYTE_PRODUCTS,
-    .multiply = HR_ROUTINE(multiply_integers),
+#if defined(HR_VNNI)
+    .tiles[HR_GEMM_U8S8] = HR_ROUTINE(byte_tiles),
+#elif HR_LANES >= 8 /* SSE2 and NEON have no product of unsigned and signed bytes */
+    .tiles[HR_GEMM_U8S8_RUNS] = HR_ROUTINE(byte_tiles),
+#endif
+    .tiles[HR_GEMM_S16] = HR_ROUTINE(word_tiles),
     .pair_up = HR_ROUTINE(pair_up),
-    .weigh = HR_ROUTINE(weigh),
+    .depthwise = HR_ROUTINE(depthwise),
     .requantise = HR_ROUTINE(requantise),
     .rescale = HR_ROUTINE(rescale),
     .quantise = HR_ROUTINE(quantise),

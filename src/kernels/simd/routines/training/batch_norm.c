@@ -19,9 +19,9 @@ HR_INLINE void map_vectors(pass kind, bool clamps, int rows, const job *j, int64
     const hr_channel_map *m = &j->map;
     const vec zero = splat(0), mean = load_some(m->mean + c, count);
     const vec factor = kind == STATISTICS ? zero : load_some(m->factor + c, count);
-    const vec bias = kind == NORMALISE || clamps ? load_some(m->store.bias + c, count) : zero;
-    const vec drift = kind == GRADIENT ? load_some(m->drift + c, count) : zero,
-              tilt = kind == GRADIENT ? load_some(m->tilt + c, count) : zero;
+    const vec bias = kind == NORMALISE || clamps ? load_some(m->head.bias + c, count) : zero;
+    const vec intercept = kind == GRADIENT ? load_some(m->intercept + c, count) : zero,
+              slope = kind == GRADIENT ? load_some(m->slope + c, count) : zero;
     vec sum = zero, covariation = zero;
     HR_UNROLL
     for (int r = 0; r < rows; r++) {
@@ -29,17 +29,17 @@ HR_INLINE void map_vectors(pass kind, bool clamps, int rows, const job *j, int64
         __builtin_prefetch(j->x + at + j->ahead);
         vec centred = load_some(j->x + at, count) - mean, y = centred * factor + bias, dy = centred;
         if (kind == NORMALISE) {
-            if (m->store.residual) y += load_some(m->store.residual + at, count);
-            store_some(j->out + at, clamps ? clamp(y, m->store.low, m->store.high) : y, count);
+            if (m->head.residual) y += load_some(m->head.residual + at, count);
+            store_some(j->out + at, clamps ? clamp(y, m->head.low, m->head.high) : y, count);
             continue;
         }
         if (kind != STATISTICS) {
             __builtin_prefetch(j->dy + at + j->ahead);
             dy = load_some(j->dy + at, count);
         }
-        if (clamps) dy = where_between(y, m->store.low, m->store.high, dy);
+        if (clamps) dy = where_between(y, m->head.low, m->head.high, dy);
         if (kind == GRADIENT)
-            store_some(j->out + at, dy * factor + (centred * tilt + drift), count);
+            store_some(j->out + at, dy * factor + (centred * slope + intercept), count);
         sum += dy;
         covariation += dy * centred;
     }
@@ -63,7 +63,7 @@ HR_INLINE void map_rows(pass kind, bool clamps, job j, int64_t rows) {
 }
 
 HR_INLINE void run_pass(pass kind, job j, int64_t rows) {
-    if (j.map.store.clamps)
+    if (j.map.head.clamps)
         map_rows(kind, true, j, rows);
     else
         map_rows(kind, false, j, rows);

@@ -6,9 +6,6 @@
 #include "kernels/simd/routines/declarations.h"
 #include "kernels/simd/training/routines.h"
 
-void HR_ROUTINE(multiply_outer)(const hr_outer_product *product);
-void HR_ROUTINE(gather_rows)(hr_rows to, const float *from, const int64_t *offsets, int64_t rows,
-                             int64_t length);
 void HR_ROUTINE(winograd_output_gradient)(const hr_winograd_tile *shared);
 void HR_ROUTINE(winograd_weight_gradient)(const float *transformed, int64_t position_stride,
                                           int64_t count, float *taps);

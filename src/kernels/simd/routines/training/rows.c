@@ -25,8 +25,8 @@ void HR_ROUTINE(layer_norm_gradient)(float *dx, float *sums, const float *dy, co
             covariation += scaled * centred;
         }
         float inverse = 1 / sqrtf(sum_of_lanes(squares) * share + epsilon);
-        float drift = sum_of_lanes(total) * share,
-              tilt = sum_of_lanes(covariation) * share * inverse;
+        float intercept = sum_of_lanes(total) * share,
+              slope = sum_of_lanes(covariation) * share * inverse;
         for (int64_t i = 0; i < length; i += LANES) {
             int64_t count = length - i;
             vec normal = (load_some(x + i, count) - mean) * inverse,
@@ -35,7 +35,7 @@ void HR_ROUTINE(layer_norm_gradient)(float *dx, float *sums, const float *dy, co
             add_some(sums + i, given * normal, count);
             add_some(sums + length + i, given, count);
             store_some(dx + i,
-                       (given * load_some(scale + i, count) - drift - normal * tilt) * inverse,
+                       (given * load_some(scale + i, count) - intercept - normal * slope) * inverse,
                        count);
         }
     }

@@ -1,8 +1,6 @@
 #include "kernels/simd/routines/training/declarations.h"
 
 const hr_training_routines HR_ROUTINE(training) = {
-    .multiply_outer = HR_ROUTINE(multiply_outer),
-    .gather_rows = HR_ROUTINE(gather_rows),
     .winograd_output_gradient = HR_ROUTINE(winograd_output_gradient),
     .winograd_weight_gradient = HR_ROUTINE(winograd_weight_gradient),
     .add_products = HR_ROUTINE(add_products),

@@ -31,7 +31,7 @@ HR_INLINE void spread_vector(bool is_whole, const hr_winograd_tile *tile, int64_
         for (int y = 0; y < SIZE; y++)
             line[y] =
                 is_whole || (y < tile->bottom && x < tile->right)
-                    ? load_some(tile->pixels + y * tile->row_pitch + x * tile->channels + c, count)
+                    ? load_some(tile->pixels + (y * tile->width + x) * tile->pixel_pitch + c, count)
                     : splat(0);
         spread_outputs(line, columns[x]);
     }

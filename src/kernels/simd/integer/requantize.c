@@ -1,6 +1,4 @@
-#include "kernels/simd/integer/result.h"
-
-#include "kernels/simd/product.h"
+#include "kernels/simd/integer/requantize.h"
 
 enum { X, W, X_ZERO, W_ZEROS };
 
@@ -26,8 +24,8 @@ static int claim_operand(hr_step *step, const hr_post_op *op) {
     return hr_step_add_input(step, op->operand);
 }
 
-static void claim_floats(hr_step *step, int channel_axis, bool takes_residual,
-                         hr_result_plan *plan) {
+static void claim_floats(hr_step *step, int channel_axis, unsigned head_abilities,
+                         hr_requantization *plan) {
     hr_node *cast = hr_step_follower(step);
     plan->is_cast = hr_node_is(cast, "Cast") && cast->outputs[0]->tensor.dtype == HR_F32;
     if (!plan->is_cast) return;
@@ -37,15 +35,11 @@ static void claim_floats(hr_step *step, int channel_axis, bool takes_residual,
         op.port = claim_operand(step, &op);
         plan->affine[plan->affine_count++] = op;
     }
-    hr_finish_claim(step, NULL, channel_axis, takes_residual, &plan->finish);
-    /* Check mode follows a tie through one rounding only. */
-    for (int i = 0; i < step->node_count; i++)
-        if (hr_node_is(step->nodes[i], "Round")) return;
-    plan->is_quantised = hr_claim_quantiser(step, &plan->grid);
+    hr_claim_epilogue(step, NULL, channel_axis, head_abilities | HR_MAY_QUANTIZE, &plan->epilogue);
 }
 
-bool hr_result_claim(hr_step *step, bool takes_residual) {
-    hr_result_plan *plan = step->params;
+bool hr_claim_requantization(hr_step *step, unsigned head_abilities) {
+    hr_requantization *plan = step->params;
     const hr_node *node = step->nodes[0];
     hr_value *zero = hr_node_input(node, X_ZERO), *zeros = hr_node_input(node, W_ZEROS);
     if (!node->inputs[W]->is_constant || (zeros && !zeros->is_constant))
@@ -60,25 +54,24 @@ bool hr_result_claim(hr_step *step, bool takes_residual) {
     plan->bias_port = is_affine(step, channel_axis, &op) && op.kind == HR_POST_ADD
                           ? claim_operand(step, &op)
                           : HR_NO_PORT;
-    plan->finish.epilogue.channel_axis = channel_axis;
-    claim_floats(step, channel_axis, takes_residual, plan);
+    plan->epilogue.channel_axis = channel_axis;
+    claim_floats(step, channel_axis, head_abilities, plan);
     return true;
 }
 
-void hr_result_lay_out(hr_step *step, hr_format format) {
-    const hr_result_plan *plan = step->params;
+void hr_lay_out_requantization(hr_step *step, hr_format format) {
+    const hr_requantization *plan = step->params;
     step->outputs[0].format = format;
     for (int i = 1; i < step->input_count; i++)
         if (step->inputs[i].format.block) step->inputs[i].format = HR_ROW_MAJOR_FORMAT;
-    if (plan->is_cast) hr_finish_lay_out(step, &plan->finish, format);
-    if (plan->is_quantised) step->in_place = 0;
+    if (plan->is_cast) hr_lay_out_epilogue(step, &plan->epilogue, format);
 }
 
 static int64_t step_of(const hr_tensor *operand) {
     return hr_shape_count(&operand->shape) > 1;
 }
 
-static void find_initial_sums(hr_result *r, const hr_result_plan *plan) {
+static void find_initial_sums(hr_requantizer *r, const hr_requantization *plan) {
     hr_tensor *const *in = r->binding->in;
     r->zero = r->flip;
     if (plan->zero_port != HR_NO_PORT) r->zero ^= *(const uint8_t *)in[plan->zero_port]->data;
@@ -91,7 +84,7 @@ static void find_initial_sums(hr_result *r, const hr_result_plan *plan) {
         initial[c] += bias[c * step];
 }
 
-static void find_factors(const hr_result *r, const hr_result_plan *plan) {
+static void find_factors(const hr_requantizer *r, const hr_requantization *plan) {
     float *restrict scales = r->scales, *restrict shifts = r->shifts;
     const int64_t columns = r->columns;
     for (int64_t c = 0; c < columns; c++) {
@@ -109,13 +102,14 @@ static void find_factors(const hr_result *r, const hr_result_plan *plan) {
     }
 }
 
-static void find_terms(hr_result *r) {
+static void find_terms(hr_requantizer *r) {
     find_initial_sums(r, r->binding->step->params);
     find_factors(r, r->binding->step->params);
 }
 
 /* Restates the factors in steps of the result, unless some sum could then exceed 32 bits. */
-static void try_direct(hr_result *r) {
+static void try_direct(hr_requantizer *r) {
+    r->grid = r->epilogue.program->code[0].quantization;
     const float step = r->grid.scale;
     for (int64_t c = 0; c < r->columns; c++)
         if (!(fabsf(r->scales[c]) + fabsf(r->shifts[c]) / (float)INT32_MAX < 0.9f * step)) return;
@@ -123,7 +117,6 @@ static void try_direct(hr_result *r) {
         r->scales[c] /= step;
         r->shifts[c] /= step;
     }
-    if (r->finish.clamp.clamps) hr_grid_clamp(&r->grid, r->finish.clamp.low, r->finish.clamp.high);
     r->is_direct = true;
 }
 
@@ -131,18 +124,17 @@ static bool is_variable(const hr_step *step, int port) {
     return port != HR_NO_PORT && !step->inputs[port].value->is_constant;
 }
 
-hr_status hr_result_prepare(const hr_binding *binding, const hr_column_totals *totals,
-                            hr_result *r) {
+hr_status hr_bind_requantization(const hr_binding *binding, const hr_column_totals *totals,
+                                 hr_requantizer *r) {
     const hr_step *step = binding->step;
-    const hr_result_plan *plan = step->params;
-    *r = (hr_result){.binding = binding,
-                     .simd = hr_simd_routines(),
-                     .columns =
-                         binding->calls[0].out[0]->shape.dims[plan->finish.epilogue.channel_axis],
-                     .totals = totals,
-                     .grid = plan->grid,
-                     .flip = hr_flip_of(binding->in[0]->dtype)};
-    if (plan->is_cast) HR_TRY(hr_finish_prepare(binding, &plan->finish, &r->finish));
+    const hr_requantization *plan = step->params;
+    *r = (hr_requantizer){.binding = binding,
+                          .simd = hr_simd_routines(),
+                          .columns =
+                              binding->calls[0].out[0]->shape.dims[plan->epilogue.channel_axis],
+                          .totals = totals,
+                          .flip = hr_flip_of(binding->in[0]->dtype)};
+    if (plan->is_cast) HR_TRY(hr_bind_epilogue(binding, &plan->epilogue, &r->epilogue));
 
     size_t room = (size_t)r->columns + HR_WIDEST_PANEL;
     r->initial = hr_pool_alloc(binding->pool, room, sizeof *r->initial);
@@ -154,54 +146,37 @@ hr_status hr_result_prepare(const hr_binding *binding, const hr_column_totals *t
         r->varies |= is_variable(step, plan->affine[i].port);
     if (r->varies) return HR_OK;
     find_terms(r);
-    if (plan->is_quantised && !hr_finish_has_rest(&r->finish) &&
-        r->finish.bias_port == HR_NO_PORT && r->finish.residual_port == HR_NO_PORT)
-        try_direct(r);
+    if (plan->epilogue.length == 1 && plan->epilogue.code[0].opcode == HR_QUANTIZE) try_direct(r);
     return HR_OK;
 }
 
-void hr_result_update(hr_result *result) {
+void hr_update_requantizer(hr_requantizer *result) {
     if (result->varies) find_terms(result);
 }
 
-/* As many floats follow the sums. */
-size_t hr_result_block_bytes(const hr_simd *simd, int64_t rows, int64_t columns) {
-    return hr_align((size_t)hr_packed_size(simd, rows, columns) *
-                    (sizeof(int32_t) + sizeof(float)));
-}
-
-static void store_integers(const hr_result *r, const hr_scaled_sums *block, int32_t *y) {
-    const int64_t panel = hr_panel_width(r->simd);
-    for (int64_t column = 0; column < block->columns; column += panel)
-        for (int64_t row = 0; row < block->rows; row++)
-            memcpy(y + row * r->columns + column, block->sums + column * block->rows + row * panel,
-                   (size_t)hr_min(panel, block->columns - column) * sizeof *y);
-}
-
-void hr_result_store(const hr_result *r, int32_t *sums, int64_t row, int64_t rows, int64_t column,
-                     int64_t columns) {
-    const hr_result_plan *plan = r->binding->step->params;
-    const hr_integer_routines *routines = r->simd->integer;
-    const hr_scaled_sums block = {sums, rows, columns, r->scales + column, r->shifts + column};
-    const int64_t corner = row * r->columns + column;
-    void *y = r->binding->out[0]->data;
+void hr_requantize(const hr_requantizer *r, int32_t *sums, int64_t pitch, hr_region region) {
+    const hr_tensor *out = r->binding->out[0];
+    const int64_t corner = region.row * r->columns + region.column;
+    const hr_scaled_sums block = {sums,
+                                  pitch,
+                                  region.rows,
+                                  region.columns,
+                                  r->scales + region.column,
+                                  r->shifts + region.column};
+    const hr_rows y = {(float *)((char *)out->data + corner * (int64_t)hr_dtype_size(out->dtype)),
+                       r->columns, 1};
     if (r->is_direct) {
-        routines->requantise(&block, &r->grid, (uint8_t *)y + corner, r->columns);
-        return;
+        r->simd->integer->requantise(&block, &r->grid, (uint8_t *)y.data, y.pitch);
+    } else if (out->dtype == HR_I32) {
+        for (int64_t row = 0; row < region.rows; row++)
+            memcpy(y.data + row * y.pitch, sums + row * pitch,
+                   (size_t)region.columns * sizeof *sums);
+    } else {
+        const hr_epilogue_head head = hr_epilogue_head_at(&r->epilogue, region.row, region.column);
+        const hr_rows floats = out->dtype == HR_F32 ? y
+                                                    : (hr_rows){(float *)sums + region.rows * pitch,
+                                                                region.columns, 1};
+        r->simd->integer->rescale(&block, &head, floats);
+        hr_run_eltwise(&r->epilogue, floats, y, region);
     }
-    if (!plan->is_cast) {
-        store_integers(r, &block, (int32_t *)y + corner);
-        return;
-    }
-    const hr_store store = hr_finish_store(&r->finish, row, column);
-    const hr_rows floats =
-        plan->is_quantised
-            ? (hr_rows){(float *)sums + hr_packed_size(r->simd, rows, columns), columns, 1}
-            : (hr_rows){(float *)y + corner, r->columns, 1};
-    routines->rescale(&block, &store, r->columns, floats);
-    hr_finish_block(&r->finish, floats, row, rows, column, columns);
-    const int64_t joined = columns == r->columns ? rows : 1;
-    for (int64_t i = 0; plan->is_quantised && i < rows; i += joined)
-        routines->quantise((uint8_t *)y + corner + i * r->columns, floats.data + i * columns,
-                           joined * columns, &r->grid);
 }

@@ -1,0 +1,116 @@
+#include "kernels/simd/gemm_block.h"
+
+#include "kernels/simd/epilogue.h"
+
+hr_gemm_block hr_dense_block(const hr_weights *b, const float *a, int64_t a_pitch, int64_t rows,
+                             float *c, int64_t c_pitch) {
+    static const int64_t one_segment[] = {0};
+    return (hr_gemm_block){{.a = (const char *)a,
+                            .a_pitch = a_pitch * (int64_t)sizeof(float),
+                            .segment_offsets = one_segment,
+                            .segment_count = 1,
+                            .depth = b->depth,
+                            .c = c,
+                            .c_pitch = c_pitch},
+                           *b,
+                           rows,
+                           .columns = b->columns};
+}
+
+/* A panel that is one cache line wide then fills three quarters of L1. Wider ones are streamed from
+ * L2, which their tiles have time for. */
+int64_t hr_pass_depth(const hr_simd *simd) {
+    return simd->caches.l1 * 3 / 4 / HR_CACHE_LINE;
+}
+
+/* Two middling tiles keep the units busier than a whole one and a sliver. */
+static void sweep(const hr_gemm_tile *tile, hr_gemm_strip *strip, int64_t rows) {
+    const uint32_t tallest = (uint32_t)tile->rows, rest = (uint32_t)rows % tallest;
+    const int64_t whole =
+        (uint32_t)rows / tallest - (rows > tallest && rest && rest <= tallest / 3);
+    if (whole) tile->by_rows[tallest - 1](strip, 0, whole);
+    for (int64_t row = whole * tallest, height; row < rows; row += height) {
+        height = rows - row > tallest ? (rows - row + 1) / 2 : rows - row;
+        while (!tile->by_rows[height - 1]) height--;
+        tile->by_rows[height - 1](strip, row, 1);
+    }
+}
+
+static const char *panel_at(const hr_simd *simd, const hr_weights *b, int64_t column,
+                            int64_t step) {
+    if (b->runs) return b->data + b->runs[column / b->panel].offset;
+    if (b->pitch) return b->data + step * b->pitch + column * HR_STEP_BYTES;
+    const int64_t width = hr_min(b->panel, (b->columns - column + simd->lanes - 1) & -simd->lanes);
+    return b->data + (column * b->depth + step * width) * HR_STEP_BYTES;
+}
+
+/* A panel whose weights are spread over more steps reads some of A's several times. */
+static void follow_runs(const hr_gemm_block *block, int64_t column, hr_gemm_strip *strip) {
+    const hr_integer_panel *panel = &block->b.runs[column / block->b.panel];
+    const int32_t *sources = (const int32_t *)(const void *)(block->b.data + panel->sources);
+    const int64_t *own = block->strip.segment_offsets;
+    const bool is_spread = panel->steps > block->b.depth;
+    for (int64_t i = 0; is_spread && i < panel->steps; i++) block->room[i] = own[sources[i]];
+    strip->segment_offsets = is_spread ? block->room : own;
+    strip->segment_count = panel->steps;
+    strip->run = panel->run;
+}
+
+static void multiply_pass(const hr_simd *simd, const hr_gemm_block *block) {
+    const hr_weights *b = &block->b;
+    const int lane_bits = __builtin_ctz((unsigned)simd->lanes);
+    const uint32_t tiles = (uint32_t)(block->rows + 5) / 6;
+    hr_gemm_strip strip = block->strip;
+    strip.b_pitch = b->pitch;
+    for (int64_t done = 0; done < block->columns; done += b->panel) {
+        const int64_t column = block->column + done,
+                      width = hr_min(b->panel, block->columns - done),
+                      last_vector = (width - 1) >> lane_bits;
+        strip.b = panel_at(simd, b, column, block->first_step);
+        strip.c = block->strip.c + done;
+        strip.last_lanes = width - (last_vector << lane_bits);
+        strip.head = hr_move_head(block->strip.head, 0, done);
+        if (b->runs) follow_runs(block, column, &strip);
+        if (!b->pitch) {
+            const void *next = done + width < block->columns
+                                   ? panel_at(simd, b, column + width, block->first_step)
+                                   : block->next_b;
+            const uint32_t bytes = b->runs ? (uint32_t)((strip.run + 1) * b->panel * HR_STEP_BYTES)
+                                           : HR_PREFETCH_BYTES;
+            strip.ahead_step = next ? (uintptr_t)hr_min(HR_CACHE_LINE, bytes / tiles + 1) : 0;
+            strip.ahead = (uintptr_t)(next ? next : strip.b) - strip.ahead_step;
+        }
+        sweep(&simd->tiles[b->format][last_vector], &strip, block->rows);
+    }
+}
+
+void hr_multiply(const hr_simd *simd, const hr_gemm_block *block) {
+    const hr_gemm_strip *whole = &block->strip;
+    const int64_t depth = whole->depth, segments = whole->segment_count, total = depth * segments,
+                  deepest = hr_pass_depth(simd);
+    if (block->b.format != HR_GEMM_F32 || total <= deepest + deepest / 2 ||
+        block->rows <= 2 * (int64_t)HR_TALLEST_TILE) {
+        multiply_pass(simd, block);
+        return;
+    }
+    /* A pass is part of one long segment, or several short ones. */
+    const int64_t pass_depth =
+                      depth > deepest ? hr_round_up(hr_even_part(depth, deepest), 16) : depth,
+                  pass_segments = depth > deepest ? 1 : hr_even_part(segments, deepest / depth);
+    hr_gemm_block pass = *block;
+    for (int64_t done = 0; done < total;) {
+        const int64_t segment = done / depth, k = done % depth;
+        pass.strip.a = whole->a + k * HR_STEP_BYTES;
+        pass.strip.depth = hr_min(pass_depth, depth - k);
+        pass.strip.segment_offsets = whole->segment_offsets + segment;
+        pass.strip.segment_count = hr_min(pass_segments, segments - segment);
+        pass.first_step = block->first_step + done;
+        done += pass.strip.depth * pass.strip.segment_count;
+        pass.next_b = done < total
+                          ? panel_at(simd, &block->b, block->column, block->first_step + done)
+                          : block->next_b;
+        pass.strip.head.clamps = whole->head.clamps && done == total;
+        multiply_pass(simd, &pass);
+        hr_accumulate(&pass.strip);
+    }
+}

@@ -1,0 +1,108 @@
+#include "kernels/simd/winograd_plan.h"
+
+#include <math.h>
+
+#include "base/parallel.h"
+
+enum {
+    FEWEST_BLOCK_TILES = 24, /* so that each weight is used often enough to pay for its load */
+    MOST_BLOCK_TILES = 96,
+    SKEW = 16 /* between positions, to spread them over the cache's sets */
+};
+
+/* In cycles of a core with two multiply-add units. A tile size of 1 is the direct way. */
+static double estimate(const hr_filter *filter, int64_t images, int size) {
+    const double cycles_per_transformed_vector = 3, weights_per_cycle = 1.5;
+    const int lanes = hr_simd_routines()->lanes;
+    const hr_window_axis *axes = filter->window.axes;
+    const int64_t inputs = hr_filter_inputs(filter), outputs = hr_filter_outputs(filter);
+    const double tiles = (double)(images * hr_ceil_div(axes[1].out, size) *
+                                  hr_ceil_div(axes[2].out, size)),
+                 positions = (size + 2) * (size + 2),
+                 weights = positions * (double)(inputs * hr_round_up(outputs, lanes)),
+                 multiplying = fmax(tiles, 4) * weights / (2 * lanes),
+                 loading = weights / weights_per_cycle;
+    double transformed = size == 1 ? 0 : tiles * positions * (double)(inputs + outputs);
+    if (size > 1 && !filter->source->is_constant) transformed += weights;
+    return fmax(multiplying, loading) + 0.25 * fmin(multiplying, loading) +
+           transformed / lanes * cycles_per_transformed_vector;
+}
+
+static void plan_tasks(hr_winograd_plan *p, int64_t threads, bool is_constant) {
+    const hr_simd *simd = hr_simd_routines();
+    const hr_weights *b = &p->weights;
+    const int64_t room = simd->caches.l2 / (int64_t)sizeof(float) / p->positions,
+                  panels = hr_ceil_div(b->columns, b->panel);
+    p->is_shared = p->tiles <= hr_max(MOST_BLOCK_TILES, FEWEST_BLOCK_TILES / 2 * threads);
+    if (!p->is_shared) {
+        const int64_t fitting =
+            hr_clamp(room * 9 / 16 / (b->depth + b->columns), FEWEST_BLOCK_TILES, MOST_BLOCK_TILES);
+        p->tile_blocks = hr_round_up(hr_ceil_div(p->tiles, fitting), threads);
+        p->block_columns = panels * b->panel;
+        return;
+    }
+    const int64_t fitting = hr_max(room / 4 / p->tiles / b->panel, 1),
+                  blocks =
+                      is_constant ? hr_round_up(hr_ceil_div(panels, fitting), threads) : panels;
+    p->block_columns = hr_ceil_div(panels, blocks) * b->panel;
+    const int64_t across = hr_ceil_div(b->columns, p->block_columns);
+    p->tile_blocks = across >= 4 * threads
+                         ? 1
+                         : hr_clamp(threads / hr_gcd(across, threads), 1, hr_ceil_div(p->tiles, 4));
+    p->streams_weights = !is_constant && p->tile_blocks == 1;
+}
+
+static int64_t skewed(int64_t floats) {
+    return hr_round_up(floats, 2 * (int64_t)SKEW) + SKEW;
+}
+
+static size_t bytes_of(const hr_winograd_plan *p, int64_t stride) {
+    return hr_align((size_t)(p->positions * stride) * sizeof(float));
+}
+
+static void plan_scratch(hr_winograd_plan *p, bool is_constant) {
+    const hr_weights *b = &p->weights;
+    const int64_t block_tiles = hr_ceil_div(p->tiles, p->tile_blocks),
+                  input_tiles = p->is_shared ? p->tiles : block_tiles;
+    p->input_stride = skewed(input_tiles * b->depth);
+    p->product_stride = skewed(block_tiles * p->block_columns);
+    p->weight_stride = skewed(
+        b->depth *
+        (p->streams_weights ? b->panel : hr_round_up(b->columns, hr_simd_routines()->lanes)));
+    p->weight_bytes = bytes_of(p, p->weight_stride);
+    const size_t input_bytes = bytes_of(p, p->input_stride) + hr_align((size_t)input_tiles);
+    /* The direct way's taps and padded tile take the products' place. */
+    p->weights_offset =
+        bytes_of(p, hr_max(p->product_stride,
+                           b->depth + hr_ceil_div(9 * b->depth * b->panel, p->positions)));
+    p->inputs_offset = p->weights_offset + (p->streams_weights ? p->weight_bytes : 0);
+    p->thread_bytes = p->inputs_offset + (p->is_shared ? 0 : input_bytes);
+    p->packed_offset = p->is_shared ? input_bytes : 0;
+    p->threads_offset =
+        p->packed_offset + (is_constant || p->streams_weights ? 0 : p->weight_bytes);
+    p->scratch_bytes = p->threads_offset + p->thread_bytes * (size_t)hr_thread_count();
+}
+
+void hr_plan_winograd(hr_winograd_plan *p, const hr_filter *filter, int64_t images) {
+    const hr_simd *simd = hr_simd_routines();
+    int size = 1;
+    *p = (hr_winograd_plan){0};
+    for (const hr_winograd_routines *each = simd->winograd; each < simd->winograd + 2; each++) {
+        if (estimate(filter, images, each->size) >= estimate(filter, images, size)) continue;
+        p->transform = each;
+        size = each->size;
+    }
+    if (!p->transform) return;
+    const int64_t inputs = hr_filter_inputs(filter), outputs = hr_filter_outputs(filter);
+    p->positions = (int64_t)(size + 2) * (size + 2);
+    p->tiles_down = hr_ceil_div(filter->window.axes[1].out, size);
+    p->tiles_across = hr_ceil_div(filter->window.axes[2].out, size);
+    p->tiles = images * p->tiles_down * p->tiles_across;
+    /* Many channels go with few tiles, so many threads need many panels. The count does not depend
+     * on the image, so that one packing serves all. */
+    p->weights = hr_describe_weights(simd, HR_GEMM_F32, inputs, outputs,
+                                     hr_min(hr_thread_count() / 2, outputs / 32));
+    plan_tasks(p, hr_threads_for(hr_cost_of_products(p->tiles * p->positions * inputs * outputs)),
+               filter->source->is_constant);
+    plan_scratch(p, filter->source->is_constant);
+}

@@ -101,19 +101,20 @@ class _Request:
                 settings.add_session_config_entry(*arguments)
         chosen = load_options(settings)
         ours = {name: str(chosen[name]) for name in ("threads", "wait") if name in chosen}
-        options.add_provider_for_devices(_plugin_devices(self.runtime), ours)
+        if not _devices(self.runtime, ep.get_ep_name()):
+            self.runtime.register_execution_provider_library(
+                "headrace.patch", ep.get_library_path()
+            )
+        options.add_provider_for_devices(_devices(self.runtime, ep.get_ep_name()), ours)
+        # Unless the CPU's is named too, onnxruntime warns of the nodes that are left to it.
+        options.add_provider_for_devices(_devices(self.runtime, CPU_PROVIDER), {})
         keywords = self.keywords | {"enable_fallback": 0}
         self.construct(session, self.source, options, **keywords)
         session._sess_options_initial = self.options  # for set_providers
 
 
-def _plugin_devices(runtime: Any) -> list[Any]:
-    def devices() -> list[Any]:
-        return [each for each in runtime.get_ep_devices() if each.ep_name == ep.get_ep_name()]
-
-    if not devices():
-        runtime.register_execution_provider_library("headrace.patch", ep.get_library_path())
-    return devices()[:1]
+def _devices(runtime: Any, provider: str) -> list[Any]:
+    return [each for each in runtime.get_ep_devices() if each.ep_name == provider][:1]
 
 
 @cache

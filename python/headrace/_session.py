@@ -16,7 +16,7 @@ import numpy as np
 from ._model import Model, Source, load
 from ._session_errors import failure, while_opening
 from ._session_options import RunOptions, SessionOptions, load_options, own_options, terminator
-from ._session_ports import NodeArg, check_feed, describe_ports
+from ._session_ports import NodeArg, check_feed, describe_defaults, describe_ports
 from ._session_profile import Profile
 from ._session_values import IOBinding, OrtValue
 from ._values import Array, Error, Status
@@ -74,7 +74,7 @@ class InferenceSession:
         self._model_path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         self._model_bytes = None if is_path else self._engine._source
         self._inputs_meta, self._outputs_meta = describe_ports(self._engine, settings)
-        self._overridable_initializers: list[NodeArg] = []
+        self._overridable_initializers = describe_defaults(self._engine)
         feedable = self._inputs_meta + self._overridable_initializers
         self._feedable = {arg.name: arg for arg in feedable}
         self._output_names = [arg.name for arg in self._outputs_meta]

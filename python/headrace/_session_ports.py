@@ -101,6 +101,12 @@ def describe_ports(model: Model, options: SessionOptions) -> tuple[list[NodeArg]
     return inputs, outputs
 
 
+def describe_defaults(model: Model) -> list[NodeArg]:
+    """The initializers that may be fed."""
+    ports = (Port(*fields) for fields in model._default_inputs())
+    return [_node_arg(port, list(port.shape or ())) for port in ports]
+
+
 def _check_array(arg: NodeArg, array: np.ndarray[Any, Any]) -> None:
     pairs = zip(arg.shape, array.shape, strict=False)
     has_shape = len(arg.shape) in (0, array.ndim) and all(

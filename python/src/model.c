@@ -12,6 +12,10 @@ static const hr_port *output_at(const void *model, size_t index) {
     return hr_model_output(model, index);
 }
 
+static const hr_port *default_at(const void *model, size_t index) {
+    return hr_model_default_input(model, index);
+}
+
 PyObject *hrpy_model_new(PyTypeObject *type, hr_model *model) {
     hrpy_model *self = (hrpy_model *)type->tp_alloc(type, 0);
     if (!self) {
@@ -20,7 +24,8 @@ PyObject *hrpy_model_new(PyTypeObject *type, hr_model *model) {
     }
     self->model = model;
     if (hrpy_ports_init(&self->inputs, input_at, model) < 0 ||
-        hrpy_ports_init(&self->outputs, output_at, model) < 0)
+        hrpy_ports_init(&self->outputs, output_at, model) < 0 ||
+        hrpy_ports_init(&self->defaults, default_at, model) < 0 || !(self->variants = PyDict_New()))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -71,11 +76,17 @@ static void model_dealloc(PyObject *object) {
     hr_model_release(self->model);
     hrpy_ports_clear(&self->inputs);
     hrpy_ports_clear(&self->outputs);
+    hrpy_ports_clear(&self->defaults);
+    Py_XDECREF(self->variants);
     Py_TYPE(object)->tp_free(object);
 }
 
 static PyObject *model_ports(hrpy_model *self, PyObject *unused) {
     return Py_BuildValue("NN", hrpy_ports_fields(&self->inputs), hrpy_ports_fields(&self->outputs));
+}
+
+static PyObject *model_default_inputs(hrpy_model *self, PyObject *unused) {
+    return hrpy_ports_fields(&self->defaults);
 }
 
 static PyObject *model_describe(hrpy_model *self, PyObject *unused) {
@@ -117,7 +128,7 @@ static int convert_targets(PyObject *targets, hr_tensor **outputs) {
     return 0;
 }
 
-static PyObject *run(hrpy_model *self, run_request request) {
+static PyObject *run_in_slot(hrpy_model *self, run_request request) {
     hrpy_slot *slot = hrpy_pool_take(&self->pool, self->model);
     if (!slot) return NULL;
     slot->token = request.token;
@@ -135,6 +146,47 @@ static PyObject *run(hrpy_model *self, run_request request) {
         slot->tensors[i] = NULL;
     }
     slot->busy = false;
+    return result;
+}
+
+/* The names of the default inputs that `feeds` has, as a tuple and in `texts`. */
+static PyObject *fed_defaults(const hrpy_model *self, PyObject *feeds, const char **texts) {
+    PyObject *names = PyList_New(0);
+    for (size_t i = 0; names && i < self->defaults.count; i++) {
+        PyObject *name = PyTuple_GET_ITEM(self->defaults.names, i);
+        const int is_fed = PySequence_Contains(feeds, name);
+        if (is_fed > 0) *texts++ = hr_port_name(self->defaults.items[i]);
+        if (is_fed < 0 || (is_fed && PyList_Append(names, name) < 0)) Py_CLEAR(names);
+    }
+    PyObject *tuple = names ? PyList_AsTuple(names) : NULL;
+    Py_XDECREF(names);
+    return tuple;
+}
+
+static PyObject *variant_of(hrpy_model *self, PyObject *names, const char **texts) {
+    enum { MOST_VARIANTS = 8 };
+    const size_t count = (size_t)PyTuple_GET_SIZE(names);
+    PyObject *variant = count ? PyDict_GetItem(self->variants, names) : (PyObject *)self;
+    if (variant) return Py_NewRef(variant);
+    hr_model *model;
+    const hr_status status = hr_model_with_inputs(self->model, texts, count, &model);
+    if (status != HR_OK) return hrpy_raise(status);
+    if (PyDict_GET_SIZE(self->variants) == MOST_VARIANTS) PyDict_Clear(self->variants);
+    variant = hrpy_model_new(&hrpy_model_type, model);
+    if (variant && PyDict_SetItem(self->variants, names, variant) < 0) Py_CLEAR(variant);
+    return variant;
+}
+
+static PyObject *run(hrpy_model *self, run_request request) {
+    if (!self->defaults.count || !PyObject_HasAttrString(request.feeds, "keys"))
+        return run_in_slot(self, request);
+    const char **texts = PyMem_Calloc(self->defaults.count, sizeof(const char *));
+    PyObject *names = texts ? fed_defaults(self, request.feeds, texts) : PyErr_NoMemory();
+    PyObject *variant = names ? variant_of(self, names, texts) : NULL;
+    PyObject *result = variant ? run_in_slot((hrpy_model *)variant, request) : NULL;
+    Py_XDECREF(variant);
+    Py_XDECREF(names);
+    PyMem_Free((void *)texts);
     return result;
 }
 
@@ -193,19 +245,27 @@ static PyObject *model_run_with(hrpy_model *self, PyObject *args) {
                                    token});
 }
 
-static PyObject *model_cancel_run(hrpy_model *self, PyObject *token) {
+/* With NULL, every run. */
+static void cancel_runs(const hrpy_model *self, const PyObject *token) {
     for (hrpy_slot *slot = self->pool; slot; slot = slot->next)
-        if (slot->busy && slot->token == token) hr_context_cancel(slot->context);
+        if (slot->busy && (!token || slot->token == token)) hr_context_cancel(slot->context);
+    PyObject *variant;
+    for (Py_ssize_t at = 0; PyDict_Next(self->variants, &at, NULL, &variant);)
+        cancel_runs((hrpy_model *)variant, token);
+}
+
+static PyObject *model_cancel_run(hrpy_model *self, PyObject *token) {
+    cancel_runs(self, token);
     Py_RETURN_NONE;
 }
 
 static PyObject *model_cancel(hrpy_model *self, PyObject *unused) {
-    for (hrpy_slot *slot = self->pool; slot; slot = slot->next)
-        if (slot->busy) hr_context_cancel(slot->context);
+    cancel_runs(self, NULL);
     Py_RETURN_NONE;
 }
 
 static PyObject *model_trim(hrpy_model *self, PyObject *unused) {
+    PyDict_Clear(self->variants);
     for (hrpy_slot *slot = self->pool; slot; slot = slot->next)
         if (!slot->busy) hr_context_trim(slot->context);
     /* This waits for the model's lock, whose holder may be waiting for the GIL. */
@@ -228,6 +288,7 @@ static PyMethodDef model_methods[] = {
     {"_open", model_open, METH_VARARGS | METH_CLASS},
     {"_open_memory", model_open_memory, METH_VARARGS | METH_CLASS},
     {"_ports", HRPY_METHOD(model_ports), METH_NOARGS},
+    {"_default_inputs", HRPY_METHOD(model_default_inputs), METH_NOARGS},
     {"_describe", HRPY_METHOD(model_describe), METH_NOARGS},
     {"_trace", HRPY_METHOD(model_trace), METH_VARARGS},
     {"_run_with", HRPY_METHOD(model_run_with), METH_VARARGS},

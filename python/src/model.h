@@ -8,7 +8,8 @@
 typedef struct {
     PyObject ob_base;
     hr_model *model;
-    hrpy_ports inputs, outputs;
+    hrpy_ports inputs, outputs, defaults;
+    PyObject *variants; /* by a tuple of names of default inputs, the model that takes them */
     hrpy_slot *pool;
 } hrpy_model;
 

@@ -27,6 +27,7 @@ typedef struct hr_import {
      * path, such as "blocks.0.norm.weight", whether that is a parameter or else a buffer. "nodes"
      * has by a node's name an array: the path of its module, and those of the tensors it read. */
     json_t *modules;
+    hr_graph *open_graph; /* with the default inputs (onnx/defaults.h) after the others, or NULL */
 } hr_import;
 
 /* Both leave `out_import` to be cleared, even after a failure. */

@@ -80,7 +80,7 @@ def test_a_request_for_a_gpu_is_left_alone(caplog):
 
 
 @needs_provider
-def test_a_partly_supported_model_goes_through_the_provider(caplog):
+def test_a_partly_supported_model_goes_through_the_provider(caplog, capfd):
     options = onnxruntime.SessionOptions()
     options.add_free_dimension_override_by_name("N", 2)
     for count in (1, 2):
@@ -88,7 +88,7 @@ def test_a_partly_supported_model_goes_through_the_provider(caplog):
         assert runs_on_headrace(session, (X @ W - 1) * 2) and len(caplog.records) == count
         assert session.get_inputs()[0].shape == [2, 2]
     assert "Scaler" in caplog.messages[0] and "\n" not in caplog.messages[0]
-    assert not options.has_providers()
+    assert not options.has_providers() and not capfd.readouterr().err
 
 
 def test_without_the_provider_the_real_session_runs(caplog, monkeypatch):

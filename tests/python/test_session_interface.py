@@ -105,6 +105,16 @@ def test_lenient_feeds_and_keywords(runtime):
     assert_close(session.run(["z", "y"], feed), [-X, 3 * X], 0)
 
 
+def test_an_initializer_that_is_an_input_can_be_overridden(runtime):
+    session = open_session(runtime, SCALE.replace(" { ", " <float k = {2}> { "))
+    assert [arg.name for arg in session.get_inputs()] == ["x"]
+    (default,) = session.get_overridable_initializers()
+    assert (default.name, default.type, default.shape) == ("k", "tensor(float)", [])
+    for options in (None, runtime.RunOptions()):
+        assert_close(session.run(["y"], FEED, options), [3 * X], 0)
+        assert_close(session.run(["y"], {"x": X}, options), [2 * X], 0)
+
+
 def test_bound_memory_is_read_and_written_where_it_lies(runtime):
     session = open_session(runtime)
     x, y = X.copy(), np.zeros_like(X)

@@ -1,5 +1,6 @@
 #include "formats/onnx/onnx.h"
 
+#include "formats/onnx/defaults.h"
 #include "formats/onnx/fields.h"
 #include "formats/onnx/translate.h"
 #include "formats/operators.h"
@@ -111,6 +112,25 @@ static hr_status emit_model(onnx_reader *reader, bool keeps_all_inputs, hr_graph
     return HR_OK;
 }
 
+/* Before IR version 4 every initializer had to be listed. A model whose translation needs the
+ * constants has no default inputs either. */
+static hr_status emit_open_model(onnx_reader *reader, onnx_names listed, bool keeps_all_inputs,
+                                 hr_import *import) {
+    onnx_model *model = &reader->model;
+    onnx_graph closed = model->graph;
+    if (listed.count == closed.inputs.count ||
+        json_integer_value(json_object_get(import->properties, "ir_version")) < 4)
+        return HR_OK;
+    HR_TRY(hr_onnx_open_defaults(&closed, listed, &model->pool, &model->graph));
+    HR_TRY(hr_graph_create(&import->open_graph));
+    reader->emitted_count = 0;
+    hr_status status = emit_model(reader, keeps_all_inputs, import->open_graph);
+    if (status == HR_OK || status == HR_NO_MEMORY) return status;
+    hr_graph_release(import->open_graph);
+    import->open_graph = NULL;
+    return HR_OK;
+}
+
 static hr_status read_model(onnx_reader *reader, const hr_import_request *request,
                             hr_import *import) {
     onnx_model *model = &reader->model;
@@ -124,9 +144,13 @@ static hr_status read_model(onnx_reader *reader, const hr_import_request *reques
                               json_sprintf("Opset %lld is newer than %d, and is read as that one.",
                                            (long long)model->opsets.standard, ONNX_NEWEST_OPSET)))
         return hr_fail(HR_NO_MEMORY, "out of memory");
+    onnx_names listed = model->graph.inputs;
+    listed.items = hr_pool_copy(&model->pool, listed.items, listed.count, sizeof(onnx_named));
+    if (!listed.items) return HR_NO_MEMORY;
     if (request->output_count) HR_TRY(choose_outputs(model, request));
     HR_TRY(check_operators(model));
-    return emit_model(reader, !request->output_count, import->graph);
+    HR_TRY(emit_model(reader, !request->output_count, import->graph));
+    return emit_open_model(reader, listed, !request->output_count, import);
 }
 
 hr_status hr_onnx_import(const char *path, hr_buffer *file, const hr_import_request *request,

@@ -83,3 +83,6 @@ def make_modules() -> dict[str, ModuleType]:
         if parent:
             setattr(modules[parent], child, module)
     return modules
+
+
+capi = make_modules()["onnxruntime.capi"]

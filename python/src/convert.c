@@ -1,5 +1,7 @@
 #include "convert.h"
 
+#include <dlpack/dlpack.h>
+
 #include "dtype.h"
 #include "tensor.h"
 
@@ -157,6 +159,38 @@ static PyObject *view_as_array(hr_tensor *tensor) {
     return array;
 }
 
+static void delete_capsule(PyObject *capsule) {
+    DLManagedTensor *managed = PyCapsule_GetPointer(capsule, NULL);
+    managed->deleter(managed);
+}
+
+/* DLPack shares a KV cache as it lies, with its spare room, where asking for its data would copy
+ * it. */
+static PyObject *view_with_gaps(const hr_tensor *tensor) {
+    DLManagedTensor *managed = NULL;
+    if (hrpy_check(hr_tensor_to_dlpack(tensor, &managed)) < 0) return NULL;
+    PyObject *base = PyCapsule_New(managed, NULL, delete_capsule);
+    if (!base) {
+        managed->deleter(managed);
+        return NULL;
+    }
+    const DLTensor *view = &managed->dl_tensor;
+    npy_intp dims[MAX_RANK], strides[MAX_RANK];
+    for (int axis = 0; axis < view->ndim; axis++) {
+        dims[axis] = view->shape[axis];
+        strides[axis] = view->strides[axis] * (view->dtype.bits / 8);
+    }
+    PyArray_Descr *descr = hrpy_dtype_to_numpy(hr_tensor_dtype(tensor));
+    PyObject *array = descr ? PyArray_NewFromDescr(&PyArray_Type, descr, view->ndim, dims, strides,
+                                                   view->data, NPY_ARRAY_WRITEABLE, NULL)
+                            : NULL;
+    if (!array)
+        Py_DECREF(base);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, base) < 0)
+        Py_CLEAR(array);
+    return array;
+}
+
 PyObject *hrpy_to_array(hr_tensor *tensor) {
     const hr_kind kind = hr_tensor_kind(tensor);
     if (kind == HR_ARRAY || kind == HR_ABSENT)
@@ -204,7 +238,9 @@ static PyObject *to_list(const hr_tensor *sequence) {
 PyObject *hrpy_from_tensor(hr_tensor *tensor) {
     if (hr_tensor_kind(tensor) == HR_ABSENT) Py_RETURN_NONE;
     if (hr_tensor_kind(tensor) == HR_ARRAY) return to_list(tensor);
-    PyObject *array = hrpy_to_array(tensor);
+    const bool may_be_cache = hr_tensor_kind(tensor) == HR_DENSE && hr_tensor_rank(tensor) == 4 &&
+                              hr_tensor_count(tensor) > 0;
+    PyObject *array = may_be_cache ? view_with_gaps(tensor) : hrpy_to_array(tensor);
     if (!array || hr_tensor_lod_levels(tensor) == 0) return array;
     PyObject *type = hrpy_helper("LoDTensor");
     PyObject *result = type ? PyObject_CallFunction(type, "ON", array, hrpy_lod(tensor)) : NULL;

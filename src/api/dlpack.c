@@ -3,7 +3,7 @@
 #include "api/arguments.h"
 #include "base/integer.h"
 #include "base/memory.h"
-#include "tensor/tensor.h"
+#include "tensor/growing.h"
 
 enum { CODE_OF_BOOL = 6 }; /* kDLBool, which headers before 0.8 lack */
 
@@ -57,7 +57,9 @@ hr_status hr_tensor_to_dlpack(const hr_tensor *tensor, DLManagedTensor **out_man
     whole->managed = (DLManagedTensor){.manager_ctx = whole, .deleter = delete_exported};
     hr_tensor *view = &whole->view;
     hr_status status = HR_OK;
-    if (tensor->block || !tensor->buffer || tensor->buffer->origin == HR_BUFFER_MAPPED) {
+    if (hr_tensor_share_growing(view, tensor)) {
+        /* It keeps its spare room, and is known again when it comes back. */
+    } else if (tensor->block || !tensor->buffer || tensor->buffer->origin == HR_BUFFER_MAPPED) {
         status = hr_tensor_assign(view, tensor);
     } else {
         *view = hr_tensor_borrow(tensor);

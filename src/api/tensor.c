@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "graph/graph.h"
 #include "tensor/copy.h"
+#include "tensor/growing.h"
 #include "tensor/layout.h"
 #include "tensor/lod.h"
 
@@ -190,11 +191,13 @@ const int64_t *hr_tensor_dims(const hr_tensor *tensor) {
 int64_t hr_tensor_count(const hr_tensor *tensor) {
     return hr_shape_count(&tensor->shape);
 }
+/* Callers take outputs to be row-major, so a KV cache loses its spare room when they look. */
 const int64_t *hr_tensor_strides(const hr_tensor *tensor) {
+    hr_tensor_close_gaps((hr_tensor *)tensor);
     return tensor->strides;
 }
 void *hr_tensor_data(const hr_tensor *tensor) {
-    return tensor->data;
+    return hr_tensor_close_gaps((hr_tensor *)tensor) == HR_OK ? tensor->data : NULL;
 }
 size_t hr_tensor_item_count(const hr_tensor *tensor) {
     return tensor->item_count;
@@ -205,6 +208,7 @@ hr_tensor *hr_tensor_item(const hr_tensor *tensor, size_t index) {
 
 hr_layout hr_tensor_layout(const hr_tensor *tensor) {
     if (tensor->kind != HR_DENSE) return HR_ROW_MAJOR;
+    hr_tensor_close_gaps((hr_tensor *)tensor);
     hr_layout layout = HR_ROW_MAJOR;
     while (layout != HR_STRIDED &&
            !hr_tensor_has_format(tensor, hr_format_of_layout(layout, tensor->shape.rank)))
@@ -233,6 +237,7 @@ static hr_status expand_rows(hr_tensor *dense, const hr_tensor *sparse) {
 /* `to` is a dense tensor of the same shape, in any type and layout. */
 static hr_status copy_logical(const hr_tensor *to, const hr_tensor *from) {
     hr_tensor expanded = {0}, converted = {0};
+    if (hr_tensor_share_growing(&expanded, from)) from = &expanded;
     hr_status status =
         from->kind == HR_SPARSE_ROWS ? expand_rows(&expanded, from) : check_dense(from);
     if (expanded.data) from = &expanded;

@@ -114,11 +114,15 @@ static void place_exports(const planner *p) {
     for (size_t i = 0; i < segment->export_count; i++) {
         int slot = segment->exports[i].slot, root = root_of(p, slot),
             time = p->blocks[root].written_at;
+        /* A cache that grows has its own entry, and no view of it takes that place. */
+        const bool is_taken = time >= 0 && plan->running[time]->grows && slot != root;
         bool is_dynamic = time >= 0 && hr_task_is_dynamic(plan->running[time]->task);
         bool is_whole = is_dynamic || (time >= 0 && plan->places[slot].offset == 0 &&
                                        hr_tensor_bytes(&plan->tensors[slot]) ==
                                            hr_tensor_bytes(&plan->tensors[root]));
-        plan->exports[i].is_direct = is_whole && plan->places[root].entry == HR_IN_ARENA;
+        plan->exports[i].grows = time >= 0 && plan->running[time]->grows && slot == root;
+        plan->exports[i].is_direct =
+            is_whole && !is_taken && plan->places[root].entry == HR_IN_ARENA;
         if (plan->exports[i].is_direct)
             plan->places[root].entry = segment->exports[i].entry;
         else
@@ -131,7 +135,9 @@ static void find_overwritable_imports(const planner *p) {
     const hr_segment *segment = plan->segment;
     for (size_t i = 0; i < segment->export_count; i++) {
         int root = root_of(p, segment->exports[i].slot), time = p->blocks[root].written_at;
-        if (!plan->exports[i].is_direct || hr_task_is_dynamic(plan->running[time]->task)) continue;
+        if (!plan->exports[i].is_direct || hr_task_is_dynamic(plan->running[time]->task) ||
+            plan->running[time]->grows)
+            continue;
         bool is_first_output = plan->running[time]->binding.out[0] == &plan->tensors[root];
         for (size_t k = 0; k < segment->import_count; k++) {
             hr_link import = segment->imports[k];
@@ -194,9 +200,11 @@ hr_status hr_plan_memory(hr_plan *plan) {
     planner p = {
         plan, hr_alloc(slot_count, sizeof(block)),
         hr_alloc(slot_count < MOST_HOLES ? slot_count + 2 : MOST_HOLES + 2, sizeof(range))};
-    plan->exports = hr_pool_alloc(&plan->pool, plan->segment->export_count, sizeof *plan->exports);
-    plan->table_slots = hr_pool_alloc(&plan->pool, slot_count, sizeof(int));
-    bool has_room = p.blocks && p.holes && plan->exports && plan->table_slots;
+    memcpy(plan->places, plan->views, slot_count * sizeof *plan->places);
+    memset(plan->exports, 0, plan->segment->export_count * sizeof *plan->exports);
+    plan->arena_bytes = 0;
+    plan->table_slot_count = 0;
+    bool has_room = p.blocks && p.holes;
     if (has_room) {
         find_lifetimes(&p);
         place_exports(&p);

@@ -1,6 +1,8 @@
 /* Runners: the choice of a program, and the way of the caller's tensors into it and out again. */
+#include "ops/shape/cache.h"
 #include "runtime/segment.h"
 #include "tensor/copy.h"
+#include "tensor/growing.h"
 
 hr_status hr_runner_create(hr_executor *executor, hr_unit *unit, hr_runner **out_runner) {
     static atomic_uint_least64_t last_serial;
@@ -8,10 +10,13 @@ hr_status hr_runner_create(hr_executor *executor, hr_unit *unit, hr_runner **out
     hr_runner *runner = hr_alloc(1, sizeof *runner);
     if (!runner) return HR_NO_MEMORY;
     *runner = (hr_runner){
-        executor, unit, .serial = atomic_fetch_add(&last_serial, 1),
+        executor,
+        unit,
+        .serial = atomic_fetch_add(&last_serial, 1),
         .input_types = hr_alloc(graph->input_count, sizeof(hr_input_type)),
+        .inputs = hr_alloc(graph->input_count, sizeof(hr_tensor *)),
         .stand_ins = hr_alloc(graph->input_count + graph->output_count, sizeof(hr_tensor *))};
-    if (!runner->input_types || !runner->stand_ins) {
+    if (!runner->input_types || !runner->inputs || !runner->stand_ins) {
         hr_runner_destroy(runner);
         return HR_NO_MEMORY;
     }
@@ -57,6 +62,7 @@ void hr_runner_destroy(hr_runner *runner) {
     hr_runner_trim(runner);
     hr_free(runner->stand_ins);
     hr_free(runner->input_types);
+    hr_free((void *)runner->inputs);
     hr_free(runner);
 }
 
@@ -111,12 +117,24 @@ static hr_status stand_in(hr_runner *runner, int entry, hr_tensor **out_tensor) 
 static bool is_usable(const hr_runner *runner, const hr_tensor *input, hr_format *out_format) {
     *out_format = HR_ROW_MAJOR_FORMAT;
     if (input->kind == HR_DENSE)
-        return hr_tensor_find_format(input, out_format) && hr_tensor_is_aligned(input);
+        return (hr_tensor_has_room(input) || hr_tensor_find_format(input, out_format)) &&
+               hr_tensor_is_aligned(input);
     /* A body sees only sequences that have passed this, or that the run has made. */
     for (size_t i = 0; runner->depth == 0 && i < input->item_count; i++)
         if (!hr_tensor_is_row_major(input->items[i]) || !hr_tensor_is_aligned(input->items[i]))
             return false;
     return true;
+}
+
+hr_status hr_runner_close_gaps(hr_runner *runner, int entry) {
+    hr_tensor **table = runner->variants->table, *copy;
+    if (!hr_tensor_has_room(table[entry])) return HR_OK;
+    if (entry >= runner->unit->graph->input_count || table[entry] == runner->stand_ins[entry])
+        return hr_tensor_close_gaps(table[entry]);
+    HR_TRY(stand_in(runner, entry, &copy));
+    HR_TRY(hr_tensor_assign(copy, table[entry]));
+    table[entry] = copy;
+    return HR_OK;
 }
 
 /* Chooses the variant and fills its table. An input with gaps is copied first. */
@@ -189,6 +207,29 @@ static hr_status can_overwrite(hr_runner *runner, int entry, int index, bool *ou
     return HR_OK;
 }
 
+/* Whether output `index` is a cache that the caller has bound to the memory of its past, input
+ * `entry`, which nothing else reads. Only the new positions are then written. */
+static bool is_bound_cache(const hr_variant *variant, int entry, int index) {
+    const hr_graph *graph = variant->program->graph;
+    const hr_tensor *past = variant->table[entry],
+                    *present = variant->table[graph->input_count + index];
+    const hr_value *input = graph->inputs[entry]->value;
+    const hr_node *update = graph->outputs[index]->value->producer;
+    if (!hr_is_cache_update(update) || update->inputs[HR_CACHE_PAST] != input ||
+        !hr_node_input(update, HR_CACHE_PLACES) || past->data != present->data ||
+        past->dtype != present->dtype || !hr_shape_equal(&past->shape, &present->shape) ||
+        !hr_tensor_is_row_major(past) || !hr_tensor_is_row_major(present))
+        return false;
+    for (const hr_use *use = input->uses; use; use = use->next)
+        if (!use->node || (use->node == update ? use->index != HR_CACHE_PAST
+                                               : !(use->node->op->flags & HR_OP_READS_SHAPE_ONLY)))
+            return false;
+    /* Memory of ours would be replaced if the cache had to be longer. */
+    return hr_tensor_is_callers(present) ||
+           (!hr_node_input(update, HR_CACHE_LENGTH) && present->buffer->origin == HR_BUFFER_OWNED &&
+            present->buffer->references == 1);
+}
+
 static hr_status is_writable(hr_runner *runner, int index, bool *out_is_writable) {
     const hr_variant *variant = runner->variants;
     int input_count = variant->program->graph->input_count;
@@ -200,7 +241,7 @@ static hr_status is_writable(hr_runner *runner, int index, bool *out_is_writable
                         hr_tensor_has_format(output, format));
     if (!output->buffer && !output->item_count && output->kind == HR_DENSE) return HR_OK;
     for (int i = 0; *out_is_writable && i < input_count; i++)
-        if (overlaps(variant->table[i], output))
+        if (overlaps(variant->table[i], output) && !is_bound_cache(variant, i, index))
             HR_TRY(can_overwrite(runner, i, index, out_is_writable));
     return HR_OK;
 }
@@ -208,6 +249,7 @@ static hr_status is_writable(hr_runner *runner, int index, bool *out_is_writable
 hr_status hr_hand_over(hr_tensor *output, const hr_tensor *result) {
     if (result->kind != HR_DENSE) return hr_tensor_assign(output, result);
     if (!hr_tensor_is_callers(output)) {
+        if (hr_tensor_share_growing(output, result)) return HR_OK;
         HR_TRY(hr_tensor_resize_like(output, result));
     } else if (output->dtype != result->dtype || !hr_shape_equal(&output->shape, &result->shape)) {
         if (!hr_tensor_is_row_major(output))
@@ -223,7 +265,7 @@ hr_status hr_hand_over(hr_tensor *output, const hr_tensor *result) {
     return HR_OK;
 }
 
-hr_status hr_runner_run(hr_runner *runner, const hr_tensor *const *inputs,
+static hr_status run_on(hr_runner *runner, const hr_tensor *const *inputs,
                         hr_tensor *const *outputs) {
     const hr_graph *graph = runner->unit->graph;
     HR_TRY(take_tensors(runner, inputs, outputs));
@@ -238,4 +280,28 @@ hr_status hr_runner_run(hr_runner *runner, const hr_tensor *const *inputs,
     for (int i = 0; i < graph->output_count; i++)
         if (results[i] != outputs[i]) HR_TRY(hr_hand_over(outputs[i], results[i]));
     return HR_OK;
+}
+
+/* A cache that has come back is read through a view of our own, because asking for its data on
+ * another thread moves it. */
+static hr_status hold_caches(hr_runner *runner, const hr_tensor *const *inputs) {
+    for (int i = 0; i < runner->unit->graph->input_count; i++) {
+        hr_tensor *view = NULL;
+        if (inputs[i]->shape.rank == 4) HR_TRY(stand_in(runner, i, &view));
+        runner->inputs[i] = view && hr_tensor_share_growing(view, inputs[i]) ? view : inputs[i];
+    }
+    return HR_OK;
+}
+
+hr_status hr_runner_run(hr_runner *runner, const hr_tensor *const *inputs,
+                        hr_tensor *const *outputs) {
+    const hr_graph *graph = runner->unit->graph;
+    hr_status status = hold_caches(runner, inputs);
+    if (status == HR_OK) status = run_on(runner, runner->inputs, outputs);
+    for (int i = 0; i < graph->input_count + graph->output_count; i++) {
+        hr_tensor *view = runner->stand_ins[i];
+        if (view && view->buffer && view->buffer->origin == HR_BUFFER_GROWING)
+            hr_tensor_clear(view);
+    }
+    return status;
 }

@@ -4,18 +4,37 @@
 #include "base/cpu.h"
 #include "base/float_state.h"
 #include "base/parallel.h"
+#include "ops/shape/cache.h"
 #include "runtime/check.h"
+#include "runtime/placement.h"
 #include "tensor/copy.h"
+#include "tensor/growing.h"
+
+/* The words at the start of a key, which do not depend on the tensors. */
+enum { KEY_HEAD = 3 };
+
+/* A cache cannot grow in memory that the caller has given. */
+static bool may_grow(const hr_runner *runner, const hr_segment *segment) {
+    for (size_t i = 0; runner->grows_caches && i < segment->export_count; i++) {
+        const hr_tensor *entry = runner->variants->table[segment->exports[i].entry];
+        if (hr_tensor_is_callers(entry) && entry->shape.rank == 4) return false;
+    }
+    return runner->grows_caches;
+}
 
 /* The key holds all that binding reads: types, shapes, and the data that decides shapes. */
-static hr_status build_key(const hr_runner *runner, const hr_segment *segment, size_t *out_size) {
+static hr_status build_key(hr_runner *runner, const hr_segment *segment, bool grows,
+                           size_t *out_size) {
     hr_executor *executor = runner->executor;
-    size_t used = 3;
+    size_t used = KEY_HEAD + 1;
     HR_TRY(hr_reserve(&executor->key, &executor->key_capacity, used, sizeof(int64_t)));
     executor->key[0] = (int64_t)runner->serial;
     executor->key[1] = (int64_t)(uintptr_t)segment;
     executor->key[2] = hr_thread_count();
+    executor->key[KEY_HEAD] = grows;
     for (size_t i = 0; i < segment->import_count; i++) {
+        if (segment->slots[segment->imports[i].slot].is_key)
+            HR_TRY(hr_runner_close_gaps(runner, segment->imports[i].entry));
         const hr_tensor *tensor = runner->variants->table[segment->imports[i].entry];
         size_t bytes = segment->slots[segment->imports[i].slot].is_key && tensor->kind == HR_DENSE
                            ? hr_tensor_bytes(tensor)
@@ -25,7 +44,8 @@ static hr_status build_key(const hr_runner *runner, const hr_segment *segment, s
             HR_TRY(hr_reserve(&executor->key, &executor->key_capacity, end, sizeof(int64_t)));
         int64_t *key = executor->key;
         key[end - 1] = 0;
-        key[used++] = tensor->kind | tensor->dtype << 8 | tensor->shape.rank << 16;
+        key[used++] = tensor->kind | tensor->dtype << 8 | tensor->shape.rank << 16 |
+                      hr_tensor_has_room(tensor) << 24;
         for (int axis = 0; axis < tensor->shape.rank; axis++)
             key[used++] = tensor->shape.dims[axis];
         if (bytes) memcpy(key + used, tensor->data, bytes);
@@ -41,22 +61,48 @@ typedef struct segment_run {
     const hr_segment *segment;
     struct hr_segment_state *state;
     hr_tensor **table;
+    bool may_grow;
 } segment_run;
 
 static hr_status make_plan(void *argument, hr_cache_item *out_item) {
     const segment_run *run = argument;
     HR_TRY(hr_plan_bind(run->segment, run->table, run->runner->unit->options,
-                        run->runner->executor->store, out_item));
+                        run->runner->executor->store, run->may_grow, out_item));
     hr_status status = hr_executor_weigh_plan(out_item);
     if (status != HR_OK) out_item->destroy(out_item->payload);
     return status;
 }
 
+static hr_status keep_key(hr_plan *plan, const int64_t *key, size_t size) {
+    HR_TRY(hr_reserve(&plan->key, &plan->key_capacity, size / sizeof *key, sizeof *key));
+    memcpy(plan->key, key, size);
+    plan->key_size = size;
+    return HR_OK;
+}
+
+/* Lengths never come again, so a segment that updates a cache has one plan, which follows them. */
+static hr_status follow_lengths(segment_run *run, size_t size) {
+    hr_executor *executor = run->runner->executor;
+    const size_t head = KEY_HEAD * sizeof(int64_t);
+    if (!run->state->plan || !hr_cache_item_has_key(run->state->plan, executor->key, head))
+        HR_TRY(hr_executor_change_plan(executor, head, make_plan, run, &run->state->plan));
+    hr_plan *plan = run->state->plan->payload;
+    if (plan->key_size == size && memcmp(plan->key, executor->key, size) == 0) return HR_OK;
+    plan->key_size = 0;
+    HR_TRY(hr_plan_bind_again(plan, run->table, run->runner->unit->options, executor->store,
+                              run->may_grow));
+    return keep_key(plan, executor->key, size);
+}
+
 static hr_status choose_plan(segment_run *run) {
     hr_executor *executor = run->runner->executor;
     const hr_cache_item *before = run->state->plan;
+    const bool updates_cache = before ? ((const hr_plan *)before->payload)->updates_cache
+                                      : hr_segment_updates_cache(run->segment);
     size_t size;
-    HR_TRY(build_key(run->runner, run->segment, &size));
+    run->may_grow = updates_cache && may_grow(run->runner, run->segment);
+    HR_TRY(build_key(run->runner, run->segment, run->may_grow, &size));
+    if (updates_cache) return follow_lengths(run, size);
     if (before && hr_cache_item_has_key(before, executor->key, size)) return HR_OK;
     return hr_executor_change_plan(executor, size, make_plan, run, &run->state->plan);
 }
@@ -93,6 +139,8 @@ static hr_status run_body(hr_body_runner *self, const hr_node *node, const char 
         HR_TRY(hr_runner_create(run->runner->executor, units[index], body));
         (*body)->depth = run->runner->depth + 1;
     }
+    /* A branch's results go straight on; a loop's kernel would read them. */
+    (*body)->grows_caches = run->runner->grows_caches && hr_node_is(node, "If");
     hr_executor *executor = run->runner->executor;
     size_t taken = executor->bytes_taken;
     hr_status status = hr_runner_run_body(*body, inputs, outputs);
@@ -133,18 +181,40 @@ static hr_status point_into_table(segment_run *run, hr_plan *plan) {
                 run->table[link.entry];
         else if (plan->tensors[link.slot].kind == HR_DENSE) {
             HR_TRY(take_memory(run->runner, hr_tensor_bytes(&plan->tensors[link.slot])));
+            if (plan->exports[i].grows) continue;
+            if (!run->runner->depth)
+                HR_TRY(hr_place_output(run->table[link.entry], &plan->tensors[link.slot]));
             HR_TRY(hr_tensor_resize_like(run->table[link.entry], &plan->tensors[link.slot]));
         }
     }
     if (dynamic) dynamic->binding.calls[0].bodies = &run->bodies;
+    for (size_t i = 0; i < segment->import_count; i++) {
+        const hr_link link = segment->imports[i];
+        if (!hr_tensor_has_room(&plan->tensors[link.slot]))
+            HR_TRY(hr_runner_close_gaps(run->runner, link.entry));
+    }
     for (int i = 0; i < plan->table_slot_count; i++) {
         int slot = plan->table_slots[i];
         hr_place place = plan->places[slot];
         if (slot >= first_dynamic) break;
         if (segment->slots[slot].kind == HR_SLOT_IMPORTED)
             hr_plan_import(&plan->tensors[slot], run->table[place.entry]);
-        else
+        else if (run->table[place.entry]->data)
             plan->tensors[slot].data = (char *)run->table[place.entry]->data + place.offset;
+    }
+    return HR_OK;
+}
+
+/* Only now is it known whether the step appends to its past, or writes into it. */
+static hr_status grow_cache(const segment_run *run, hr_plan *plan, const hr_bound_step *step) {
+    const hr_call *call = &step->binding.calls[0];
+    const int entry = plan->places[step->task->port_slots[step->task->step.input_count]].entry;
+    HR_TRY(hr_tensor_grow(run->table[entry], call->out[0],
+                          hr_cache_only_appends(call) ? call->in[HR_CACHE_PAST] : NULL));
+    for (int i = 0; i < plan->table_slot_count; i++) {
+        const int slot = plan->table_slots[i];
+        if (plan->places[slot].entry == entry)
+            plan->tensors[slot].data = (char *)run->table[entry]->data + plan->places[slot].offset;
     }
     return HR_OK;
 }
@@ -177,6 +247,7 @@ static hr_status run_segment(segment_run *run) {
     for (int i = 0; i < plan->running_count; i++) {
         hr_bound_step *step = plan->running[i];
         HR_TRY(check_cancelled(runner->executor));
+        if (step->grows) HR_TRY(grow_cache(run, plan, step));
         hr_flush_denormals(step->task->step.flushes_denormals);
         HR_TRY(options->profile || options->check ? run_watched(step, options->profile)
                                                   : step->binding.kernel->run(&step->binding));

@@ -9,4 +9,7 @@ hr_status hr_choose_plan(hr_runner *runner, size_t index);
 
 hr_status hr_run_segments(hr_runner *runner);
 
+/* Puts a row-major copy in the place of a table entry that is a cache with spare room. */
+hr_status hr_runner_close_gaps(hr_runner *runner, int entry);
+
 #endif

@@ -26,6 +26,9 @@ static hr_status infer_cache_update(hr_call *call) {
         *length = past;
     else if (hr_operand_size(call->in[LENGTH], 0, length) && *length < 0)
         return hr_fail(HR_INVALID, "the cache's length is %" PRId64, *length);
+    if (*length >= 0 && added[TIME] > *length)
+        return hr_fail(HR_INVALID, "%" PRId64 " new positions do not fit a cache of %" PRId64,
+                       added[TIME], *length);
     hr_set_output(call, 0, call->in[PAST]->dtype, &result);
     return HR_OK;
 }

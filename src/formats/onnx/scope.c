@@ -2,6 +2,8 @@
 
 /* Stands in a scope for an input of a function that its caller left out. */
 static char left_out;
+/* And for an optional output that no rule computes, which is fine until something reads it. */
+static char not_computed;
 
 static hr_status bind(onnx_scope *scope, const char *name, hr_value *value) {
     return hr_map_put_text(&scope->values, name, value ? (void *)value : &left_out);
@@ -22,6 +24,9 @@ static hr_status look_up(const onnx_scope *scope, const char *name, hr_value **o
     for (const onnx_scope *owner = scope; owner; owner = owner->outer) {
         void *found = hr_map_get_text(&owner->values, name);
         if (!found) continue;
+        if (found == &not_computed)
+            return hr_fail(HR_UNSUPPORTED, "'%s' is an optional output that is not supported",
+                           name);
         if (found != &left_out) *out_value = bring(scope->frame, owner->frame, found);
         return scope->frame->e.status;
     }
@@ -66,6 +71,10 @@ static hr_status emit_node(onnx_scope *scope, const onnx_node *node, hr_pool *po
     hr_onnx_translate(scope, node, (hr_values){inputs, node->input_count}, outputs, pool);
     for (int i = 0; i < node->output_count && e->status == HR_OK; i++) {
         if (!*node->outputs[i]) continue;
+        if (!outputs[i]) {
+            HR_TRY(hr_map_put_text(&scope->values, node->outputs[i], &not_computed));
+            continue;
+        }
         /* An input that is passed on keeps its own name. */
         if (outputs[i]->id >= first_new_id) hr_emit_name(e, outputs[i], node->outputs[i]);
         HR_TRY(bind(scope, node->outputs[i], outputs[i]));

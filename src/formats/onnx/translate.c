@@ -231,9 +231,7 @@ static hr_status translate(onnx_call *call, const onnx_node *node, hr_values inp
     HR_TRY(resolve_arguments(call->scope, node, call->pool, &call->arguments));
     HR_TRY(node->function ? call_function(call, node->function, inputs)
                           : apply_rule(call, node, inputs));
-    for (int i = 0; i < call->out_count; i++)
-        if (!(outputs[i] = call->out[i]) && *node->outputs[i])
-            return hr_fail(HR_UNSUPPORTED, "output %d is not supported", i);
+    for (int i = 0; i < call->out_count; i++) outputs[i] = call->out[i];
     return HR_OK;
 }
 

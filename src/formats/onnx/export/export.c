@@ -2,10 +2,12 @@
 #include "formats/onnx/export/export.h"
 
 #include "base/integer.h"
+#include "base/json.h"
 #include "base/output_file.h"
 #include "formats/files.h"
 #include "formats/import.h"
 #include "formats/onnx/fields.h"
+#include "formats/onnx/modules.h"
 
 /* Protobuf's limit on a message, less room for the model's head. */
 enum { LARGEST_GRAPH = INT32_MAX - (1 << 20) };
@@ -89,6 +91,17 @@ static void put_opset(hr_pb_writer *head, const char *domain, int version) {
     hr_pb_enclose(head, MODEL_OPSET, start, 0);
 }
 
+static void put_modules(hr_pb_writer *head, json_t *modules) {
+    char *text;
+    hr_status status = hr_json_finish(json_incref(modules), &text);
+    if (status == HR_OK) {
+        put_entry(head, MODEL_METADATA, HR_ONNX_MODULES_KEY, text);
+        hr_free(text);
+    } else if (head->status == HR_OK) {
+        head->status = status;
+    }
+}
+
 static void make_model_head(exporter *x, uint64_t size_of_graph) {
     hr_pb_writer *head = &x->head;
     head->size = 0;
@@ -107,6 +120,7 @@ static void make_model_head(exporter *x, uint64_t size_of_graph) {
         const char *value = json_string_value(json_object_iter_value(entry));
         if (value) put_entry(head, MODEL_METADATA, json_object_iter_key(entry), value);
     }
+    if (x->import->modules) put_modules(head, x->import->modules);
     hr_pb_enclose(head, MODEL_GRAPH, head->size, size_of_graph);
 }
 

@@ -7,6 +7,7 @@
 typedef struct operands {
     hr_value *query, *key, *value;       /* [batch, heads, length, size], with any past */
     hr_value *mask, *bias, *past_length; /* may be NULL */
+    bool is_square;                      /* there are certainly as many new keys as queries */
 } operands;
 
 /* A vector holds where each entry's keys end. If it is twice as long as the batch it goes on with
@@ -43,17 +44,28 @@ static void attend(onnx_call *call, operands in) {
     if (in.mask)
         in.bias = penalize(e, in.bias, allowed_by_mask(call, in.mask, in.key),
                            float_attr(call, "mask_filter_value", -10000), in.query);
-    if (int_attr(call, "unidirectional", 0)) {
-        /* Query i sees the past and the new keys up to i, but a lone query sees all keys. */
-        hr_value *seen =
-            where(e, with_number(e, "Equal", size_of(e, in.query, 2), 1), size_of(e, in.key, 2),
-                  in.past_length ? in.past_length : hr_emit_int(e, 0));
-        in.bias = penalize(
-            e, in.bias, hr_emit_binary(e, "LessOrEqual", key_distances(e, in.query, in.key), seen),
-            -INFINITY, in.query);
+    const bool is_causal = int_attr(call, "unidirectional", 0);
+    hr_value *past = in.past_length ? in.past_length : hr_emit_int(e, 0);
+    /* Query i sees the past and the new keys up to i. But the last query sees all keys, which is
+     * more only where new keys outnumber queries. */
+    if (is_causal && !in.is_square) {
+        hr_value *count = size_of(e, in.query, 2);
+        hr_value *is_last =
+            hr_emit_binary(e, "Equal", unsqueeze(e, range(e, 0, count), 1), plus(e, count, -1));
+        hr_value *is_before =
+            hr_emit_binary(e, "LessOrEqual", key_distances(e, in.query, in.key), past);
+        in.bias =
+            penalize(e, in.bias, hr_emit_binary(e, "Or", is_before, is_last), -INFINITY, in.query);
     }
-    hr_value *scores =
-        add_any(e, attention_scores(e, in.query, in.key, float_attr(call, "scale", 0)), in.bias);
+    const double scale = float_attr(call, "scale", 0);
+    if (is_causal || in.past_length) {
+        hr_value *inputs[HR_ATTENTION_INPUTS] = {in.query, in.key, in.value, in.bias};
+        const hr_attention_settings settings = {scale, 0, -1, is_causal && in.is_square ? 0 : -1,
+                                                HR_ZERO_NO_ROWS};
+        call->out[0] = merge_heads(e, hr_emit_attention(e, inputs, settings));
+        return;
+    }
+    hr_value *scores = add_any(e, attention_scores(e, in.query, in.key, scale), in.bias);
     call->out[0] = merge_heads(e, matmul(e, hr_emit_unary(e, "Softmax", scores), in.value));
 }
 
@@ -77,7 +89,7 @@ static void attend_to_self(onnx_call *call, hr_value **projected, hr_value *mask
                 append_to_past(e, gather(e, past, 0, hr_emit_int(e, i - 1)), projected[i]);
     }
     attend(call, (operands){projected[0], projected[1], projected[2], mask, bias,
-                            past ? size_of(e, past, 3) : NULL});
+                            past ? size_of(e, past, 3) : NULL, true});
     if (call->out_count > 1)
         call->out[1] =
             concat(e, 0, HR_IN(unsqueeze(e, projected[1], 0), unsqueeze(e, projected[2], 0)));
@@ -118,10 +130,12 @@ static void multi_head_attention(onnx_call *call) {
         heads[i] = split_heads(e, heads[i], hr_onnx_count_attr(call, "num_heads", 0));
         start = end;
     }
+    const hr_shape *query = &heads[QUERY]->tensor.shape, *key = &heads[KEY]->tensor.shape;
+    const bool is_square = query->rank == 4 && key->rank == 4 && query->dims[2] == key->dims[2];
     call->out[1] = append_to_past(e, in[PAST_KEY], heads[KEY]);
     call->out[2] = append_to_past(e, in[PAST_VALUE], heads[VALUE]);
     attend(call, (operands){heads[QUERY], call->out[1], call->out[2], in[MASK], in[ATTENTION_BIAS],
-                            in[PAST_KEY] ? size_of(e, in[PAST_KEY], 2) : NULL});
+                            in[PAST_KEY] ? size_of(e, in[PAST_KEY], 2) : NULL, is_square});
 }
 
 #define SHARED "mask_filter_value:f num_heads:i! scale:f unidirectional:i "

@@ -36,7 +36,10 @@ static table table_of(hr_emitter *e, hr_value *x, int64_t bits, int64_t width) {
     const hr_node *packed = x->producer;
     hr_shape rows = x->tensor.shape;
     table t = {packed->inputs[0], hr_attr_int(packed, "bits", 0), width, x->tensor.dtype == HR_I8};
-    if (rows.rank < 1 || width * t.bits % 8) return (table){x, 8, width};
+    if (rows.rank < 1 || width * t.bits % 8) { /* rows do not start on bytes */
+        hr_value *all = unpack(e, t.bytes, t.bits, t.is_signed, hr_shape_count(&rows));
+        return (table){reshape_to(e, all, HR_IN(hr_emit_ints(e, rows.dims, rows.rank))), 8, width};
+    }
     rows.dims[rows.rank - 1] = width * t.bits / 8;
     t.bytes = reshape_to(e, t.bytes, HR_IN(hr_emit_ints(e, rows.dims, rows.rank)));
     return t;

@@ -19,4 +19,8 @@ hr_rewrite hr_find_attention;
  * their arithmetic on sizes, and nothing is computed only for its shape. */
 void hr_share_sizes(hr_emitter *e);
 
+/* A copy of a graph whose output `index` has only the last position of its axis 1. The caller
+ * releases it, even after a failure. */
+hr_status hr_keep_last_position(const hr_graph *source, int index, hr_graph **out_graph);
+
 #endif

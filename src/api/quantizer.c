@@ -40,7 +40,8 @@ hr_status hr_quantizer_build(hr_quantizer *quantizer, const hr_options *options,
     /* The author's metadata, such as a list of classes, goes on to the quantised model. */
     hr_import source = hr_model_origin(quantizer->model);
     hr_import origin = {.format = strcmp(source.format, "onnx") == 0 ? "onnx" : "built",
-                        .metadata = json_deep_copy(source.metadata)};
+                        .metadata = json_deep_copy(source.metadata),
+                        .modules = json_incref(source.modules)};
     if (source.metadata && !origin.metadata) return hr_fail(HR_NO_MEMORY, "out of memory");
     hr_status status = hr_quantizer_write(quantizer, &origin.graph);
     if (status == HR_OK) return hr_model_of_origin(&origin, options, out_model);

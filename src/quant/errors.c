@@ -22,14 +22,14 @@ double hr_difference_cosine(const hr_difference *difference) {
                                                                   difference->found_squares);
 }
 
-static void add_difference(hr_difference *sum, const hr_tensor *expected, const hr_tensor *found) {
+void hr_difference_add(hr_difference *sum, const hr_tensor *expected, const hr_tensor *found) {
     bool is_dense = expected->kind == HR_DENSE;
     sum->is_unlike |= expected->kind != found->kind ||
                       (is_dense ? !hr_shape_equal(&expected->shape, &found->shape)
                                 : expected->item_count != found->item_count);
     if (sum->is_unlike) return;
     for (size_t i = 0; !is_dense && i < expected->item_count; i++)
-        add_difference(sum, expected->items[i], found->items[i]);
+        hr_difference_add(sum, expected->items[i], found->items[i]);
     for (int64_t i = 0, count = is_dense ? hr_shape_count(&expected->shape) : 0; i < count; i++) {
         double a = hr_tensor_float(expected, i), b = hr_tensor_float(found, i);
         if (!isfinite(a)) continue;
@@ -52,7 +52,7 @@ hr_status hr_compare(const hr_calibration *calibration, const hr_options *option
         const hr_example *example = &calibration->examples[i];
         status = hr_context_run_checked(context, example->inputs, outputs);
         for (int k = 0; k < count && status == HR_OK; k++)
-            add_difference(&differences[k], example->outputs[k], outputs[k]);
+            hr_difference_add(&differences[k], example->outputs[k], outputs[k]);
     }
     hr_tensors_release(outputs, count);
     hr_context_release(context);

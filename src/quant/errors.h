@@ -10,6 +10,8 @@ typedef struct hr_difference {
     bool is_unlike; /* the shapes differed, as they may where they depend on data */
 } hr_difference;
 
+void hr_difference_add(hr_difference *sum, const hr_tensor *expected, const hr_tensor *found);
+
 /* Both are NaN where they cannot be told. */
 double hr_difference_error(const hr_difference *difference);
 double hr_difference_cosine(const hr_difference *difference);

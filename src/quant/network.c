@@ -233,7 +233,7 @@ bool hr_network_keeps(const hr_network *network, const hr_node *node) {
     return false;
 }
 
-static hr_status check_patterns(const hr_network *network, const hr_graph *source) {
+hr_status hr_check_kept_patterns(const hr_network *network, const hr_graph *source) {
     const char *pattern;
     for (size_t i = 0; (pattern = hr_quant_kept_pattern(network->settings, i)); i++) {
         bool is_found = names_any_node(pattern, source);
@@ -258,7 +258,7 @@ hr_status hr_network_init(hr_network *network, const hr_graph *source, hr_tensor
          !network->is_static && layer < network->layers + network->layer_count; layer++)
         if (!layer->obstacle && layer->groups > 1 && layer->groups == layer->inputs)
             layer->obstacle = "a depthwise convolution gains nothing in dynamic mode";
-    return check_patterns(network, source);
+    return hr_check_kept_patterns(network, source);
 }
 
 void hr_network_clear(hr_network *network) {

@@ -60,6 +60,9 @@ hr_status hr_network_init(hr_network *network, const hr_graph *source, hr_tensor
                           const hr_quant_settings *settings);
 void hr_network_clear(hr_network *network);
 
+/* Fails unless each pattern of keep_f32 names a layer, or a node of `source`. */
+hr_status hr_check_kept_patterns(const hr_network *network, const hr_graph *source);
+
 /* Whether keep_f32 names the node. */
 bool hr_network_keeps(const hr_network *network, const hr_node *node);
 

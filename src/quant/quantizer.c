@@ -23,12 +23,18 @@ hr_status hr_quantizer_init(hr_quantizer *quantizer, hr_model *model, const hr_o
     quantizer->run_options.providers = quantizer->options.providers & model->options.providers;
     quantizer->run_options.run_bytes = quantizer->options.run_bytes;
     quantizer->settings = hr_quant_settings_of(&quantizer->options);
+    quantizer->blocks =
+        (hr_block_quantizer){model->graph, &quantizer->settings, &quantizer->run_options};
+    HR_TRY(hr_block_quantizer_init(&quantizer->blocks, &quantizer->uses_blocks));
+    if (quantizer->uses_blocks)
+        return hr_check_kept_patterns(&(hr_network){&quantizer->settings}, model->graph);
     /* Wrong patterns are refused now, before any sample has been read. */
     return hr_network_init(&quantizer->network, model->graph, NULL, &quantizer->settings);
 }
 
 void hr_quantizer_release(hr_quantizer *quantizer) {
     if (!quantizer) return;
+    hr_block_quantizer_clear(&quantizer->blocks);
     hr_calibration_clear(&quantizer->calibration);
     hr_network_clear(&quantizer->network);
     hr_options_clear(&quantizer->options);
@@ -39,6 +45,7 @@ void hr_quantizer_release(hr_quantizer *quantizer) {
 }
 
 hr_status hr_quantizer_observe(hr_quantizer *quantizer, hr_tensor *const *inputs) {
+    if (quantizer->uses_blocks) return hr_block_quantizer_observe(&quantizer->blocks, inputs);
     if (!quantizer->sample_count) HR_TRY(start_over(quantizer, inputs));
     HR_TRY(hr_calibration_add(&quantizer->calibration, inputs));
     quantizer->sample_count++;
@@ -111,6 +118,8 @@ static hr_status write_and_report(hr_quantizer *q, bool *is_quantised, hr_differ
 
 hr_status hr_quantizer_write(hr_quantizer *quantizer, hr_graph **out_graph) {
     *out_graph = NULL;
+    if (quantizer->uses_blocks)
+        return hr_block_quantizer_write(&quantizer->blocks, out_graph, &quantizer->report);
     if (!quantizer->sample_count) HR_TRY(do_without_samples(quantizer));
     hr_context_trim(quantizer->calibration.context);
     HR_TRY(quantise_layers(quantizer));

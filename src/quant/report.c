@@ -5,8 +5,7 @@
 #include "base/json.h"
 #include "quant/quantizer.h"
 
-/* Takes the item. Where that is NULL or cannot be added, the list becomes NULL. */
-static void append(json_t **list, json_t *item) {
+void hr_report_append(json_t **list, json_t *item) {
     if (json_array_append_new(*list, item) == 0) return;
     json_decref(*list);
     *list = NULL;
@@ -16,14 +15,15 @@ static json_t *real_or_null(double number) {
     return isfinite(number) ? json_real(number) : json_null();
 }
 
-static json_t *describe_outputs(const hr_graph *graph, const hr_difference *differences) {
+json_t *hr_report_outputs(const hr_graph *graph, const hr_difference *differences) {
     json_t *outputs = json_array();
     for (int i = 0; i < graph->output_count; i++)
-        append(&outputs,
-               json_pack("{so so so}", "name", hr_json_text(graph->outputs[i]->name), "error",
-                         real_or_null(differences ? hr_difference_error(&differences[i]) : NAN),
-                         "cosine",
-                         real_or_null(differences ? hr_difference_cosine(&differences[i]) : NAN)));
+        hr_report_append(
+            &outputs,
+            json_pack("{so so so}", "name", hr_json_text(graph->outputs[i]->name), "error",
+                      real_or_null(differences ? hr_difference_error(&differences[i]) : NAN),
+                      "cosine",
+                      real_or_null(differences ? hr_difference_cosine(&differences[i]) : NAN)));
     return outputs;
 }
 
@@ -32,9 +32,10 @@ static json_t *describe_layers(const hr_network *network) {
     json_t *layers = order ? json_array() : NULL;
     for (int i = 0; order && i < network->layer_count; i++) {
         const hr_layer *layer = order[i];
-        append(&layers, json_pack("{so ss sb so ss*}", "name", hr_json_text(layer->name), "op",
-                                  layer->node->op->name, "quantized", !layer->reason, "error",
-                                  real_or_null(layer->error), "reason", layer->reason));
+        hr_report_append(&layers,
+                         json_pack("{so ss sb so ss*}", "name", hr_json_text(layer->name), "op",
+                                   layer->node->op->name, "quantized", !layer->reason, "error",
+                                   real_or_null(layer->error), "reason", layer->reason));
     }
     hr_free(order);
     return layers;
@@ -72,37 +73,42 @@ static json_t *describe_unseen(const char *layer) {
     return hr_json_text(text);
 }
 
+json_t *hr_report_lack_of_samples(const hr_difference *differences) {
+    return json_string(differences ? "There were no samples, so errors were measured on "
+                                     "made-up inputs. They may differ on real ones."
+                                   : "There were no samples, and no inputs could be made up, "
+                                     "so errors were not measured.");
+}
+
 static json_t *describe_notices(const hr_quantizer *q, totals sum, const hr_difference *differences,
                                 int measured_layers) {
     const double large_error = 0.2;
     json_t *notices = json_array();
-    if (!sum.quantised) append(&notices, json_string("No layer was quantised."));
+    if (!sum.quantised) hr_report_append(&notices, json_string("No layer was quantised."));
     if (sum.convolutions && !q->network.is_static)
-        append(
+        hr_report_append(
             &notices,
             json_string(
                 "The convolutions measure their ranges at each run, which makes the file small but "
                 "is slow in most runtimes. With calibration samples, static mode is much faster."));
-    if (sum.unseen && q->network.is_static) append(&notices, describe_unseen(sum.unseen));
+    if (sum.unseen && q->network.is_static) hr_report_append(&notices, describe_unseen(sum.unseen));
     if (q->network.nested_count)
-        append(&notices, json_sprintf("Layers within branches and loops stay in f32, and are not "
+        hr_report_append(&notices,
+                         json_sprintf("Layers within branches and loops stay in f32, and are not "
                                       "counted in the share; the model has %d.",
                                       q->network.nested_count));
-    if (!q->sample_count)
-        append(&notices,
-               json_string(differences ? "There were no samples, so errors were measured on "
-                                         "made-up inputs. They may differ on real ones."
-                                       : "There were no samples, and no inputs could be made up, "
-                                         "so errors were not measured."));
+    if (!q->sample_count) hr_report_append(&notices, hr_report_lack_of_samples(differences));
     if (differences && measured_layers < sum.candidates)
-        append(&notices, json_sprintf("The errors of %d layers were measured one by one; those of "
+        hr_report_append(&notices,
+                         json_sprintf("The errors of %d layers were measured one by one; those of "
                                       "the other %d are estimates from groups of them.",
                                       measured_layers, sum.candidates - measured_layers));
     bool is_far = false;
     for (int i = 0; differences && i < q->network.graph->output_count; i++)
         is_far |= hr_difference_error(&differences[i]) > large_error;
     if (is_far && q->sample_count)
-        append(&notices, json_string("An output is far from its f32 values. An error budget, or "
+        hr_report_append(&notices,
+                         json_string("An output is far from its f32 values. An error budget, or "
                                      "keeping the worst layers in f32, brings it closer."));
     return notices;
 }
@@ -115,6 +121,6 @@ json_t *hr_quantizer_report(const hr_quantizer *quantizer, const hr_difference *
                      "samples", (json_int_t)quantizer->sample_count, "int8_share",
                      sum.multiply_adds > 0 ? sum.in_int8 / sum.multiply_adds : 0, "notices",
                      describe_notices(quantizer, sum, differences, measured_layers), "outputs",
-                     describe_outputs(network->graph, differences), "layers",
+                     hr_report_outputs(network->graph, differences), "layers",
                      describe_layers(network));
 }

@@ -4,11 +4,18 @@
 
 #include "plan/options.h"
 
-typedef enum hr_quant_mode { HR_QUANT_AUTO, HR_QUANT_STATIC, HR_QUANT_DYNAMIC } hr_quant_mode;
+typedef enum hr_quant_mode {
+    HR_QUANT_AUTO,
+    HR_QUANT_STATIC,
+    HR_QUANT_DYNAMIC,
+    HR_QUANT_BLOCKS
+} hr_quant_mode;
 
 typedef struct hr_quant_settings {
     hr_quant_mode mode;
-    int largest_weight; /* 63 or 127 */
+    int bits;                 /* 8 or 4 */
+    bool has_integer_options; /* one was set that only the static and dynamic modes have */
+    int largest_weight;       /* 63 or 127 */
     bool per_channel;
     double error_budget;   /* negative for none */
     const hr_names *given; /* borrowed: names and values in turn */

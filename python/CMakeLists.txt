@@ -2,7 +2,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumP
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.c)
 Python_add_library(headrace_python MODULE WITH_SOABI ${sources})
-target_link_libraries(headrace_python PRIVATE headrace Python::NumPy)
+target_link_libraries(headrace_python PRIVATE headrace_data Python::NumPy)
 
 # The build folder holds an importable package: the extension, and links to the rest.
 set(package ${PROJECT_BINARY_DIR}/python/headrace)

@@ -20,10 +20,24 @@ if TYPE_CHECKING:
     from ._patch import patch_onnxruntime, unpatch_onnxruntime
     from ._quantize import quantize
     from ._session import InferenceSession, ModelMetadata
-    from ._session_options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+    from ._session_options import (
+        ExecutionMode,
+        ExecutionOrder,
+        GraphOptimizationLevel,
+        RunOptions,
+        SessionOptions,
+    )
     from ._session_ports import NodeArg
     from ._session_values import IOBinding, OrtValue
-    from ._stand_in import disable_telemetry_events, enable_telemetry_events, get_all_providers, get_available_providers, get_device, set_default_logger_severity, set_default_logger_verbosity
+    from ._stand_in import (
+        disable_telemetry_events,
+        enable_telemetry_events,
+        get_all_providers,
+        get_available_providers,
+        get_device,
+        set_default_logger_severity,
+        set_default_logger_verbosity,
+    )
     from ._trainer import Metrics, Trainer
 
 __all__ = [

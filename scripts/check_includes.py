@@ -6,7 +6,6 @@ into one above it through the public header.
 
 from __future__ import annotations
 
-import argparse
 import json
 import re
 import subprocess
@@ -122,6 +121,4 @@ def main(build: Path | None = None) -> int:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", nargs="?", type=Path)
-    sys.exit(main(parser.parse_args().build))
+    sys.exit(main(*map(Path, sys.argv[1:2])))

@@ -1,4 +1,4 @@
-"""NaN through the oneDNN kernels, and denormals through all. NumPy and ONNX Runtime judge."""
+"""NaN and denormals through the fast kernels. NumPy and ONNX Runtime judge."""
 
 import numpy as np
 import onnxruntime
@@ -67,8 +67,9 @@ def test_nan_comes_out_where_it_should_and_nowhere_else(rng, op, dtype):
             node("Cast", ["r"], ["y"], to=TensorProto.FLOAT),
         ]
         model = make_model(nodes, feeds, ["y"], constants, opset=22)
-        y = headrace.load(model, kernels="onednn", layout=layout, threads=1).run(feeds)["y"]
-        np.testing.assert_allclose(y, expected, rtol=1e-4 if dtype == "f32" else 1e-2, atol=1e-6)
+        for kernels in ("all", "onednn"):
+            y = headrace.load(model, kernels=kernels, layout=layout, threads=1).run(feeds)["y"]
+            np.testing.assert_allclose(y, expected, 1e-4 if dtype == "f32" else 1e-2, atol=1e-6)
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
@@ -105,8 +106,6 @@ GUARDS = {
 @pytest.mark.parametrize("guard", GUARDS)
 def test_a_denormal_guard_counts(rng, guard, first, kernels):
     """On enough elements for the workers to get some."""
-    if kernels == "all" and guard in ("log", "clamp"):
-        pytest.skip("the vector logarithm does not take denormals yet")
     feeds = {"x": np.float32(rng.random((1, 16, 256, 16)) < 0.5), "fed": np.float32([1e-40])}
     eye = np.eye(16, dtype=np.float32)
     constants = {"tiny": np.float32(1e-42), "w": eye[..., None, None] if first == "Conv" else eye}

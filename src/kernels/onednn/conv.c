@@ -6,7 +6,7 @@
 enum { FEW_CHANNELS = 3 };
 
 typedef struct params {
-    hr_epilogue epilogue;
+    hr_dnnl_chain chain;
     int weights_port, bias_port; /* -1 for constant weights, and for no bias */
 } params;
 
@@ -111,7 +111,7 @@ static bool accepts(hr_step *step) {
     hr_step_add_input(step, node->inputs[0]);
     p->weights_port = node->inputs[1]->is_constant ? -1 : hr_step_add_input(step, node->inputs[1]);
     p->bias_port = node->input_count > 2 ? hr_step_add_input(step, node->inputs[2]) : -1;
-    hr_epilogue_claim(step, 1, hr_dnnl_takes_post_op, &p->epilogue);
+    hr_dnnl_chain_claim(step, 1, &p->chain);
     return true;
 }
 
@@ -119,22 +119,20 @@ static void lay_out(hr_step *step) {
     hr_format format = input_format(step, &step->inputs[0]);
     hr_dnnl_use_format(step, 0, preferred_format(step));
     step->inputs[0].format = format;
-    hr_epilogue_lay_out(step, &((const params *)step->params)->epilogue);
+    hr_dnnl_chain_lay_out(step, &((const params *)step->params)->chain);
 }
 
 static hr_status reshape(hr_binding *binding) {
     const params *p = binding->step->params;
     hr_dnnl_job job;
     hr_conv_problem conv;
-    HR_TRY(hr_epilogue_check(binding, &p->epilogue));
+    HR_TRY(hr_dnnl_chain_check(binding, &p->chain));
     HR_TRY(start(&job, binding, &conv));
     hr_dnnl_add_port(&job, DNNL_ARG_SRC, hr_dnnl_input(0));
     add_weights(&job, &conv, p->weights_port, binding->step->nodes[0]->inputs[1]);
     if (p->bias_port >= 0) hr_dnnl_add_port(&job, DNNL_ARG_BIAS, hr_dnnl_input(p->bias_port));
     hr_dnnl_add_port(&job, DNNL_ARG_DST, hr_dnnl_output(0));
-    hr_dnnl_chain chain = {0};
-    hr_dnnl_chain_extend(&chain, &p->epilogue);
-    return hr_dnnl_submit_chain(&job, &chain);
+    return hr_dnnl_submit_chain(&job, &p->chain);
 }
 
 const hr_kernel hr_dnnl_convolution = {

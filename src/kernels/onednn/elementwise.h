@@ -2,8 +2,8 @@
 #ifndef HR_KERNELS_ONEDNN_ELEMENTWISE_H
 #define HR_KERNELS_ONEDNN_ELEMENTWISE_H
 
-#include "kernels/epilogue.h"
 #include "kernels/onednn/kernels.h"
+#include "kernels/post_op.h"
 
 /* The algorithm is dnnl_alg_kind_undef where oneDNN has none. */
 hr_dnnl_post_op hr_dnnl_activation_op(hr_activation activation);

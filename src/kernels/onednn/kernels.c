@@ -1,7 +1,7 @@
 #include "kernels/onednn/kernels.h"
 
-#include "kernels/epilogue.h"
 #include "kernels/onednn/onednn.h"
+#include "kernels/post_op.h"
 
 const hr_kernel *const hr_onednn_kernels[] = {&hr_dnnl_convolution,  &hr_dnnl_convolution_grad,
                                               &hr_dnnl_matmul,       &hr_dnnl_pooling,

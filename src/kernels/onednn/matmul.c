@@ -5,7 +5,7 @@
 #include "kernels/onednn/post_ops.h"
 
 typedef struct params {
-    hr_epilogue epilogue;
+    hr_dnnl_chain chain;
     int b_port, c_port; /* -1 for a matrix that is packed, and for nothing to add */
 } params;
 
@@ -33,8 +33,7 @@ static bool accepts(hr_step *step) {
     p->c_port = node->input_count > 2 && hr_attr_float(node, "beta", 1) != 0
                     ? hr_step_add_input(step, node->inputs[2])
                     : -1;
-    hr_epilogue_claim(step, node->outputs[0]->tensor.shape.rank - 1, hr_dnnl_takes_post_op,
-                      &p->epilogue);
+    hr_dnnl_chain_claim(step, node->outputs[0]->tensor.shape.rank - 1, &p->chain);
     return true;
 }
 
@@ -109,13 +108,13 @@ static void chain_factor(hr_dnnl_chain *chain, double factor) {
 static hr_dnnl_chain chain_of(const hr_step *step) {
     const params *p = step->params;
     double beta = p->c_port < 0 ? 1 : hr_attr_float(step->nodes[0], "beta", 1);
-    hr_dnnl_chain chain = {0};
+    hr_dnnl_chain chain = {.channel_axis = p->chain.channel_axis};
     chain_factor(&chain, hr_attr_float(step->nodes[0], "alpha", 1) / beta);
     if (p->c_port >= 0)
         chain.ops[chain.count++] =
             (hr_post_op){HR_POST_ADD, .operand = step->inputs[p->c_port].value, .port = p->c_port};
     chain_factor(&chain, beta);
-    hr_dnnl_chain_extend(&chain, &p->epilogue);
+    for (int i = 0; i < p->chain.count; i++) chain.ops[chain.count++] = p->chain.ops[i];
     return chain;
 }
 
@@ -134,7 +133,7 @@ static hr_status reshape(hr_binding *binding) {
     const hr_step *step = binding->step;
     const hr_node *node = step->nodes[0];
     const params *p = step->params;
-    HR_TRY(hr_epilogue_check(binding, &p->epilogue));
+    HR_TRY(hr_dnnl_chain_check(binding, &p->chain));
     hr_dnnl_tensor a = matrices_of(binding, 0, 0), b = matrices_of(binding, 1, p->b_port),
                    y = align_operands(&a, &b);
     hr_dnnl_chain chain = chain_of(step);

@@ -1,18 +1,56 @@
 #include "kernels/onednn/post_ops.h"
 
+/* The rest of a chain is room for Gemm's factors and sum. */
+enum { MOST_NODES = 8 };
+
 static hr_dnnl_post_op post_op_of(const hr_post_op *op) {
     return op->operand ? (hr_dnnl_post_op){hr_dnnl_binary_algorithm(op->kind)}
                        : hr_dnnl_activation_op(op->activation);
 }
 
-bool hr_dnnl_takes_post_op(const hr_post_op *op) {
+static bool is_supported(const hr_post_op *op) {
     if (!op->operand) return hr_dnnl_has_activation(op->activation);
     return !op->is_reversed && post_op_of(op).algorithm != dnnl_alg_kind_undef;
 }
 
-void hr_dnnl_chain_extend(hr_dnnl_chain *chain, const hr_epilogue *epilogue) {
-    for (int i = 0; i < epilogue->count; i++) chain->ops[chain->count++] = epilogue->ops[i];
-    chain->channel_axis = chain->own_channel_axis = epilogue->channel_axis;
+static bool may_enlarge(const hr_tensor *operand, const hr_shape *result) {
+    if (operand->kind != HR_DENSE || operand->shape.rank > result->rank) return true;
+    const int64_t *dims = result->dims + result->rank - operand->shape.rank;
+    for (int axis = 0; axis < operand->shape.rank; axis++)
+        if (dims[axis] == 1 && operand->shape.dims[axis] != 1) return true;
+    return false;
+}
+
+void hr_dnnl_chain_claim(hr_step *step, int channel_axis, hr_dnnl_chain *out_chain) {
+    *out_chain = (hr_dnnl_chain){.channel_axis = channel_axis, .own_channel_axis = channel_axis};
+    while (out_chain->count < MOST_NODES) {
+        hr_node *node = hr_step_follower(step);
+        const hr_value *result = hr_step_result(step);
+        hr_post_op op;
+        if (!node || !hr_post_op_of(node, result, &op)) return;
+        if (op.operand) {
+            if (may_enlarge(&op.operand->tensor, &result->tensor.shape)) return;
+            op.span = hr_span_of(&op.operand->tensor.shape, &result->tensor.shape, channel_axis);
+        }
+        if (!is_supported(&op)) return;
+        if (op.operand) op.port = hr_step_add_input(step, op.operand);
+        hr_step_add_node(step, node);
+        out_chain->ops[out_chain->count++] = op;
+    }
+}
+
+void hr_dnnl_chain_lay_out(hr_step *step, const hr_dnnl_chain *chain) {
+    for (int i = 0; i < chain->count; i++) {
+        const hr_post_op *op = &chain->ops[i];
+        if (op->operand)
+            step->inputs[op->port].format =
+                op->span == HR_SPAN_FULL ? step->outputs[0].format : HR_ROW_MAJOR_FORMAT;
+    }
+}
+
+hr_status hr_dnnl_chain_check(const hr_binding *binding, const hr_dnnl_chain *chain) {
+    const hr_call *own = &binding->calls[binding->step->node_count - 1 - chain->count];
+    return hr_epilogue_check_shapes(&own->out[0]->shape, &binding->out[0]->shape);
 }
 
 hr_dnnl_tensor hr_dnnl_per_channel(const hr_dnnl_tensor *result, int channel_axis, int64_t count) {

@@ -95,6 +95,15 @@ static PyObject *model_describe(hrpy_model *self, PyObject *unused) {
     return hrpy_take_text(status, json);
 }
 
+static PyObject *model_keep_last_position(hrpy_model *self, PyObject *args) {
+    Py_ssize_t index;
+    hr_model *model = NULL;
+    if (!PyArg_ParseTuple(args, "n", &index) ||
+        hrpy_check(hr_model_keep_last_position(self->model, (size_t)index, &model)) < 0)
+        return NULL;
+    return hrpy_model_new(Py_TYPE(self), model);
+}
+
 static PyObject *model_save(hrpy_model *self, PyObject *path_object) {
     PyObject *path;
     if (!PyUnicode_FSConverter(path_object, &path)) return NULL;
@@ -287,6 +296,7 @@ static PyMethodDef model_methods[] = {
      "Frees the plans, working memory and packed weights that no run is using."},
     {"_open", model_open, METH_VARARGS | METH_CLASS},
     {"_open_memory", model_open_memory, METH_VARARGS | METH_CLASS},
+    {"_keep_last_position", HRPY_METHOD(model_keep_last_position), METH_VARARGS},
     {"_ports", HRPY_METHOD(model_ports), METH_NOARGS},
     {"_default_inputs", HRPY_METHOD(model_default_inputs), METH_NOARGS},
     {"_describe", HRPY_METHOD(model_describe), METH_NOARGS},

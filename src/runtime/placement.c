@@ -47,7 +47,10 @@ static hr_status run(hr_context *context, hr_tensor *const *inputs, const placem
     for (int i = 0; i < p->graph->output_count; i++) HR_TRY(hr_tensor_new(&p->outputs[i]));
     const placement *outer = current;
     current = p;
+    bool grows_caches = context->runner->grows_caches;
+    context->runner->grows_caches = false; /* a KV cache would be copied twice */
     hr_status status = hr_context_run_checked(context, inputs, p->outputs);
+    context->runner->grows_caches = grows_caches;
     current = outer;
     HR_TRY(status);
     /* These were sized by their own kernels, as the results of a loop are. */

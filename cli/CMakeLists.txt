@@ -1,13 +1,10 @@
-find_package(JPEG REQUIRED)
-find_package(PNG REQUIRED)
 find_package(Threads REQUIRED)
-find_package(ZLIB REQUIRED)
 
 file(GLOB_RECURSE tool_sources CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM tool_sources ${CMAKE_CURRENT_SOURCE_DIR}/mpi/bridge.c)
 add_executable(headrace_tool ${tool_sources})
 target_include_directories(headrace_tool PRIVATE .)
-target_link_libraries(headrace_tool PRIVATE headrace JPEG::JPEG PNG::PNG ZLIB::ZLIB Threads::Threads
+target_link_libraries(headrace_tool PRIVATE headrace_data headrace_common Threads::Threads
                                             ${HR_JANSSON_LIBRARY} ${CMAKE_DL_LIBS} m)
 set_target_properties(headrace_tool PROPERTIES OUTPUT_NAME headrace)
 

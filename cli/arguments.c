@@ -1,16 +1,13 @@
 #include "arguments.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <getopt.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "spelling.h"
 #include "text.h"
 
-enum { MAX_FLAGS = 96, OPERAND_CODE = 1, FIRST_FLAG_CODE = 256, HELP_COLUMN = 26 };
+enum { MAX_FLAGS = 128, OPERAND_CODE = 1, FIRST_FLAG_CODE = 256, HELP_COLUMN = 26 };
 
 static const flag_spec help_flag = {"help", NULL, "show this help", .letter = 'h'};
 
@@ -199,33 +196,10 @@ double flag_number(const arguments *args, const char *name, double fallback) {
     return value && parse_numbers(value, &number, 1) == 1 ? number : fallback;
 }
 
-int parse_integers(const char *text, const char *separators, int64_t *values, int capacity) {
-    if (!*text) return 0;
-    for (int count = 0; count < capacity && isdigit((unsigned char)*text);) {
-        char *end;
-        errno = 0;
-        values[count++] = strtoll(text, &end, 10);
-        if (errno) break;
-        if (!*end) return count;
-        if (!strchr(separators, *end)) break;
-        text = end + 1;
-    }
-    return -1;
-}
-
-int parse_numbers(const char *text, double *values, int capacity) {
-    for (int count = 0; count < capacity;) {
-        char *end;
-        double number = strtod(text, &end);
-        if (end == text) break;
-        if (*end == '/') number /= strtod(end + 1, &end);
-        if (!isfinite(number)) break;
-        values[count++] = number;
-        if (!*end) return count;
-        if (*end != ',') break;
-        text = end + 1;
-    }
-    return -1;
+char *option_name(const char *flag) {
+    char *name = format_text("%s", flag);
+    for (char *dash = strchr(name, '-'); dash; dash = strchr(dash, '-')) *dash = '_';
+    return name;
 }
 
 const char *check_count(const char *value) {

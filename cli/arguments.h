@@ -2,6 +2,7 @@
 #ifndef CLI_ARGUMENTS_H
 #define CLI_ARGUMENTS_H
 
+#include "common/numbers.h"
 #include "report.h"
 
 typedef struct flag {
@@ -17,9 +18,10 @@ typedef struct flag_group {
     const char *title;
     const flag_spec *flags; /* ends with {0} */
     bool are_options;       /* of the library, which checks their values */
+    bool are_data_options;  /* likewise, of the data library */
 } flag_group;
 
-enum { MAX_OPERANDS = 2, MAX_FLAG_GROUPS = 10 };
+enum { MAX_OPERANDS = 2, MAX_FLAG_GROUPS = 12 };
 
 typedef struct argument {
     const flag_group *group;
@@ -56,10 +58,8 @@ const char **flag_values(const arguments *args, const char *name, size_t *out_co
 const char *required_flag(const arguments *args, const char *name);
 double flag_number(const arguments *args, const char *name, double fallback);
 
-/* Each returns how many items it found, or -1 if the text is malformed or has too many. Integers
- * are not negative; a number is finite, and may be a fraction such as 1/255. */
-int parse_integers(const char *text, const char *separators, int64_t *values, int capacity);
-int parse_numbers(const char *text, double *values, int capacity);
+/* "plain_op" for "plain-op"; for free(). */
+char *option_name(const char *flag);
 
 const char *check_count(const char *value);
 const char *check_positive_number(const char *value);

@@ -1,9 +1,9 @@
 #include "description.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/ports.h"
 #include "text.h"
 
 static json_t *parse_description(char *text) {
@@ -84,57 +84,16 @@ char *show_json(const json_t *value) {
     return text_end(&shown);
 }
 
-static void write_declared_size(FILE *stream, const hr_port *port, int axis) {
-    int64_t size = hr_port_dim(port, axis), hint = hr_port_dim_hint(port, axis);
-    const char *name = hr_port_dim_name(port, axis);
-    if (size >= 0)
-        fprintf(stream, "%" PRId64, size);
-    else if (hint >= 0)
-        fprintf(stream, "~%" PRId64, hint);
-    else
-        fputs(name ? name : "?", stream);
-}
-
 char *show_port(const hr_port *port) {
-    text_builder shown;
-    FILE *stream = text_begin(&shown);
-    if (hr_port_is_optional(port)) fputs("optional ", stream);
-    if (hr_port_kind(port) == HR_ARRAY) fputs("sequence of ", stream);
-    fprintf(stream, "%s[", hr_port_dtype(port) ? hr_dtype_name(hr_port_dtype(port)) : "any");
-    for (int axis = 0; axis < hr_port_rank(port); axis++) {
-        if (axis) fputc(',', stream);
-        write_declared_size(stream, port, axis);
-    }
-    fputs(hr_port_rank(port) < 0 ? "...]" : "]", stream);
-    if (hr_port_lod_levels(port))
-        fprintf(stream, " with LoD of depth %d", hr_port_lod_levels(port));
-    return text_end(&shown);
+    return format_text("%s", hrd_show_port(port).text);
 }
 
 char *show_tensor(const hr_tensor *tensor) {
-    if (hr_tensor_kind(tensor) == HR_ABSENT) return format_text("absent");
-    if (hr_tensor_kind(tensor) == HR_ARRAY)
-        return format_text("sequence of %zu", hr_tensor_item_count(tensor));
-    text_builder shown;
-    FILE *stream = text_begin(&shown);
-    fprintf(stream, "%s[", hr_dtype_name(hr_tensor_dtype(tensor)));
-    for (int axis = 0; axis < hr_tensor_rank(tensor); axis++)
-        fprintf(stream, "%s%" PRId64, axis ? "," : "", hr_tensor_dims(tensor)[axis]);
-    fputc(']', stream);
-    return text_end(&shown);
+    return format_text("%s", hrd_show_tensor(tensor).text);
 }
 
 char *show_inputs(const hr_model *model) {
-    text_builder shown;
-    FILE *stream = text_begin(&shown);
-    for (size_t i = 0; i < hr_model_input_count(model); i++) {
-        const hr_port *port = hr_model_input(model, i);
-        char *type = show_port(port);
-        fprintf(stream, "%s'%s' %s", i ? ", " : "", hr_port_name(port), type);
-        free(type);
-    }
-    if (!hr_model_input_count(model)) fputs("no input", stream);
-    return text_end(&shown);
+    return format_text("%s", hrd_show_inputs(hrd_model_inputs(model)).text);
 }
 
 char *show_step_operators(const json_t *step) {

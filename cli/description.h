@@ -5,8 +5,6 @@
 
 #include "report.h"
 
-enum { MAX_RANK = 12 };
-
 json_t *describe_library(void);
 json_t *describe_model(const hr_model *model);
 json_t *describe_run(const hr_context *context);

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <wchar.h>
-#include <wctype.h>
 
 #include "text.h"
 
@@ -17,43 +15,21 @@ static _Noreturn void quit(int status) {
     _Exit(status);
 }
 
-/* These count as printable, but turn the rest of a line round. */
-static bool changes_direction(wchar_t character) {
-    return (character >= 0x202A && character <= 0x202E) ||
-           (character >= 0x2066 && character <= 0x2069);
-}
-
-static void write_escaped(FILE *stream, const char *text) {
-    for (size_t left = strlen(text), size; left; text += size, left -= size) {
-        wchar_t character;
-        size = mbrtowc(&character, text, left, &(mbstate_t){0});
-        if (size <= left && iswprint((wint_t)character) && !changes_direction(character)) {
-            fwrite(text, 1, size, stream);
-        } else {
-            fprintf(stream, "\\x%02x", (unsigned char)*text);
-            size = 1;
-        }
-    }
-}
-
 static void erase_status(void) {
     if (has_status) fputs("\r\033[K", stderr);
     has_status = false;
 }
 
 static void write_line(FILE *stream, const char *prefix, const char *format, va_list values) {
-    char *line;
-    if (vasprintf(&line, format, values) < 0) {
+    char *line, *escaped;
+    if (vasprintf(&line, format, values) < 0 || hr_text_escape(line, &escaped) != HR_OK) {
         fputs("headrace: out of memory\n", stderr);
         quit(EXIT_FAILURE);
     }
     if (stream != stdout) fflush(stdout);
     erase_status();
-    flockfile(stream);
-    fputs(prefix, stream);
-    write_escaped(stream, line);
-    fputc('\n', stream);
-    funlockfile(stream);
+    fprintf(stream, "%s%s\n", prefix, escaped);
+    hr_text_release(escaped);
     free(line);
 }
 
@@ -127,7 +103,9 @@ void require(hr_status status) {
 }
 
 char *escape_text(const char *text) {
-    text_builder escaped;
-    write_escaped(text_begin(&escaped), text);
-    return text_end(&escaped);
+    char *escaped;
+    require(hr_text_escape(text, &escaped));
+    char *copy = format_text("%s", escaped);
+    hr_text_release(escaped);
+    return copy;
 }

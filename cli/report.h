@@ -3,12 +3,10 @@
 #ifndef CLI_REPORT_H
 #define CLI_REPORT_H
 
-#include <headrace.h>
 #include <jansson.h>
 #include <stdio.h>
 
-#define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#include "common/support.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -33,7 +31,7 @@ _Noreturn void fail_usage(const char *format, ...) PRINTF(1);
 /* Fails with the library's message unless `status` is HR_OK. */
 void require(hr_status status);
 
-/* A copy, to be freed, with \xNN for each byte that is not part of a printable UTF-8 character. */
+/* As hr_text_escape, for free(). */
 char *escape_text(const char *text);
 
 #endif

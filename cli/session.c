@@ -7,6 +7,8 @@
 #include <string.h>
 
 #include "description.h"
+#include "outputs.h"
+#include "samples.h"
 #include "text.h"
 
 const flag_group model_flags = {
@@ -43,8 +45,7 @@ static atomic_bool is_interrupted;
 static void set_option(hr_options *options, const argument *given) {
     const flag_spec *flag = given->flag;
     bool is_negated = strncmp(flag->name, "no-", strlen("no-")) == 0;
-    char *name = format_text("%s", flag->name + (is_negated ? strlen("no-") : 0));
-    for (char *dash = strchr(name, '-'); dash; dash = strchr(dash, '-')) *dash = '_';
+    char *name = option_name(flag->name + (is_negated ? strlen("no-") : 0));
     const char *state = is_negated ? "off" : "on";
     if (hr_options_set(options, name, flag->value_name ? given->value : state) != HR_OK)
         fail_usage("%s", hr_last_error());
@@ -86,6 +87,7 @@ static bool names_a_result_file(const char *text) {
 }
 
 hr_model *open_model(const arguments *args, const char *mode) {
+    hr_data_options_release(read_data_options(args)); /* bad usage shows before any file is read */
     hr_options *options = read_options(args);
     if (mode) require(hr_options_set(options, mode, "on"));
     hr_model *model;
@@ -96,6 +98,7 @@ hr_model *open_model(const arguments *args, const char *mode) {
         fail("%s", hr_last_error());
     }
     hr_options_release(options);
+    check_outputs(args, model);
 
     json_t *description = describe_model(model);
     show_notices(description);

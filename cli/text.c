@@ -36,25 +36,8 @@ char *text_end(text_builder *builder) {
     return builder->text;
 }
 
-char *read_file(const char *path, size_t *out_size) {
-    FILE *file = fopen(path, "rb");
-    if (!file) fail("cannot open %s: %s", path, strerror(errno));
-    text_builder content;
-    FILE *copy = text_begin(&content);
-    char chunk[BUFSIZ];
-    while (!feof(file)) {
-        size_t size = fread(chunk, 1, sizeof chunk, file);
-        if (ferror(file) || fwrite(chunk, 1, size, copy) != size)
-            fail("cannot read %s: %s", path, strerror(errno));
-    }
-    fclose(file);
-    char *bytes = text_end(&content);
-    *out_size = content.size;
-    return bytes;
-}
-
 void check_writable(const char *path) {
-    char *copy = format_text("%s", path);
+    char *real = realpath(path, NULL), *copy = real ? real : format_text("%s", path);
     struct stat facts;
     /* The finished file is renamed to `path`, and would take the place of a device or a pipe. */
     if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
@@ -65,15 +48,7 @@ void check_writable(const char *path) {
 }
 
 void write_file(const char *path, char *text) {
-    check_writable(path);
-    char *temporary = format_text("%s.%d.tmp", path, (int)getpid());
-    FILE *file = fopen(temporary, "w");
-    if (!file || fputs(text, file) < 0 || fclose(file) != 0 || rename(temporary, path) != 0) {
-        int cause = errno;
-        remove(temporary);
-        fail("cannot write %s: %s", path, strerror(cause));
-    }
-    free(temporary);
+    require(hr_text_save(text, path));
     free(text);
 }
 

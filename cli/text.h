@@ -18,8 +18,6 @@ typedef struct text_builder {
 FILE *text_begin(text_builder *builder);
 char *text_end(text_builder *builder);
 
-/* The whole of a file, with a zero byte after it. */
-char *read_file(const char *path, size_t *out_size);
 /* Takes over `text`. On failure a file that was at `path` stays whole. */
 void write_file(const char *path, char *text);
 

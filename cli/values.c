@@ -6,15 +6,8 @@
 #include "text.h"
 
 size_t read_values(const hr_tensor *tensor, size_t first, double *values, size_t capacity) {
-    size_t left = (size_t)hr_tensor_count(tensor) - first,
-           count = left < capacity ? left : capacity;
-    if (!count) return 0;
-    hr_dtype dtype = hr_tensor_dtype(tensor);
-    char *start = (char *)hr_tensor_data(tensor) + first * hr_dtype_size(dtype);
-    hr_tensor *range;
-    require(hr_tensor_wrap(dtype, 1, &(int64_t){(int64_t)count}, start, &range));
-    require(hr_tensor_read(range, HR_F64, values, count * sizeof *values));
-    hr_tensor_release(range);
+    size_t count;
+    require(hrd_read_values(tensor, first, values, capacity, &count));
     return count;
 }
 
@@ -34,9 +27,6 @@ size_t *rank_scores(const double *scores, size_t count) {
 }
 
 hr_tensor *change_type(hr_tensor *tensor, hr_dtype dtype) {
-    if (hr_tensor_dtype(tensor) == dtype) return tensor;
-    hr_tensor *converted;
-    require(hr_tensor_convert(tensor, dtype, HR_ROW_MAJOR, &converted));
-    hr_tensor_release(tensor);
-    return converted;
+    require(hrd_change_type(&tensor, dtype));
+    return tensor;
 }

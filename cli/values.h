@@ -2,14 +2,7 @@
 #ifndef CLI_VALUES_H
 #define CLI_VALUES_H
 
-#include <headrace.h>
-
-static inline bool is_float(hr_dtype dtype) {
-    return dtype == HR_F32 || dtype == HR_F64 || dtype == HR_F16 || dtype == HR_BF16;
-}
-
-/* How many values to read at a time, so that a large tensor needs no larger copy. */
-enum { VALUE_CHUNK = 4096 };
+#include "common/tensors.h"
 
 /* Reads up to `capacity` elements of a row-major tensor, from `first` on; returns how many. */
 size_t read_values(const hr_tensor *tensor, size_t first, double *values, size_t capacity);

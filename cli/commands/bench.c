@@ -34,11 +34,11 @@ static const struct {
 /* Not getrusage's figure, which starts at the size of the process that launched the tool. */
 static json_int_t peak_memory_bytes(void) {
     static const char label[] = "VmHWM:";
-    size_t size;
-    char *status = read_file("/proc/self/status", &size);
+    char *status;
+    require(hr_text_load("/proc/self/status", &status));
     const char *line = strstr(status, label);
     json_int_t kibibytes = line ? strtoll(line + strlen(label), NULL, 10) : 0;
-    free(status);
+    hr_text_release(status);
     return kibibytes * 1024;
 }
 
@@ -236,6 +236,6 @@ const command_spec bench_command = {
                "Examples:\n"
                "  headrace bench resnet50.onnx --threads 4 --profile\n"
                "  headrace bench bert.onnx --shape input_ids=1x128 --json\n",
-    .groups = {&measurement_flags, &input_flags, &picture_flags, &model_flags, &engine_flags},
+    .groups = {&measurement_flags, &input_flags, &image_flags, &model_flags, &engine_flags},
     .execute = execute,
 };

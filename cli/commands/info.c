@@ -160,6 +160,6 @@ const command_spec info_command = {
         "  headrace info model.onnx\n"
         "  headrace info detector.onnx --plan --shape x=1x3x640x640\n"
         "  headrace info model.onnx --dot | dot -Tsvg >plan.svg\n",
-    .groups = {&report_flags, &input_flags, &picture_flags, &model_flags, &engine_flags},
+    .groups = {&report_flags, &input_flags, &image_flags, &model_flags, &engine_flags},
     .execute = execute,
 };

@@ -2,24 +2,25 @@
 #include <sys/stat.h>
 
 #include "commands/commands.h"
-#include "data/dataset.h"
-#include "data/order.h"
+#include "common/ports.h"
+#include "description.h"
 #include "progress.h"
+#include "samples.h"
+#include "session.h"
 #include "table.h"
 #include "text.h"
 
-enum { DEFAULT_BATCH = 8, DEFAULT_TOP = 10 };
+enum { DEFAULT_TOP = 10 };
 
 static const flag_group data_flags = {
-    "Calibration",
-    (const flag_spec[]){
-        {"calibration", "[NAME=]FILE",
-         "typical inputs: .npz, .npy, IDX or a folder of pictures (repeatable)"},
-        {"samples", "N", "use only this many, drawn evenly at random from each source",
-         check_count},
-        {"batch", "N", "samples to a run; default: 8, or 1 for pictures", check_count},
-        {0},
-    }};
+    "Calibration", (const flag_spec[]){
+                       {"calibration", "[NAME=]FILE",
+                        "typical inputs: .npz, .npy, CSV, IDX or a folder of images (repeatable)"},
+                       {"samples", "N",
+                        "use only this many, drawn evenly at random from each source", check_count},
+                       {"batch", "N", "samples to a run; default: 8, or 1 for images", check_count},
+                       {0},
+                   }};
 
 static const flag_group method_flags = {
     "Quantisation",
@@ -43,49 +44,35 @@ static const flag_group result_flags = {
         {0},
     }};
 
-static size_t choose_batch(const arguments *args, const dataset *data) {
-    size_t usual = data->pictures.count ? 1 : DEFAULT_BATCH;
-    size_t batch =
-        (size_t)flag_number(args, "batch", (double)(data->fixed_batch ? data->fixed_batch : usual));
-    if (data->fixed_batch && batch != data->fixed_batch)
-        fail("--batch is %zu, but the model takes this data in batches of exactly %zu", batch,
-             data->fixed_batch);
-    return batch;
+static bool show_progress(void *user, size_t done, size_t total) {
+    progress_bar *bar = user;
+    bar->total = total;
+    advance_progress(bar, done - bar->done, "");
+    return true;
 }
 
-/* Shuffled, since errors are measured on the first few, and files are often sorted by class. */
-static void calibrate_on(hr_quantizer *quantizer, const data_request *request) {
-    dataset data = load_dataset(request);
-    size_t *samples = count_up(data.count), batch = choose_batch(request->args, &data);
-    if (batch < data.count) shuffle(samples, data.count, 0, 0);
-    size_t count = (size_t)flag_number(request->args, "samples", (double)data.count);
-    if (count > data.count) count = data.count;
-    if (data.fixed_batch) count = count < batch ? batch : count - count % batch;
-
-    progress_bar bar = start_progress(0, count, "calibrating");
-    while (bar.done < count) {
-        size_t size = count - bar.done < batch ? count - bar.done : batch;
-        hr_tensor **inputs = make_batch(&data, samples + bar.done, size);
-        if (hr_quantizer_add_sample(quantizer, inputs, data.column_count) != HR_OK)
-            fail("calibrating on %s: %s", request->sources[0], hr_last_error());
-        free_batch(&data, inputs);
-        advance_progress(&bar, size, "");
-    }
-    free(samples);
-    free_dataset(&data);
+static void calibrate_on(hr_quantizer *quantizer, const hr_model *model, const arguments *args,
+                         const char *const *sources, size_t count) {
+    hr_data_options *options = read_data_options(args);
+    for (size_t i = 0; i < count; i++) require(hr_data_options_set(options, "data", sources[i]));
+    pass_flag(options, "samples", args, "samples");
+    pass_flag(options, "batch", args, "batch");
+    pass_flag(options, "threads", args, "threads");
+    hr_dataset *data = open_samples(model, NULL, options, NULL);
+    progress_bar bar = start_progress(0, hr_dataset_count(data), "calibrating");
+    require(hr_dataset_calibrate(data, quantizer, show_progress, &bar));
+    hr_dataset_release(data);
 }
 
 /* Sources with NAME= are the parts of one data set. Any others are one each, of any shapes. */
 static void calibrate(hr_quantizer *quantizer, const hr_model *model, const arguments *args) {
     size_t count;
     const char **sources = flag_values(args, "calibration", &count);
-    int named = -1;
-    for (size_t i = 0; i < count && named < 0; i++) split_source(model, sources[i], &named);
-    data_request request = {args, model, .source_count = named < 0 ? 1 : count,
-                            .threads = thread_count(args)};
-    for (request.sources = sources; request.sources < sources + count;
-         request.sources += request.source_count)
-        calibrate_on(quantizer, &request);
+    size_t step = 1;
+    for (size_t i = 0; i < count; i++)
+        if (hrd_find_named_input(hrd_model_inputs(model), sources[i]) >= 0) step = count;
+    for (size_t first = 0; first < count; first += step)
+        calibrate_on(quantizer, model, args, sources + first, step);
     free(sources);
 }
 
@@ -182,7 +169,7 @@ const command_spec quantize_command = {
         "  headrace quantize resnet50.onnx --calibration photos/ --preset imagenet -o int8.onnx\n"
         "  headrace quantize cnn.onnx --calibration inputs.npz --error-budget 0.02 -o int8.onnx\n"
         "  headrace quantize bert.onnx -o int8.onnx\n",
-    .groups = {&data_flags, &method_flags, &result_flags, &picture_flags, &model_flags,
+    .groups = {&data_flags, &method_flags, &result_flags, &image_flags, &model_flags,
                &engine_flags},
     .execute = execute,
 };

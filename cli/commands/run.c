@@ -4,19 +4,21 @@
 
 #include "commands/commands.h"
 #include "inputs/inputs.h"
+#include "ranking.h"
 #include "summary.h"
 #include "text.h"
 
 enum { DEFAULT_TOP = 5 };
 
 static const flag_group result_flags = {
-    "Results", (const flag_spec[]){
-                   {"out", "OUT.npz", "write every output, under its own name", .letter = 'o'},
-                   {"top", "K", "show the K best classes in place of a summary", check_count},
-                   {"labels", "FILE", "class names, one on each line or as JSON; implies --top 5"},
-                   {"softmax", NULL, "show the scores of --top as probabilities; implies --top 5"},
-                   {0},
-               }};
+    "Results",
+    (const flag_spec[]){
+        {"out", "OUT.npz", "write every output, under its own name", .letter = 'o'},
+        {"top", "K", "show the K best classes in place of a summary", check_count},
+        {"labels", "FILE", "class names as lines, CSV or JSON; default: the model's own"},
+        {"softmax", NULL, "show the scores of --top as probabilities; implies --top 5"},
+        {0},
+    }};
 
 static void add_lod(hr_bundle *results, const char *name, const hr_tensor *tensor) {
     for (size_t level = 0; level < hr_tensor_lod_levels(tensor); level++) {
@@ -66,13 +68,25 @@ static hr_bundle *collect_results(const model_session *session) {
     return results;
 }
 
-static ranking_style read_ranking(const arguments *args) {
-    const char *labels_path = flag_value(args, "labels");
+/* The caller releases them. */
+static hr_classes *read_class_names(const arguments *args, const hr_model *model) {
+    const char *path = flag_value(args, "labels");
+    hr_classes *classes;
+    require(path ? hr_classes_load(path, &classes) : hr_classes_of_model(model, &classes));
+    return classes;
+}
+
+/* The model's own class names go only with a result that they suit. */
+static void print_result(const arguments *args, const model_session *session,
+                         const hr_classes *classes, const char *name, const hr_tensor *tensor) {
     ranking_style ranking = {.applies_softmax = flag_value(args, "softmax") != NULL};
-    ranking.count =
-        (size_t)flag_number(args, "top", labels_path || ranking.applies_softmax ? DEFAULT_TOP : 0);
-    if (labels_path) ranking.labels = read_labels(labels_path);
-    return ranking;
+    if (flag_value(args, "labels") || suits_labels(tensor, classes)) ranking.labels = classes;
+    ranking.count = (size_t)flag_number(
+        args, "top", ranking.labels || ranking.applies_softmax ? DEFAULT_TOP : 0);
+    if (ranking.count)
+        print_ranking(session, name, tensor, &ranking);
+    else
+        print_summary(name, tensor);
 }
 
 /* NULL without --out. */
@@ -87,20 +101,17 @@ static const char *read_result_path(const arguments *args) {
 static void execute(const arguments *args) {
     const char *path = read_result_path(args);
     model_session session = open_session(args, NULL);
-    ranking_style ranking = read_ranking(args);
+    hr_classes *classes = read_class_names(args, session.model);
     gather_inputs(&session, args, REFUSE_MISSING_INPUTS);
     run_session(&session);
 
     hr_bundle *results = collect_results(&session);
     if (path) require(hr_bundle_save(results, path));
-    for (size_t i = 0; i < hr_bundle_count(results); i++) {
-        if (ranking.count)
-            print_ranking(hr_bundle_name(results, i), hr_bundle_tensor(results, i), &ranking);
-        else
-            print_summary(hr_bundle_name(results, i), hr_bundle_tensor(results, i));
-    }
+    for (size_t i = 0; i < hr_bundle_count(results); i++)
+        print_result(args, &session, classes, hr_bundle_name(results, i),
+                     hr_bundle_tensor(results, i));
     hr_bundle_release(results);
-    free_labels(&ranking.labels);
+    hr_classes_release(classes);
     close_session(&session);
 }
 
@@ -108,12 +119,12 @@ const command_spec run_command = {
     .name = "run",
     .operands = {"MODEL"},
     .usual_flags = "-i [NAME=]FILE",
-    .summary = "Run a model on tensor files or pictures",
+    .summary = "Run a model on tensor files or images",
     .details =
         "Examples:\n"
         "  headrace run resnet50.onnx -i cat.jpg --preset imagenet --labels imagenet.txt "
         "--softmax\n"
         "  headrace run bert.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o out.npz\n",
-    .groups = {&input_flags, &result_flags, &picture_flags, &model_flags, &engine_flags},
+    .groups = {&input_flags, &result_flags, &image_flags, &model_flags, &engine_flags},
     .execute = execute,
 };

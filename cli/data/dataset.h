@@ -1,75 +1,89 @@
-/* Samples for training or calibration: a column for each input of a model, and one for labels. */
+/* The data library, under the names that cli/training uses until it calls that directly. */
 #ifndef CLI_DATA_DATASET_H
 #define CLI_DATA_DATASET_H
 
+#include <sys/stat.h>
+
 #include "inputs/sources.h"
-#include "labels.h"
+#include "text.h"
 
-typedef enum column_kind {
-    COLUMN_ABSENT,
-    COLUMN_ROWS,   /* a sample is a row of the array, or a sequence of rows */
-    COLUMN_STACK,  /* each row is a whole input; for calibration */
-    COLUMN_SHARED, /* the array goes with every batch */
-    COLUMN_PIXELS, /* each row is a picture still to be prepared: [height, width, channels] */
-    COLUMN_FILES   /* the data set's pictures */
-} column_kind;
-
-typedef struct column {
-    column_kind kind;
-    const hr_port *port;
-    char *origin; /* for messages */
-    hr_tensor *array;
-    input_shape row;      /* the shape in which the model gets a row */
-    hr_tensor *sequences; /* NULL, or a tensor whose LoD cuts the rows into samples */
-    bool is_normalised, holds_pixels;
+typedef struct data_column {
+    const char *origin;
 } data_column;
 
-typedef struct picture_list {
-    char **paths;
+typedef struct label_list {
+    const hr_classes *all;
+    const char *names[1];
     size_t count;
-    uint32_t checksum; /* of their names and sizes */
-} picture_list;
+    const arguments *args;
+} label_list;
 
 typedef struct dataset {
-    const arguments *args;
-    data_column *columns;
-    size_t input_count, column_count; /* labels come last, if the counts differ */
-    size_t count;
-    bool is_for_calibration;
-    size_t fixed_batch; /* the only size that the model takes, or 0 */
-    int threads;        /* that decode pictures */
-    picture_list pictures;
-    label_list classes; /* of a folder; else empty */
+    hr_dataset *set;
+    const data_column *columns;
+    size_t count, column_count, fixed_batch;
+    label_list classes;
 } dataset;
 
 typedef struct data_request {
     const arguments *args;
     const hr_model *model;
-    const hr_trainer *trainer;  /* NULL for calibration */
-    const char *const *sources; /* each is [NAME=]FILE[:ARRAY] or [NAME=]FOLDER */
+    const hr_trainer *trainer;
+    const char *const *sources;
     size_t source_count;
-    const char *labels;  /* or NULL */
-    const dataset *like; /* the training data, whose classes and scaling validation data follows */
+    const char *labels;
+    const dataset *like;
     int threads;
 } data_request;
 
-/* Whether `path` is a folder or a picture, and so no file of arrays. */
-bool holds_pictures(const char *path);
+static inline dataset load_dataset(const data_request *request) {
+    static const data_column first = {""};
+    hr_data_options *options = read_data_options(request->args);
+    pass_flag(options, "data", request->args, request->like ? "val-data" : "data");
+    pass_flag(options, "labels", request->args, request->like ? "val-labels" : "labels");
+    pass_flag(options, "ignore_label", request->args, "ignore-label");
+    hr_dataset *set = open_samples(request->model, request->trainer, options,
+                                   request->like ? request->like->set : NULL);
+    const hr_classes *classes = hr_dataset_classes(set);
+    label_list names = {
+        classes, {hr_classes_name(classes, 0)}, hr_classes_count(classes), request->args};
+    return (dataset){set,
+                     &first,
+                     hr_dataset_count(set),
+                     hr_trainer_input_count(request->trainer),
+                     hr_dataset_fixed_batch(set),
+                     names};
+}
 
-/* Labels are as the files have them, until fit_labels. */
-dataset load_dataset(const data_request *request);
-void free_dataset(dataset *data);
+static inline bool holds_pictures(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+}
 
-/* Converts the labels to what the trainer takes, and fails at the first that cannot be right. */
-void fit_labels(dataset *data, const hr_trainer *trainer);
+static inline const char *split_source(const hr_model *model, const char *text, int *out_index) {
+    require(hrd_split_source(hrd_model_inputs(model), text, &text, out_index));
+    return text;
+}
 
-/* Changes with any sample or label. */
-uint32_t dataset_checksum(const dataset *data);
-/* "sample 17 of x.npy", or the path of its picture; for free(). */
-char *show_sample(const dataset *data, const data_column *column, size_t sample);
+static inline void fit_labels(dataset *data, const hr_trainer *trainer) {
+    if (data->set) require(hr_dataset_attach(data->set, trainer));
+}
 
-/* A tensor for each column. Fails at a value that is not finite. */
-hr_tensor **make_batch(const dataset *data, const size_t *samples, size_t count);
-void free_batch(const dataset *data, hr_tensor **batch);
+static inline hr_tensor **make_batch(const dataset *data, const size_t *samples, size_t count) {
+    hr_tensor **batch = allocate(data->column_count, sizeof(hr_tensor *));
+    require(hr_dataset_batch(data->set, samples, count, 0, batch));
+    return batch;
+}
+
+static inline void free_batch(const dataset *data, hr_tensor **batch) {
+    for (size_t i = 0; i < data->column_count; i++) hr_tensor_release(batch[i]);
+    free((void *)batch);
+}
+
+#define write_labels(labels, path) write_class_names((labels)->args, (labels)->all, path)
+#define free_dataset(data) hr_dataset_release((data)->set)
+#define dataset_checksum(data) hr_dataset_checksum((data)->set)
+#define show_sample(data, column, sample)                                                          \
+    format_text("%s", hr_dataset_sample_name((data)->set, sample))
 
 #endif

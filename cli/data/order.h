@@ -1,13 +1,9 @@
-/* The order in which samples are taken. It depends on nothing but its arguments. */
+/* The order of samples, under the name that cli/training uses. */
 #ifndef CLI_DATA_ORDER_H
 #define CLI_DATA_ORDER_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "samples.h"
 
-/* 0, 1, 2 and so on, for free(). */
-size_t *count_up(size_t count);
-/* Each `round` of a seed gives another order. */
-void shuffle(size_t *samples, size_t count, uint64_t seed, uint64_t round);
+#define shuffle hr_samples_shuffle
 
 #endif

@@ -2,11 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "inputs/sources.h"
-#include "pictures/picture.h"
 #include "text.h"
+#include "values.h"
 
 /* Of NAME=VALUE or VALUE, where the value holds no '='. */
 static const char *value_part(const char *text) {
@@ -44,9 +43,9 @@ static const char *check_fill(const char *value) {
 const flag_group input_flags = {
     "Inputs (repeatable; NAME= may be left out if the model has one input)",
     (const flag_spec[]){
-        {"input", "NAME=FILE", ".npy, .npz, safetensors, IDX, ONNX .pb, JPEG or PNG",
+        {"input", "NAME=FILE", "an image, CSV, .npy, .npz, safetensors, IDX or ONNX .pb",
          .letter = 'i'},
-        {"shape", "NAME=1x3x..", "the shape of a picture, or of an input that no file gives",
+        {"shape", "NAME=1x3x..", "the shape of an image, or of an input that no file gives",
          check_shape},
         {"fill", "NAME=NUMBER", "an input whose every element is this number", check_fill},
         {"lod", "NAME=0,4,6", "sequence offsets; once for each level, outermost first", check_lod},
@@ -54,44 +53,22 @@ const flag_group input_flags = {
     }};
 
 size_t sole_input(const hr_model *model, const char *text) {
-    if (hr_model_input_count(model) == 1) return 0;
-    fail("which input is %s for? Put NAME= before it; the model takes %s", text,
-         show_inputs(model));
-}
-
-/* A name may itself hold '='. */
-static int find_named_input(const hr_model *model, const char *text) {
-    int found = -1;
-    size_t longest = 0;
-    for (size_t i = 0; i < hr_model_input_count(model); i++) {
-        const char *name = hr_port_name(hr_model_input(model, i));
-        size_t length = strlen(name);
-        if (length < longest || strncmp(text, name, length) != 0 || text[length] != '=') continue;
-        found = (int)i;
-        longest = length;
-    }
-    return found;
-}
-
-static _Noreturn void reject_name(const hr_model *model, const char *text) {
-    fail("the model has no input '%.*s'; it takes %s", (int)strcspn(text, "="), text,
-         show_inputs(model));
+    size_t index;
+    require(hrd_sole_input(hrd_model_inputs(model), text, &index));
+    return index;
 }
 
 static size_t target_input(const hr_model *model, const char *text) {
-    int index = find_named_input(model, text);
+    int index = hrd_find_named_input(hrd_model_inputs(model), text);
     if (index >= 0) return (size_t)index;
-    if (strchr(text, '=')) reject_name(model, text);
+    if (strchr(text, '=')) require(hrd_reject_name(hrd_model_inputs(model), text));
     return sole_input(model, text);
 }
 
-input_request declared_request(const hr_port *port) {
-    input_request request = {port, {hr_port_rank(port)}};
-    for (int axis = 0; axis < request.shape.rank; axis++) {
-        int64_t size = hr_port_dim(port, axis);
-        request.shape.dims[axis] = size >= 0 ? size : hr_port_dim_hint(port, axis);
-    }
-    return request;
+hr_tensor *convert_input(hr_tensor *tensor, hr_dtype dtype, const hr_port *port,
+                         const char *origin) {
+    require(hrd_convert_input(&tensor, dtype, port, origin));
+    return tensor;
 }
 
 static void add_lod_level(input_request *request, const char *text) {
@@ -104,8 +81,10 @@ static void add_lod_level(input_request *request, const char *text) {
 
 static input_request *read_requests(const model_session *session, const arguments *args) {
     input_request *requests = allocate(session->input_count, sizeof *requests);
-    for (size_t i = 0; i < session->input_count; i++)
-        requests[i] = declared_request(hr_model_input(session->model, i));
+    for (size_t i = 0; i < session->input_count; i++) {
+        const hr_port *port = hr_model_input(session->model, i);
+        requests[i] = (input_request){port, declared_shape(port)};
+    }
     const char *text;
     for (size_t position = 0; (text = next_flag_value(args, "shape", &position));) {
         input_request *request = &requests[target_input(session->model, text)];
@@ -118,25 +97,6 @@ static input_request *read_requests(const model_session *session, const argument
     for (size_t position = 0; (text = next_flag_value(args, "lod", &position));)
         add_lod_level(&requests[target_input(session->model, text)], text);
     return requests;
-}
-
-const char *split_source(const hr_model *model, const char *text, int *out_index) {
-    int index = *out_index = find_named_input(model, text);
-    if (index < 0 && strchr(text, '=') && access(text, F_OK) != 0) reject_name(model, text);
-    return index < 0 ? text : text + strlen(hr_port_name(hr_model_input(model, (size_t)index))) + 1;
-}
-
-static void load_file(model_session *session, const arguments *args, const input_request *requests,
-                      const char *text) {
-    int index;
-    const char *path = split_source(session->model, text, &index);
-    if (is_picture_file(path)) {
-        size_t target = index < 0 ? sole_input(session->model, path) : (size_t)index;
-        store_input(session, target,
-                    prepare_picture(args, read_picture(path), path, &requests[target]));
-    } else {
-        load_tensor_file(session, &(input_file){args, requests, path, index});
-    }
 }
 
 /* Flags that a file overrules would otherwise be ignored in silence. */
@@ -175,8 +135,11 @@ static void attach_lod(hr_tensor *tensor, const input_request *request) {
 void gather_inputs(model_session *session, const arguments *args, missing_inputs policy) {
     input_request *requests = read_requests(session, args);
     const char *text;
-    for (size_t position = 0; (text = next_flag_value(args, "input", &position));)
-        load_file(session, args, requests, text);
+    for (size_t position = 0; (text = next_flag_value(args, "input", &position));) {
+        input_file file = {args, requests};
+        require(hrd_split_source(hrd_model_inputs(session->model), text, &file.path, &file.index));
+        load_input_file(session, &file);
+    }
     /* Shapes that the user gave come first, since the free sizes of the rest follow them. */
     for (size_t i = 0; i < session->input_count; i++) {
         if (session->inputs[i])

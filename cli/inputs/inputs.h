@@ -2,9 +2,10 @@
 #ifndef CLI_INPUTS_INPUTS_H
 #define CLI_INPUTS_INPUTS_H
 
+#include "samples.h"
 #include "session.h"
 
-extern const flag_group input_flags, picture_flags;
+extern const flag_group input_flags;
 
 typedef enum missing_inputs { REFUSE_MISSING_INPUTS, MAKE_UP_MISSING_INPUTS } missing_inputs;
 

@@ -167,6 +167,8 @@ bool hrd_parse_cell(const char *cell, char decimal_mark, double *out_number) {
         return true;
     }
     respell(cell, decimal_mark, plain);
-    *out_number = read_number(plain, &end);
-    return end != plain && !*end;
+    double number = read_number(plain, &end);
+    if (end == plain || *end) return false;
+    *out_number = number;
+    return true;
 }

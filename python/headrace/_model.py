@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -34,7 +33,7 @@ class Model(_core.Model):
 
     __module__ = "headrace"
 
-    _source: str | bytes | None = None  # None where a trainer or a quantiser made it
+    _source: str | bytes | None = None  # None where a trainer or a quantizer made it
     _options: dict[str, object]
 
     def __new__(cls, *arguments: object, **options: object) -> Model:
@@ -52,6 +51,11 @@ class Model(_core.Model):
     def info(self) -> dict[str, Any]:
         """The format, properties, metadata, notices, operator counts and size of the model."""
         return dict(json.loads(self._describe()))
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The class names that training has stored in the model; there may be none."""
+        return _core.class_names(self)
 
     def plan(self, inputs: object = None) -> dict[str, Any]:
         """Runs once and describes the steps: kernels, layouts, fused nodes, what was declined."""
@@ -78,12 +82,9 @@ class Model(_core.Model):
 
     def _reopen(self, **changes: object) -> Model:
         options = self._options | changes
-        if self._source is not None:
-            return _open(self._source, options)
-        with tempfile.TemporaryDirectory() as folder:
-            path = os.path.join(folder, "model.onnx")
-            self.save(path)
-            return _open(path, options)
+        model = _core.reopen(self, option_pairs(options), Model)
+        model._options = options
+        return model
 
     def __repr__(self) -> str:
         inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))

@@ -2,6 +2,7 @@
 #define HRPY_DEFINES_NUMPY_API
 #include "support.h"
 
+#include "data.h"
 #include "eager.h"
 #include "model.h"
 #include "quantizer.h"
@@ -28,7 +29,23 @@ static PyObject *read_counter(PyObject *module, PyObject *args) {
     return PyLong_FromUnsignedLongLong(hr_counter_read((hr_counter)counter));
 }
 
+static PyObject *reopen(PyObject *module, PyObject *args) {
+    hrpy_model *model;
+    PyObject *pairs;
+    PyTypeObject *type;
+    if (!PyArg_ParseTuple(args, "O!OO&", &hrpy_model_type, &model, &pairs, hrpy_parse_model_type,
+                          &type))
+        return NULL;
+    hr_options *options = hrpy_options(pairs);
+    if (!options) return NULL;
+    hr_model *reopened = NULL;
+    const hr_status status = hr_model_reopen(model->model, options, &reopened);
+    hr_options_release(options);
+    return status == HR_OK ? hrpy_model_new(type, reopened) : hrpy_raise(status);
+}
+
 static PyMethodDef functions[] = {
+    {"reopen", reopen, METH_VARARGS},
     {"describe_library", describe_library, METH_NOARGS},
     {"describe_operators", describe_operators, METH_NOARGS},
     {"read_counter", read_counter, METH_VARARGS},
@@ -46,6 +63,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (PyModule_AddStringConstant(module, "version", hr_version()) < 0 ||
         PyModule_AddFunctions(module, hrpy_eager_functions) < 0 ||
         PyModule_AddFunctions(module, hrpy_quantizer_functions) < 0 ||
+        PyModule_AddFunctions(module, hrpy_data_functions) < 0 ||
+        PyModule_AddType(module, &hrpy_dataset_type) < 0 ||
         PyModule_AddType(module, &hrpy_tensor_type) < 0 ||
         PyModule_AddType(module, &hrpy_trainer_type) < 0 ||
         PyModule_AddType(module, &hrpy_model_type) < 0)

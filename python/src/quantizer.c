@@ -1,8 +1,10 @@
 #include "quantizer.h"
 
+#include "data.h"
 #include "model.h"
 
 static int add_sample(hr_quantizer *quantizer, const hrpy_ports *inputs, PyObject *feeds) {
+    if (Py_IS_TYPE(feeds, &hrpy_dataset_type)) return hrpy_dataset_calibrate(feeds, quantizer);
     hr_tensor **batch = hrpy_batch_create(inputs, feeds);
     if (!batch) return -1;
     PyThreadState *thread = PyEval_SaveThread();

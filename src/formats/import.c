@@ -117,6 +117,7 @@ hr_status hr_import_buffer(hr_buffer *buffer, const hr_import_request *request,
 
 void hr_import_clear(hr_import *import) {
     hr_graph_release(import->graph);
+    hr_graph_release(import->open_graph);
     json_decref(import->properties);
     json_decref(import->metadata);
     json_decref(import->notices);

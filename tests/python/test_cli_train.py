@@ -370,7 +370,7 @@ def test_divergence_keeps_the_last_good_checkpoint(cli):
         ("--data y.npy --labels y.npy", 1, "but y.npy is i64[10]"),
         ("--data x.npy --labels x.npy", 1, "not one-hot"),
         ("--data empty.npy --labels y.npy", 1, "no samples"),
-        ("--data x.npy --labels words.txt", 1, "line 2 of words.txt is 'cat'"),
+        ("--data x.npy --labels words.txt", 1, "line 2 of words.txt has 'cat'"),
         ("--data x.npy --labels y.npy --accumulate 2", 1, "no update"),
     ],
 )

@@ -172,7 +172,7 @@ HEADER = "{'descr': '<f4', 'fortran_order': False, 'shape': %s}"
 IDX = idx_bytes(np.full(100, 1.5, "f4"))
 BAD_FILES = {
     "is empty": b"",
-    "is text; expected .npy, .npz, safetensors, IDX or an ONNX tensor": b"1,2,3\n4,5,6\n",
+    "is text; expected .npy, .npz, safetensors, IDX or an ONNX tensor": b"a,b,c\nd,e,f\n",
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
     "needs 400 bytes, and 399 are there": GOOD[:-1],
     "header is truncated": GOOD[:40],

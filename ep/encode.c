@@ -41,7 +41,7 @@ enum { LARGEST_INLINE_WEIGHT = 1024 };
 typedef struct encoder {
     ep_scope *s;
     ep_encoded model;
-    size_t capacity;
+    size_t capacity, input_count;
     void *locations; /* the names of the weights */
 } encoder;
 
@@ -304,6 +304,7 @@ static void define(encoder *e, const ep_provider *provider, ep_values values, vo
         if (!*name || !ep_names_add(e->s, defined, name)) continue;
         bool is_constant = false;
         EP_ASK(e->s, ValueInfo_IsConstantInitializer, value, &is_constant);
+        e->input_count += !is_constant;
         if (is_constant)
             put_initializer(e, value);
         else
@@ -321,10 +322,13 @@ static void put_selection(encoder *e, const ep_provider *provider, const ep_sele
             ep_names_add(e->s, &defined, ep_value_name(e->s, made.items[k]));
     }
     define(e, provider, selection->inputs, &defined);
-    for (size_t i = 0; i < nodes.count; i++) {
+    for (size_t i = 0; i < nodes.count; i++)
         define(e, provider, ep_node_inputs(e->s, nodes.items[i]), &defined);
+    size_t input_count = e->input_count;
+    for (size_t i = 0; i < nodes.count; i++)
         define(e, provider, ep_node_captures(e->s, nodes.items[i]), &defined);
-    }
+    if (!ort_passes_captures && e->input_count > input_count)
+        ep_fail(e->s, ORT_NOT_IMPLEMENTED, "a subgraph's outer input needs ONNX Runtime 1.32");
     define(e, provider, selection->outputs, &defined);
     ep_names_free(defined);
     for (size_t i = 0; i < selection->outputs.count; i++)

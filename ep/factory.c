@@ -114,6 +114,7 @@ OrtStatus *CreateEpFactories(const char *registered_name, const OrtApiBase *base
         return base->GetApi(1)->CreateStatus(ORT_NOT_IMPLEMENTED,
                                              "headrace needs ONNX Runtime 1.24 or newer");
     ort = api;
+    ort_passes_captures = strverscmp(base->GetVersionString(), "1.32") >= 0;
     if (!room) return ort->CreateStatus(ORT_INVALID_ARGUMENT, "there is no room for a factory");
     OrtEpFactory *factory = malloc(sizeof *factory);
     if (!factory) return ort->CreateStatus(ORT_FAIL, "out of memory");

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 const OrtApi *ort;
+bool ort_passes_captures;
 
 struct ep_block {
     struct ep_block *next;

@@ -11,6 +11,8 @@ enum { EP_API_VERSION = 24 };
 
 /* Set when the library is registered. */
 extern const OrtApi *ort;
+/* Whether a part is given the values that only its subgraphs read. 1.24 leaves them out. */
+extern bool ort_passes_captures;
 
 /* Starts as {0}. */
 typedef struct ep_scope {

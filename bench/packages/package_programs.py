@@ -114,7 +114,7 @@ def kokoro_onnx(data: Path, short: bool) -> Work:
 
     def work() -> list[Any]:
         speaker = Kokoro(str(data / "kokoro" / "model.onnx"), str(data / "voices.npz"))
-        return [speaker.create(text, "voice")[0]]
+        return [speaker.create(text, "jf_alpha", trim=False)[0]]
 
     return work
 

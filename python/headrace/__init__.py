@@ -16,6 +16,7 @@ from ._values import Error, LoDTensor, Port, Status
 if TYPE_CHECKING:
     from . import backend as backend
     from . import ep
+    from ._data import load_image
     from ._eager import Operator, Saved
     from ._patch import patch_onnxruntime, unpatch_onnxruntime
     from ._quantize import quantize
@@ -71,6 +72,7 @@ __all__ = [
     "get_device",
     "library_info",
     "load",
+    "load_image",
     "operators",
     "patch_onnxruntime",
     "quantize",
@@ -82,6 +84,7 @@ __all__ = [
 
 # These are imported on first use, so that a program starts only what it needs.
 _NAMES_BY_MODULE = {
+    "_data": "load_image",
     "_eager": "Operator Saved",
     "_patch": "patch_onnxruntime unpatch_onnxruntime",
     "_quantize": "quantize",

@@ -1,4 +1,5 @@
 /* Operators that move each sample of a batch along a time axis: ReverseSequence, TensorScatter. */
+#include "ops/common/gradient.h"
 #include "ops/shape/rows.h"
 #include "tensor/copy.h"
 
@@ -96,11 +97,53 @@ static hr_status run_tensor_scatter(const hr_call *call) {
     return HR_OK;
 }
 
+/* For each element of the update, its place along the axis of the cache. */
+static hr_value *emit_written_places(hr_emitter *e, const hr_node *node, int axis) {
+    hr_value *update = node->inputs[1], *starts = hr_node_input(node, 2), *sizes[2];
+    for (int i = 0; i < 2; i++)
+        sizes[i] = hr_emit_binary(e, "Gather", hr_emit_unary(e, "Shape", node->inputs[i]),
+                                  hr_emit_int(e, axis));
+    int64_t along[HR_MAX_RANK], across[HR_MAX_RANK];
+    int rank = update->tensor.shape.rank;
+    for (int i = 0; i < rank; i++) {
+        along[i] = i == axis ? -1 : 1;
+        across[i] = i == 0 ? -1 : 1;
+    }
+    hr_value *places =
+        hr_emit(e, "Range", HR_IN(hr_emit_int(e, 0), sizes[1], hr_emit_int(e, 1)), HR_NO_ATTRS);
+    places = hr_emit_binary(e, "Reshape", places, hr_emit_ints(e, along, rank));
+    if (starts) {
+        starts = hr_emit_binary(e, "Reshape", hr_emit_cast(e, starts, HR_I64),
+                                hr_emit_ints(e, across, rank));
+        places = hr_emit_binary(e, "Mod", hr_emit_binary(e, "Add", places, starts), sizes[0]);
+    }
+    return hr_emit_binary(e, "Expand", places, hr_emit_unary(e, "Shape", update));
+}
+
+static void tensor_scatter_gradient(hr_backward *b) {
+    hr_emitter *e = b->emitter;
+    hr_value *dy = b->out_grads[0], *update = b->node->inputs[1];
+    int axis = 0;
+    if (e->status == HR_OK)
+        e->status =
+            hr_resolve_axis(hr_attr_int(b->node, "axis", -2), update->tensor.shape.rank, &axis);
+    if (e->status != HR_OK) return;
+    if (b->is_wanted[0])
+        b->in_grads[0] =
+            hr_emit(e, "TensorScatter",
+                    HR_IN(dy, hr_emit_zeros_shaped(e, dy, update), hr_node_input(b->node, 2)),
+                    b->node->attrs);
+    if (b->is_wanted[1])
+        b->in_grads[1] =
+            hr_emit(e, "GatherElements", HR_IN(dy, emit_written_places(e, b->node, axis)),
+                    HR_ATTRS(hr_int("axis", axis)));
+}
+
 const hr_op hr_timeline_ops[] = {
     {"ReverseSequence", "batch_axis:i time_axis:i", 2, 2, .flags = HR_OP_MOVES_DATA,
      .infer = infer_reverse_sequence, .run = run_reverse_sequence,
      .gradient = reverse_sequence_gradient},
     {"TensorScatter", "axis:i mode:s", 2, 3, .flags = HR_OP_TAKES_HALF,
-     .infer = infer_tensor_scatter, .run = run_tensor_scatter},
+     .infer = infer_tensor_scatter, .run = run_tensor_scatter, .gradient = tensor_scatter_gradient},
     {0},
 };

@@ -172,7 +172,7 @@ static hr_value *emit_random_gradient(hr_emitter *e, hr_value *output, bool are_
 }
 
 static hr_value *emit_row_squares(hr_emitter *e, hr_value *x) {
-    return reduce_along(e, "ReduceSumSquare", x, -1, false);
+    return reduce_along(e, "ReduceSum", multiply(e, x, x), -1, false);
 }
 
 static hr_status add_sensitivity(void *argument, int index, const hr_tensor *result) {

@@ -130,6 +130,7 @@ static hr_status choose_bits(hr_block_quantizer *q, candidate *candidates) {
                                                                q->examples, q->example_count)
                                         : HR_UNSUPPORTED;
     HR_TRY(if_possible(status));
+    q->lacks_gradients = status != HR_OK;
     double spare_bits = 0, spare_weights = 0;
     int count = 0;
     for (hr_block_matrix *m = q->layers.matrices; m; m = m->next) {
@@ -225,6 +226,9 @@ static json_t *describe(const hr_block_quantizer *q, const hr_difference *differ
     }
     json_t *notices = json_array();
     if (!q->layers.matrices) hr_report_append(&notices, json_string("No layer was quantized."));
+    if (q->lacks_gradients)
+        hr_report_append(&notices, json_string("No backward pass could find the sensitive layers, "
+                                               "so the smallest ones got 8 bits."));
     if (!q->sample_count || !differences)
         hr_report_append(&notices, hr_report_lack_of_samples(differences));
     return json_pack(

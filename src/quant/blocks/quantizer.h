@@ -19,6 +19,7 @@ typedef struct hr_block_quantizer {
     hr_tensor **examples[HR_BLOCK_EXAMPLES]; /* single samples, for sensitivity and errors */
     int example_count;
     int64_t sample_count;
+    bool lacks_gradients;
 } hr_block_quantizer;
 
 /* Finds the layers, and says whether the settings and the model call for this mode. */

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from . import ep
     from ._data import load_image
     from ._eager import Operator, Saved
+    from ._generate import generate
     from ._patch import patch_onnxruntime, unpatch_onnxruntime
     from ._quantize import quantize
     from ._session import InferenceSession, ModelMetadata
@@ -67,6 +68,7 @@ __all__ = [
     "disable_telemetry_events",
     "enable_telemetry_events",
     "ep",
+    "generate",
     "get_all_providers",
     "get_available_providers",
     "get_device",
@@ -86,6 +88,7 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "_data": "load_image",
     "_eager": "Operator Saved",
+    "_generate": "generate",
     "_patch": "patch_onnxruntime unpatch_onnxruntime",
     "_quantize": "quantize",
     "_session": "InferenceSession ModelMetadata",

@@ -47,10 +47,21 @@ class _Request:
     providers: Any
     provider_options: Any
     keywords: dict[str, Any]
+    file_version: object = None
 
     def __str__(self) -> str:
         is_path = isinstance(self.source, str | os.PathLike)
         return repr(os.fspath(self.source)) if is_path else "a model in memory"
+
+    def present_file_version(self) -> object:
+        if isinstance(self.source, bytes) or not os.path.exists(self.source):
+            return None
+        facts = os.stat(self.source)
+        return facts.st_ino, facts.st_size, facts.st_mtime_ns
+
+    def has_changed(self) -> bool:
+        """Whether a real session would now get another model than headrace did."""
+        return self.present_file_version() != self.file_version
 
     def is_ours(self) -> bool:
         """Whether it asks for the CPU alone, in a form that onnxruntime takes."""
@@ -141,6 +152,8 @@ class _Session(InferenceSession):
 
     @cached_property
     def _real(self) -> Any:
+        if self._request.has_changed():
+            raise unsupported(f"this call, and {self._request} has changed since it was opened")
         session: Any = object.__new__(self._request.runtime.InferenceSession)
         self._request.open_real(session)
         return session
@@ -155,12 +168,14 @@ class _Session(InferenceSession):
         return dict(zip(self._output_names, self._real.run(None, feed, run_options), strict=True))
 
     def _execute(self, feed: Feed, run_options: Any, targets: Targets = ()) -> dict[str, Any]:
-        if not self._has_fallen_back:
+        # Their run options may hold adapters, which cannot be read and which override initializers.
+        may_adapt = run_options is not None and self._overridable_initializers
+        if not (self._has_fallen_back or may_adapt):
             return InferenceSession._execute(self, feed, run_options, targets)
         return self._run_real(check_feed(feed, self._inputs_meta, self._feedable), run_options)
 
     def _recover(self, error: Error, feed: Feed, run_options: Any) -> dict[str, Any]:
-        if error.status == Status.CANCELLED or not os.path.exists(self._model_path or os.sep):
+        if error.status == Status.CANCELLED or self._request.has_changed():
             return super()._recover(error, feed, run_options)
         outputs = self._run_real(feed, run_options)
         if not self._has_fallen_back:
@@ -204,6 +219,7 @@ def _open(session: Any, request: _Request) -> None:
         request.open_real(session)
         return
     given: Any = type(session)
+    request.file_version = request.present_file_version()
     try:
         settings = request.settings()
         session.__class__ = _joined(_Session, request.runtime.InferenceSession, given)
@@ -213,7 +229,7 @@ def _open(session: Any, request: _Request) -> None:
     else:
         session._sess_options = request.options or request.runtime.SessionOptions()
         if session._model_path:
-            request.source = session._engine._source  # the working folder may change
+            request.source = os.path.abspath(request.source)  # the working folder may change
         session._request = request
         return
     try:

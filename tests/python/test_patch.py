@@ -113,9 +113,32 @@ def test_settings_that_only_onnxruntime_knows_take_effect(patch, tmp_path):
     assert [node.op_type for node in onnx.load(tmp_path / "o.onnx").graph.node] == ["FusedGemm"]
 
 
+def test_an_adapter_takes_effect(tmp_path):
+    adapter = onnxruntime.AdapterFormat()
+    adapter.set_parameters({"w": onnxruntime.OrtValue.ortvalue_from_numpy(-W)})
+    adapter.export_adapter(str(tmp_path / "a"))
+    loaded, options = onnxruntime.LoraAdapter(), onnxruntime.RunOptions()
+    loaded.Load(str(tmp_path / "a"))
+    options.add_active_adapter(loaded)
+    text = "g (float[N,2] x, float[2,2] w) => (float[N,2] y) { y = MatMul(x, w) }"
+    session = onnxruntime.InferenceSession(model_of(text, w=W))
+    assert_close(session.run(None, {"x": X}, options), [X @ -W], 0)
+    assert runs_on_headrace(session, X @ W)
+
+
+RESHAPE = "g (float[N,2] x, int64[R] to) => (int64 y) { r = Reshape(x, to) y = Size(r) }"
+
+
+def test_the_real_session_never_runs_another_model(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(model_of(RESHAPE))
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    (tmp_path / "m.onnx").write_bytes(model_of(RESHAPE.replace("Size(r)", "Size(to)")))
+    with pytest.raises(headrace.Error):
+        session.run(None, {"x": X, "to": np.int64([4] + [1] * 12)})
+
+
 def test_a_run_that_headrace_refuses_goes_to_the_real_session(caplog):
-    text = "g (float[N,2] x, int64[R] to) => (int64 y) { r = Reshape(x, to) y = Size(r) }"
-    session = onnxruntime.InferenceSession(model_of(text))
+    session = onnxruntime.InferenceSession(model_of(RESHAPE))
     for rank in (3, 13, 3):
         assert session.run(None, {"x": X, "to": np.int64([4] + [1] * (rank - 1))}) == [4]
     assert len(caplog.records) == 1

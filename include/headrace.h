@@ -711,8 +711,8 @@ HR_API hr_status hr_quantizer_create(hr_model *model, const hr_options *options,
                                      hr_quantizer **out_quantizer);
 HR_API void hr_quantizer_release(hr_quantizer *quantizer);
 
-/* Runs one batch of typical inputs, in the model's order, to learn the ranges of its values. The
- * first few are copied, to measure errors on. */
+/* Runs one batch of typical inputs, in the model's order, to learn the ranges of its values.
+ * A few, drawn at random from all, are copied to measure errors on. */
 HR_API hr_status hr_quantizer_add_sample(hr_quantizer *quantizer, hr_tensor *const *inputs,
                                          size_t input_count);
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "commands/commands.h"
+#include "outputs.h"
 #include "table.h"
 #include "text.h"
 #include "training/flags.h"
@@ -39,8 +40,6 @@ static training_job read_job(const arguments *args) {
                                                ? format_text("%s", checkpoint)
                                                : path_beside(out, ".checkpoint.safetensors")};
     if (flag_number(args, "threads", 0) == 0) job.threads = share_threads(job.threads);
-    if (out && strcmp(job.checkpoint_path, out) == 0)
-        fail_usage("--checkpoint and --out are the same file");
     if (!job.ranks.rank) {
         if (out) check_writable(out);
         check_writable(job.checkpoint_path);
@@ -48,16 +47,20 @@ static training_job read_job(const arguments *args) {
     return job;
 }
 
-static dataset load_samples(const training_job *job, const hr_model *model, const dataset *like) {
-    size_t count;
-    const char **sources = flag_values(job->args, like ? "val-data" : "data", &count);
-    dataset data = {0};
-    if (count)
-        data = load_dataset(&(data_request){job->args, model, job->trainer, sources, count,
-                                            flag_value(job->args, like ? "val-labels" : "labels"),
-                                            like, job->threads});
-    free(sources);
-    return data;
+/* The validation data if `training` is given; NULL if there is none. */
+static hr_dataset *load_samples(const training_job *job, const hr_model *model,
+                                const hr_dataset *training) {
+    const arguments *args = job->args;
+    if (training && !flag_value(args, "val-data")) return NULL;
+    hr_data_options *options = read_data_options(args);
+    pass_flag(options, "data", args, training ? "val-data" : "data");
+    pass_flag(options, "labels", args, training ? "val-labels" : "labels");
+    pass_flag(options, "seed", args, "seed");
+    pass_flag(options, "ignore_label", args, "ignore-label");
+    char *threads = format_text("%d", job->threads);
+    require(hr_data_options_set(options, "threads", threads));
+    free(threads);
+    return open_samples(model, job->trainer, options, training);
 }
 
 /* Unless its flag gives it; returns whether it was set. */
@@ -80,44 +83,26 @@ static bool set_schedule(const training_job *job, hr_options *options) {
                           job->batches ? job->batches / job->accumulate : 1);
 }
 
-static bool trains_on_a_folder(const arguments *args, const hr_model *model) {
-    const char *source;
-    for (size_t position = 0; (source = next_flag_value(args, "data", &position));)
-        if (holds_pictures(split_source(model, source, &(int){0}))) return true;
-    return false;
-}
-
-/* The first trainer says what a batch is. Where all is frozen, only a folder's new classifier can
- * be trained, whose classes are not counted yet. Returns whether it got a stand-in for that. */
-static bool create_first_trainer(training_job *job, const hr_model *model, hr_options *options) {
-    if (hr_trainer_create(model, options, &job->trainer) == HR_OK) return false;
+/* The first trainer says what a batch is. Where all is frozen, only a new classifier can be
+ * trained, whose classes are not counted yet. If it got a stand-in for that, returns why, for
+ * free(). */
+static char *create_first_trainer(training_job *job, const hr_model *model, hr_options *options) {
+    if (hr_trainer_create(model, options, &job->trainer) == HR_OK) return NULL;
     char *message = format_text("%s", hr_last_error());
-    if (flag_value(job->args, "classes") || !trains_on_a_folder(job->args, model))
-        fail("%s", message);
+    if (flag_value(job->args, "classes")) fail("%s", message);
     set_number_option(options, "classes", STAND_IN_CLASSES);
     if (hr_trainer_create(model, options, &job->trainer) != HR_OK) fail("%s", message);
-    free(message);
-    return true;
+    return message;
 }
 
-/* Returns whether the folder needs another classifier than the trainer has. */
-static bool set_classes(const training_job *job, hr_options *options, bool has_stand_in) {
-    size_t wanted = job->training.data->classes.count;
-    json_t *description = describe_trainer(job->trainer);
-    size_t classes = (size_t)number_at(description, "classes");
-    bool is_softmax = strcmp(text_at(description, "loss"), "cross_entropy") == 0;
-    const json_t *classifier = json_object_get(description, "classifier");
-    bool is_frozen = wanted && json_is_false(json_object_get(classifier, "trained"));
-    bool has_one_output = !is_softmax && wanted == 2 && number_at(classifier, "classes") == 1;
-    json_decref(description);
-    bool is_other_size = wanted && classes && is_softmax && wanted != classes;
-    if (!has_stand_in && (!(is_other_size || is_frozen) || flag_value(job->args, "classes")))
-        return false;
-    if (wanted == 1)
-        fail("the pictures are all of the class '%s'; expected a folder for each of two or more",
-             job->training.data->classes.names[0]);
-
-    return default_option(job->args, options, "classes", "classes", has_one_output ? 1 : wanted);
+/* Returns whether the data's class names need another classifier than the trainer has. */
+static bool set_classes(const training_job *job, hr_options *options, const char *stand_in_cause) {
+    if (flag_value(job->args, "classes")) return false;
+    size_t wanted;
+    require(hr_dataset_wanted_classes(job->training.data, &wanted));
+    if (stand_in_cause && !(wanted = hr_classes_count(hr_dataset_classes(job->training.data))))
+        fail("%s", stand_in_cause);
+    return wanted && default_option(job->args, options, "classes", "classes", wanted);
 }
 
 static void introduce(const training_job *job) {
@@ -147,10 +132,10 @@ static void save_model(const training_job *job) {
     require(hr_model_save(trained, path));
     hr_model_release(trained);
     print_line("wrote %s", path);
-    if (!job->training.data->classes.count) return;
+    const hr_classes *classes = hr_dataset_classes(job->training.data);
+    if (!hr_classes_count(classes)) return;
     char *labels_path = path_beside(path, ".labels.txt");
-    write_labels(&job->training.data->classes, labels_path);
-    print_line("wrote %s", labels_path);
+    write_class_names(job->args, classes, labels_path);
     free(labels_path);
 }
 
@@ -213,21 +198,24 @@ static void train(const arguments *args, hr_options *options) {
     set_number_option(options, "threads", job.threads);
     set_number_option(options, "replica", job.ranks.rank);
     hr_model *model = open_model(args, NULL);
+    check_output(args, model, job.checkpoint_path);
 
     set_schedule(&job, options);
-    bool has_stand_in = create_first_trainer(&job, model, options);
+    char *stand_in_cause = create_first_trainer(&job, model, options);
     read_trainer_facts(&job);
-    dataset data = load_samples(&job, model, NULL), held_out = load_samples(&job, model, &data);
-    split_samples(&job, &data, &held_out);
+    hr_dataset *data = load_samples(&job, model, NULL), *held_out = load_samples(&job, model, data);
+    split_samples(&job, data, held_out);
     cut_batches(&job);
     bool has_new_schedule = set_schedule(&job, options);
-    if (set_classes(&job, options, has_stand_in) || has_new_schedule) {
+    if (set_classes(&job, options, stand_in_cause) || has_new_schedule) {
         hr_trainer_release(job.trainer);
         require(hr_trainer_create(model, options, &job.trainer));
     }
     read_trainer_facts(&job);
-    fit_labels(&data, job.trainer);
-    fit_labels(&held_out, job.trainer);
+    free(stand_in_cause);
+    require(hr_dataset_attach(data, job.trainer));
+    if (held_out) require(hr_dataset_attach(held_out, job.trainer));
+    require(hr_dataset_store_metadata(data, job.trainer));
     hr_model_release(model);
 
     if (job.ranks.count > 1)
@@ -239,8 +227,8 @@ static void train(const arguments *args, hr_options *options) {
     run_epochs(&job);
     if (saves_model) save_model(&job);
     leave_ranks();
-    free_dataset(&data);
-    free_dataset(&held_out);
+    hr_dataset_release(data);
+    hr_dataset_release(held_out);
     free_job(&job);
 }
 
@@ -267,6 +255,6 @@ const command_spec train_command = {
                "pets.onnx\n"
                "  mpirun -n 4 headrace train bert.onnx --data tokens.npz --lr 2e-5 -o tuned.onnx\n",
     .groups = {&sample_flags, &record_flags, &loss_flags, &optimizer_flags, &parameter_flags,
-               &picture_flags, &model_flags, &engine_flags},
+               &image_flags, &augmentation_flags, &model_flags, &engine_flags},
     .execute = execute,
 };

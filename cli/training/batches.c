@@ -2,25 +2,25 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "data/order.h"
 #include "training/job.h"
 
 enum { DEFAULT_BATCH = 32 };
 
-void split_samples(training_job *job, const dataset *data, const dataset *held_out) {
-    job->training = (sample_set){data, count_up(data->count), data->count};
-    job->validation = (sample_set){held_out, count_up(held_out->count), held_out->count};
+void split_samples(training_job *job, hr_dataset *data, hr_dataset *held_out) {
+    size_t total = hr_dataset_count(data), held = held_out ? hr_dataset_count(held_out) : 0;
+    job->training = (sample_set){data, count_up(total), total};
+    job->validation = (sample_set){held_out, count_up(held), held};
     double fraction = flag_number(job->args, "val-split", 0);
     if (fraction == 0) return;
-    size_t count = (size_t)fmax(round(fraction * (double)data->count), 1);
-    if (count >= data->count)
-        fail("--val-split %g leaves none of the %zu samples to train on", fraction, data->count);
+    size_t count = (size_t)fmax(round(fraction * (double)total), 1);
+    if (count >= total)
+        fail("--val-split %g leaves none of the %zu samples to train on", fraction, total);
     free(job->validation.samples);
-    job->validation = (sample_set){data, count_up(data->count), count};
-    shuffle(job->validation.samples, data->count, job->seed, 0);
+    job->validation = (sample_set){data, count_up(total), count};
+    hr_samples_shuffle(job->validation.samples, total, job->seed, 0);
     for (size_t i = 0; i < count; i++) job->training.samples[job->validation.samples[i]] = SIZE_MAX;
     job->training.count = 0;
-    for (size_t i = 0; i < data->count; i++)
+    for (size_t i = 0; i < total; i++)
         if (job->training.samples[i] != SIZE_MAX) job->training.samples[job->training.count++] = i;
 }
 
@@ -49,7 +49,7 @@ void read_trainer_facts(training_job *job) {
 }
 
 void cut_batches(training_job *job) {
-    size_t ranks = (size_t)job->ranks.count, fixed = job->training.data->fixed_batch;
+    size_t ranks = (size_t)job->ranks.count, fixed = hr_dataset_fixed_batch(job->training.data);
     size_t usual = ranks > DEFAULT_BATCH ? ranks : DEFAULT_BATCH;
     job->batch = (size_t)flag_number(job->args, "batch", (double)(fixed ? fixed * ranks : usual));
     if (job->batch < ranks)

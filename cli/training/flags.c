@@ -10,9 +10,8 @@ static const char *check_fraction(const char *value) {
 const flag_group sample_flags = {
     "Data",
     (const flag_spec[]){
-        {"data", "[NAME=]FILE", ".npy, .npz[:ARRAY], IDX, or a folder for each class (repeatable)"},
-        {"labels", "FILE",
-         "likewise, or text, unless the data has them; for a folder, its classes"},
+        {"data", "[NAME=]FILE", ".npy, .npz[:ARRAY], CSV, IDX, or a folder of images (repeatable)"},
+        {"labels", "FILE", "likewise, or a column of the data; for a folder, its classes or a CSV"},
         {"val-data", "[NAME=]FILE", "data to validate on after each epoch (repeatable)"},
         {"val-labels", "FILE", "its labels"},
         {"val-split", "F", "or set aside this fraction of the data", check_fraction},

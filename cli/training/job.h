@@ -2,11 +2,13 @@
 #ifndef CLI_TRAINING_JOB_H
 #define CLI_TRAINING_JOB_H
 
-#include "data/dataset.h"
+#include "description.h"
+#include "samples.h"
+#include "session.h"
 #include "training/ranks.h"
 
 typedef struct sample_set {
-    const dataset *data;
+    hr_dataset *data;
     size_t *samples, count;
 } sample_set;
 
@@ -43,8 +45,8 @@ static inline size_t steps_done(const training_job *job) {
 /* Takes `seed`, `accumulate` and `has_statistics` from the trainer, which knows the defaults. */
 void read_trainer_facts(training_job *job);
 
-/* Fills `training` and `validation`. `held_out` is empty without --val-data. */
-void split_samples(training_job *job, const dataset *data, const dataset *held_out);
+/* Fills `training` and `validation`. `held_out` is NULL without --val-data. */
+void split_samples(training_job *job, hr_dataset *data, hr_dataset *held_out);
 /* Settles `batch`, `batches` and `samples_used`, once the samples are split. */
 void cut_batches(training_job *job);
 

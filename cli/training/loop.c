@@ -4,13 +4,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "data/order.h"
 #include "progress.h"
 #include "text.h"
 #include "training/job.h"
 
 /* Checkpoints come this often, and after an epoch unless one is that fresh. */
 static const double checkpoint_seconds = 60, fresh_seconds = 1;
+
+typedef struct sample_range {
+    const size_t *samples;
+    size_t count;
+} sample_range;
 
 static _Noreturn void stop(training_job *job) {
     if (job->ranks.rank && has_lost_a_rank()) fail("a rank was lost");
@@ -32,38 +36,52 @@ static bool add_up(batch_tally *total, batch_tally own) {
     return !is_whole || sums[3] > 0;
 }
 
-static hr_status run_batch(const training_job *job, const dataset *data, const size_t *samples,
-                           size_t count, hr_status (*run)(hr_trainer *, hr_tensor *const *, size_t),
-                           char **out_message) {
-    hr_tensor **batch = make_batch(data, samples, count);
-    hr_status status = run(job->trainer, batch, data->column_count);
+/* Images are augmented unless `epoch` is 0. */
+static hr_tensor **make_batch(const training_job *job, hr_dataset *data, sample_range range,
+                              uint64_t epoch) {
+    hr_tensor **batch = allocate(hr_trainer_input_count(job->trainer), sizeof(hr_tensor *));
+    require(hr_dataset_batch(data, range.samples, range.count, epoch, batch));
+    return batch;
+}
+
+static void free_batch(const training_job *job, hr_tensor **batch) {
+    for (size_t i = 0; i < hr_trainer_input_count(job->trainer); i++) hr_tensor_release(batch[i]);
+    free((void *)batch);
+}
+
+/* The images of `next` are decoded meanwhile. */
+static hr_status run_batch(const training_job *job, hr_dataset *data, sample_range range,
+                           sample_range next, bool is_training, char **out_message) {
+    uint64_t epoch = is_training ? job->epoch + 1 : 0;
+    hr_tensor **batch = make_batch(job, data, range, epoch);
+    hr_dataset_prefetch(data, next.samples, next.count, epoch);
+    hr_status status = (is_training ? hr_trainer_step : hr_trainer_evaluate)(
+        job->trainer, batch, hr_trainer_input_count(job->trainer));
     if (status != HR_OK && out_message) *out_message = format_text("%s", hr_last_error());
-    free_batch(data, batch);
+    free_batch(job, batch);
     return status;
 }
 
 /* The first sample that fails by itself, provided that another does not; or NULL. */
-static char *find_culprit(const training_job *job, const dataset *data, const size_t *samples,
-                          size_t count) {
+static const char *find_culprit(const training_job *job, hr_dataset *data, const size_t *samples,
+                                size_t count) {
     const size_t *culprit = count == 1 ? samples : NULL;
     bool has_good = count == 1;
     for (size_t i = 0; i < count && !(culprit && has_good); i++) {
-        bool is_good = run_batch(job, data, &samples[i], 1, hr_trainer_evaluate, NULL) == HR_OK &&
+        bool is_good = run_batch(job, data, (sample_range){&samples[i], 1}, (sample_range){0},
+                                 false, NULL) == HR_OK &&
                        isfinite(hr_trainer_metric(job->trainer, HR_METRIC_LOSS));
         has_good |= is_good;
         if (!is_good && !culprit) culprit = &samples[i];
     }
-    const data_column *column = data->columns;
-    while (column + 1 < data->columns + data->column_count && !column->origin) column++;
-    return culprit && has_good ? show_sample(data, column, *culprit) : NULL;
+    return culprit && has_good ? hr_dataset_sample_name(data, *culprit) : NULL;
 }
 
 /* The weights may be on their way to infinity already, so no checkpoint is written here. */
-static batch_tally run_or_fail(training_job *job, const dataset *data, const size_t *samples,
-                               size_t count, bool is_training) {
+static batch_tally run_or_fail(training_job *job, hr_dataset *data, sample_range range,
+                               sample_range next, bool is_training) {
     char *message = NULL;
-    hr_status status = run_batch(job, data, samples, count,
-                                 is_training ? hr_trainer_step : hr_trainer_evaluate, &message);
+    hr_status status = run_batch(job, data, range, next, is_training, &message);
     if (status == HR_OK) {
         double labels = hr_trainer_metric(job->trainer, HR_METRIC_LABELS);
         return (batch_tally){labels > 0 ? hr_trainer_metric(job->trainer, HR_METRIC_LOSS) * labels
@@ -71,9 +89,9 @@ static batch_tally run_or_fail(training_job *job, const dataset *data, const siz
                              labels, hr_trainer_metric(job->trainer, HR_METRIC_CORRECT)};
     }
     if (has_lost_a_rank()) stop(job);
-    char *culprit = status == HR_INVALID || status == HR_NOT_FINITE
-                        ? find_culprit(job, data, samples, count)
-                        : NULL;
+    const char *culprit = status == HR_INVALID || status == HR_NOT_FINITE
+                              ? find_culprit(job, data, range.samples, range.count)
+                              : NULL;
     if (status == HR_NOT_FINITE)
         notice("a lower --lr, --warmup-steps, --clip-norm or smaller inputs (--scale) may help");
     if (access(job->checkpoint_path, F_OK) == 0)
@@ -119,12 +137,9 @@ static void log_step(const training_job *job, batch_tally tally) {
 }
 
 /* Returns whether any rank is to stop. A rank's share may be empty. */
-static bool take_step(training_job *job, const size_t *samples, size_t count) {
-    size_t ranks = (size_t)job->ranks.count, rank = (size_t)job->ranks.rank;
-    size_t first = count * rank / ranks, end = count * (rank + 1) / ranks;
+static bool take_step(training_job *job, sample_range range, sample_range next) {
     batch_tally all = {0};
-    bool is_stopping =
-        add_up(&all, run_or_fail(job, job->training.data, samples + first, end - first, true));
+    bool is_stopping = add_up(&all, run_or_fail(job, job->training.data, range, next, true));
     job->batches_done++;
     job->tally = (batch_tally){job->tally.loss + all.loss, job->tally.labels + all.labels,
                                job->tally.correct + all.correct};
@@ -143,12 +158,13 @@ static size_t samples_in(const training_job *job, size_t batches) {
     return batches == job->batches ? job->samples_used : batches * job->batch;
 }
 
-/* This rank's share of the epoch's batch `index`. */
-static size_t share_of_batch(const training_job *job, size_t index, size_t *out_first) {
+/* This rank's share of the epoch's batch `index`; none past the last. */
+static sample_range share_of_batch(const training_job *job, const size_t *order, size_t index) {
+    if (index >= job->batches) return (sample_range){0};
     size_t start = samples_in(job, index), count = samples_in(job, index + 1) - start;
     size_t ranks = (size_t)job->ranks.count, rank = (size_t)job->ranks.rank;
-    *out_first = start + count * rank / ranks;
-    return start + count * (rank + 1) / ranks - *out_first;
+    size_t first = count * rank / ranks;
+    return (sample_range){order + start + first, count * (rank + 1) / ranks - first};
 }
 
 /* Running statistics trail the weights. Where that makes the saved model worse than the epoch has
@@ -156,22 +172,22 @@ static size_t share_of_batch(const training_job *job, size_t index, size_t *out_
 static void settle_statistics(training_job *job, const size_t *order) {
     enum { TRIAL_BATCHES = 8, MEASURED_BATCHES = 32 };
     const double lag = 0.05, reported = job->tally.loss / job->tally.labels;
-    const dataset *data = job->training.data;
+    hr_dataset *data = job->training.data;
     batch_tally trial = {0};
-    size_t first;
     for (size_t i = 0; i < TRIAL_BATCHES && i < job->batches; i++) {
-        size_t count = share_of_batch(job, i, &first);
-        if (add_up(&trial, run_or_fail(job, data, order + first, count, false))) stop(job);
+        batch_tally own = run_or_fail(job, data, share_of_batch(job, order, i),
+                                      share_of_batch(job, order, i + 1), false);
+        if (add_up(&trial, own)) stop(job);
     }
     if (trial.loss <= (reported + lag * fabs(reported)) * trial.labels) return;
     /* A short last batch would count as much as the others. */
     size_t whole =
         job->batches - (job->batches > 1 && job->samples_used < job->batches * job->batch);
     for (size_t i = 0; i < MEASURED_BATCHES && i < whole; i++) {
-        size_t count = share_of_batch(job, i, &first);
-        hr_tensor **batch = make_batch(data, order + first, count);
-        require(hr_trainer_refresh_statistics(job->trainer, batch, data->column_count, i));
-        free_batch(data, batch);
+        hr_tensor **batch = make_batch(job, data, share_of_batch(job, order, i), 0);
+        require(hr_trainer_refresh_statistics(job->trainer, batch,
+                                              hr_trainer_input_count(job->trainer), i));
+        free_batch(job, batch);
     }
 }
 
@@ -179,13 +195,15 @@ static void settle_statistics(training_job *job, const size_t *order) {
 static double train_epoch(training_job *job) {
     size_t count = job->training.count, *order = allocate(count, sizeof *order);
     memcpy(order, job->training.samples, count * sizeof *order);
-    if (!flag_value(job->args, "no-shuffle")) shuffle(order, count, job->seed, job->epoch + 1);
+    if (!flag_value(job->args, "no-shuffle"))
+        hr_samples_shuffle(order, count, job->seed, job->epoch + 1);
     progress_bar bar = start_progress(samples_in(job, job->batches_done), job->samples_used,
                                       "epoch %zu/%zu", job->epoch + 1, job->epochs);
     bar.later = (double)(job->epochs - job->epoch - 1) * (double)job->samples_used;
     while (job->batches_done < job->batches) {
         size_t size = samples_in(job, job->batches_done + 1) - bar.done;
-        bool is_stopping = take_step(job, order + bar.done, size);
+        bool is_stopping = take_step(job, share_of_batch(job, order, job->batches_done),
+                                     share_of_batch(job, order, job->batches_done + 1));
         show_progress(&bar, size, job->tally);
         if (is_stopping) stop(job);
         if (is_checkpoint_due(job, bar.start)) save_checkpoint(job);
@@ -196,17 +214,26 @@ static double train_epoch(training_job *job) {
     return rate;
 }
 
+/* This rank's share of the validation samples from `start` on, which may be none. */
+static sample_range share_to_validate(const training_job *job, size_t start, size_t share) {
+    size_t first = start + share * (size_t)job->ranks.rank, count = job->validation.count;
+    if (first >= count) return (sample_range){0};
+    return (sample_range){job->validation.samples + first,
+                          count - first < share ? count - first : share};
+}
+
 static batch_tally validate(training_job *job) {
     const sample_set *set = &job->validation;
     size_t ranks = (size_t)job->ranks.count, share = (job->batch + ranks - 1) / ranks;
     progress_bar bar = start_progress(0, set->count, "validating");
     batch_tally total = {0};
     while (bar.done < set->count) {
-        size_t left = set->count - bar.done, skipped = share * (size_t)job->ranks.rank;
+        size_t left = set->count - bar.done;
+        sample_range range = share_to_validate(job, bar.done, share);
         batch_tally own = {0};
-        if (skipped < left)
-            own = run_or_fail(job, set->data, set->samples + bar.done + skipped,
-                              left - skipped < share ? left - skipped : share, false);
+        if (range.count)
+            own = run_or_fail(job, set->data, range,
+                              share_to_validate(job, bar.done + share * ranks, share), false);
         if (add_up(&total, own)) stop(job);
         show_progress(&bar, left < share * ranks ? left : share * ranks, total);
     }

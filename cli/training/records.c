@@ -18,7 +18,7 @@ json_t *json_figure(double value) {
 static json_t *describe_sample_order(const training_job *job) {
     return json_pack("{sI sI sI sI so sb sI}", "the number of samples",
                      (json_int_t)job->training.count, "the checksum of the data",
-                     (json_int_t)dataset_checksum(job->training.data), "--batch",
+                     (json_int_t)hr_dataset_checksum(job->training.data), "--batch",
                      (json_int_t)job->batch, "--accumulate", (json_int_t)job->accumulate, "--seed",
                      json_sprintf("%ju", (uintmax_t)job->seed), "--no-shuffle",
                      flag_value(job->args, "no-shuffle") != NULL, "the number of batches",
@@ -30,7 +30,7 @@ static json_t *describe_method(const training_job *job) {
     json_t *method = json_object();
     for (const argument *given = job->args->given; given < job->args->given + job->args->count;
          given++) {
-        if (!given->group->are_options && given->group != &picture_flags) continue;
+        if (!given->group->are_options && !given->group->are_data_options) continue;
         char *name = format_text("--%s", given->flag->name);
         const char *earlier = text_at(method, name);
         char *values = format_text("%s%s%s", earlier, *earlier ? " " : "",

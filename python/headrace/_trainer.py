@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _core
+from ._fit import fit
 from ._model import Model, Source, starting_point
 from ._values import Array, Error, LoDTensor, Port, as_array, complete_feeds, option_pairs
 
@@ -75,6 +76,8 @@ class Trainer:
     def info(self) -> dict[str, Any]:
         """The loss, optimiser, classes, notices and parameters, and the plan of the latest step."""
         return dict(json.loads(self._core.describe()))
+
+    fit = fit
 
     def step(self, inputs: object, labels: object = None) -> Metrics:
         """Learns from a batch, given in any form that Model.run takes. A failure changes nothing.

@@ -200,7 +200,7 @@ def test_without_calibration_data_the_mode_is_dynamic():
     [
         ([], "no samples"),
         (3, "int"),
-        (ROOT, "is a folder"),
+        (ROOT / "include", "holds no images"),
         ("missing.npz", "missing.npz"),
         (__file__, "expected .npy"),
     ],

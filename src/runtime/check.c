@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "kernels/fallback.h"
+#include "ops/quant/blocks.h"
 #include "ops/quant/grid.h"
 #include "runtime/compare.h"
 #include "runtime/jitter.h"
@@ -12,6 +13,7 @@
 static const double whole_model_factor = 10;
 /* After a quantiser, a last-bit difference becomes a whole step, and later layers spread it. */
 static const double quantised_tolerance = 0.05;
+static const double int8_input_tolerance = 0.03;
 /* Results that cancel to almost nothing still carry the rounding of their terms. */
 static const double least_magnitude = 0.01;
 /* A value so near to a tie, in steps, may be rounded either way. */
@@ -25,7 +27,15 @@ static double tolerance_of(hr_dtype dtype) {
                               : 0;
 }
 
-static hr_tolerance step_tolerance(hr_dtype dtype) {
+/* Whether the file lets a fast kernel round the node's activations to 8 bits. */
+static bool may_quantize_input(const hr_node *node) {
+    return hr_node_is(node, "MatMulNBits") && hr_block_weights_of(node).allows_int8;
+}
+
+static hr_tolerance step_tolerance(const hr_step *step, hr_dtype dtype) {
+    for (int n = 0; hr_dtype_is_float(dtype) && n < step->node_count; n++)
+        if (may_quantize_input(step->nodes[n]))
+            return (hr_tolerance){int8_input_tolerance, least_magnitude, true};
     return (hr_tolerance){tolerance_of(dtype), least_magnitude, hr_dtype_is_half(dtype)};
 }
 
@@ -68,7 +78,8 @@ static hr_status compare_across_ties(const hr_bound_step *step) {
         for (int64_t i = 0, count = hr_shape_count(&got.shape); i < count; i++)
             if (fabsf(leaning[i] - ours[i]) < fabsf(best[i] - ours[i])) best[i] = leaning[i];
     }
-    if (status == HR_OK) status = hr_compare_tensors(&got, &nearest, step_tolerance(HR_F32));
+    if (status == HR_OK)
+        status = hr_compare_tensors(&got, &nearest, step_tolerance(step->binding.step, HR_F32));
     hr_tensor_clear(&got);
     hr_tensor_clear(&nearest);
     return status;
@@ -125,7 +136,7 @@ static hr_status recompute_jittered(const hr_binding *reference, int round) {
 /* For sums of large terms that cancel, steep functions and near ties. */
 static hr_status compare_by_sensitivity(const hr_bound_step *step, int index) {
     const hr_tensor *plain = hr_fallback_result(step->reference, index);
-    hr_tolerance tolerance = step_tolerance(plain->dtype);
+    hr_tolerance tolerance = step_tolerance(step->binding.step, plain->dtype);
     hr_tensor got = {0}, expected = {0};
     hr_status status = hr_fallback_recompute(step->reference, 0);
     if (status == HR_OK) status = hr_tensor_assign(&got, step->binding.out[index]);
@@ -149,7 +160,7 @@ hr_status hr_check_after(const hr_bound_step *step) {
         if (i > 0 && !checked->outputs[i].value->uses) continue;
         const hr_tensor *got = binding->out[i];
         hr_status status = hr_compare_tensors(got, hr_fallback_result(step->reference, i),
-                                              step_tolerance(got->dtype));
+                                              step_tolerance(checked, got->dtype));
         if (status == HR_MISMATCH && checked->node_count) status = compare_by_sensitivity(step, i);
         if (status == HR_MISMATCH && rounds_its_own_result(checked))
             status = compare_across_ties(step);
@@ -178,7 +189,8 @@ static double tolerance_within(const hr_graph *graph) {
     double tolerance = 0;
     for (const hr_node *node = graph->first; node; node = node->next) {
         if (draws_without_seed(node)) return INFINITY;
-        if (node->op->flags & HR_OP_QUANTIZES) tolerance = fmax(tolerance, quantised_tolerance);
+        if ((node->op->flags & HR_OP_QUANTIZES) || may_quantize_input(node))
+            tolerance = fmax(tolerance, quantised_tolerance);
         tolerance =
             fmax(tolerance, whole_model_factor * tolerance_of(node->outputs[0]->tensor.dtype));
         for (int i = 0; i < node->attrs.count; i++)

@@ -37,6 +37,9 @@ typedef struct region {
     hr_graph *graph;
     node_facts *nodes;   /* by id */
     value_facts *values; /* by id */
+    /* By value id, in training: whether it follows from parameters and constants alone. Attention
+     * then stays padded, since the packed one has no gradient. */
+    const bool *is_stored;
     hr_value *entry;
     operands masks, weights;
     int64_t first, last; /* rows that are picked */
@@ -45,6 +48,10 @@ typedef struct region {
 
 static bool is_inside(const region *r, const hr_value *value) {
     return value && r->values[value->id].is_inside;
+}
+
+static bool is_stored(const region *r, const hr_value *value) {
+    return value->is_constant || (r->is_stored && r->is_stored[value->id]);
 }
 
 /* Live rows are decided before the first attention runs. */
@@ -75,7 +82,7 @@ static bool is_row_wise(const region *r, const hr_node *node) {
         if (!hr_is_row_wise(node, axis, axes)) return false;
         for (int i = 0; i < node->input_count; i++) {
             const hr_value *input = node->inputs[i];
-            if (!input || (input->is_constant && axes[i] == HR_READS_WHOLE)) continue;
+            if (!input || (is_stored(r, input) && axes[i] == HR_READS_WHOLE)) continue;
             /* A batch of 1 seems to broadcast. */
             bool is_lone = axis == 0 && input->tensor.shape.dims[0] == 1 &&
                            input->tensor.shape.rank == node->outputs[0]->tensor.shape.rank;
@@ -162,7 +169,7 @@ static bool reads_packed(const region *r, const hr_value *input) {
 
 static bool find_region(region *r, hr_value *entry) {
     memset(r->values, 0, r->graph->value_count * sizeof *r->values);
-    *r = (region){r->graph, r->nodes, r->values, entry};
+    *r = (region){r->graph, r->nodes, r->values, r->is_stored, entry};
     r->values[entry->id].is_inside = true;
     for (const hr_node *node = r->graph->first; node; node = node->next)
         if (!add_node(r, node)) return false;
@@ -202,6 +209,12 @@ static void emit_packed_node(hr_emitter *e, const region *r, hr_node *node, hr_v
         hr_emit_on_rows(e, node, inputs, outputs);
         for (int i = 0; i < node->output_count; i++)
             r->values[node->outputs[i]->id].packed = outputs[i];
+    } else if (facts->role == INTO_ATTENTION && r->is_stored) {
+        hr_value *padded = hr_emit_binary(e, "UnpackRows", packed_of(r, node->inputs[0]), live);
+        if (e->status == HR_OK) hr_node_set_input(node, 0, padded);
+    } else if (facts->role == OUT_OF_ATTENTION && r->is_stored) {
+        r->values[node->outputs[0]->id].packed = hr_emit(
+            e, "PackRows", HR_IN(node->outputs[0], live, live->producer->outputs[1]), HR_NO_ATTRS);
     } else if (facts->role == OUT_OF_ATTENTION && hr_match_attention(facts->softmax, &p)) {
         e->name = facts->softmax->name;
         r->values[node->outputs[0]->id].packed =
@@ -246,9 +259,9 @@ static hr_value *mark_attention(const region *r) {
     return keys;
 }
 
-void hr_skip_padding(hr_emitter *e) {
+static void skip_padding(hr_emitter *e, const bool *stored) {
     region r = {e->graph, hr_alloc(e->graph->node_count, sizeof(node_facts)),
-                hr_alloc(e->graph->value_count, sizeof(value_facts))};
+                hr_alloc(e->graph->value_count, sizeof(value_facts)), stored};
     if (!r.nodes || !r.values) hr_emit_failure(e, HR_NO_MEMORY);
     hr_value *entry = r.nodes && r.values && e->status == HR_OK ? mark_attention(&r) : NULL;
     for (int i = 0;
@@ -260,8 +273,32 @@ void hr_skip_padding(hr_emitter *e) {
         }
         const hr_node *node = entry->producer;
         if (!node || !node->input_count || !node->inputs[0]) break;
-        entry = hr_node_input(node, node->inputs[0]->is_constant);
+        entry = hr_node_input(node, is_stored(&r, node->inputs[0]));
     }
     hr_free(r.nodes);
     hr_free(r.values);
+}
+
+void hr_skip_padding(hr_emitter *e) {
+    skip_padding(e, NULL);
+}
+
+void hr_skip_padding_in_training(hr_emitter *e, int first_parameter) {
+    const hr_graph *graph = e->graph;
+    bool *stored = hr_alloc(graph->value_count, sizeof(bool));
+    if (!stored) {
+        hr_emit_failure(e, HR_NO_MEMORY);
+        return;
+    }
+    for (int i = first_parameter; i < graph->input_count; i++)
+        stored[graph->inputs[i]->value->id] = hr_dtype_is_float(graph->inputs[i]->dtype);
+    for (const hr_node *node = graph->first; node; node = node->next) {
+        bool reads_stored = !(node->op->flags & HR_OP_RANDOM);
+        for (int i = 0; i < node->input_count; i++)
+            reads_stored &=
+                !node->inputs[i] || node->inputs[i]->is_constant || stored[node->inputs[i]->id];
+        for (int i = 0; i < node->output_count; i++) stored[node->outputs[i]->id] = reads_stored;
+    }
+    skip_padding(e, stored);
+    hr_free(stored);
 }

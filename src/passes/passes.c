@@ -64,6 +64,7 @@ static void use_integers(hr_emitter *e) {
 
 static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     hr_hoist_invariants(e);
+    hr_prune_branches(e);
     rewrite_forwards(e, hr_simplify);
     rewrite_forwards(e, hr_find_cache_update);
     rewrite_forwards(e, hr_find_attention);
@@ -79,6 +80,7 @@ static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     hr_skip_padding(e);
     rewrite_forwards(e, hr_make_fusable);
     rewrite_forwards(e, hr_join_siblings);
+    rewrite_forwards(e, hr_join_projections);
     rewrite_forwards(e, hr_expand_batch_norm);
     rewrite_forwards(e, hr_dequantise_at_use);
     hr_recompute_for_gradients(e);

@@ -4,12 +4,14 @@
 #include "passes/rewrite.h"
 #include "passes/row_wise.h"
 
-/* The depth of the constant weights that alone read the value, or HR_UNKNOWN. */
+/* The depth of weights that multiply the value, or HR_UNKNOWN. */
 static int64_t depth_of_reader(const hr_value *value) {
-    const hr_node *product = hr_value_sole_user(value);
-    if (!hr_node_is(product, "MatMul") || !product->inputs[1]->is_constant) return HR_UNKNOWN;
-    const hr_shape *weights = &product->inputs[1]->tensor.shape;
-    return weights->rank == 2 ? weights->dims[0] : HR_UNKNOWN;
+    for (const hr_use *use = value->uses; use; use = use->next) {
+        if (!hr_node_is(use->node, "MatMul") || use->index != 0) continue;
+        const hr_shape *weights = &use->node->inputs[1]->tensor.shape;
+        if (weights->rank == 2) return weights->dims[0];
+    }
+    return HR_UNKNOWN;
 }
 
 /* PyTorch reshapes attention's result to [batch, -1, length, size]. The weights that read the

@@ -25,12 +25,16 @@ hr_value *hr_make_reshape_relative(hr_emitter *e, const hr_node *original, hr_va
 void hr_carry_picks_back(hr_emitter *e);
 /* Computes only the live rows of a padded batch. */
 void hr_skip_padding(hr_emitter *e);
+/* The same in nodes that have gradients. Inputs from `first_parameter` on are parameters. */
+void hr_skip_padding_in_training(hr_emitter *e, int first_parameter);
 
 /* Makes nodes with equal operators, attributes and inputs share one result. */
 void hr_merge_duplicates(hr_emitter *e);
 
 /* Makes captures of the values that a Loop or a Scan carries unchanged. */
 void hr_hoist_invariants(hr_emitter *e);
+/* Takes the results that nothing reads out of the branches of each If. */
+void hr_prune_branches(hr_emitter *e);
 
 /* Has the gradients make some large forward values again, rather than keep them. Merging duplicates
  * would undo it. */
@@ -68,6 +72,8 @@ hr_rewrite hr_make_fusable;
 /* Makes one convolution of several narrow ones on the same input. It replaces their results
  * itself. */
 hr_rewrite hr_join_siblings;
+/* The same for the matrix multiplications that make attention's queries, keys and values. */
+hr_rewrite hr_join_projections;
 /* Restates the remaining frozen batch normalisations as a product and a sum. */
 hr_rewrite hr_expand_batch_norm;
 

@@ -107,14 +107,18 @@ def test_what_a_loop_carries_unchanged_is_not_its_result(trips):
     assert_matches_onnxruntime(source, feeds, check=True)
 
 
-@pytest.mark.parametrize("op", ["Loop", "Scan"])
+@pytest.mark.parametrize("op", ["Loop", "Scan", "If"])
 def test_an_unchanged_value_is_not_copied_by_the_body(op):
     """Two copies of it would not fit into the run's memory."""
     nodes = [node("Identity", ["table"], ["same"]), node("Gather", ["table", "i"], ["entry"])]
     outputs = {"same": VECTOR, "entry": (np.float32, [])}
-    if op == "Loop":
+    if op == "If":
+        arms = dict.fromkeys(["then_branch", "else_branch"], make_graph(nodes, {}, outputs))
+        nodes = [node("If", ["going"], ["passed", "picked"], **arms)]
+        outputs = {"passed": VECTOR, "picked": (np.float32, [])}
+    if op != "Scan":
         body = loop_body(nodes, {"table": VECTOR}, outputs)
-        loop = node(op, ["n", "", "x"], ["kept", "y"], body=body)
+        loop = node("Loop", ["n", "", "x"], ["kept", "y"], body=body)
     else:
         body = make_graph(nodes, {"table": VECTOR, "i": COUNT}, outputs)
         loop = node(op, ["x", "places"], ["kept", "y"], body=body, num_scan_inputs=1)

@@ -275,6 +275,14 @@ def test_any_number_of_narrow_heads(rng, count, through_identity):
     assert_matches_onnxruntime(make_model(nodes, feeds, outputs, constants), feeds)
 
 
+def test_a_split_into_thousands_of_uneven_parts(rng):
+    sizes = rng.integers(0, 4, 3000)
+    x, parts = normal(rng, sizes.sum(), 8), [f"part{i}" for i in range(len(sizes))]
+    nodes = [node("Split", ["x", "sizes"], parts), node("Concat", parts[::-1], ["y"], axis=0)]
+    y = headrace.load(make_model(nodes, {"x": x}, ["y"], {"sizes": sizes})).run(x)["y"]
+    np.testing.assert_array_equal(y, np.concatenate(np.split(x, sizes.cumsum()[:-1])[::-1]))
+
+
 def test_a_swap_of_the_last_axes_through_rank_3_is_one_transpose(rng):
     swapped = ("Transpose", ("Reshape", "x", np.int64([-1, 4, 5])), {"perm": [0, 2, 1]})
     term = ("MatMul", "x", ("Reshape", swapped, np.int64([2, 3, 5, 4])))

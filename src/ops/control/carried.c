@@ -25,6 +25,18 @@ static int output_index(const hr_value *value) {
     return index;
 }
 
+static const hr_value *original_of(const hr_value *value);
+
+/* The input of an If that a branch gives as this output, or NULL. */
+static const hr_value *passed_by(const hr_node *node, const char *branch, int output) {
+    const hr_graph *body = hr_attr_graph(node, branch);
+    if (output >= body->output_count) return NULL;
+    const hr_value *original = original_of(body->outputs[output]->value);
+    for (int i = 0; i < body->input_count; i++)
+        if (body->inputs[i]->value == original) return hr_node_input(node, 1 + i);
+    return NULL;
+}
+
 /* The value that this one is a plain copy of, or itself. */
 static const hr_value *original_of(const hr_value *value) {
     for (;;) {
@@ -32,6 +44,13 @@ static const hr_value *original_of(const hr_value *value) {
         hr_carried inner;
         if (hr_node_is(node, "Identity")) {
             value = node->inputs[0];
+            continue;
+        }
+        if (hr_node_is(node, "If")) {
+            const hr_value *passed = passed_by(node, "then_branch", output_index(value));
+            if (!passed || passed != passed_by(node, "else_branch", output_index(value)))
+                return value;
+            value = passed;
             continue;
         }
         int index = hr_carried_of(node, &inner) ? output_index(value) : NONE;

@@ -4,14 +4,15 @@
 #include <math.h>
 
 #include "ops/common/elements.h"
+#include "ops/common/gradient.h"
 #include "ops/rules.h"
 
-hr_span hr_live_span(const hr_tensor *live, int64_t sequence) {
+hr_row_span hr_live_span(const hr_tensor *live, int64_t sequence) {
     int64_t first = 0, end = live->shape.dims[1];
     const uint8_t *row = hr_element_at(live, sequence * end);
     while (first < end && !row[first]) first++;
     while (first < end && !row[end - 1]) end--;
-    return (hr_span){first, end - first};
+    return (hr_row_span){first, end - first};
 }
 
 hr_status hr_expect_live(const hr_call *call, int index) {
@@ -148,7 +149,7 @@ static hr_status move_rows(const hr_tensor *packed, const hr_tensor *padded, con
     int64_t length = live->shape.dims[1];
     char *next = packed->data;
     for (int64_t sequence = 0; sequence < live->shape.dims[0]; sequence++) {
-        hr_span span = hr_live_span(live, sequence);
+        hr_row_span span = hr_live_span(live, sequence);
         char *start = (char *)padded->data + sequence % padded->shape.dims[0] * length * row_bytes,
              *rows = start + span.first * row_bytes;
         size_t bytes = span.count * row_bytes;
@@ -171,13 +172,28 @@ static hr_status run_unpack(const hr_call *call) {
     return move_rows(call->in[TENSOR], call->out[0], call->in[LIVE], false);
 }
 
+static void pack_gradient(hr_backward *b) {
+    hr_value *x = b->node->inputs[TENSOR];
+    hr_value *dx = hr_emit_binary(b->emitter, "UnpackRows", b->out_grads[0], b->node->inputs[LIVE]);
+    b->in_grads[TENSOR] = x->tensor.shape.dims[0] == 1 ? hr_emit_unbroadcast(b->emitter, dx, x)
+                                                       : hr_emit_reshape_as(b->emitter, dx, x);
+}
+
+static void unpack_gradient(hr_backward *b) {
+    hr_value *rows = hr_emit(b->emitter, "Shape", HR_IN(b->node->inputs[TENSOR]),
+                             HR_ATTRS(hr_int("start", 1), hr_int("end", 2)));
+    b->in_grads[TENSOR] = hr_emit(b->emitter, "PackRows",
+                                  HR_IN(b->out_grads[0], b->node->inputs[LIVE], rows), HR_NO_ATTRS);
+}
+
 enum { FLAGS = HR_OP_NOT_ONNX | HR_OP_TAKES_HALF };
 
 const hr_op hr_packed_ops[] = {
     {"LiveRows", "masks:i! first:i last:i", 2, HR_VARIADIC, 2, FLAGS, .infer = infer_live,
      .run = run_live},
     {"PackRows", "", 3, 3, .flags = FLAGS, .shape_operands = 1 << ROWS, .infer = infer_pack,
-     .run = run_pack},
-    {"UnpackRows", "", 2, 2, .flags = FLAGS, .infer = infer_unpack, .run = run_unpack},
+     .run = run_pack, .gradient = pack_gradient},
+    {"UnpackRows", "", 2, 2, .flags = FLAGS, .infer = infer_unpack, .run = run_unpack,
+     .gradient = unpack_gradient},
     {0},
 };

@@ -16,11 +16,11 @@
 
 enum { HR_PACKED_QUERY, HR_PACKED_KEY, HR_PACKED_VALUE, HR_PACKED_MASK, HR_PACKED_LIVE };
 
-typedef struct hr_span {
+typedef struct hr_row_span {
     int64_t first, count;
-} hr_span;
+} hr_row_span;
 
-hr_span hr_live_span(const hr_tensor *live, int64_t sequence);
+hr_row_span hr_live_span(const hr_tensor *live, int64_t sequence);
 
 /* For shape rules: input `index` is such a bool tensor. */
 hr_status hr_expect_live(const hr_call *call, int index);

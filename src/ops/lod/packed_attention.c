@@ -26,7 +26,7 @@ static hr_status infer(hr_call *call) {
 
 typedef struct place {
     int64_t sequence, head;
-    hr_span span;
+    hr_row_span span;
     int64_t first_row; /* of the span, among the packed ones */
 } place;
 

@@ -5,6 +5,7 @@
 #include "common/ports.h"
 #include "description.h"
 #include "progress.h"
+#include "prompts.h"
 #include "samples.h"
 #include "session.h"
 #include "table.h"
@@ -25,7 +26,10 @@ static const flag_group data_flags = {
 static const flag_group method_flags = {
     "Quantisation",
     (const flag_spec[]){
-        {"mode", "NAME", "static, dynamic, or auto (default): static if there is calibration data"},
+        {"mode", "NAME",
+         "static, dynamic, blocks, or auto (default): blocks for a language model, or else static "
+         "if there is calibration data"},
+        {"bits", "N", "8 (default), or 4 for blocks with the sensitive layers in 8 bits"},
         {"weight-bits", "N", "7 (default), which saturates on no CPU, or 8"},
         {"no-per-channel", NULL, "one scale for all of a layer's weights"},
         {"keep-f32", "PATTERN", "leave these nodes in f32; * and ? are wildcards (repeatable)"},
@@ -53,6 +57,8 @@ static bool show_progress(void *user, size_t done, size_t total) {
 
 static void calibrate_on(hr_quantizer *quantizer, const hr_model *model, const arguments *args,
                          const char *const *sources, size_t count) {
+    const size_t limit = (size_t)flag_number(args, "samples", INT32_MAX);
+    if (count == 1 && calibrate_on_prompts(quantizer, model, sources[0], limit)) return;
     hr_data_options *options = read_data_options(args);
     for (size_t i = 0; i < count; i++) require(hr_data_options_set(options, "data", sources[i]));
     pass_flag(options, "samples", args, "samples");
@@ -111,7 +117,10 @@ static void print_layers(const json_t *layers, bool is_quantized, size_t limit) 
         table_add(&table, "%s", text_at(layer, "name"));
         table_add(&table, "%s", text_at(layer, "op"));
         add_figure(&table, layer, "error", 4);
-        table_add(&table, "%s", text_at(layer, "reason"));
+        if (json_is_integer(json_object_get(layer, "bits")))
+            table_add(&table, "%.0f bits", number_at(layer, "bits"));
+        else
+            table_add(&table, "%s", text_at(layer, "reason"));
     }
     if (!count) return;
     print_blank_line();
@@ -126,6 +135,9 @@ static void print_report(const json_t *report, const char *path, size_t limit) {
     print_line("wrote %s (%s): %s, with %.1f%% of the multiply-adds in int8", path,
                show_bytes(stat(path, &facts) == 0 ? (double)facts.st_size : 0).text,
                text_at(report, "mode"), 100 * number_at(report, "int8_share"));
+    if (json_object_get(report, "bits_per_weight"))
+        print_line("The weights take %.2f bits each, with their scales.",
+                   number_at(report, "bits_per_weight"));
     print_outputs(json_object_get(report, "outputs"));
     print_layers(json_object_get(report, "layers"), true, limit);
     print_layers(json_object_get(report, "layers"), false, limit);

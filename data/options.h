@@ -9,6 +9,7 @@
 #include "image/image.h"
 
 #define PREPARATION_KEY "headrace.preparation"
+#define COLUMNS_KEY "headrace.columns"
 #define CLASSES_KEY "headrace.classes"
 
 typedef enum header_rule { HEADER_AUTO, HEADER_YES, HEADER_NO } header_rule;

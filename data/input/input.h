@@ -24,13 +24,17 @@ hr_status hrd_normalisation_of(const preparation *how, bool scales_pixels, int c
 /* Means for pixels of 0 to 255 are as common as those for 0 to 1, and easily taken for them. */
 void hrd_check_mean_is_scaled(const hr_data_options *options, const input_target *target);
 
-/* The options apply to bytes for a float input, and to any array for a model's only input. */
-static inline bool may_normalise(const hr_tensor *array, const hr_port *port, size_t input_count) {
-    return is_float(input_dtype(port)) && (hr_tensor_dtype(array) == HR_U8 || input_count == 1);
-}
-
 /* Whether it has bytes above 1, as those of flags and masks are not. */
 bool hrd_looks_like_pixels(const hr_tensor *array);
+
+/* The options apply to any array for a model's only input, and otherwise to pixels alone: a mask
+ * beside an image keeps its values. */
+static inline bool may_normalise(const hr_tensor *array, const input_target *target,
+                                 size_t input_count) {
+    return is_float(input_dtype(target->port)) &&
+           (input_count == 1 || target->trained_on == SAMPLES_PIXELS ||
+            hrd_looks_like_pixels(array));
+}
 
 /* These two replace `*tensor`, which stays the caller's after a failure too. */
 hr_status hrd_normalise_array(hr_tensor **tensor, const preparation *how, bool holds_pixels);

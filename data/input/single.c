@@ -56,9 +56,14 @@ static hr_status bundle_table(hrd_table *table, const hr_model *model,
     const hr_port *port;
     hr_tensor *array;
     TRY(choose_port(model, options, table->path, false, &port));
-    TRY(hrd_take_features(table, port, NULL, options, &array));
+    json_t *known;
+    TRY(hrd_read_metadata(model, COLUMNS_KEY, &known));
+    hr_status status = hrd_take_features(
+        table, port, NULL, json_object_get(known, hr_port_name(port)), options, &array);
+    json_decref(known);
+    TRY(status);
     hr_bundle *bundle = NULL;
-    hr_status status = hr_bundle_create(&bundle);
+    status = hr_bundle_create(&bundle);
     if (status == HR_OK) status = hr_bundle_add(bundle, "", array);
     hr_tensor_release(array);
     if (status == HR_OK)
@@ -141,9 +146,9 @@ static hr_status prepare_array(hr_tensor **tensor, const char *origin, const hr_
     bool holds_pixels =
         target.trained_on == SAMPLES_NUMBERS ? hrd_looks_like_pixels(*tensor) : has_bytes;
     if ((had_pixels || asks_to_normalise(&target.how)) &&
-        may_normalise(*tensor, target.port, input_count))
+        may_normalise(*tensor, &target, input_count))
         TRY(hrd_normalise_array(tensor, &target.how, holds_pixels));
-    else if (has_bytes && is_float(input_dtype(target.port)))
+    else if (has_bytes && may_normalise(*tensor, &target, input_count))
         hrd_notice(options, "input '%s' keeps its bytes as 0 to 255; --scale 1/255 gives 0 to 1",
                    hr_port_name(target.port));
     return hrd_convert_array(tensor, target.port, origin, options);

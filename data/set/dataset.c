@@ -155,6 +155,10 @@ static hr_status fill(hr_dataset *data, const hr_model *model, const hr_trainer 
     if (trainer) TRY(describe_trainer(data, trainer));
     TRY(count_threads(data));
     TRY(hrd_read_metadata(model, PREPARATION_KEY, &data->stored));
+    if (data->training)
+        data->table_columns = json_deep_copy(data->training->table_columns);
+    else
+        TRY(hrd_read_metadata(model, COLUMNS_KEY, &data->table_columns));
     TRY(hrd_read_model_classes(model, &data->model_classes));
     size_t count = trainer ? hr_trainer_input_count(trainer) : data->inputs.count;
     if (!(data->columns = hrd_alloc(count, sizeof *data->columns))) return HR_NO_MEMORY;
@@ -208,6 +212,7 @@ void hr_dataset_release(hr_dataset *data) {
     hrd_texts_clear(&data->model_classes);
     json_decref(data->trainer_facts);
     json_decref(data->stored);
+    json_decref(data->table_columns);
     hrd_options_clear(&data->options);
     free(data);
 }

@@ -48,6 +48,7 @@ struct hr_dataset {
     hrd_inputs inputs;
     json_t *trainer_facts; /* its description; NULL for calibration */
     json_t *stored;        /* the model's preparation, or NULL */
+    json_t *table_columns; /* by input, the names of its table's columns; at first the model's */
     hrd_texts model_classes;
     const hr_dataset *training; /* while it is opened, for validation data; or NULL */
     data_column *columns;

@@ -186,7 +186,11 @@ static hr_status read_table(hr_dataset *data, hrd_table *table, const char *colu
         TRY(take_labels(data, table));
     }
     hr_tensor *features;
-    TRY(hrd_take_features(table, column->target.port, columns, &data->options, &features));
+    const char *input = hr_port_name(column->target.port);
+    TRY(hrd_take_features(table, column->target.port, columns,
+                          json_object_get(data->table_columns, input), &data->options, &features));
+    if (!data->table_columns) data->table_columns = json_object();
+    json_object_set_new(data->table_columns, input, hrd_feature_names(table));
     hr_status status = hrd_fill_column(column, features, table->path, "");
     hr_tensor_release(features);
     column->identifiers = hrd_identifier_checksum(table);

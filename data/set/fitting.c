@@ -152,10 +152,11 @@ hr_status hrd_fit_input(const hr_dataset *data, data_column *column, const data_
     target->shape = declared_shape(target->port);
     if (target->shape.rank == 3) target->shape.dims[0] = 1; /* the batch, and never the colours */
     if (column->kind == COLUMN_ROWS) TRY(fit_shape(data, column));
+    bool follows = like && like->kind == column->kind && column->array &&
+                   hr_tensor_dtype(like->array) == hr_tensor_dtype(column->array);
     if (!holds_images(column) && column->kind != COLUMN_SHARED &&
-        may_normalise(column->array, target->port, data->inputs.count)) {
-        bool follows = like && like->kind == column->kind &&
-                       hr_tensor_dtype(like->array) == hr_tensor_dtype(column->array);
+        (follows ? like->is_normalised
+                 : may_normalise(column->array, target, data->inputs.count))) {
         column->holds_pixels =
             follows ? like->holds_pixels
                     : target->trained_on == SAMPLES_PIXELS || hrd_looks_like_pixels(column->array);

@@ -165,6 +165,8 @@ static hr_status store_preparation(const hr_dataset *data, hr_trainer *trainer) 
 hr_status hr_dataset_store_metadata(const hr_dataset *data, hr_trainer *trainer) {
     REQUIRE(data && trainer);
     TRY(store_preparation(data, trainer));
+    if (json_object_size(data->table_columns))
+        TRY(store(trainer, COLUMNS_KEY, json_incref(data->table_columns)));
     if (!data->classes.names.count) return HR_OK;
     /* One output that was fitted to 0 and 1 is no logit. */
     TRY(hr_trainer_set_metadata(trainer, "headrace.scores",

@@ -104,19 +104,32 @@ static bool may_be_index(const hrd_table *table, const table_column *column) {
 
 /* `needed` is how many columns must stay, or 0 if that is open. */
 static void ignore_index(hrd_table *table, size_t needed) {
-    table_column *column;
-    while (count_role(table, ROLE_FEATURE) > 1 &&
-           is_named_as_index(column = first_of_role(table, ROLE_FEATURE)))
+    size_t left = count_role(table, ROLE_FEATURE);
+    table_column *column = table->columns;
+    for (; column < table->columns + table->width && left > 1; column++) {
+        /* Further on, a blank heading is no sign of an index. */
+        if (column->role != ROLE_FEATURE || !is_named_as_index(column) ||
+            (!*column->name && column != table->columns))
+            continue;
         column->role = ROLE_IGNORED;
+        left--;
+    }
     if (needed && count_role(table, ROLE_FEATURE) > needed &&
         may_be_index(table, column = first_of_role(table, ROLE_FEATURE)))
         column->role = ROLE_IGNORED;
 }
 
+/* `likely` is the place to try first. */
+static table_column *find_named(const hrd_table *table, const char *name, size_t likely) {
+    for (size_t i = 0; name && i < table->width; i++) {
+        table_column *column = &table->columns[(likely + i) % table->width];
+        if (column->name && strcasecmp(name, column->name) == 0) return column;
+    }
+    return NULL;
+}
+
 static table_column *find_column(const hrd_table *table, const char *name) {
-    for (size_t i = 0; i < table->width; i++)
-        if (table->columns[i].name && strcasecmp(name, table->columns[i].name) == 0)
-            return &table->columns[i];
+    if (find_named(table, name, 0)) return find_named(table, name, 0);
     if (strcmp(name, "first") == 0) return table->columns;
     if (strcmp(name, "last") == 0) return &table->columns[table->width - 1];
     int64_t number;
@@ -125,23 +138,43 @@ static table_column *find_column(const hrd_table *table, const char *name) {
     return is_place ? &table->columns[number - 1] : NULL;
 }
 
-/* They are taken in the table's order, so a list in another would mislead. */
+/* Places count from 1. */
 static hr_status mark_listed(hrd_table *table, const char *names, column_role role) {
-    table_column *column = find_column(table, names), *previous = NULL;
-    if (column) column->role = role;
-    for (const char *next = column ? NULL : names; next; previous = column) {
+    bool is_one_name = find_column(table, names) != NULL;
+    for (size_t place = 1; names; place++) {
         hrd_shown name = {""};
-        size_t length = strcspn(next, ",");
-        hrd_append(&name, "%.*s", (int)length, next);
-        if (!(column = find_column(table, name.text)))
+        size_t length = is_one_name ? strlen(names) : strcspn(names, ",");
+        hrd_append(&name, "%.*s", (int)length, names);
+        table_column *column = find_column(table, name.text);
+        if (!column)
             return hrd_reject("'%s' is no file, and no column of %s", name.text, table->path);
-        if (previous && column <= previous)
-            return hrd_fail(HR_INVALID, "list the columns '%s' in the order in which %s has them",
-                            names, table->path);
+        if (column->place)
+            return hrd_fail(HR_INVALID, "column '%s' of %s is listed twice", name.text,
+                            table->path);
         column->role = role;
-        next = next[length] ? next + length + 1 : NULL;
+        column->place = place;
+        names = names[length] ? names + length + 1 : NULL;
     }
     return HR_OK;
+}
+
+/* Returns whether the table has them all, and then makes them its only features. */
+static bool mark_known(hrd_table *table, const json_t *known) {
+    size_t count = 0, likely = 0;
+    for (; count < json_array_size(known); count++) {
+        table_column *column =
+            find_named(table, json_string_value(json_array_get(known, count)), likely);
+        if (!column || column->place || column->role == ROLE_LABEL) break;
+        column->place = count + 1;
+        likely = (size_t)(column - table->columns) + 1;
+    }
+    bool has_all = count > 0 && count == json_array_size(known);
+    for (table_column *column = table->columns; column < table->columns + table->width; column++) {
+        if (column->role == ROLE_LABEL) continue;
+        if (has_all) column->role = column->place ? ROLE_FEATURE : ROLE_IGNORED;
+        if (!has_all) column->place = 0;
+    }
+    return has_all;
 }
 
 /* By its name, or as the only one of text. NULL if there is none. */
@@ -189,6 +222,9 @@ hr_status hrd_choose_label_columns(hrd_table *table, const hr_port *port, const 
     ignore_index(table, count_role(table, ROLE_FEATURE) == 2 ? width == 1 : width * (width > 1));
     table_column *column =
         count_role(table, ROLE_FEATURE) != width ? find_evident_labels(table) : NULL;
+    const table_column *first = first_of_role(table, ROLE_FEATURE);
+    if (!first || (first->name && hrd_is_one_of(first->name, index_names)))
+        return hrd_reject("%s has an index, but no labels", table->path);
     if (column) column->role = ROLE_LABEL;
     for (size_t i = 0; !column && i < table->width; i++)
         if (table->columns[i].role == ROLE_FEATURE) table->columns[i].role = ROLE_LABEL;
@@ -198,12 +234,14 @@ hr_status hrd_choose_label_columns(hrd_table *table, const hr_port *port, const 
 static hr_status read_row(const hrd_table *table, const table_row *row, column_role role,
                           double *values) {
     const char *const *cells = hrd_table_cells(table, row);
-    for (size_t i = 0; i < table->width; i++)
-        if (table->columns[i].role == role &&
-            !hrd_parse_cell(cells[i], table->decimal_mark, values++))
+    for (size_t i = 0, next = 0; i < table->width; i++) {
+        const table_column *column = &table->columns[i];
+        if (column->role != role) continue;
+        double *value = values + (column->place ? column->place - 1 : next++);
+        if (!hrd_parse_cell(cells[i], table->decimal_mark, value))
             return hrd_reject("line %zu of %s has '%.40s' in column %s; expected a number",
-                              row->line, table->path, cells[i],
-                              show_column(table, &table->columns[i]).text);
+                              row->line, table->path, cells[i], show_column(table, column).text);
+    }
     return HR_OK;
 }
 
@@ -238,14 +276,16 @@ static hr_status choose_features(hrd_table *table, const hr_port *port, const ch
 }
 
 hr_status hrd_take_features(hrd_table *table, const hr_port *port, const char *names,
-                            const hr_data_options *options, hr_tensor **out_tensor) {
-    TRY(choose_features(table, port, names, options));
+                            const json_t *known, const hr_data_options *options,
+                            hr_tensor **out_tensor) {
+    if (names || !mark_known(table, known)) TRY(choose_features(table, port, names, options));
     size_t count = count_role(table, ROLE_FEATURE), width = sample_width(port);
     input_shape shape = {2, {(int64_t)table->row_count, (int64_t)count}};
     if (count == width)
         shape = declared_shape(port);
     else if (width && hr_port_rank(port) == 2)
-        return hrd_reject("input '%s' takes %s, but %s has %zu columns of features",
+        return hrd_reject("input '%s' takes %s, but %s has %zu columns of features; remove the "
+                          "others, or to train, list them as FILE:a,b,c",
                           hr_port_name(port), hrd_show_port(port).text, table->path, count);
     shape.dims[0] = (int64_t)table->row_count;
     hr_tensor *tensor = NULL;
@@ -256,6 +296,19 @@ hr_status hrd_take_features(hrd_table *table, const hr_port *port, const char *n
     else
         hr_tensor_release(tensor);
     return status;
+}
+
+json_t *hrd_feature_names(const hrd_table *table) {
+    json_t *names = table->columns->name ? json_array() : NULL;
+    for (size_t i = count_role(table, ROLE_FEATURE); i > 0; i--)
+        json_array_append_new(names, json_null());
+    for (size_t i = 0, next = 0; names && i < table->width; i++) {
+        const table_column *column = &table->columns[i];
+        if (column->role == ROLE_FEATURE)
+            json_array_set_new(names, column->place ? column->place - 1 : next++,
+                               json_string(column->name));
+    }
+    return names;
 }
 
 hr_status hrd_take_labels(const hrd_table *table, label_values *labels) {

@@ -18,9 +18,13 @@ hr_status hrd_find_label_column(hrd_table *table, const hr_port *port, const cha
 /* Marks the labels of a table that holds no features, for the port of the labels. */
 hr_status hrd_choose_label_columns(hrd_table *table, const hr_port *port, const char *names);
 
-/* A new tensor of the columns that `names` lists, or else of all but the index and any labels. */
+/* A new tensor of the columns that `names` lists; or else of those that training had, if `known` is
+ * an array of their names and all are there; or else of all but the index and any labels. */
 hr_status hrd_take_features(hrd_table *table, const hr_port *port, const char *names,
-                            const hr_data_options *options, hr_tensor **out_tensor);
+                            const json_t *known, const hr_data_options *options,
+                            hr_tensor **out_tensor);
+/* After that: a new array of their names, or NULL if they have none. */
+json_t *hrd_feature_names(const hrd_table *table);
 
 /* The marked labels: numbers, or else a name for each row. Starts as {0}. */
 typedef struct label_values {

@@ -32,6 +32,14 @@ static bool starts_with_text(const hrd_table *table, const table_row *row) {
     return !is_number(cell);
 }
 
+/* A sample that lacks its last cells is short too, but has numbers. */
+static bool is_short_title(const hrd_table *table, const table_row *row, size_t usual) {
+    const char *cell = table->cells + row->offset;
+    bool has_number = false;
+    for (size_t i = 0; i < row->count; i++, cell += strlen(cell) + 1) has_number |= is_number(cell);
+    return row->count < usual && !has_number;
+}
+
 /* Stores the last of them, which may be the header of R or NumPy. */
 static void drop_titles(hrd_table *table, table_row *out_last) {
     size_t usual = usual_count(table), count = 0;
@@ -41,7 +49,8 @@ static void drop_titles(hrd_table *table, table_row *out_last) {
         bool is_comment = table->cells[row->offset] == '#' && row->count != usual;
         bool is_above_header =
             usual == 1 && has_numbers && count < 3 && starts_with_text(table, row + 1);
-        if (!starts_with_text(table, row) || !(row->count < usual || is_comment || is_above_header))
+        if (!starts_with_text(table, row) ||
+            !(is_short_title(table, row, usual) || is_comment || is_above_header))
             break;
         *out_last = *row;
     }
@@ -129,6 +138,7 @@ static hr_status find_header(const hrd_table *table, const hr_data_options *opti
     if (options->header != HEADER_AUTO || table->row_count < 2) return HR_OK;
     first_row first = examine_first_row(table);
     bool has_spare_row = expected_rows + 1 == table->row_count;
+    if (!first.texts && expected_rows == table->row_count && table->width == 1) return HR_OK;
     if (first.texts || !first.numbers) {
         bool is_lone = !first.numbers && !first.texts && has_spare_row;
         *out_has_header =

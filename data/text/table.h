@@ -14,6 +14,7 @@ typedef enum column_role { ROLE_FEATURE, ROLE_LABEL, ROLE_IGNORED } column_role;
 typedef struct table_column {
     const char *name; /* NULL without a header */
     column_role role;
+    size_t place; /* among the columns of its role, where a list has chosen them */
     size_t numbers, wholes, blanks; /* how many of its cells are such; the rest are text */
     bool counts_up;                 /* by one, from 0 or 1 */
 } table_column;

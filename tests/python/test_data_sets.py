@@ -8,8 +8,7 @@ import pytest
 from PIL import Image
 
 import headrace
-from headrace._data import load_image, open_dataset
-from headrace._fit import fit
+from headrace._data import open_dataset
 from tool_samples import assert_same_weights, linear, node, parameters, small_cnn, weights
 from tool_support import port
 
@@ -79,6 +78,7 @@ def test_tables_as_people_save_them(cli, form, encoding):
         "id;label\n10;dog\n20;cat\n30;bird\n40;dog\n",
         'animal\ndog\n"cat, wild"\nbird of prey\ndog\n',
         "a,b,c\n0,0,1\n0,1,0\n1,0,0\n0,0,1\n",
+        "name\nimage\nfile\nname\n",
         '["z", "y", "x", "z"]',
     ],
 )
@@ -95,6 +95,7 @@ def test_labels_in_a_file_of_their_own(cli, text):
         ("0,1,2,3,4\n5,6,7,8,1\n2,2,2,2,2\n", "--header yes"),
         ("1,234;1;1;1;a\n2,345;1;1;1;b\n", "'1,234', whose comma"),
         (rows().replace(",3,", ",,"), "line 2 .* '' in column 2"),
+        ("a,1,2,3\nb,1,2,3,4\nc,1,2,3,4\n", "line 1 .* '' in column 5"),
         (rows().replace("-2", "-2o"), "'-2o' in column 2"),
         (rows().replace(",3,", ",3,3,"), "line 2 .* 6 cells"),
         ("a,b,c,d,e,y\n" + rows().replace(",", ",1,", 1).split("\n")[0], "5 columns of features"),
@@ -116,6 +117,12 @@ def test_the_tool_trains_and_runs_on_a_table(cli):
     (w,), (b,) = ([each for each in trained.values() if each.ndim == rank] for rank in (2, 1))
     scores = cli.outputs("out.onnx", "-i", "d.csv")["scores"]
     np.testing.assert_allclose(scores, FEATURES @ w + b, rtol=1e-5, atol=1e-5)
+    lines = ["note,d,c,b,a", *(",".join(["-", *map(str, row[::-1])]) for row in FEATURES)]
+    (cli.folder / "other.csv").write_text("\n".join(lines))
+    np.testing.assert_array_equal(cli.outputs("out.onnx", "-i", "other.csv")["scores"], scores)
+    linear(cli)
+    found = samples_of(cli, f"{cli.folder}/d.csv:d,c,b,a", "last")[0]
+    np.testing.assert_array_equal(found, FEATURES[:, ::-1])
     assert "cat, wild" in cli("run", "out.onnx", "-i", "d.csv").stdout
 
 
@@ -186,7 +193,7 @@ def test_the_model_remembers_its_preparation(cli):
     assert cli("run", "copy.onnx", *image, "--preset", "none").stdout != right.stdout
     cli.array("bytes.npy", np.asarray(Image.open(folder / "dark/0.png")))
     assert cli("run", "out.onnx", "-i", "bytes.npy").stdout == right.stdout
-    cli.array("ready.npy", load_image(folder / "dark/0.png", cli.folder / "out.onnx"))
+    cli.array("ready.npy", headrace.load_image(folder / "dark/0.png", cli.folder / "out.onnx"))
     assert cli("run", "out.onnx", "-i", "ready.npy").stdout == right.stdout
 
     quantize = ["quantize", "out.onnx", "--calibration", "images", "--threads", "1", "-o"]
@@ -268,9 +275,9 @@ def test_fit_and_resuming_give_the_tools_weights(cli, capsys):
     assert_same_weights(weights(cli), expected, 0)
 
     options = {"augment": "all", "batch": 4, "val_split": 0.25, "checkpoint": cli.folder / "c"}
-    fit(headrace.Trainer(path, threads=1), folder, resume=True, **options)
+    headrace.Trainer(path, threads=1).fit(folder, resume=True, **options)
     trainer = headrace.Trainer(path, threads=1)
-    history = fit(trainer, folder, epochs=3, resume=True, **options)
+    history = trainer.fit(folder, epochs=3, resume=True, **options)
     trainer.save(cli.folder / "python.onnx")
     assert_same_weights(weights(cli, "python.onnx"), expected, 0)
     logged = json.loads((cli.folder / "log.jsonl").read_text().splitlines()[-1])
@@ -279,12 +286,12 @@ def test_fit_and_resuming_give_the_tools_weights(cli, capsys):
     assert trainer.build().classes == ["dark", "light"]
     assert "epoch 3/3: loss" in capsys.readouterr().err
     with pytest.raises(headrace.Error, match="cannot resume"):
-        fit(trainer, folder, resume=True, **options | {"batch": 5})
+        trainer.fit(folder, resume=True, **options | {"batch": 5})
 
 
 def test_fit_takes_arrays(cli, capsys):
     trainer = headrace.Trainer(cli.folder / linear(cli), lr=0.1, threads=1)
     x, y = np.eye(4)[:3].repeat(5, 0), np.arange(3).repeat(5)
-    history = fit(trainer, (x, y), val_data={"x": x}, val_labels=y, epochs=9, progress=False)
+    history = trainer.fit((x, y), val_data={"x": x}, val_labels=y, epochs=9, progress=False)
     assert history[-1]["val_accuracy"] == 1 and history[-1]["loss"] < history[0]["loss"] / 2
     assert capsys.readouterr().err == ""

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from headrace import Error
-from headrace._data import load_image
+from headrace import Error, load_image
 from tool_support import port
 
 FREE = ["n", 3, "h", "w"]
@@ -269,3 +268,11 @@ def test_a_mean_for_unscaled_pixels_gets_a_notice(cli, photo):
     words = ["run", cli.echo_model(port("x", "f4", FREE)), "-i", "IMAGE.DAT", "--mean", "127"]
     assert "--scale 1 keeps them" in cli(*words).stderr
     assert cli(*words, "--scale", "1").stderr == ""
+
+
+def test_a_mask_beside_an_image_keeps_its_values(cli, photo):
+    save(cli, photo)
+    mask = np.eye(3, dtype="u1")
+    model = cli.echo_model(port("x", "f4", FREE), port("mask", "f4", [3, 3]))
+    words = ["-i", "x=IMAGE.DAT", "-i", f"mask={cli.array('mask.npy', mask)}", "--mean", "0.5"]
+    np.testing.assert_array_equal(cli.outputs(model, *words)["mask_out"], mask)

@@ -59,7 +59,7 @@ hr_status hr_compare(const hr_calibration *calibration, const hr_options *option
     return status;
 }
 
-/* How variants of the quantised graph are run. */
+/* How variants of the quantized graph are run. */
 typedef struct test_bed {
     const hr_calibration *calibration;
     const hr_options *options;
@@ -72,7 +72,7 @@ static hr_status measure(const test_bed *bed, hr_choice choice, double *out_erro
     int count = network->graph->output_count;
     hr_graph *graph = NULL;
     hr_difference *differences = hr_alloc(count, sizeof *differences);
-    hr_status status = differences ? hr_write_quantised(network, choice, &graph) : HR_NO_MEMORY;
+    hr_status status = differences ? hr_write_quantized(network, choice, &graph) : HR_NO_MEMORY;
     if (status == HR_OK)
         status = hr_compare(bed->calibration, bed->options, graph, bed->example_count, differences);
     *out_error = 0;
@@ -119,20 +119,20 @@ static int count_candidates(const hr_network *network) {
     return count;
 }
 
-/* Quantises these layers alone, and shares the squared error among them by their expected noise. */
-static hr_status blame_group(const test_bed *bed, hr_layer **group, int count) {
+/* Quantizes these layers alone, and shares the squared error among them by their expected noise. */
+static hr_status measure_group(const test_bed *bed, hr_layer **group, int count) {
     const hr_network *network = bed->calibration->network;
-    bool *is_quantised = hr_alloc(network->layer_count, sizeof(bool));
-    if (!is_quantised) return HR_NO_MEMORY;
+    bool *is_quantized = hr_alloc(network->layer_count, sizeof(bool));
+    if (!is_quantized) return HR_NO_MEMORY;
     double noise = 0, error;
     for (int i = 0; i < count; i++) {
-        is_quantised[group[i] - network->layers] = true;
+        is_quantized[group[i] - network->layers] = true;
         noise += group[i]->noise;
     }
-    hr_status status = measure(bed, (hr_choice){is_quantised, .is_trial = true}, &error);
+    hr_status status = measure(bed, (hr_choice){is_quantized, .is_trial = true}, &error);
     for (int i = 0; i < count && status == HR_OK; i++)
         group[i]->error = error * sqrt(noise > 0 ? group[i]->noise / noise : 1.0 / count);
-    hr_free(is_quantised);
+    hr_free(is_quantized);
     return status;
 }
 
@@ -146,8 +146,8 @@ static double error_of_group(hr_layer *const *group, int count) {
 static hr_status find_culprit(const test_bed *bed, hr_layer **group, int count) {
     while (count > 1) {
         int half = count / 2;
-        HR_TRY(blame_group(bed, group, half));
-        HR_TRY(blame_group(bed, group + half, count - half));
+        HR_TRY(measure_group(bed, group, half));
+        HR_TRY(measure_group(bed, group + half, count - half));
         bool is_first = error_of_group(group, half) > error_of_group(group + half, count - half);
         group += is_first ? 0 : half;
         count = is_first ? half : count - half;
@@ -166,8 +166,8 @@ static double cost_of_preparing(const hr_graph *graph) {
 /* Each trial runs the whole model, so their number is bounded by what they cost. If there are too
  * few for all layers, half go to those that are expected to be worst, and half to runs of
  * neighbours. */
-hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *options,
-                          int *out_measured) {
+hr_status hr_measure_layers(const hr_calibration *calibration, const hr_options *options,
+                            int *out_measured) {
     const double affordable = 1e11, fewest_trials = 6;
     const hr_network *network = calibration->network;
     int count = count_candidates(network), example_count = 1;
@@ -187,7 +187,7 @@ hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *o
     int worst = 0, worst_size = 0;
     for (int trial = 0, done = 0; trial < trials && status == HR_OK; trial++) {
         int size = trial < alone ? 1 : (count - done) / (trials - trial);
-        status = blame_group(&bed, order + done, size);
+        status = measure_group(&bed, order + done, size);
         if (error_of_group(order + done, size) > error_of_group(order + worst, worst_size)) {
             worst = done;
             worst_size = size;
@@ -202,13 +202,13 @@ hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *o
 /* ---- The budget ---- */
 
 static void keep_worst(const hr_network *network, hr_layer *const *order, int kept,
-                       bool *is_quantised) {
+                       bool *is_quantized) {
     for (int i = 0; i < network->layer_count; i++)
-        is_quantised[order[i] - network->layers] = i >= kept && !order[i]->obstacle;
+        is_quantized[order[i] - network->layers] = i >= kept && !order[i]->obstacle;
 }
 
 hr_status hr_meet_budget(const hr_calibration *calibration, const hr_options *options,
-                         bool *is_quantised) {
+                         bool *is_quantized) {
     const hr_network *network = calibration->network;
     hr_layer **order = hr_worst_layers_first(network);
     if (!order) return HR_NO_MEMORY;
@@ -217,14 +217,14 @@ hr_status hr_meet_budget(const hr_calibration *calibration, const hr_options *op
     int too_few = -1, enough = count_candidates(network);
     for (int kept = 0; too_few + 1 < enough && status == HR_OK; kept = (too_few + enough) / 2) {
         double error;
-        keep_worst(network, order, kept, is_quantised);
-        status = measure(&bed, (hr_choice){is_quantised}, &error);
+        keep_worst(network, order, kept, is_quantized);
+        status = measure(&bed, (hr_choice){is_quantized}, &error);
         if (status == HR_OK && error <= network->settings->error_budget)
             enough = kept;
         else
             too_few = kept;
     }
-    keep_worst(network, order, enough, is_quantised);
+    keep_worst(network, order, enough, is_quantized);
     hr_free(order);
     return status;
 }

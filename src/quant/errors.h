@@ -1,4 +1,4 @@
-/* How far a quantised graph is from the f32 one on the examples, and which layers are to blame. */
+/* How far a quantized graph is from the f32 one on the examples, and which layers cause that. */
 #ifndef HR_QUANT_ERRORS_H
 #define HR_QUANT_ERRORS_H
 
@@ -20,17 +20,17 @@ double hr_difference_cosine(const hr_difference *difference);
 hr_status hr_compare(const hr_calibration *calibration, const hr_options *options, hr_graph *graph,
                      int example_count, hr_difference *differences);
 
-/* Sets the error of each layer that can be quantised, and gives how many of those were measured one
+/* Sets the error of each layer that can be quantized, and gives how many of those were measured one
  * by one; the rest are estimates. */
-hr_status hr_blame_layers(const hr_calibration *calibration, const hr_options *options,
-                          int *out_measured);
+hr_status hr_measure_layers(const hr_calibration *calibration, const hr_options *options,
+                            int *out_measured);
 
-/* The layers that can be quantised by falling error, and then the others. The caller frees the
+/* The layers that can be quantized by falling error, and then the others. The caller frees the
  * array; NULL where memory ran out. */
 hr_layer **hr_worst_layers_first(const hr_network *network);
 
-/* Takes the worst layers out of `is_quantised` until the budget is met. */
+/* Takes the worst layers out of `is_quantized` until the budget is met. */
 hr_status hr_meet_budget(const hr_calibration *calibration, const hr_options *options,
-                         bool *is_quantised);
+                         bool *is_quantized);
 
 #endif

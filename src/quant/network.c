@@ -123,7 +123,7 @@ static const char *read_conv(hr_layer *layer) {
                : "its bias is not a constant row";
 }
 
-static bool is_dequantised(const hr_value *value) {
+static bool is_dequantized(const hr_value *value) {
     return hr_node_is(value->producer, "DequantizeLinear");
 }
 
@@ -142,9 +142,9 @@ static const char *read_layer(hr_layer *layer, int largest_weight) {
                                              : HR_LAYER_OTHER;
     layer->weights = node->inputs[1];
     if (layer->kind == HR_LAYER_OTHER) return "runtimes have no 8-bit kernel for this operator";
-    if (is_dequantised(node->inputs[0]) &&
-        (is_dequantised(layer->weights) || layer->weights->is_constant))
-        return "the model quantises it already";
+    if (is_dequantized(node->inputs[0]) &&
+        (is_dequantized(layer->weights) || layer->weights->is_constant))
+        return "the model quantizes it already";
     if (!layer->weights->is_constant) return "its second operand is not constant";
     if (layer->weights->tensor.dtype != HR_F32) return "it is not in f32";
     if (hr_shape_count(&layer->weights->tensor.shape) <= 0) return "it has no weights";

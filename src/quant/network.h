@@ -1,4 +1,4 @@
-/* A model as the quantiser sees it: a simplified f32 graph, its layers, and what is known of its
+/* A model as the quantizer sees it: a simplified f32 graph, its layers, and what is known of its
  * values. */
 #ifndef HR_QUANT_NETWORK_H
 #define HR_QUANT_NETWORK_H
@@ -17,7 +17,7 @@ typedef struct hr_layer {
     const hr_node *node;
     const char *name;
     hr_layer_kind kind;
-    const char *obstacle; /* why it cannot be quantised, or NULL */
+    const char *obstacle; /* why it cannot be quantized, or NULL */
 
     /* The weights count as [outputs][inputs / groups][taps], however they are stored. A table's
      * rows are its outputs. */
@@ -39,7 +39,7 @@ typedef struct hr_layer {
 /* A value that may be rounded to 8 bits. */
 typedef struct hr_site {
     hr_value_summary *summary; /* NULL unless it is watched */
-    hr_grid grid;
+    hr_u8_grid grid;
     float *factors; /* NULL, or what each channel is divided by before it is rounded */
 } hr_site;
 

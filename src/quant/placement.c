@@ -11,12 +11,10 @@ static bool is_any_of(const hr_node *node, const char *const *ops) {
 
 /* Each element of its results is one of its input, so both can have one grid. */
 static bool picks_elements(const hr_node *node) {
-    static const char *const ops[] = {"Reshape",   "Flatten", "Squeeze", "Unsqueeze",
-                                      "Transpose", "Slice",   "Split",   NULL};
     if (hr_node_is(node, "Resize"))
         return strcmp(hr_attr_text(node, "mode", "nearest"), "nearest") == 0 &&
                hr_attr_float(node, "extrapolation_value", 0) == 0;
-    return is_any_of(node, ops) || (hr_node_is(node, "MaxPool") && node->output_count == 1);
+    return node->op->view || (hr_node_is(node, "MaxPool") && node->output_count == 1);
 }
 
 /* Worth doing on 8 bits between two layers, though not worth rounding for. */
@@ -56,7 +54,7 @@ typedef struct placer {
     hr_placement *placement;
     bool is_trial;
     /* By value id. */
-    bool *is_wanted; /* a quantised layer reads it, perhaps through nodes that carry integers */
+    bool *is_wanted; /* a quantized layer reads it, perhaps through nodes that carry integers */
     bool *is_inner;  /* some layer depends on it */
 } placer;
 
@@ -103,7 +101,7 @@ static readers readers_of(const placer *p, const hr_value *value) {
     return count;
 }
 
-/* A layer that stays in f32 gets f32, not least because ONNX Runtime would otherwise quantise
+/* A layer that stays in f32 gets f32, not least because ONNX Runtime would otherwise quantize
  * it. */
 static bool may_stay_rounded(const placer *p, const hr_value *value) {
     readers count = readers_of(p, value);
@@ -150,7 +148,7 @@ hr_status hr_placement_of(const hr_network *network, hr_choice choice,
     if (!out_placement->is_integer || !out_placement->maker) return HR_NO_MEMORY;
     for (int i = 0; i < network->layer_count; i++)
         out_placement->is_integer[network->layers[i].node->id] =
-            !network->layers[i].obstacle && (!choice.is_quantised || choice.is_quantised[i]);
+            !network->layers[i].obstacle && (!choice.is_quantized || choice.is_quantized[i]);
     if (!network->is_static) return HR_OK;
     bool *marks = hr_alloc(graph->value_count, 2 * sizeof(bool));
     if (!marks) return HR_NO_MEMORY;
@@ -188,7 +186,7 @@ static hr_interval limits_that_matter(const hr_value *value) {
     return HR_UNBOUNDED;
 }
 
-static hr_grid own_grid(const hr_site *site, const hr_value *value) {
+static hr_u8_grid own_grid(const hr_site *site, const hr_value *value) {
     return hr_grid_over(site->factors
                             ? hr_summary_range(site->summary, site->factors)
                             : hr_summary_best_range(site->summary, limits_that_matter(value)));
@@ -200,7 +198,7 @@ static void share_with_inputs(hr_network *network, const hr_placement *placement
     const hr_node *node = placement->maker[result->id];
     if (!node || node->output_count > 1 || !(picks_elements(node) || hr_node_is(node, "Concat")))
         return;
-    hr_grid grid = network->sites[result->id].grid;
+    hr_u8_grid grid = network->sites[result->id].grid;
     for (int i = 0; i < hr_activation_count(node); i++) {
         const hr_value *input = node->inputs[i];
         hr_interval bounds;

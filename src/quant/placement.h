@@ -1,4 +1,4 @@
-/* Which nodes work on 8 bits and which values stay so, given the layers that are quantised. */
+/* Which nodes work on 8 bits and which values stay so, given the layers that are quantized. */
 #ifndef HR_QUANT_PLACEMENT_H
 #define HR_QUANT_PLACEMENT_H
 
@@ -12,8 +12,8 @@ typedef struct hr_placement {
 } hr_placement;
 
 typedef struct hr_choice {
-    const bool *is_quantised; /* by layer; NULL for all that can be */
-    /* Convolutions round their results as if the other layers were quantised too, which shows their
+    const bool *is_quantized; /* by layer; NULL for all that can be */
+    /* Convolutions round their results as if the other layers were quantized too, which shows their
      * part in the whole error. */
     bool is_trial;
 } hr_choice;

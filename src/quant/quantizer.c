@@ -1,6 +1,6 @@
 #include "quant/quantizer.h"
 
-#include "quant/smoothing.h"
+#include "quant/smooth_quant.h"
 #include "quant/weights.h"
 #include "quant/writer.h"
 #include "runtime/model.h"
@@ -55,7 +55,7 @@ hr_status hr_quantizer_observe(hr_quantizer *quantizer, hr_tensor *const *inputs
 static hr_status do_without_samples(hr_quantizer *q) {
     if (q->settings.mode == HR_QUANT_STATIC)
         return hr_fail(HR_INVALID,
-                       "static quantisation needs samples of the inputs, and none were given");
+                       "static quantization needs samples of the inputs, and none were given");
     HR_TRY(start_over(q, NULL));
     HR_TRY(hr_calibration_make_up(&q->calibration));
     if (q->calibration.run_count) return HR_OK;
@@ -70,7 +70,7 @@ static hr_status do_without_samples(hr_quantizer *q) {
     return HR_OK;
 }
 
-/* Random tokens bring out the same large channels as real text. Noise says nothing of pictures or
+/* Random tokens bring out the same large channels as real text. Noise says nothing of images or
  * sound. */
 static bool has_telling_samples(const hr_quantizer *q) {
     const hr_graph *graph = q->network.graph;
@@ -81,33 +81,34 @@ static bool has_telling_samples(const hr_quantizer *q) {
     return q->sample_count || takes_tokens;
 }
 
-static hr_status quantise_layers(hr_quantizer *q) {
+static hr_status quantize_layers(hr_quantizer *q) {
     hr_network *network = &q->network;
     hr_placement placement;
     hr_status status = hr_placement_of(network, (hr_choice){0}, &placement);
-    if (status == HR_OK && has_telling_samples(q)) status = hr_smooth(network, &placement);
+    if (status == HR_OK && has_telling_samples(q)) status = hr_smooth_quant(network, &placement);
     if (status == HR_OK) hr_choose_grids(network, &placement);
     hr_placement_clear(&placement);
     for (int i = 0; i < network->layer_count && status == HR_OK; i++)
         if (!network->layers[i].obstacle)
-            status = hr_quantise_weights(network, &network->layers[i], q->sample_count > 0);
+            status = hr_quantize_weights(network, &network->layers[i], q->sample_count > 0);
     return status;
 }
 
-static hr_status write_and_report(hr_quantizer *q, bool *is_quantised, hr_difference *differences,
+static hr_status write_and_report(hr_quantizer *q, bool *is_quantized, hr_difference *differences,
                                   hr_graph **out_graph) {
     hr_network *network = &q->network;
     int example_count = q->calibration.example_count, measured_layers = 0;
-    for (int i = 0; i < network->layer_count; i++) is_quantised[i] = !network->layers[i].obstacle;
-    if (example_count) HR_TRY(hr_blame_layers(&q->calibration, &q->run_options, &measured_layers));
+    for (int i = 0; i < network->layer_count; i++) is_quantized[i] = !network->layers[i].obstacle;
+    if (example_count)
+        HR_TRY(hr_measure_layers(&q->calibration, &q->run_options, &measured_layers));
     if (q->settings.error_budget >= 0)
-        HR_TRY(hr_meet_budget(&q->calibration, &q->run_options, is_quantised));
+        HR_TRY(hr_meet_budget(&q->calibration, &q->run_options, is_quantized));
     for (int i = 0; i < network->layer_count; i++) {
         hr_layer *layer = &network->layers[i];
-        layer->reason = layer->obstacle || is_quantised[i] ? layer->obstacle
+        layer->reason = layer->obstacle || is_quantized[i] ? layer->obstacle
                                                            : "error_budget leaves no room for it";
     }
-    HR_TRY(hr_write_quantised(network, (hr_choice){is_quantised}, out_graph));
+    HR_TRY(hr_write_quantized(network, (hr_choice){is_quantized}, out_graph));
     if (example_count)
         HR_TRY(
             hr_compare(&q->calibration, &q->run_options, *out_graph, example_count, differences));
@@ -122,14 +123,14 @@ hr_status hr_quantizer_write(hr_quantizer *quantizer, hr_graph **out_graph) {
         return hr_block_quantizer_write(&quantizer->blocks, out_graph, &quantizer->report);
     if (!quantizer->sample_count) HR_TRY(do_without_samples(quantizer));
     hr_context_trim(quantizer->calibration.context);
-    HR_TRY(quantise_layers(quantizer));
-    bool *is_quantised = hr_alloc(quantizer->network.layer_count, sizeof(bool));
+    HR_TRY(quantize_layers(quantizer));
+    bool *is_quantized = hr_alloc(quantizer->network.layer_count, sizeof(bool));
     hr_difference *differences =
         hr_alloc(quantizer->network.graph->output_count, sizeof *differences);
-    hr_status status = is_quantised && differences
-                           ? write_and_report(quantizer, is_quantised, differences, out_graph)
+    hr_status status = is_quantized && differences
+                           ? write_and_report(quantizer, is_quantized, differences, out_graph)
                            : HR_NO_MEMORY;
-    hr_free(is_quantised);
+    hr_free(is_quantized);
     hr_free(differences);
     return status;
 }

@@ -1,4 +1,4 @@
-/* The quantiser: samples go in, and a graph and a report come out. */
+/* The quantizer: samples go in, and a graph and a report come out. */
 #ifndef HR_QUANT_QUANTIZER_H
 #define HR_QUANT_QUANTIZER_H
 
@@ -20,7 +20,7 @@ struct hr_quantizer {
     json_t *report; /* of the latest build, or NULL */
 };
 
-/* Retains the model. Release the quantiser even after a failure. */
+/* Retains the model. Release the quantizer even after a failure. */
 hr_status hr_quantizer_init(hr_quantizer *quantizer, hr_model *model, const hr_options *options);
 
 /* `inputs` has a tensor for each input of the model. */

@@ -43,8 +43,8 @@ static json_t *describe_layers(const hr_network *network) {
 
 typedef struct totals {
     double multiply_adds, in_int8;
-    int candidates, quantised, convolutions;
-    const char *unseen; /* a quantised layer whose input was zero in every sample, or NULL */
+    int candidates, quantized, convolutions;
+    const char *unseen; /* a quantized layer whose input was zero in every sample, or NULL */
 } totals;
 
 static totals totals_of(const hr_network *network) {
@@ -55,7 +55,7 @@ static totals totals_of(const hr_network *network) {
         sum.candidates += !layer->obstacle;
         if (layer->reason) continue;
         sum.in_int8 += layer->multiply_adds;
-        sum.quantised++;
+        sum.quantized++;
         sum.convolutions += layer->kind == HR_LAYER_CONV;
         const hr_value_summary *input =
             layer->kind == HR_LAYER_TABLE ? NULL : hr_layer_site(network, layer)->summary;
@@ -84,7 +84,7 @@ static json_t *describe_notices(const hr_quantizer *q, totals sum, const hr_diff
                                 int measured_layers) {
     const double large_error = 0.2;
     json_t *notices = json_array();
-    if (!sum.quantised) hr_report_append(&notices, json_string("No layer was quantised."));
+    if (!sum.quantized) hr_report_append(&notices, json_string("No layer was quantized."));
     if (sum.convolutions && !q->network.is_static)
         hr_report_append(
             &notices,

@@ -148,14 +148,14 @@ hr_interval hr_summary_best_range(const hr_value_summary *summary, hr_interval l
     return best;
 }
 
-hr_grid hr_grid_over(hr_interval range) {
+hr_u8_grid hr_grid_over(hr_interval range) {
     const double smallest_scale = 1e-18; /* times a weight's, it is still a normal float */
     double scale = ((double)range.high - range.low) / UINT8_MAX;
-    if (scale < smallest_scale) return (hr_grid){1.0f / UINT8_MAX, 0};
-    return (hr_grid){(float)scale, (int)lrint(-range.low / scale)};
+    if (scale < smallest_scale) return (hr_u8_grid){1.0f / UINT8_MAX, 0};
+    return (hr_u8_grid){(float)scale, (int)lrint(-range.low / scale)};
 }
 
-bool hr_grid_lies_within(hr_grid grid, hr_interval bounds) {
+bool hr_grid_lies_within(hr_u8_grid grid, hr_interval bounds) {
     return rintf(bounds.low / grid.scale) <= (float)-grid.zero &&
            rintf(bounds.high / grid.scale) >= (float)(UINT8_MAX - grid.zero);
 }

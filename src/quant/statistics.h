@@ -7,10 +7,10 @@
 #include "tensor/tensor.h"
 
 /* The u8 number q stands for (q - zero) * scale. */
-typedef struct hr_grid {
+typedef struct hr_u8_grid {
     float scale;
     int zero;
-} hr_grid;
+} hr_u8_grid;
 
 typedef struct hr_interval {
     float low, high;
@@ -59,9 +59,9 @@ hr_interval hr_summary_range(const hr_value_summary *summary, const float *facto
 hr_interval hr_summary_best_range(const hr_value_summary *summary, hr_interval limits);
 
 /* For a range that includes zero. */
-hr_grid hr_grid_over(hr_interval range);
+hr_u8_grid hr_grid_over(hr_interval range);
 
 /* Whether rounding to the grid makes clamping to `bounds` needless. */
-bool hr_grid_lies_within(hr_grid grid, hr_interval bounds);
+bool hr_grid_lies_within(hr_u8_grid grid, hr_interval bounds);
 
 #endif

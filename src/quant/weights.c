@@ -83,7 +83,7 @@ static void assess(const hr_network *network, hr_layer *layer, const float *weig
     const hr_site *site = summary ? hr_layer_site(network, layer) : NULL;
     double step = site ? site->grid.scale : 0, noise = 0, signal = 0;
     for (int64_t n = 0; n < layer->outputs; n++) {
-        double drift = 0;
+        double mean_error = 0;
         for (int64_t c = hr_layer_first_input(layer, n), end = c + layer->inputs / layer->groups;
              c < end; c++) {
             double unit = site && site->factors ? 1 / site->factors[c] : 1,
@@ -92,12 +92,12 @@ static void assess(const hr_network *network, hr_layer *layer, const float *weig
                    energy = site ? summary->channels[c].squares * share * unit : 1;
             for (int64_t t = 0; t < layer->taps; t++) {
                 double weight = *weights++, error = (double)*steps++ * layer->scales[n] - weight;
-                drift += error * mean;
+                mean_error += error * mean;
                 noise += error * error * energy + weight * weight * step * step / 12;
                 signal += weight * weight * energy;
             }
         }
-        if (corrects_bias) layer->shifts[n] -= (float)drift;
+        if (corrects_bias) layer->shifts[n] -= (float)mean_error;
     }
     layer->noise = signal > 0 ? noise / signal : 0;
 }
@@ -122,7 +122,7 @@ static hr_status store_integers(const hr_network *network, hr_layer *layer, cons
     return HR_OK;
 }
 
-static hr_status quantise(const hr_network *network, hr_layer *layer, float *weights,
+static hr_status quantize(const hr_network *network, hr_layer *layer, float *weights,
                           bool corrects_bias) {
     int64_t depth = hr_layer_depth(layer), count = layer->outputs * depth;
     HR_TRY(load_bias(layer));
@@ -144,7 +144,7 @@ static hr_status quantise(const hr_network *network, hr_layer *layer, float *wei
     return status;
 }
 
-hr_status hr_quantise_weights(const hr_network *network, hr_layer *layer, bool corrects_bias) {
+hr_status hr_quantize_weights(const hr_network *network, hr_layer *layer, bool corrects_bias) {
     hr_free(layer->scales);
     hr_free(layer->shifts);
     layer->scales = hr_alloc(layer->outputs, sizeof(float));
@@ -152,7 +152,7 @@ hr_status hr_quantise_weights(const hr_network *network, hr_layer *layer, bool c
     if (!layer->scales || !layer->shifts) return HR_NO_MEMORY;
     float *weights;
     HR_TRY(hr_layer_load_weights(layer, &weights));
-    hr_status status = quantise(network, layer, weights, corrects_bias);
+    hr_status status = quantize(network, layer, weights, corrects_bias);
     hr_free(weights);
     return status;
 }

@@ -17,6 +17,6 @@ static inline int64_t hr_layer_first_input(const hr_layer *layer, int64_t output
 
 /* Sets a layer's integers, scales, shifts and noise, after its input has its factors and grid.
  * `corrects_bias` takes out the mean error that rounding the weights causes on the samples. */
-hr_status hr_quantise_weights(const hr_network *network, hr_layer *layer, bool corrects_bias);
+hr_status hr_quantize_weights(const hr_network *network, hr_layer *layer, bool corrects_bias);
 
 #endif

@@ -9,7 +9,7 @@
 /* An activation in 8 bits. */
 typedef struct rounded {
     hr_value *integers, *scale, *zero;
-    hr_value *floats; /* in static mode: dequantised, and still divided by its factors */
+    hr_value *floats; /* in static mode: dequantized, and still divided by its factors */
 } rounded;
 
 typedef struct writer {
@@ -60,7 +60,7 @@ static void emit_rounding(writer *w, const hr_value *value, hr_value *x) {
     rounded *r = &w->rounded[value->id];
     e->name = derived_name(w, value->name, "quantize");
     if (w->network->is_static) {
-        hr_grid grid = w->network->sites[value->id].grid;
+        hr_u8_grid grid = w->network->sites[value->id].grid;
         r->scale = hr_emit_scalar(e, HR_F32, grid.scale);
         r->zero = hr_emit_scalar(e, HR_U8, grid.zero);
         r->integers = hr_emit(e, "QuantizeLinear", HR_IN(x, r->scale, r->zero), HR_NO_ATTRS);
@@ -126,7 +126,7 @@ static const float *result_factors(const writer *w, const hr_layer *layer) {
                                                          : NULL;
 }
 
-static hr_value *emit_dequantised(writer *w, const hr_layer *layer, hr_value *integers,
+static hr_value *emit_dequantized(writer *w, const hr_layer *layer, hr_value *integers,
                                   float input_scale, int axis) {
     const float *factors = result_factors(w, layer);
     float *scales = take(w, layer->outputs, sizeof(float));
@@ -143,7 +143,7 @@ static hr_value *emit_integer_bias(writer *w, const hr_layer *layer) {
     int32_t *steps = take(w, layer->outputs, sizeof(int32_t));
     for (int64_t n = 0; steps && n < layer->outputs; n++)
         steps[n] = (int32_t)llrint(layer->shifts[n] / ((double)layer->scales[n] * input_scale));
-    return emit_dequantised(
+    return emit_dequantized(
         w, layer, named(w, emit_vector(w, HR_I32, steps, layer->outputs, 0), layer->name, "bias"),
         input_scale, 0);
 }
@@ -160,7 +160,7 @@ static hr_value *add_float_bias(writer *w, const hr_layer *layer, hr_value *y) {
 static hr_value *emit_static_layer(writer *w, const hr_layer *layer) {
     bool is_conv = layer->kind == HR_LAYER_CONV, takes_bias = hr_layer_has_integer_bias(layer);
     hr_value *x = rounded_input(w, layer->node, 0)->floats;
-    hr_value *weights = emit_dequantised(w, layer, emit_integers(w, layer), 1, is_conv ? 0 : 1);
+    hr_value *weights = emit_dequantized(w, layer, emit_integers(w, layer), 1, is_conv ? 0 : 1);
     hr_value *bias = takes_bias ? emit_integer_bias(w, layer) : NULL;
     w->e.name = layer->name;
     hr_value *y = hr_emit(&w->e,
@@ -238,7 +238,7 @@ static void write_other(writer *w, const hr_node *node) {
     for (int i = 0; i < node->input_count; i++)
         in[i] = i < rounded_count ? rounded_input(w, node, i)->floats
                                   : hr_emit_copy_of(&w->e, node->inputs[i], w->copies);
-    if (hr_node_is(node, "Shape") && w->placement.maker[node->inputs[0]->id])
+    if ((node->op->flags & HR_OP_READS_SHAPE_ONLY) && w->placement.maker[node->inputs[0]->id])
         in[0] = w->rounded[node->inputs[0]->id].integers;
     if (is_needless_clamp(w, node))
         out[0] = in[0];
@@ -283,7 +283,7 @@ static hr_status write_graph(writer *w) {
     return w->e.status;
 }
 
-hr_status hr_write_quantised(const hr_network *network, hr_choice choice, hr_graph **out_graph) {
+hr_status hr_write_quantized(const hr_network *network, hr_choice choice, hr_graph **out_graph) {
     HR_TRY(hr_graph_create(out_graph));
     writer w = {network, .e = {*out_graph}};
     hr_status status = hr_placement_of(network, choice, &w.placement);

@@ -2,6 +2,7 @@
  * again. */
 #include "formats/onnx/export/lower.h"
 #include "formats/onnx/tensor.h"
+#include "graph/constant.h"
 #include "ops/nn/attention.h"
 #include "ops/shape/cache.h"
 
@@ -67,4 +68,12 @@ void hr_onnx_lower_unpack_bits(const onnx_lowering *s) {
     const int64_t *width;
     hr_attr_ints(s->node, "shape", &width);
     s->out[0] = slice(e, all, -1, 0, *width);
+}
+
+/* Only constants are packed, and they are stored as they end up. */
+void hr_onnx_lower_pack_blocks(const onnx_lowering *s) {
+    hr_tensor packed = {0};
+    if (s->e->status == HR_OK) s->e->status = hr_constant_load(s->node->outputs[0], false, &packed);
+    s->out[0] = hr_emit_constant(s->e, "", &packed);
+    hr_tensor_clear(&packed);
 }

@@ -180,6 +180,7 @@ static const lowering_rule rules[] = {
     {"Optional", hr_onnx_keep_node, .bf16_opset = 28},
     {"OptionalGetElement", hr_onnx_keep_node, .bf16_opset = 28},
     {"OptionalHasElement", hr_onnx_keep_node, .bf16_opset = 28},
+    {"PackBlocks", hr_onnx_lower_pack_blocks},
     {"QuantizeLinear", quantize},
     {"Range", number_range},
     {"Resize", resize},

@@ -27,6 +27,7 @@ void hr_onnx_lower_sliding_pool(const onnx_lowering *s);
 
 void hr_onnx_lower_attention(const onnx_lowering *s);
 void hr_onnx_lower_cache_update(const onnx_lowering *s);
+void hr_onnx_lower_pack_blocks(const onnx_lowering *s);
 void hr_onnx_lower_rotary(const onnx_lowering *s);
 void hr_onnx_lower_unpack_bits(const onnx_lowering *s);
 

@@ -1,4 +1,4 @@
-#include "quant/smoothing.h"
+#include "quant/smooth_quant.h"
 
 #include <math.h>
 
@@ -125,7 +125,7 @@ static hr_status smooth_value(hr_network *network, const hr_placement *placement
     return status;
 }
 
-hr_status hr_smooth(hr_network *network, const hr_placement *placement) {
+hr_status hr_smooth_quant(hr_network *network, const hr_placement *placement) {
     for (const hr_value *value = network->graph->newest_value; value; value = value->older) {
         hr_site *site = &network->sites[value->id];
         hr_free(site->factors);

@@ -172,3 +172,24 @@ def test_limits_give_clear_errors_and_the_model_goes_on():
         match="81 new positions do not fit a cache of 80",
     ):
         step(headrace.load(tiny("scatter")), tokens(81), 0, empty_past("scatter"))
+
+
+@pytest.mark.parametrize("form", ["grouped", "scatter"])
+def test_a_bound_cache_is_only_touched_where_it_is_filled(form):
+    session, ids = headrace.InferenceSession(tiny(form)), tokens(7)
+    expected, _ = step(Judge(tiny(form)), ids, 0, empty_past(form))
+    caches = {name: np.full_like(cache, np.nan) for name, cache in empty_past("scatter").items()}
+    binding = session.io_binding()
+    for name, cache in caches.items():
+        value = headrace.OrtValue.ortvalue_from_numpy(cache)
+        binding.bind_ortvalue_input(name, value)
+        binding.bind_ortvalue_output(name.replace("past_key_values", "present"), value)
+    for start, end in (0, 5), (5, 6), (6, 7):
+        for name, array in feeds_for(Judge(tiny(form)), ids[:, start:end], start, caches).items():
+            if name not in caches:
+                binding.bind_cpu_input(name, array)
+        binding.bind_output("logits")
+        session.run_with_iobinding(binding)
+        assert_close(binding.get_outputs()[-1].numpy(), expected[:, start:end], 1e-4)
+    assert np.isfinite(caches[KEYS][:, :, :7]).all()
+    assert np.isnan(caches[KEYS][:, :, 7:]).all()

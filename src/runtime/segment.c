@@ -267,8 +267,14 @@ static hr_status run_segment(segment_run *run) {
     if (plan->reorder_count) hr_counter_add(HR_COUNTER_REORDERS_RUN, plan->reorder_count);
     /* The arena is free again, and the sizes that depend on data are now known. */
     runner->executor->bytes_taken = taken;
-    for (size_t i = 0; i < run->segment->export_count; i++)
-        HR_TRY(take_memory(runner, bytes_of(run->table[run->segment->exports[i].entry])));
+    /* Adding up a sequence on every trip of a loop is quadratic, so only a set limit asks for it.
+     */
+    const bool counts_sequences = runner->depth == 0 || options->run_bytes;
+    for (size_t i = 0; i < run->segment->export_count; i++) {
+        const hr_tensor *entry = run->table[run->segment->exports[i].entry];
+        if (counts_sequences || entry->kind != HR_ARRAY)
+            HR_TRY(take_memory(runner, bytes_of(entry)));
+    }
     return HR_OK;
 }
 

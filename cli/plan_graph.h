@@ -1,4 +1,4 @@
-/* A plan as a Graphviz picture. */
+/* A plan as a Graphviz graph. */
 #ifndef CLI_PLAN_GRAPH_H
 #define CLI_PLAN_GRAPH_H
 

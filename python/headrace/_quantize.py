@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import json
 import os
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from . import _core
 from ._data import PREPARATION_OPTIONS, check_output, is_path, open_dataset
+from ._decoder import has_past, prompts_in
 from ._model import Model, Source, starting_point
-from ._values import Error, complete_feeds, option_pairs
+from ._values import Error, Status, complete_feeds, option_pairs
 
 _DATA_OPTIONS = PREPARATION_OPTIONS | {"samples", "batch"}
 
@@ -26,7 +30,8 @@ def quantize(
     `calibration` holds typical inputs: an array or a mapping of arrays with the samples along
     their first axis, a file of those or a folder of images, an iterable of batches in any form
     that Model.run takes, or an object with onnxruntime's `get_next`. Without it, activations are
-    measured at each run. The options are those of the C library's hr_quantizer_create, and those
+    measured at each run. A language model needs only rows of token ids.
+    The options are those of the C library's hr_quantizer_create, and those
     of hr_data_options_set that prepare and choose samples.
     """
     data_options = {name: options.pop(name) for name in _DATA_OPTIONS & options.keys()}
@@ -43,7 +48,7 @@ def quantize(
     elif data_options:
         raise Error(f"the options {sorted(data_options)} need arrays, a file or a folder")
     elif calibration is not None:
-        batches = _at_least_one(_batches(calibration))
+        batches = _at_least_one(_batches(calibration, model))
     quantized, report = _core.quantize(model, option_pairs(options), batches, Model)
     quantized._options = options
     if path is not None:
@@ -54,7 +59,9 @@ def quantize(
 
 
 def _is_data_set(calibration: object, model: Model) -> bool:
-    """Arrays for a model that takes a sequence are one batch."""
+    """Arrays for a model that takes a sequence are one batch, and a decoder's are prompts."""
+    if has_past(model):
+        return False
     has_arrays = isinstance(calibration, Mapping) or hasattr(calibration, "__array__")
     is_dense = all(port.kind == "dense" for port in model.inputs)
     return is_path(calibration) or (has_arrays and is_dense)
@@ -69,9 +76,25 @@ def _at_least_one(batches: Iterable[object]) -> Iterator[object]:
         raise Error("found no samples in the calibration data; expected at least one")
 
 
-def _batches(calibration: Any) -> Iterable[object]:
+def _read_tokens(path: str) -> object:
+    try:
+        content = np.load(path)
+        if isinstance(content, np.ndarray):
+            return content
+        with content:
+            return next(iter(content.values())) if len(content) == 1 else dict(content)
+    except OSError as error:
+        raise Error(f"{path}: {error.strerror or error}", Status.IO_ERROR) from error
+    except (EOFError, ValueError, zipfile.BadZipFile) as error:
+        raise Error(f"{path}: expected token ids in .npy or .npz", Status.BAD_FILE) from error
+
+
+def _batches(calibration: Any, model: Model) -> Iterable[object]:
     if hasattr(calibration, "get_next"):
         return iter(calibration.get_next, None)
+    if has_past(model):
+        is_file = is_path(calibration)
+        return prompts_in(_read_tokens(os.fsdecode(calibration)) if is_file else calibration, model)
     if isinstance(calibration, Mapping) or hasattr(calibration, "__array__"):
         return [calibration]
     if isinstance(calibration, Iterable):

@@ -66,7 +66,8 @@ def watch_sessions(way: str, threads: int, outcome: Outcome) -> None:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if way == "plugin":
             ours = {"threads": options.intra_op_num_threads}
-            providers, rest = [("HeadraceExecutionProvider", ours)], {"enable_fallback": 0}
+            providers = [("HeadraceExecutionProvider", ours), "CPUExecutionProvider"]
+            rest = {"enable_fallback": 0}
         construct(self, path_or_bytes, options, providers, **rest)
         run = self.run
 

@@ -224,3 +224,30 @@ def test_what_the_stand_in_cannot_do_is_refused():
         headrace.SessionOptions().add_initializer("k", headrace.OrtValue.ortvalue_from_numpy(K))
     with pytest.raises(headrace.Error, match="thread"):
         headrace.InferenceSession(model_of(SCALE), thread=1)
+
+
+def test_a_cache_that_is_bound_as_past_and_present_is_filled_in_place(runtime):
+    text = """g (float[1,S,32] q, float[1,2,L,16] pk, float[1,2,L,16] pv,
+        int32[1] last, int32 total)
+        => (float[1,S,32] y, float[1,2,L,16] k, float[1,2,L,16] v) {
+        y, k, v = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 2>
+            (q, q, q, pk, pv, last, total) }"""
+    session = open_session(runtime, text)
+    tokens = np.random.default_rng(0).standard_normal((1, 3, 32), np.float32)
+    heads = tokens.reshape(3, 2, 16).transpose(1, 0, 2)
+    caches = {name: np.zeros((1, 2, 8, 16), np.float32) for name in "kv"}
+    binding = session.io_binding()
+    binding.bind_output("y")
+    for name, cache in caches.items():
+        value = runtime.OrtValue.ortvalue_from_numpy(cache)
+        binding.bind_ortvalue_input(f"p{name}", value)
+        binding.bind_ortvalue_output(name, value)
+    for step in range(3):
+        binding.bind_cpu_input("q", tokens[:, step : step + 1])
+        binding.bind_cpu_input("last", np.int32([step]))
+        binding.bind_cpu_input("total", np.array(step + 1, np.int32))
+        session.run_with_iobinding(binding)
+    weights = np.exp(heads[:, 2:] @ heads.transpose(0, 2, 1) / 4)
+    expected = (weights / weights.sum(-1, keepdims=True) @ heads).reshape(1, 1, 32)
+    assert_close(binding.copy_outputs_to_cpu()[0], expected)
+    assert_close([cache[0, :, :3] for cache in caches.values()], [heads, heads], 0)

@@ -49,7 +49,8 @@ static bool has_table_of(const hr_graph *graph, int64_t rows) {
 bool hr_is_language_model(const hr_graph *graph) {
     enum { FEWEST_TOKENS = 64 };
     for (int i = 0; i < graph->output_count; i++)
-        if (starts_with(graph->outputs[i]->name, "present")) return true;
+        if (starts_with(graph->outputs[i]->name, "present") && graph->outputs[i]->shape.rank >= 4)
+            return true;
     if (hr_find_role(graph, HR_ROLE_PAST) >= 0) return true;
     if (!graph->output_count || hr_find_role(graph, HR_ROLE_TOKENS) < 0) return false;
     const hr_port *logits = graph->outputs[0];

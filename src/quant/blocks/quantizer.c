@@ -242,7 +242,8 @@ hr_status hr_block_quantizer_write(hr_block_quantizer *q, hr_graph **out_graph,
                                    json_t **out_report) {
     hr_context_trim(q->probe.context);
     if (q->probe.context) hr_model_trim(q->probe.context->model);
-    if (!q->example_count) HR_TRY(make_up_example(q, MADE_UP_LENGTH));
+    for (int64_t length = MADE_UP_LENGTH; length > 1 && !q->example_count; length /= 4)
+        HR_TRY(make_up_example(q, length)); /* the model's context may be short */
     HR_TRY(round_matrices(q));
     HR_TRY(hr_write_blocks(q->graph, &q->layers, out_graph));
     hr_difference *differences = hr_alloc(q->graph->output_count, sizeof *differences);

@@ -160,7 +160,9 @@ static hr_status count_terms(const job *j, const hr_tensor *labels, bool are_sof
     for (int64_t i = 0; j->add_term != add_squared_error && i < count; i++) {
         double label = are_classes ? (double)((const int64_t *)labels->data)[i]
                                    : ((const float *)labels->data)[i];
-        if (label == (double)j->ignored && !are_soft) continue;
+        if (are_classes ? ((const int64_t *)labels->data)[i] == j->ignored
+                        : !are_soft && label == (double)j->ignored)
+            continue;
         if (!(label >= 0 && label <= highest))
             return hr_fail(HR_INVALID,
                            "label %" PRId64 " of the batch is %.15g; expected 0 to %.15g", i, label,

@@ -271,6 +271,11 @@ hr_status hr_feed_check_labels(const hr_trainer *trainer) {
         if (axis != trainer->task.loss.class_axis || trainer->feed.are_soft)
             expected.dims[expected.rank++] = hr_tensor_int(sizes, axis);
     if (is_coarser(given, &expected) || is_coarser(&expected, given)) return HR_OK;
+    if (trainer->settings.loss == HR_NEXT_TOKEN)
+        return hr_fail(HR_INVALID,
+                       "the model gives logits for %s of the %s tokens; next_token needs an export "
+                       "that gives all",
+                       hr_shape_show(&expected).text, hr_shape_show(given).text);
     return hr_fail(HR_INVALID, "the labels are %s; expected %s, as the output is laid out",
                    hr_shape_show(given).text, hr_shape_show(&expected).text);
 }

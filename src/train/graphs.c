@@ -203,7 +203,7 @@ hr_status hr_make_task_graph(const hr_trainee *trainee, const hr_train_settings 
     HR_TRY(make_forward(trainee, settings, optimises, kind, out_task));
     if (is_custom && !trains) return HR_OK;
     hr_emitter e = {out_task->graph};
-    if (trains) hr_prepare_for_gradients(&e, trainee->input_count);
+    if (trains) hr_prepare_for_gradients(&e, trainee->input_count, optimises);
     hr_value *output = e.graph->outputs[0]->value;
     if (out_task->heard_count == 1)
         HR_TRY(check_output(&output->tensor, trainee->graph->outputs[trainee->loss_output]->name));

@@ -46,7 +46,7 @@ void hr_find_activations(hr_emitter *e);
 
 /* Rewrites a forward graph, after the passes, into nodes whose gradients are cheaper. Inputs from
  * `first_parameter` on are parameters. */
-void hr_prepare_for_gradients(hr_emitter *e, int first_parameter);
+void hr_prepare_for_gradients(hr_emitter *e, int first_parameter, bool skips_padding);
 
 /* One of those: zero instead of NaN, where PyTorch has that. The emitter is just before the node.
  */

@@ -38,6 +38,11 @@ hr_value *hr_emit_target(hr_emitter *e, hr_dtype dtype, int rank);
 void hr_emit_next_token_loss(hr_emitter *e, hr_loss_end *end, const hr_train_settings *settings,
                              bool wants_seed);
 
+/* The same for one kind of output layer, given its `features`, [labels, inputs]. */
+bool hr_can_slice_vocabulary(const hr_node *layer);
+void hr_emit_loss_by_vocabulary(hr_emitter *e, hr_loss_end *end, const hr_node *layer,
+                                hr_value *features, hr_value *labels, bool wants_seed);
+
 /* Where the last layer puts its features: second after a convolution, and last after a product. */
 int hr_feature_axis(const hr_value *value);
 

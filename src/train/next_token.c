@@ -144,9 +144,18 @@ void hr_emit_next_token_loss(hr_emitter *e, hr_loss_end *end, const hr_train_set
         if (!layer.has_positions[i]) continue;
         end->shaped = layer.sources[i];
         hr_value *flat = hr_emit(e, "Flatten", HR_IN(end->shaped), HR_ATTRS(hr_int("axis", 2)));
-        all.rows[i] = hr_emit_binary(e, "Gather", flat, positions);
+        /* A model that gives the last position only is then refused for its shape. */
+        hr_value *rows = hr_emit(e, "Shape", HR_IN(flat), HR_ATTRS(hr_int("end", 1)));
+        hr_value *within =
+            hr_emit_binary(e, "Min", positions, hr_emit_with_scalar(e, "Sub", rows, 1));
+        all.rows[i] = hr_emit_binary(e, "Gather", flat, within);
     }
     end->class_axis = 2;
+    if (layer.node_count == 1 && hr_can_slice_vocabulary(layer.nodes[0]) &&
+        settings->label_smoothing == 0) {
+        hr_emit_loss_by_vocabulary(e, end, layer.nodes[0], all.rows[0], all.labels, wants_seed);
+        return;
+    }
     for (int part = 0; part < PARTS && e->status == HR_OK; part++)
         emit_one_part(e, &layer, part, &all,
                       HR_ATTRS(hr_float("label_smoothing", settings->label_smoothing)), end,

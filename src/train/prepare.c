@@ -76,11 +76,17 @@ static void make_sparse(hr_emitter *e, hr_value *table) {
     }
 }
 
-void hr_prepare_for_gradients(hr_emitter *e, int first_parameter) {
+void hr_prepare_for_gradients(hr_emitter *e, int first_parameter, bool skips_padding) {
     for (hr_node *node = e->graph->first; node && e->status == HR_OK; node = node->next) {
         e->before = node;
         e->name = node->name;
         if (hr_node_is(node, "LayerNormalization")) complete_layer_norm(e, node);
+    }
+    hr_remove_dead_code(e->graph);
+    if (skips_padding) hr_skip_padding_in_training(e, first_parameter);
+    for (hr_node *node = e->graph->first; node && e->status == HR_OK; node = node->next) {
+        e->before = node;
+        e->name = node->name;
         hr_keep_gradient_finite(e, node);
     }
     for (int i = first_parameter; i < e->graph->input_count; i++)

@@ -2,7 +2,9 @@
  * So one whose batch was freed is tried: two batches together must give what each gives alone. */
 #include <math.h>
 
+#include "graph/made_up.h"
 #include "ops/math/random.h"
+#include "ops/shape/common.h"
 #include "runtime/model.h"
 #include "train/tail.h"
 #include "train/trainee.h"
@@ -13,39 +15,49 @@ typedef struct probe {
     const hr_graph *original;
     int64_t batch;
     hr_context *context;
-    hr_tensor **inputs, **outputs;
+    hr_tensor **joint, **inputs, **outputs; /* the first are the inputs of both batches */
     hr_tensor results[RUN_COUNT];
 } probe;
 
-/* Integers are 0 or 1, which serves for ids and masks alike, and a row starts with 1. */
-static hr_status make_input(const probe *p, int index, int run, hr_tensor *input) {
+static bool has_batch(const probe *p, int index) {
+    const hr_shape *shape = &p->original->inputs[index]->shape;
+    return shape->rank > 0 && shape->dims[0] == p->batch;
+}
+
+/* A made-up mask is all ones, which would hide a sample that reads another's. */
+static void vary_mask(hr_tensor *mask, int index) {
+    int64_t count = hr_shape_count(&mask->shape);
+    if (mask->shape.rank < 2 || !count || !hr_is_uniform(mask) || hr_tensor_float(mask, 0) != 1)
+        return;
+    for (int64_t i = 0; i < count; i++)
+        if (i % mask->shape.dims[mask->shape.rank - 1] && hr_random_fraction(index, i) < 0.5)
+            hr_tensor_set_float(mask, i, 0);
+}
+
+static hr_status make_joint_batch(const probe *p) {
     enum { SIDE = 64, LENGTH = 16 };
-    const hr_port *port = p->context->model->graph->inputs[index];
-    hr_shape shape = port->shape;
-    bool has_batch = p->original->inputs[index]->shape.rank > 0 &&
-                     p->original->inputs[index]->shape.dims[0] == p->batch;
-    for (int i = 0; i < shape.rank; i++)
-        if (shape.dims[i] < 0)
-            shape.dims[i] = port->dim_hints[i] > 0 ? port->dim_hints[i]
-                            : shape.rank > 3       ? SIDE
-                                                   : LENGTH;
-    if (has_batch) shape.dims[0] = run == BOTH ? 2 * p->batch : p->batch;
-    HR_TRY(hr_tensor_resize(input, port->dtype, &shape));
-    int64_t count = hr_shape_count(&shape), first = has_batch && run == SECOND ? count : 0;
-    int64_t row = shape.rank > 1 ? shape.dims[shape.rank - 1] : 1;
-    for (int64_t i = 0; i < count; i++) {
-        double draw = hr_random_fraction(index, first + i);
-        hr_tensor_set_float(
-            input, i,
-            hr_dtype_is_float(port->dtype) ? draw : draw < 0.5 || (row > 1 && i % row == 0));
+    const hr_graph *graph = p->context->model->graph;
+    for (int i = 0; i < graph->input_count; i++) {
+        hr_made_up request = {graph->inputs[i]->shape};
+        request.free_size = request.shape.rank > 3 ? SIDE : LENGTH;
+        if (has_batch(p, i)) request.shape.dims[0] = 2 * p->batch;
+        hr_tensor *made;
+        HR_TRY(hr_tensor_new(&made));
+        hr_status status = hr_make_up_input(graph, p->joint, i, &request, made);
+        p->joint[i] = made;
+        HR_TRY(status);
+        vary_mask(made, i);
     }
     return HR_OK;
 }
 
 static hr_status run_once(probe *p, int run, int output) {
     for (int i = 0; i < p->original->input_count; i++) {
+        bool is_half = run != BOTH && has_batch(p, i);
+        hr_tensor half =
+            is_half ? hr_tensor_band(p->joint[i], 0, run * p->batch, p->batch) : (hr_tensor){0};
         if (!p->inputs[i]) HR_TRY(hr_tensor_new(&p->inputs[i]));
-        HR_TRY(make_input(p, i, run, p->inputs[i]));
+        HR_TRY(hr_tensor_assign(p->inputs[i], is_half ? &half : p->joint[i]));
     }
     HR_TRY(hr_context_run_checked(p->context, p->inputs, p->outputs));
     return hr_tensor_assign(&p->results[run], p->outputs[output]);
@@ -136,11 +148,13 @@ static hr_status try_batches(probe *p, int output) {
 
 hr_status hr_probe_batch(const hr_trainee *trainee, const hr_graph *model, int64_t batch,
                          int threads) {
-    int count = model->input_count + model->output_count;
+    int count = 2 * model->input_count + model->output_count;
     probe p = {model, batch, .inputs = hr_alloc(count, sizeof(hr_tensor *))};
     if (!p.inputs) return HR_NO_MEMORY;
-    p.outputs = p.inputs + model->input_count;
+    p.joint = p.inputs + model->input_count;
+    p.outputs = p.joint + model->input_count;
     hr_status status = open_context(trainee, threads, &p.context);
+    if (status == HR_OK) status = make_joint_batch(&p);
     if (status == HR_OK) status = try_batches(&p, trainee->loss_output);
     for (int i = 0; i < count; i++) hr_tensor_release(p.inputs[i]);
     for (int i = 0; i < RUN_COUNT; i++) hr_tensor_clear(&p.results[i]);

@@ -1,5 +1,7 @@
 """Times a training step of headrace and of PyTorch in turn, in f32, on the same weights and batch.
 
+For LoRA, headrace has the frozen weights in 4 bits.
+
 PyTorch runs in two variants, with its fused optimiser. Each ratio is against the better variant:
 "speed" is its time over headrace's, as the median over rounds, and "memory" is headrace's peak over
 its peak, both without the import. TORCH_PYTHON names an interpreter that has PyTorch.
@@ -39,7 +41,12 @@ def exported(task: Task) -> Path:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with new_worker(for_torch=True) as worker:
-            worker.call("export", task, path)
+            folder = (
+                worker.call("fetch_decoder") if task.adapted else worker.call("export", task, path)
+            )
+        if task.adapted:
+            with new_worker(for_torch=False) as worker:
+                worker.call("quantize_decoder", folder, path)
     return path
 
 
@@ -53,7 +60,7 @@ def measure(task: Task, threads: int, rounds: int) -> dict[str, Any]:
         loss = workers["headrace"].call("start_headrace", task, path, {"threads": threads})
         for variant in task.variants:
             expected = workers[variant].call("start_torch", task, variant, threads)
-            if not math.isclose(loss, expected, rel_tol=1e-3):
+            if not math.isclose(loss, expected, rel_tol=0.05 if task.adapted else 1e-3):
                 sys.exit(f"{task.name}: the first loss is {loss}, and PyTorch's is {expected}")
         in_turns(workers, [("turn",)] * WARM_UP_ROUNDS)
         time = make_row("step, ms", in_turns(workers, [("turn",)] * rounds), 1e3)

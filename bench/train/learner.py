@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from tasks import LEARNING_RATE, MOMENTUM, Task
+from tasks import LEARNING_RATE, LORA_ALPHA, LORA_RANK, MOMENTUM, Task
 
 from worker import Subject, serve
 
@@ -16,6 +16,14 @@ from worker import Subject, serve
 class Learner(Subject):
     def export(self, task: Task, path: Path) -> None:
         importlib.import_module("torch_side").export(task, path)
+
+    def fetch_decoder(self) -> Path:
+        return Path(importlib.import_module("torch_side").decoder_folder())
+
+    def quantize_decoder(self, folder: Path, path: Path) -> None:
+        config, weights = importlib.import_module("decoders").read_model(folder)
+        model = importlib.import_module("llama").build(config, weights, "grouped")
+        importlib.import_module("headrace").quantize(model, path, bits=4)
 
     def start_torch(self, task: Task, variant: str, threads: int) -> float:
         """Returns the loss of the first step, as `start_headrace` does."""
@@ -29,7 +37,10 @@ class Learner(Subject):
     def start_headrace(self, task: Task, path: Path, options: dict[str, Any]) -> float:
         headrace = importlib.import_module("headrace")
         self.import_bytes = self.peak_bytes()
-        settings = {"momentum": MOMENTUM} if task.optimizer == "sgd" else {}
+        settings: dict[str, Any] = {"momentum": MOMENTUM} if task.optimizer == "sgd" else {}
+        if task.adapted:
+            settings |= {"loss": "next_token", "lora": [f"*{name}" for name in task.adapted]}
+            settings |= {"lora_rank": LORA_RANK, "lora_alpha": LORA_ALPHA}
         self.trainer = headrace.Trainer(
             path, optimizer=task.optimizer, lr=LEARNING_RATE, **settings, **options
         )

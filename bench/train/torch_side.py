@@ -1,4 +1,7 @@
-"""The models in PyTorch, with seeded random weights and no dropout: their export and their step."""
+"""The models in PyTorch, without dropout: their export and their step.
+
+The language model is pretrained, and the others have seeded random weights.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tasks import LEARNING_RATE, MOMENTUM, VOCABULARY, Task
+from tasks import DECODER, LEARNING_RATE, LORA_ALPHA, LORA_RANK, MOMENTUM, VOCABULARY, Task
 from torch import nn
+
+from catalog import CACHE
 
 
 def import_library(task: Task) -> Any:
     """Apart from `build`, so that the import's memory can be left out."""
     importlib.import_module("torch._dynamo")  # An optimiser would import it on first use.
+    if task.adapted:
+        importlib.import_module("peft")
+        return importlib.import_module("transformers.models.llama.modeling_llama")
     if task.channels:
         return importlib.import_module("torchvision.models")
     return importlib.import_module("transformers.models.bert.modeling_bert")
@@ -44,6 +52,25 @@ class SentenceClassifier(nn.Module):
         return self.inner(input_ids=input_ids, attention_mask=attention_mask).logits
 
 
+def decoder_folder() -> Path:
+    folder = CACHE / "smollm2_135m"
+    for name in "config.json", "model.safetensors":
+        if not (folder / name).exists():
+            importlib.import_module("huggingface_hub").hf_hub_download(
+                DECODER, name, local_dir=folder
+            )
+    return folder
+
+
+def adapted_decoder(task: Task, attention: str) -> Any:
+    peft = importlib.import_module("peft")
+    model = import_library(task).LlamaForCausalLM.from_pretrained(
+        decoder_folder(), dtype=torch.float32, attn_implementation=attention, use_cache=False
+    )
+    config = peft.LoraConfig(r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules=list(task.adapted))
+    return peft.get_peft_model(model, config)
+
+
 def small_cnn(task: Task) -> Any:
     layers = []
     for inputs, outputs in (task.channels, 32), (32, 64):
@@ -55,6 +82,8 @@ def small_cnn(task: Task) -> Any:
 
 def build(task: Task, variant: str) -> Any:
     torch.manual_seed(0)
+    if task.adapted:
+        return adapted_decoder(task, variant)
     if not task.channels:
         return SentenceClassifier(task, variant)
     if task.name == "cnn":
@@ -96,11 +125,15 @@ def make_step(task: Task, variant: str, threads: int) -> Callable[[], float]:
         inputs = [x.contiguous(memory_format=torch.channels_last) for x in inputs]
     kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
     settings = {"momentum": MOMENTUM} if task.optimizer == "sgd" else {}
-    optimizer = kind[task.optimizer](model.parameters(), LEARNING_RATE, fused=True, **settings)
+    trained = [each for each in model.parameters() if each.requires_grad]
+    optimizer = kind[task.optimizer](trained, LEARNING_RATE, fused=True, **settings)
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(*inputs), torch.from_numpy(labels))
+        if task.adapted:
+            loss = model(*inputs, labels=torch.from_numpy(labels)).loss
+        else:
+            loss = nn.functional.cross_entropy(model(*inputs), torch.from_numpy(labels))
         loss.backward()
         optimizer.step()
         return float(loss.detach())

@@ -8,10 +8,14 @@ from onnx import numpy_helper, parser
 
 import headrace
 
-needs_provider = pytest.mark.skipif(
-    not Path(headrace.__file__).with_name("lib").joinpath("libheadrace_ep.so").exists(),
-    reason="the execution provider needs ONNX Runtime's headers",
-)
+HAS_PROVIDER = Path(headrace.__file__).with_name("lib").joinpath("libheadrace_ep.so").exists()
+NO_PROVIDER = "the execution provider needs ONNX Runtime's headers"
+needs_provider = pytest.mark.skipif(not HAS_PROVIDER, reason=NO_PROVIDER)
+
+
+def require_provider():
+    if not HAS_PROVIDER:
+        pytest.skip(NO_PROVIDER)
 
 
 def model_of(text, **weights):

@@ -13,34 +13,6 @@ if(NOT HR_DNNL_INCLUDE_DIR OR NOT HR_DNNL_LIBRARY)
   message(FATAL_ERROR "oneDNN was not found: run scripts/setup.sh, set HR_ONEDNN_ROOT or pass -DHR_ONEDNN=OFF")
 endif()
 
-# Copies a library to `copy`, whose name becomes its soname. Further arguments go to patchelf.
-function(hr_copy_privately library copy)
-  get_filename_component(library ${library} REALPATH)
-  set(origin "")
-  if(EXISTS ${copy} AND EXISTS ${copy}.origin)
-    file(READ ${copy}.origin origin)
-  endif()
-  if(origin STREQUAL "${library};${ARGN}" AND ${copy} IS_NEWER_THAN ${library})
-    return()
-  endif()
-  find_program(HR_PATCHELF patchelf REQUIRED)
-  get_filename_component(soname ${copy} NAME)
-  file(REMOVE ${copy} ${copy}.origin)
-  configure_file(${library} ${copy} COPYONLY)
-  # One change per call: older versions of patchelf corrupt a file when given several.
-  # A RUNPATH, unlike an RPATH, would hide the program's own, by which a conda Python finds the newer
-  # libstdc++ that its PyTorch will need.
-  foreach(change "--set-soname;${soname}" "--force-rpath;--set-rpath;$ORIGIN" "${ARGN}")
-    if(change)
-      execute_process(COMMAND ${HR_PATCHELF} ${change} ${copy} RESULT_VARIABLE failed)
-      if(failed)
-        message(FATAL_ERROR "patchelf could not change ${copy}")
-      endif()
-    endif()
-  endforeach()
-  file(WRITE ${copy}.origin "${library};${ARGN}")
-endfunction()
-
 # conda-forge's oneDNN asks libstdc++ for CXXABI_1.3.15, on account of one function, and Debian 12
 # stops at 1.3.13. This library stands between the two: it declares every version that is asked for,
 # defines that function, and leaves all other symbols to the system's libstdc++.

@@ -1,6 +1,7 @@
 """Data sets as people keep them, what a trained model remembers of them, and Trainer.fit."""
 
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -8,6 +9,9 @@ import pytest
 from PIL import Image
 
 import headrace
+import llama
+import mxnet_support
+from decoder_support import tiny, tokens
 from headrace._data import open_dataset
 from tool_samples import assert_same_weights, linear, node, parameters, small_cnn, weights
 from tool_support import port
@@ -237,6 +241,25 @@ def test_calibration_uses_the_remainder_and_all_of_a_stream(cli, rng):
     x[:64] /= 20
     model, report = headrace.quantize(path, calibration=np.split(x, 64), threads=1)
     assert report["outputs"][0]["error"] == pytest.approx(error(model, np.split(x, 64)), rel=0.3)
+
+
+def test_a_decoder_is_calibrated_on_tokens_in_any_form(tmp_path):
+    source, ids = tiny(next(iter(llama.FORMS))), tokens(6, batch=2)
+    np.savez(tmp_path / "ids.npz", ids)
+    reports = [
+        headrace.quantize(source, calibration=form, threads=1)[1]
+        for form in (ids, tmp_path / "ids.npz", {"input_ids": ids})
+    ]
+    assert reports[0]["samples"] == 2 and reports[0] == reports[1] == reports[2]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_graph_in_json_may_have_been_saved_on_windows(tmp_path, encoding):
+    name = mxnet_support.NAMES[0]
+    folder = shutil.copytree(mxnet_support.CASES / name, tmp_path / name)
+    (symbol,) = folder.glob("*.json")
+    symbol.write_text(symbol.read_text(), encoding, newline="\r\n")
+    mxnet_support.assert_runs_as_recorded(name, headrace.load(folder, threads=1))
 
 
 def test_augmentation(cli):

@@ -170,3 +170,8 @@ def test_what_has_no_gradient_says_so(draw):
         check("RNN", *layer, activations=["Elu"], activation_alpha=[-0.5])
     with pytest.raises(headrace.Error, match="the reduction is mul"):
         check("ScatterND", draw(3, 2), ints([1]), draw(1, 2), reduction="mul")
+
+
+def test_an_update_that_is_replaced_has_no_gradient(draw):
+    check("ScatterND", draw(3, 2), ints([1], [0], [-2]), draw(3, 2))
+    check("ScatterElements", draw(2, 3), ints([2, 2, 0], [1, 0, 1]), draw(2, 3), axis=1)

@@ -73,7 +73,9 @@ def test_slices_match_numpy(rng):
         ends = rng.choice([-BIG - 1, -7, -5, -1, 0, 1, 5, 6, BIG], 2)
         steps = rng.choice([-BIG - 1, -3, -1, 1, 2, BIG], 2)
         feeds = {"x": x, "starts": starts, "ends": ends, "axes": ints(0, -1), "steps": steps}
-        expected = x[tuple(map(slice, starts.tolist(), ends.tolist(), steps.tolist()))]
+        # Unlike in NumPy, the largest number means "to the end" in both directions.
+        stops = [None if end == BIG else end for end in ends.tolist()]
+        expected = x[tuple(map(slice, starts.tolist(), stops, steps.tolist()))]
         np.testing.assert_array_equal(model.run(feeds)["y0"], expected, strict=True)
 
 

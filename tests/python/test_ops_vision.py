@@ -266,7 +266,7 @@ def test_non_max_suppression_keeps_the_order_of_onnxruntime(seed):
         ("RoiAlign", [zeros(1, 2, 3, 3), zeros(0, 4), ints()], (0, 2, 1, 1)),
         ("RoiAlign", [zeros(1, 2, 0, 3), zeros(1, 4), ints(0)], (1, 2, 1, 1)),
         ("DeformConv", [zeros(1, 0, 2, 2), zeros(3, 0, 1, 1), zeros(1, 2, 2, 2)], (1, 3, 2, 2)),
-        ("GlobalAveragePool", [zeros(1, 2, 2**20, 2**20, 0)], (1, 2, 1, 1, 1)),
+        ("GlobalAveragePool", [zeros(0, 2, 2**20, 2**20, 0)], (0, 2, 1, 1, 1)),
         ("NonMaxSuppression", [zeros(1, 0, 4), zeros(1, 2, 0), ints(3)], (0, 3)),
         ("NonMaxSuppression", [zeros(1, 5, 4), zeros(1, 2, 5)], (0, 3)),
     ],

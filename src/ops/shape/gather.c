@@ -87,11 +87,32 @@ static void gather_gradient(hr_backward *b) {
                              HR_IN(b->out_grads[0], b->node->inputs[1], shape), b->node->attrs);
 }
 
+/* The elements of `x` at the places that a scatter writes. */
+static hr_value *gather_back(hr_emitter *e, const hr_node *scatter, hr_value *x) {
+    if (scatter->op->variant == &by_tuple)
+        return hr_emit_binary(e, "GatherND", x, scatter->inputs[1]);
+    return hr_emit(e, "GatherElements", HR_IN(x, scatter->inputs[1]),
+                   HR_ATTRS(hr_int("axis", hr_attr_int(scatter, "axis", 0))));
+}
+
+/* Whether no later update replaces each one: the updates' numbers are scattered and read back. */
+static hr_value *is_last_update(hr_emitter *e, const hr_node *scatter) {
+    hr_value *updates = scatter->inputs[2], *zero = hr_emit_int(e, 0);
+    hr_value *numbers = hr_emit(
+        e, "Range", HR_IN(zero, hr_emit_unary(e, "Size", updates), hr_emit_int(e, 1)), HR_NO_ATTRS);
+    numbers = hr_emit(e, "Reshape", HR_IN(numbers, hr_emit_unary(e, "Shape", updates)),
+                      HR_ATTRS(hr_int("allowzero", 1)));
+    hr_value *blank = hr_emit_zeros_shaped(e, numbers, scatter->inputs[0]);
+    hr_value *kept =
+        hr_emit(e, scatter->op->name, HR_IN(blank, scatter->inputs[1], numbers), scatter->attrs);
+    return hr_emit_binary(e, "Equal", gather_back(e, scatter, kept), numbers);
+}
+
 static void scatter_gradient(hr_backward *b) {
     hr_emitter *e = b->emitter;
     const hr_node *node = b->node;
     const char *reduction = hr_attr_text(node, "reduction", "none");
-    bool adds = strcmp(reduction, "add") == 0, by_tuples = node->op->variant == &by_tuple;
+    bool adds = strcmp(reduction, "add") == 0;
     if (!adds && strcmp(reduction, "none") != 0) {
         hr_emit_failure(
             e,
@@ -101,9 +122,10 @@ static void scatter_gradient(hr_backward *b) {
         return;
     }
     hr_value *dy = b->out_grads[0], *indices = node->inputs[1];
-    b->in_grads[2] = by_tuples ? hr_emit_binary(e, "GatherND", dy, indices)
-                               : hr_emit(e, "GatherElements", HR_IN(dy, indices),
-                                         HR_ATTRS(hr_int("axis", hr_attr_int(node, "axis", 0))));
+    b->in_grads[2] = gather_back(e, node, dy);
+    if (!adds && b->is_wanted[2])
+        b->in_grads[2] = hr_emit_where(e, is_last_update(e, node), b->in_grads[2],
+                                       hr_emit_scalar_like(e, dy, 0));
     hr_value *zeros = hr_emit_zeros_shaped(e, dy, node->inputs[2]);
     b->in_grads[0] = adds ? dy : hr_emit(e, node->op->name, HR_IN(dy, indices, zeros), node->attrs);
 }

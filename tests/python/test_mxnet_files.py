@@ -175,7 +175,7 @@ def test_all_unsupported_operators_are_listed(folder):
         ("inputs", [], "0 inputs"),
         ("attrs", {"kernel": "(2, two)"}, "kernel is .2, two."),
         ("attrs", {"kernel": "(2, 2)", "stride": "(1, 1, 1)"}, "stride has 3 items"),
-        ("attrs", {"kernel": "(2, 2)", "pool_type": "median"}, "pool_type is median"),
+        ("attrs", {"kernel": "(2, 2)", "pool_type": "median"}, "pool_type is 'median'"),
         ("attrs", {"kernel": [2, 2]}, "'kernel' is not a string"),
     ],
 )

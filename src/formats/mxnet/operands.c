@@ -1,18 +1,17 @@
 /* A node's inputs, outputs and attributes, and compositions that several translations share. */
 #include "formats/mxnet/params.h"
 #include "formats/mxnet/translation.h"
-#include "formats/words.h"
 
 enum { MOST_OUTPUTS = 1 << 16 };
 
 hr_value *hr_mx_input(hr_mx_translation *t, int index) {
     if (index >= t->node->input_count)
-        return hr_mx_fail(t, HR_BAD_FILE, "%d inputs; expected at least %d", t->node->input_count,
-                          index + 1);
+        return HR_REFUSE(t->e, HR_BAD_FILE, "%d inputs; expected at least %d", t->node->input_count,
+                         index + 1);
     hr_mx_entry entry = t->node->inputs[index];
     if (entry.index < entry.node->output_count) return entry.node->outputs[entry.index];
-    return hr_mx_fail(t, HR_UNSUPPORTED, "it reads output %d of '%s', which has %d in inference",
-                      entry.index, entry.node->name, entry.node->output_count);
+    return HR_REFUSE(t->e, HR_UNSUPPORTED, "it reads output %d of '%s', which has %d in inference",
+                     entry.index, entry.node->name, entry.node->output_count);
 }
 
 static hr_value **allocate(hr_mx_translation *t, int64_t count) {
@@ -30,13 +29,13 @@ hr_value **hr_mx_inputs(hr_mx_translation *t) {
 hr_value *hr_mx_weight(hr_mx_translation *t, int index, const hr_shape *shape) {
     hr_value *weight = hr_mx_input(t, index);
     if (!weight->is_constant || hr_shape_may_equal(&weight->tensor.shape, shape)) return weight;
-    return hr_mx_fail(t, HR_BAD_FILE, "weight '%s' has shape %s; expected %s", weight->name,
-                      hr_shape_show(&weight->tensor.shape).text, hr_shape_show(shape).text);
+    return HR_REFUSE(t->e, HR_BAD_FILE, "weight '%s' has shape %s; expected %s", weight->name,
+                     hr_shape_show(&weight->tensor.shape).text, hr_shape_show(shape).text);
 }
 
 hr_value **hr_mx_outputs(hr_mx_translation *t, int64_t count) {
     if (count < 1 || count > MOST_OUTPUTS) {
-        hr_mx_fail(t, HR_BAD_FILE, "%" PRId64 " outputs; expected 1 to %d", count, MOST_OUTPUTS);
+        HR_REFUSE(t->e, HR_BAD_FILE, "%" PRId64 " outputs; expected 1 to %d", count, MOST_OUTPUTS);
         return NULL;
     }
     t->node->output_count = (int)count;
@@ -45,23 +44,24 @@ hr_value **hr_mx_outputs(hr_mx_translation *t, int64_t count) {
 
 static void refuse(hr_mx_translation *t, const char *key, const char *expected) {
     const char *text = hr_mx_attr(t->node, key);
-    hr_mx_fail(t, HR_BAD_FILE, "attribute %s is %s; expected %s", key, text ? text : "missing",
-               expected);
+    HR_REFUSE(t->e, HR_BAD_FILE, "attribute %s is %s; expected %s", key, text ? text : "missing",
+              expected);
 }
 
-hr_mx_tuple hr_mx_reals(hr_mx_translation *t, const char *key) {
-    hr_mx_tuple tuple;
+static hr_real_list find_reals(void *translation, const char *key) {
+    hr_mx_translation *t = translation;
+    hr_real_list tuple;
     if (hr_mx_parse_tuple(hr_mx_attr(t->node, key), &tuple)) return tuple;
     refuse(t, key, "numbers");
-    return (hr_mx_tuple){0};
+    return (hr_real_list){0};
 }
 
-hr_mx_ints hr_mx_int_list(hr_mx_translation *t, const char *key) {
-    hr_mx_tuple tuple = hr_mx_reals(t, key);
-    hr_mx_ints list = {tuple.count};
+static hr_int_list find_ints(void *t, const char *key) {
+    hr_real_list tuple = find_reals(t, key);
+    hr_int_list list = {tuple.count};
     for (int i = 0; i < tuple.count; i++) {
         if (isnan(tuple.at[i]))
-            list.at[i] = HR_MX_NONE;
+            list.at[i] = HR_NONE;
         else if (tuple.at[i] != floor(tuple.at[i]))
             refuse(t, key, "integers");
         else
@@ -70,30 +70,16 @@ hr_mx_ints hr_mx_int_list(hr_mx_translation *t, const char *key) {
     return list;
 }
 
-hr_mx_ints hr_mx_sizes(hr_mx_translation *t, const char *key, int count, int64_t fallback) {
-    hr_mx_ints list = hr_mx_int_list(t, key);
-    if (list.count && list.count != count)
-        hr_mx_fail(t, HR_BAD_FILE, "attribute %s has %d items; expected %d", key, list.count,
-                   count);
-    for (int i = 0; i < count; i++)
-        if (i >= list.count || list.at[i] == HR_MX_NONE) list.at[i] = fallback;
-    list.count = count;
-    return list;
+static const char *find_text(void *translation, const char *key) {
+    const hr_mx_translation *t = translation;
+    return hr_mx_attr(t->node, key);
 }
 
-double hr_mx_real(hr_mx_translation *t, const char *key, double fallback) {
-    hr_mx_tuple tuple = hr_mx_reals(t, key);
-    if (tuple.count > 1) refuse(t, key, "one number");
-    return tuple.count ? tuple.at[0] : fallback;
-}
-
-int64_t hr_mx_int(hr_mx_translation *t, const char *key, int64_t fallback) {
-    return hr_mx_sizes(t, key, 1, fallback).at[0];
-}
+const hr_attribute_format hr_mx_attribute_format = {find_ints, find_reals, find_text};
 
 int64_t hr_mx_required(hr_mx_translation *t, const char *key) {
     if (!hr_mx_attr(t->node, key)) refuse(t, key, "an integer");
-    return hr_mx_int(t, key, 1);
+    return hr_get_int(t->attrs, key, 1);
 }
 
 hr_dtype hr_mx_dtype(hr_mx_translation *t, const char *key, hr_dtype fallback) {
@@ -101,14 +87,6 @@ hr_dtype hr_mx_dtype(hr_mx_translation *t, const char *key, hr_dtype fallback) {
     hr_dtype dtype = name ? hr_mx_dtype_of_name(name) : fallback;
     if (name && !dtype) refuse(t, key, "a type such as float32");
     return dtype;
-}
-
-int hr_mx_choice(hr_mx_translation *t, const char *key, const char *choices) {
-    const char *text = hr_mx_attr(t->node, key);
-    int position = text ? hr_find_word(choices, text) : 0;
-    if (position >= 0) return position;
-    hr_mx_fail(t, HR_UNSUPPORTED, "attribute %s is %s; expected one of: %s", key, text, choices);
-    return 0;
 }
 
 hr_value *hr_mx_along(hr_emitter *e, hr_value *vector, hr_value *x, int64_t axis) {

@@ -54,13 +54,13 @@ static const char *parse_item(const char *text, locale_t plain, double *out_item
     return end + (end != text && *end == 'L');
 }
 
-bool hr_mx_parse_tuple(const char *text, hr_mx_tuple *out_tuple) {
+bool hr_mx_parse_tuple(const char *text, hr_real_list *out_tuple) {
     static const char punctuation[] = "()[], \t";
-    *out_tuple = (hr_mx_tuple){0};
+    *out_tuple = (hr_real_list){0};
     if (!text) return true;
     locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
     if (!plain) return false;
-    while (*(text += strspn(text, punctuation)) && out_tuple->count < HR_MX_LONGEST_TUPLE) {
+    while (*(text += strspn(text, punctuation)) && out_tuple->count < HR_LONGEST_LIST) {
         const char *end = parse_item(text, plain, &out_tuple->at[out_tuple->count++]);
         if (end == text || !strchr(punctuation, *end)) break;
         text = end;

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "graph/graph.h"
+#include "formats/attributes.h"
 
 typedef struct hr_mx_node hr_mx_node;
 
@@ -48,15 +48,8 @@ void hr_mx_symbol_clear(hr_mx_symbol *symbol);
 const char *hr_mx_attr(const hr_mx_node *node, const char *key);
 bool hr_mx_is_none(const hr_mx_node *node, const char *key);
 
-enum { HR_MX_LONGEST_TUPLE = 64 };
-
-/* Items past the count are zero, and None is NaN. */
-typedef struct hr_mx_tuple {
-    int count;
-    double at[HR_MX_LONGEST_TUPLE];
-} hr_mx_tuple;
-
-/* Reads "True", "1e-05", "(3, 3)", "[128L, None]" and the like. NULL gives no items. */
-bool hr_mx_parse_tuple(const char *text, hr_mx_tuple *out_tuple);
+/* Reads "True", "1e-05", "(3, 3)", "[128L, None]" and the like. None is NaN, and NULL gives no
+ * items. */
+bool hr_mx_parse_tuple(const char *text, hr_real_list *out_tuple);
 
 #endif

@@ -100,6 +100,7 @@ static hr_status fail_in_node(const hr_mx_node *node, hr_status status) {
 
 static hr_status translate_node(hr_mx_symbol *symbol, hr_mx_node *node, hr_emitter *e) {
     hr_mx_translation t = {e, symbol, node, node->rule->variant};
+    t.attrs = (hr_attributes){e, &hr_mx_attribute_format, &t};
     int first_new_value = e->graph->value_count;
     e->name = node->name;
     hr_value *x = node->rule->traits & HR_MX_NO_INPUT ? NULL : hr_mx_input(&t, 0);

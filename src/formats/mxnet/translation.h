@@ -15,6 +15,7 @@ typedef struct hr_mx_translation {
     hr_mx_symbol *symbol;
     hr_mx_node *node;
     const char *variant; /* the rule's */
+    hr_attributes attrs;
 } hr_mx_translation;
 
 enum hr_mx_trait {
@@ -49,9 +50,6 @@ extern const hr_mx_rule hr_mx_elementwise_rules[], hr_mx_window_rules[], hr_mx_l
     hr_mx_shape_rules[], hr_mx_index_rules[], hr_mx_reduction_rules[], hr_mx_image_rules[],
     hr_mx_detection_rules[], hr_mx_recurrent_rules[];
 
-#define hr_mx_fail(t, code, ...)                                                                   \
-    hr_emit_failure((t)->e, (t)->e->status == HR_OK ? hr_fail(code, __VA_ARGS__) : HR_OK)
-
 hr_value *hr_mx_input(hr_mx_translation *t, int index);
 /* All the inputs, which the caller may replace; NULL after a failure. */
 hr_value **hr_mx_inputs(hr_mx_translation *t);
@@ -60,26 +58,10 @@ hr_value *hr_mx_weight(hr_mx_translation *t, int index, const hr_shape *shape);
 /* Room for the outputs, to be filled; NULL after a failure. */
 hr_value **hr_mx_outputs(hr_mx_translation *t, int64_t count);
 
-/* Stands for None among integers. */
-#define HR_MX_NONE INT64_MIN
-
-typedef struct hr_mx_ints {
-    int count;
-    int64_t at[HR_MX_LONGEST_TUPLE];
-} hr_mx_ints;
-
-/* A missing attribute is an empty tuple. */
-hr_mx_tuple hr_mx_reals(hr_mx_translation *t, const char *key);
-hr_mx_ints hr_mx_int_list(hr_mx_translation *t, const char *key);
-/* Exactly `count` integers, all `fallback` where the tuple is empty. */
-hr_mx_ints hr_mx_sizes(hr_mx_translation *t, const char *key, int count, int64_t fallback);
-double hr_mx_real(hr_mx_translation *t, const char *key, double fallback);
-int64_t hr_mx_int(hr_mx_translation *t, const char *key, int64_t fallback);
+/* For t->attrs. */
+extern const hr_attribute_format hr_mx_attribute_format;
 int64_t hr_mx_required(hr_mx_translation *t, const char *key);
 hr_dtype hr_mx_dtype(hr_mx_translation *t, const char *key, hr_dtype fallback);
-/* The position of the attribute's value among `choices`, apart by spaces. The first is the
- * default. */
-int hr_mx_choice(hr_mx_translation *t, const char *key, const char *choices);
 
 /* A vector, shaped so that it broadcasts along `axis` of `x`. */
 hr_value *hr_mx_along(hr_emitter *e, hr_value *vector, hr_value *x, int64_t axis);

@@ -11,7 +11,7 @@ static const hr_tensor *stored_array(const hr_mx_model *model, const hr_mx_node 
 
 /* From the annotation, in which 0 and -1 are unknown sizes. */
 static hr_shape annotated_shape(const hr_mx_node *variable) {
-    hr_mx_tuple sizes;
+    hr_real_list sizes;
     if (!hr_mx_parse_tuple(hr_mx_attr(variable, "__shape__"), &sizes) || !sizes.count ||
         sizes.count > HR_MAX_RANK)
         return (hr_shape){HR_UNKNOWN};
@@ -24,7 +24,7 @@ static hr_shape annotated_shape(const hr_mx_node *variable) {
 
 /* The one number of an attribute, if that is from 0 to 2^16. */
 static int64_t small_number(const hr_mx_node *node, const char *key, int64_t fallback) {
-    hr_mx_tuple tuple;
+    hr_real_list tuple;
     bool is_small = hr_mx_parse_tuple(hr_mx_attr(node, key), &tuple) && tuple.count == 1 &&
                     tuple.at[0] >= 0 && tuple.at[0] <= UINT16_MAX;
     return is_small ? (int64_t)tuple.at[0] : fallback;
@@ -35,7 +35,7 @@ static hr_dtype annotated_dtype(const hr_mx_node *variable) {
 }
 
 static int rank_required_by(const hr_mx_node *node) {
-    hr_mx_tuple kernel;
+    hr_real_list kernel;
     if (node->rule->traits & HR_MX_PICTURE) return 4;
     if (node->rule->traits & HR_MX_RECURRENT) return 3;
     bool slides = node->rule->traits & HR_MX_WINDOW && !small_number(node, "global_pool", 0) &&

@@ -3,7 +3,7 @@
 
 int hr_pd_rank(hr_pd_translation *t, const hr_value *x) {
     if (x->tensor.shape.rank >= 0) return x->tensor.shape.rank;
-    hr_pd_fail(t, HR_UNSUPPORTED, "the rank of '%s' is not known before a run", x->name);
+    HR_REFUSE(t->e, HR_UNSUPPORTED, "the rank of '%s' is not known before a run", x->name);
     return 0;
 }
 
@@ -34,7 +34,7 @@ hr_value *hr_pd_move_axis(hr_pd_translation *t, hr_value *x, int from, int to) {
 }
 
 bool hr_pd_is_channels_last(const hr_pd_translation *t) {
-    const char *format = hr_pd_text(t, "data_layout|data_format", "");
+    const char *format = hr_get_text(t->attrs, "data_layout|data_format", "");
     return strlen(format) > 2 && format[strlen(format) - 1] == 'C';
 }
 

@@ -26,8 +26,8 @@ hr_value *hr_pd_offsets(hr_pd_translation *t, hr_pd_lod *lod, int depth) {
     /* Early programs do not declare that a feed has a LoD. */
     if (lod && lod->feed && !lod->levels) lod->levels = lod->feed->lod_levels = 1;
     if (!lod || depth < 0 || depth >= lod->levels)
-        return hr_pd_fail(t, HR_INVALID, "its input has %d levels of LoD, which is too few",
-                          lod ? lod->levels : 0);
+        return HR_REFUSE(t->e, HR_INVALID, "its input has %d levels of LoD, which is too few",
+                         lod ? lod->levels : 0);
     if (lod->feed && !lod->offsets[depth])
         lod->offsets[depth] = hr_emit(t->e, "LodOffsets", HR_IN(lod->feed->value),
                                       HR_ATTRS(hr_int("level", -1 - depth)));

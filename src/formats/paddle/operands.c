@@ -62,11 +62,11 @@ hr_value *hr_pd_value_of(hr_pd_translation *t, hr_pd_var *var) {
     if (!var->value && var->is_weight) var->value = hr_emit_constant(t->e, var->name, &var->weight);
     if (var->value) return var->value;
     if (var->writer)
-        return hr_pd_fail(t, HR_UNSUPPORTED, "'%s' is an output of %s that is not computed here",
-                          var->name, var->writer->type);
-    return hr_pd_fail(t, HR_BAD_FILE,
-                      "'%s' is read, but is no feed or weight, and nothing has written it",
-                      var->name);
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "'%s' is an output of %s that is not computed here",
+                         var->name, var->writer->type);
+    return HR_REFUSE(t->e, HR_BAD_FILE,
+                     "'%s' is read, but is no feed or weight, and nothing has written it",
+                     var->name);
 }
 
 hr_value *hr_pd_optional(hr_pd_translation *t, const char *key) {
@@ -75,7 +75,7 @@ hr_value *hr_pd_optional(hr_pd_translation *t, const char *key) {
 }
 
 static hr_value *require(hr_pd_translation *t, hr_value *value, const char *key) {
-    return value ? value : hr_pd_fail(t, HR_BAD_FILE, "its operand %s is missing", key);
+    return value ? value : HR_REFUSE(t->e, HR_BAD_FILE, "its operand %s is missing", key);
 }
 
 hr_value *hr_pd_input(hr_pd_translation *t, const char *key) {
@@ -117,7 +117,7 @@ static hr_value *convert(hr_pd_translation *t, hr_value *x, hr_dtype dtype) {
 static hr_value *vector_of_attr(hr_pd_translation *t, const hr_attr *attr, hr_dtype dtype) {
     bool is_list = attr->type == HR_ATTR_INTS || attr->type == HR_ATTR_FLOATS;
     if (attr->type == HR_ATTR_TEXT)
-        return hr_pd_fail(t, HR_BAD_FILE, "attribute %s is text; expected numbers", attr->name);
+        return HR_REFUSE(t->e, HR_BAD_FILE, "attribute %s is text; expected numbers", attr->name);
     if (attr->type == HR_ATTR_FLOAT || attr->type == HR_ATTR_FLOATS)
         return vector_of(t->e, dtype, is_list ? attr->reals : &attr->real,
                          is_list ? attr->count : 1);
@@ -143,65 +143,53 @@ hr_value *hr_pd_sizes(hr_pd_translation *t, const char *key) {
 hr_value *hr_pd_scalar(hr_pd_translation *t, const char *key, hr_dtype dtype, double fallback) {
     hr_value *vector = hr_pd_vector(t, key, dtype);
     if (dtype == HR_NO_DTYPE)
-        return hr_pd_fail(t, HR_UNSUPPORTED, "the type of %s is not known", key);
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "the type of %s is not known", key);
     return vector ? squeeze(t->e, vector, 0) : hr_emit_scalar(t->e, dtype, fallback);
 }
 
-/* Fills `numbers`, which has room for HR_PD_LONGEST_LIST of that type, and returns their count. */
+/* Fills `numbers`, which has room for HR_LONGEST_LIST of that type, and returns their count. */
 static int read_numbers(hr_pd_translation *t, const char *key, hr_dtype dtype, void *numbers) {
     const hr_value *vector = hr_pd_vector(t, key, dtype);
     if (!vector || t->e->status != HR_OK) return 0;
     int64_t count = hr_shape_count(&vector->tensor.shape);
-    if (!vector->is_constant || count > HR_PD_LONGEST_LIST || (count && !vector->tensor.data)) {
-        hr_pd_fail(t, HR_UNSUPPORTED, "%s must be a constant of at most %d numbers", key,
-                   HR_PD_LONGEST_LIST);
+    if (!vector->is_constant || count > HR_LONGEST_LIST || (count && !vector->tensor.data)) {
+        HR_REFUSE(t->e, HR_UNSUPPORTED, "%s must be a constant of at most %d numbers", key,
+                  HR_LONGEST_LIST);
         return 0;
     }
     if (count) memcpy(numbers, vector->tensor.data, count * hr_dtype_size(dtype));
     return (int)count;
 }
 
-hr_pd_ints hr_pd_int_list(hr_pd_translation *t, const char *key) {
-    hr_pd_ints list = {0};
+static hr_int_list find_ints(void *t, const char *key) {
+    const hr_attr *attr = hr_pd_input_vars(t, key).count ? NULL : hr_pd_attr(t, key);
+    if (attr && attr->type == HR_ATTR_INT) return (hr_int_list){1, {attr->integer}};
+    hr_int_list list = {0};
     list.count = read_numbers(t, key, HR_I64, list.at);
     return list;
 }
 
-hr_pd_reals hr_pd_real_list(hr_pd_translation *t, const char *key) {
-    hr_pd_reals list = {0};
+static hr_real_list find_reals(void *t, const char *key) {
+    hr_real_list list = {0};
     list.count = read_numbers(t, key, HR_F64, list.at);
     return list;
 }
 
-int64_t hr_pd_int(hr_pd_translation *t, const char *key, int64_t fallback) {
-    const hr_attr *attr = hr_pd_input_vars(t, key).count ? NULL : hr_pd_attr(t, key);
-    if (attr && attr->type == HR_ATTR_INT) return attr->integer;
-    hr_pd_ints list = hr_pd_int_list(t, key);
-    return list.count ? list.at[0] : fallback;
-}
-
-double hr_pd_real(hr_pd_translation *t, const char *key, double fallback) {
-    hr_pd_reals list = hr_pd_real_list(t, key);
-    return list.count ? list.at[0] : fallback;
-}
-
-const char *hr_pd_text(const hr_pd_translation *t, const char *key, const char *fallback) {
+static const char *find_text(void *t, const char *key) {
     const hr_attr *attr = hr_pd_attr(t, key);
-    return attr && attr->type == HR_ATTR_TEXT ? attr->text : fallback;
+    return attr && attr->type == HR_ATTR_TEXT ? attr->text : NULL;
 }
 
-bool hr_pd_text_is(const hr_pd_translation *t, const char *key, const char *text) {
-    return strcmp(hr_pd_text(t, key, ""), text) == 0;
-}
+const hr_attribute_format hr_pd_attribute_format = {find_ints, find_reals, find_text};
 
 hr_dtype hr_pd_dtype(hr_pd_translation *t, const char *key, hr_dtype fallback) {
-    const char *name = hr_pd_text(t, key, NULL);
-    int64_t code = name ? 0 : hr_pd_int(t, key, -1);
+    const char *name = hr_get_text(t->attrs, key, NULL);
+    int64_t code = name ? 0 : hr_get_int(t->attrs, key, -1);
     hr_dtype dtype = name ? hr_pd_dtype_of_name(name) : hr_pd_dtype_of_code(code);
     bool is_unset = code < 0 || (name && strncmp(name, "Undefined", strlen("Undefined")) == 0);
     if (is_unset) dtype = fallback;
     if (dtype != HR_NO_DTYPE) return dtype;
-    hr_pd_fail(t, HR_UNSUPPORTED, "the element type in attribute %s is not supported", key);
+    HR_REFUSE(t->e, HR_UNSUPPORTED, "the element type in attribute %s is not supported", key);
     return HR_F32;
 }
 

@@ -124,8 +124,8 @@ static void refuse_fusions(hr_pd_translation *t) {
         if (!attr || (attr->type == HR_ATTR_INT && !attr->integer) ||
             (attr->type == HR_ATTR_TEXT && !*attr->text))
             continue;
-        hr_pd_fail(t, HR_UNSUPPORTED,
-                   "%s is set; expected the program as it was before Paddle optimised it", keys[i]);
+        HR_REFUSE(t->e, HR_UNSUPPORTED,
+                  "%s is set; expected the program as it was before Paddle optimised it", keys[i]);
     }
 }
 
@@ -143,6 +143,7 @@ static slot_name first_slot(const char *list, const char *usual) {
 
 static hr_status translate_op(hr_pd_program *program, const hr_pd_op *op, hr_emitter *e) {
     hr_pd_translation t = {.e = e, .program = program, .op = op, .rule = op->rule};
+    t.attrs = (hr_attributes){e, &hr_pd_attribute_format, &t};
     slot_name input = first_slot(t.rule->inputs, "X"), output = first_slot(t.rule->outputs, "Out");
     e->name = claim_outputs(op, hr_pd_output_vars(&t, output.text));
     hr_value *x = isupper((unsigned char)input.text[0]) ? hr_pd_input(&t, input.text) : NULL;

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
+#include "formats/attributes.h"
 #include "formats/paddle/program.h"
 #include "formats/recipes.h"
 #include "tensor/lod.h"
@@ -42,6 +43,7 @@ typedef struct hr_pd_lod {
 
 struct hr_pd_translation {
     hr_emitter *e;
+    hr_attributes attrs;
     hr_pd_program *program;
     const hr_pd_op *op;
     const hr_pd_rule *rule;
@@ -51,9 +53,6 @@ struct hr_pd_translation {
     int64_t rows; /* of the tensor that `lod` came from */
     bool sets_lod;
 };
-
-#define hr_pd_fail(t, code, ...)                                                                   \
-    hr_emit_failure((t)->e, (t)->e->status == HR_OK ? hr_fail(code, __VA_ARGS__) : HR_OK)
 
 /* ---- Operands and results (operands.c) ---- */
 
@@ -70,28 +69,9 @@ hr_value **hr_pd_input_list(hr_pd_translation *t, const char *key, int *out_coun
 
 /* NULL where none is set. An empty list counts as not set. */
 const hr_attr *hr_pd_attr(const hr_pd_translation *t, const char *key);
-/* These take an attribute, or an input that is constant. */
-int64_t hr_pd_int(hr_pd_translation *t, const char *key, int64_t fallback);
-double hr_pd_real(hr_pd_translation *t, const char *key, double fallback);
-const char *hr_pd_text(const hr_pd_translation *t, const char *key, const char *fallback);
-bool hr_pd_text_is(const hr_pd_translation *t, const char *key, const char *text);
+/* For t->attrs. A key may also name an input that is constant. */
+extern const hr_attribute_format hr_pd_attribute_format;
 hr_dtype hr_pd_dtype(hr_pd_translation *t, const char *key, hr_dtype fallback);
-
-enum { HR_PD_LONGEST_LIST = 64 };
-
-/* Items past the count are zero. */
-typedef struct hr_pd_ints {
-    int count;
-    int64_t at[HR_PD_LONGEST_LIST];
-} hr_pd_ints;
-
-typedef struct hr_pd_reals {
-    int count;
-    double at[HR_PD_LONGEST_LIST];
-} hr_pd_reals;
-
-hr_pd_ints hr_pd_int_list(hr_pd_translation *t, const char *key);
-hr_pd_reals hr_pd_real_list(hr_pd_translation *t, const char *key);
 
 /* These take an attribute, or an input that may be computed. */
 hr_value *hr_pd_scalar(hr_pd_translation *t, const char *key, hr_dtype dtype, double fallback);

@@ -1,4 +1,6 @@
 /* The elementwise operators of one input. */
+#include "ops/math/unary.h"
+
 #include "ops/common/gradient.h"
 #include "ops/math/activation_grad.h"
 #include "ops/math/elementwise.h"
@@ -11,7 +13,7 @@ typedef struct parameter {
 typedef struct unary {
     hr_formula formula;
     unsigned types;
-    hr_activation_kind activation; /* for activation_gradient */
+    hr_activation_kind activation; /* left at 0, which is ReLU's, by those that have none */
     parameter p, q;
 } unary;
 
@@ -135,10 +137,26 @@ static hr_status run_gelu(const hr_call *call) {
     return HR_OK;
 }
 
+static hr_activation_kind gelu_kind(const hr_node *gelu) {
+    return is_approximate(gelu) ? HR_ACT_GELU_TANH : HR_ACT_GELU_ERF;
+}
+
 static void gelu_gradient(hr_backward *backward) {
-    hr_activation_kind kind = is_approximate(backward->node) ? HR_ACT_GELU_TANH : HR_ACT_GELU_ERF;
+    hr_activation_kind kind = gelu_kind(backward->node);
     backward->in_grads[0] = hr_emit_activation_grad(backward->emitter, backward->out_grads[0],
                                                     backward->node, kind, 0, 0);
+}
+
+bool hr_unary_activation(const hr_node *node, hr_activation *out_activation) {
+    if (node->op->run == run_gelu) {
+        *out_activation = (hr_activation){gelu_kind(node)};
+        return true;
+    }
+    if (node->op->run != run_unary) return false;
+    const unary *self = node->op->variant;
+    *out_activation = (hr_activation){self->activation, (float)value_of(node, self->p),
+                                      (float)value_of(node, self->q)};
+    return self->activation != HR_ACT_RELU || self->formula == HR_FN_RELU;
 }
 
 #define FLAGGED(name, more, attributes, rule, ...)                                                 \
@@ -151,19 +169,21 @@ static void gelu_gradient(hr_backward *backward) {
 
 const hr_op hr_unary_ops[] = {
     FLAGGED("Abs", HR_OP_KEEPS_COUNTS, "", activation_gradient, HR_FN_ABS, HR_NUMBERS, HR_ACT_ABS),
-    FLAGGED("Neg", HR_OP_KEEPS_COUNTS, "", neg_gradient, HR_FN_NEG, HR_NUMBERS),
+    FLAGGED("Neg", HR_OP_KEEPS_COUNTS, "", neg_gradient, HR_FN_NEG, HR_NUMBERS, HR_ACT_LINEAR,
+            {NULL, -1}, {NULL, -0.0}),
     FLAGGED("Sign", HR_OP_DISCONTINUOUS, "", hr_zero_gradient, HR_FN_SIGN, HR_NUMBERS),
     FLAGGED("Ceil", HR_OP_DISCONTINUOUS, "", hr_zero_gradient, HR_FN_CEIL, HR_FLOATS),
     FLAGGED("Floor", HR_OP_DISCONTINUOUS, "", hr_zero_gradient, HR_FN_FLOOR, HR_FLOATS),
-    FLAGGED("Round", HR_OP_DISCONTINUOUS, "", hr_zero_gradient, HR_FN_ROUND, HR_FLOATS),
+    FLAGGED("Round", HR_OP_DISCONTINUOUS, "", hr_zero_gradient, HR_FN_ROUND, HR_FLOATS,
+            HR_ACT_ROUND),
     FLAGGED("Reciprocal", HR_OP_SINGULAR, "", activation_gradient, HR_FN_RECIPROCAL, HR_FLOATS,
             HR_ACT_RECIPROCAL),
     FLAGGED("Sqrt", HR_OP_SINGULAR, "", activation_gradient, HR_FN_SQRT, HR_FLOATS, HR_ACT_SQRT),
     UNARY("Exp", "", activation_gradient, HR_FN_EXP, HR_FLOATS, HR_ACT_EXP),
     FLAGGED("Log", HR_OP_SINGULAR, "", activation_gradient, HR_FN_LOG, HR_FLOATS, HR_ACT_LOG),
     UNARY("Erf", "", activation_gradient, HR_FN_ERF, HR_NUMBERS, HR_ACT_ERF),
-    UNARY("Sin", "", slope_gradient, HR_FN_SIN, HR_FLOATS),
-    UNARY("Cos", "", slope_gradient, HR_FN_COS, HR_FLOATS),
+    UNARY("Sin", "", slope_gradient, HR_FN_SIN, HR_FLOATS, HR_ACT_SIN),
+    UNARY("Cos", "", slope_gradient, HR_FN_COS, HR_FLOATS, HR_ACT_COS),
     UNARY("Tan", "", slope_gradient, HR_FN_TAN, HR_FLOATS),
     FLAGGED("Asin", HR_OP_SINGULAR, "", slope_gradient, HR_FN_ASIN, HR_FLOATS),
     FLAGGED("Acos", HR_OP_SINGULAR, "", slope_gradient, HR_FN_ACOS, HR_FLOATS),

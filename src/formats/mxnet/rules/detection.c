@@ -32,17 +32,18 @@ static hr_value *decode(hr_emitter *e, hr_value *offsets, hr_value *anchors, con
 }
 
 static hr_value *box_decode(hr_mx_translation *t, hr_value *offsets) {
-    double scales[] = {hr_mx_real(t, "std0", 1), hr_mx_real(t, "std1", 1), hr_mx_real(t, "std2", 1),
-                       hr_mx_real(t, "std3", 1)};
+    double scales[] = {hr_get_real(t->attrs, "std0", 1), hr_get_real(t->attrs, "std1", 1),
+                       hr_get_real(t->attrs, "std2", 1), hr_get_real(t->attrs, "std3", 1)};
     hr_value *anchors = hr_mx_input(t, 1);
-    if (hr_mx_choice(t, "format", "center corner")) anchors = to_centres(t->e, anchors);
-    return decode(t->e, offsets, anchors, scales, hr_mx_real(t, "clip", -1));
+    if (hr_get_choice(t->attrs, "format", "center corner")) anchors = to_centres(t->e, anchors);
+    return decode(t->e, offsets, anchors, scales, hr_get_real(t->attrs, "clip", -1));
 }
 
 /* The centres of the cells along axis 2 or 3, as shares of the picture. */
 static hr_value *cell_centres(hr_mx_translation *t, hr_value *x, int axis) {
     hr_emitter *e = t->e;
-    hr_mx_tuple steps = hr_mx_reals(t, "steps"), offsets = hr_mx_reals(t, "offsets");
+    hr_real_list steps = hr_get_reals(t->attrs, "steps"),
+                 offsets = hr_get_reals(t->attrs, "offsets");
     hr_value *count = size_of(e, x, axis);
     hr_value *cells = plus(e, hr_emit_cast(e, range(e, 0, count), HR_F32),
                            offsets.count ? offsets.at[axis - 2] : 0.5);
@@ -53,10 +54,10 @@ static hr_value *cell_centres(hr_mx_translation *t, hr_value *x, int axis) {
 /* Each cell has every size at the first ratio, and then the first size at every other ratio. */
 static hr_value *multibox_prior(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_mx_tuple sizes = hr_mx_reals(t, "sizes"), ratios = hr_mx_reals(t, "ratios");
-    if (!sizes.count) sizes = (hr_mx_tuple){1, {1}};
-    if (!ratios.count) ratios = (hr_mx_tuple){1, {1}};
-    double widths[2 * HR_MX_LONGEST_TUPLE], heights[2 * HR_MX_LONGEST_TUPLE];
+    hr_real_list sizes = hr_get_reals(t->attrs, "sizes"), ratios = hr_get_reals(t->attrs, "ratios");
+    if (!sizes.count) sizes = (hr_real_list){1, {1}};
+    if (!ratios.count) ratios = (hr_real_list){1, {1}};
+    double widths[2 * HR_LONGEST_LIST], heights[2 * HR_LONGEST_LIST];
     int count = sizes.count + ratios.count - 1;
     for (int i = 0; i < count; i++) {
         double size = sizes.at[i < sizes.count ? i : 0],
@@ -76,7 +77,7 @@ static hr_value *multibox_prior(hr_mx_translation *t, hr_value *x) {
                HR_IN(expand(e, reshape(e, cell_centres(t, x, 3), HR_INTS(e, -1, 1, 1)), grid),
                      expand(e, reshape(e, cell_centres(t, x, 2), HR_INTS(e, -1, 1, 1, 1)), grid)));
     hr_value *y = reshape(e, corners_of(e, centre, size), HR_INTS(e, 1, -1, 4));
-    return cast_like(e, hr_mx_int(t, "clip", 0) ? hr_emit_clip(e, y, 0, 1) : y, x);
+    return cast_like(e, hr_get_int(t->attrs, "clip", 0) ? hr_emit_clip(e, y, 0, 1) : y, x);
 }
 
 /* Rows [B, N, width] of which some count: [B, N] of bool. */
@@ -136,14 +137,17 @@ static hr_value *survivors(hr_emitter *e, table boxes, hr_value *ids, double thr
 
 static hr_value *box_nms(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    int64_t start = hr_mx_int(t, "coord_start", 2), id = hr_mx_int(t, "id_index", -1),
-            background = hr_mx_int(t, "background_id", -1), limit = hr_mx_int(t, "topk", -1);
-    bool takes_centres = hr_mx_choice(t, "in_format", "corner center"),
-         gives_centres = hr_mx_choice(t, "out_format", "corner center");
+    int64_t start = hr_get_int(t->attrs, "coord_start", 2),
+            id = hr_get_int(t->attrs, "id_index", -1),
+            background = hr_get_int(t->attrs, "background_id", -1),
+            limit = hr_get_int(t->attrs, "topk", -1);
+    bool takes_centres = hr_get_choice(t->attrs, "in_format", "corner center"),
+         gives_centres = hr_get_choice(t->attrs, "out_format", "corner center");
     if (limit == 0) return x;
     hr_value *rows = reshape_to(e, x, HR_IN(HR_INTS(e, -1), dim_of(e, x, -2), dim_of(e, x, -1)));
-    hr_value *scores = column(e, rows, hr_mx_int(t, "score_index", 1));
-    hr_value *is_valid = with_number(e, "Greater", scores, hr_mx_real(t, "valid_thresh", 0));
+    hr_value *scores = column(e, rows, hr_get_int(t->attrs, "score_index", 1));
+    hr_value *is_valid =
+        with_number(e, "Greater", scores, hr_get_real(t->attrs, "valid_thresh", 0));
     if (id >= 0)
         is_valid = hr_emit_binary(
             e, "And", is_valid,
@@ -152,9 +156,10 @@ static hr_value *box_nms(hr_mx_translation *t, hr_value *x) {
     table best = sort_rows(e, (table){rows, is_valid}, scores, limit);
     hr_value *boxes = slice(e, best.rows, 2, start, start + 4),
              *corners = takes_centres ? to_corners(e, boxes) : boxes;
-    hr_value *ids = id >= 0 && !hr_mx_int(t, "force_suppress", 0) ? column(e, best.rows, id) : NULL;
-    best.counts =
-        survivors(e, (table){corners, best.counts}, ids, hr_mx_real(t, "overlap_thresh", 0.5));
+    hr_value *ids =
+        id >= 0 && !hr_get_int(t->attrs, "force_suppress", 0) ? column(e, best.rows, id) : NULL;
+    best.counts = survivors(e, (table){corners, best.counts}, ids,
+                            hr_get_real(t->attrs, "overlap_thresh", 0.5));
     if (takes_centres != gives_centres) {
         /* MXNet leaves a box as it is if its first coordinate is negative. */
         boxes = where(e, with_number(e, "Less", slice(e, boxes, 2, 0, 1), 0), boxes,
@@ -175,32 +180,32 @@ static hr_value *box_nms(hr_mx_translation *t, hr_value *x) {
  * enough. */
 static table detections(hr_mx_translation *t, hr_value *chances) {
     hr_emitter *e = t->e;
-    hr_mx_tuple scales = hr_mx_reals(t, "variances");
-    if (!scales.count) scales = (hr_mx_tuple){4, {0.1, 0.1, 0.2, 0.2}};
+    hr_real_list scales = hr_get_reals(t->attrs, "variances");
+    if (!scales.count) scales = (hr_real_list){4, {0.1, 0.1, 0.2, 0.2}};
     hr_value *objects = slice(e, chances, 1, 1, INT64_MAX),
              *scores = reduce(e, "ReduceMax", objects, HR_INTS(e, 1), false);
     hr_value *ids =
         hr_emit(e, "ArgMax", HR_IN(objects), HR_ATTRS(hr_int("axis", 1), hr_int("keepdims", 0)));
     hr_value *boxes = decode(e, reshape(e, hr_mx_input(t, 1), HR_INTS(e, 0, -1, 4)),
                              to_centres(e, hr_mx_input(t, 2)), scales.at, 0);
-    if (hr_mx_int(t, "clip", 1)) boxes = hr_emit_clip(e, boxes, 0, 1);
+    if (hr_get_int(t->attrs, "clip", 1)) boxes = hr_emit_clip(e, boxes, 0, 1);
     return (table){
         concat(e, 2,
                HR_IN(unsqueeze(e, cast_like(e, ids, scores), 2), unsqueeze(e, scores, 2), boxes)),
-        with_number(e, "GreaterOrEqual", scores, hr_mx_real(t, "threshold", 0.01))};
+        with_number(e, "GreaterOrEqual", scores, hr_get_real(t->attrs, "threshold", 0.01))};
 }
 
 /* A suppressed row stays, with a class of -1. So do those past nms_topk, which are not sorted. */
 static hr_value *multibox_detection(hr_mx_translation *t, hr_value *chances) {
     hr_emitter *e = t->e;
-    double threshold = hr_mx_real(t, "nms_threshold", 0.5);
+    double threshold = hr_get_real(t->attrs, "nms_threshold", 0.5);
     table all = compact(e, detections(t, chances));
     if (threshold <= 0 || threshold > 1) return blank_the_rest(e, all);
-    table best = sort_rows(e, all, column(e, all.rows, 1), hr_mx_int(t, "nms_topk", -1));
+    table best = sort_rows(e, all, column(e, all.rows, 1), hr_get_int(t->attrs, "nms_topk", -1));
     hr_value *ids = column(e, best.rows, 0), *none = hr_emit_scalar_like(e, ids, -1);
-    hr_value *is_kept =
-        survivors(e, (table){slice(e, best.rows, 2, 2, 6), best.counts},
-                  hr_mx_int(t, "force_suppress", 0) ? NULL : ids, nextafterf((float)threshold, 0));
+    hr_value *is_kept = survivors(e, (table){slice(e, best.rows, 2, 2, 6), best.counts},
+                                  hr_get_int(t->attrs, "force_suppress", 0) ? NULL : ids,
+                                  nextafterf((float)threshold, 0));
     hr_value *rest = slice_between(e, all.rows, 1, dim_of(e, ids, 1), HR_INTS(e, INT64_MAX));
     ids =
         concat(e, 1, HR_IN(where(e, is_kept, ids, none), expand(e, none, dims_of(e, rest, 0, 2))));

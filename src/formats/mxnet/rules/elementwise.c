@@ -63,18 +63,18 @@ static hr_value *round_half_down(hr_mx_translation *t, hr_value *x) {
 
 static hr_value *hard_sigmoid(hr_mx_translation *t, hr_value *x) {
     return hr_emit(t->e, "HardSigmoid", HR_IN(x),
-                   HR_ATTRS(hr_float("alpha", hr_mx_real(t, "alpha", 0.2)),
-                            hr_float("beta", hr_mx_real(t, "beta", 0.5))));
+                   HR_ATTRS(hr_float("alpha", hr_get_real(t->attrs, "alpha", 0.2)),
+                            hr_float("beta", hr_get_real(t->attrs, "beta", 0.5))));
 }
 
 static hr_value *clip(hr_mx_translation *t, hr_value *x) {
-    return hr_emit_clip(t->e, x, hr_mx_real(t, "a_min", -INFINITY),
-                        hr_mx_real(t, "a_max", INFINITY));
+    return hr_emit_clip(t->e, x, hr_get_real(t->attrs, "a_min", -INFINITY),
+                        hr_get_real(t->attrs, "a_max", INFINITY));
 }
 
 static hr_value *smooth_l1(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    double steepness = pow(hr_mx_real(t, "scalar", 1), 2);
+    double steepness = pow(hr_get_real(t->attrs, "scalar", 1), 2);
     hr_value *size = hr_emit_unary(e, "Abs", x);
     return where(e, with_number(e, "Greater", size, 1 / steepness), plus(e, size, -0.5 / steepness),
                  times(e, multiply(e, x, x), steepness / 2));
@@ -91,7 +91,7 @@ static hr_value *cast(hr_mx_translation *t, hr_value *x) {
 /* The second operand: an input, or else the attribute "scalar". */
 static hr_value *other(hr_mx_translation *t, hr_value *x) {
     if (!hr_mx_attr(t->node, "scalar")) return hr_mx_input(t, 1);
-    return hr_emit_scalar_like(t->e, x, hr_mx_real(t, "scalar", 0));
+    return hr_emit_scalar_like(t->e, x, hr_get_real(t->attrs, "scalar", 0));
 }
 
 /* NumPy's arithmetic makes floats of integers and truths that meet a float, and widens floats. */
@@ -120,9 +120,9 @@ static hr_value *combine(hr_mx_translation *t, hr_value *a, hr_value *b) {
 static hr_value *promote_for_scalar(hr_mx_translation *t, hr_value *x) {
     if (hr_mx_is_numpy(t) && strcmp(t->variant, "Div") == 0)
         return hr_mx_as_floats(t->e, x, HR_F32);
-    bool is_float = hr_mx_attr(t->node, "scalar") && !hr_mx_int(t, "is_int", 1);
+    bool is_float = hr_mx_attr(t->node, "scalar") && !hr_get_int(t->attrs, "is_int", 1);
     /* A whole number gives the same values in any type, so it need not be known. */
-    if (!x->tensor.dtype && fmod(hr_mx_real(t, "scalar", 0), 1) == 0) return x;
+    if (!x->tensor.dtype && fmod(hr_get_real(t->attrs, "scalar", 0), 1) == 0) return x;
     return is_float ? hr_mx_as_floats(t->e, x, HR_F64) : x;
 }
 
@@ -138,7 +138,7 @@ static hr_value *reversed(hr_mx_translation *t, hr_value *x) {
 
 /* As Clip, which fuses into a convolution. A floor and then a ceiling become one node: ReLU6. */
 static hr_value *bound(hr_mx_translation *t, hr_value *x) {
-    double limit = hr_mx_real(t, "scalar", 0), low, high;
+    double limit = hr_get_real(t->attrs, "scalar", 0), low, high;
     x = promote_for_scalar(t, x);
     if (strcmp(t->variant, "Max") == 0) return hr_emit_clip(t->e, x, limit, INFINITY);
     const hr_node *before = x->producer;

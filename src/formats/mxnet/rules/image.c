@@ -25,12 +25,13 @@ static hr_value *upsample_by_weights(hr_mx_translation *t, hr_value *x, int64_t 
 static hr_value *upsampling(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     int64_t scale = hr_mx_required(t, "scale");
-    if (hr_mx_choice(t, "sample_type", "nearest bilinear")) return upsample_by_weights(t, x, scale);
+    if (hr_get_choice(t->attrs, "sample_type", "nearest bilinear"))
+        return upsample_by_weights(t, x, scale);
     hr_attrs nearest = HR_ATTRS(hr_text("coordinate_transformation_mode", "asymmetric"),
                                 hr_text("nearest_mode", "floor"));
     hr_value *scales = vector_of(e, HR_F32, (double[]){1, 1, (double)scale, (double)scale}, 4);
     hr_value *y = hr_emit(e, "Resize", HR_IN(x, NULL, scales), nearest);
-    bool sums = hr_mx_choice(t, "multi_input_mode", "concat sum");
+    bool sums = hr_get_choice(t->attrs, "multi_input_mode", "concat sum");
     for (int i = 1; i < t->node->input_count; i++) {
         hr_value *more = resize_to(e, hr_mx_input(t, i), picture_size(e, y), nearest);
         y = sums ? add(e, y, more) : concat(e, 1, HR_IN(y, more));
@@ -46,13 +47,13 @@ static hr_value *scale_size(hr_emitter *e, hr_value *size, double factor) {
 static hr_value *resized_size(hr_mx_translation *t, hr_value *x, int axis) {
     enum { SIZE, LIKE, ODD_SCALE, EVEN_DOWN, EVEN_UP, ODD_DOWN, ODD_UP };
     hr_emitter *e = t->e;
-    int mode = hr_mx_choice(t, "mode",
-                            "size like odd_scale to_even_down to_even_up to_odd_down to_odd_up");
-    double factor = hr_mx_real(t, "scale_height", 0);
-    if (axis == 3 && factor != 0) factor = hr_mx_real(t, "scale_width", factor);
+    int mode = hr_get_choice(t->attrs, "mode",
+                             "size like odd_scale to_even_down to_even_up to_odd_down to_odd_up");
+    double factor = hr_get_real(t->attrs, "scale_height", 0);
+    if (axis == 3 && factor != 0) factor = hr_get_real(t->attrs, "scale_width", factor);
     if (mode == LIKE) return dim_of(e, hr_mx_input(t, 1), axis);
     if (mode == SIZE && factor == 0)
-        return HR_INTS(e, hr_mx_int(t, axis == 2 ? "height" : "width", 1));
+        return HR_INTS(e, hr_get_int(t->attrs, axis == 2 ? "height" : "width", 1));
     hr_value *size = dim_of(e, x, axis);
     if (mode == SIZE) return scale_size(e, size, factor);
     hr_value *odd = with_number(e, "Mod", size, 2), *even = subtract(e, size, odd);
@@ -62,14 +63,15 @@ static hr_value *resized_size(hr_mx_translation *t, hr_value *x, int axis) {
 }
 
 static hr_value *bilinear_resize(hr_mx_translation *t, hr_value *x) {
-    const char *mapping = hr_mx_int(t, "align_corners", 1) ? "align_corners" : "pytorch_half_pixel";
+    const char *mapping =
+        hr_get_int(t->attrs, "align_corners", 1) ? "align_corners" : "pytorch_half_pixel";
     return resize_to(
         t->e, x, concat(t->e, 0, HR_IN(resized_size(t, x, 2), resized_size(t, x, 3))),
         HR_ATTRS(hr_text("mode", "linear"), hr_text("coordinate_transformation_mode", mapping)));
 }
 
 static hr_value *adaptive_pool(hr_mx_translation *t, hr_value *x) {
-    hr_mx_ints size = hr_mx_int_list(t, "output_size");
+    hr_int_list size = hr_get_ints(t->attrs, "output_size");
     if (size.count < 2) size.at[0] = size.at[1] = size.count ? size.at[0] : 1;
     if (size.at[0] == 1 && size.at[1] == 1) return hr_emit_unary(t->e, "GlobalAveragePool", x);
     return hr_emit(t->e, "AdaptivePool", HR_IN(x),
@@ -78,11 +80,12 @@ static hr_value *adaptive_pool(hr_mx_translation *t, hr_value *x) {
 
 static hr_value *crop(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_value *size = t->node->input_count > 1 ? picture_size(e, hr_mx_input(t, 1))
-                                              : hr_emit_ints(e, hr_mx_sizes(t, "h_w", 2, 0).at, 2);
-    hr_value *origin = hr_mx_int(t, "center_crop", 0)
+    hr_value *size = t->node->input_count > 1
+                         ? picture_size(e, hr_mx_input(t, 1))
+                         : hr_emit_ints(e, hr_get_sizes(t->attrs, "h_w", 2, 0).at, 2);
+    hr_value *origin = hr_get_int(t->attrs, "center_crop", 0)
                            ? with_number(e, "Div", subtract(e, picture_size(e, x), size), 2)
-                           : hr_emit_ints(e, hr_mx_sizes(t, "offset", 2, 0).at, 2);
+                           : hr_emit_ints(e, hr_get_sizes(t->attrs, "offset", 2, 0).at, 2);
     return hr_emit(e, "Slice", HR_IN(x, origin, add(e, origin, size), HR_INTS(e, 2, 3)),
                    HR_NO_ATTRS);
 }
@@ -102,27 +105,27 @@ static hr_value *bilinear_sampler(hr_mx_translation *t, hr_value *x) {
 
 /* A region is (picture, x1, y1, x2, y2). */
 static hr_value *roi_pooling(hr_mx_translation *t, hr_value *x) {
-    hr_mx_ints size = hr_mx_sizes(t, "pooled_size", 2, 0);
+    hr_int_list size = hr_get_sizes(t->attrs, "pooled_size", 2, 0);
     return hr_emit(t->e, "MaxRoiPool", HR_IN(x, hr_mx_input(t, 1)),
                    HR_ATTRS(hr_ints("pooled_shape", size.at, 2),
-                            hr_float("spatial_scale", hr_mx_real(t, "spatial_scale", 1))));
+                            hr_float("spatial_scale", hr_get_real(t->attrs, "spatial_scale", 1))));
 }
 
 /* A region of a negative picture is padding, and gives zeros. */
 static hr_value *roi_align(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_mx_ints size = hr_mx_sizes(t, "pooled_size", 2, 0);
-    if (hr_mx_int(t, "position_sensitive", 0))
-        return hr_mx_fail(t, HR_UNSUPPORTED, "position_sensitive is not supported");
+    hr_int_list size = hr_get_sizes(t->attrs, "pooled_size", 2, 0);
+    if (hr_get_int(t->attrs, "position_sensitive", 0))
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "position_sensitive is not supported");
     hr_value *regions = hr_mx_input(t, 1),
              *pictures = hr_emit_cast(e, gather(e, regions, 1, hr_emit_int(e, 0)), HR_I64);
     hr_value *y = hr_emit(
         e, "RoiAlign", HR_IN(x, slice(e, regions, 1, 1, 5), with_number(e, "Max", pictures, 0)),
         HR_ATTRS(hr_int("output_height", size.at[0]), hr_int("output_width", size.at[1]),
-                 hr_int("sampling_ratio", hr_max(hr_mx_int(t, "sample_ratio", 0), 0)),
-                 hr_float("spatial_scale", hr_mx_real(t, "spatial_scale", 1)),
+                 hr_int("sampling_ratio", hr_max(hr_get_int(t->attrs, "sample_ratio", 0), 0)),
+                 hr_float("spatial_scale", hr_get_real(t->attrs, "spatial_scale", 1)),
                  hr_text("coordinate_transformation_mode",
-                         hr_mx_int(t, "aligned", 0) ? "half_pixel" : "output_half_pixel")));
+                         hr_get_int(t->attrs, "aligned", 0) ? "half_pixel" : "output_half_pixel")));
     return where(e, hr_mx_along(e, with_number(e, "Less", pictures, 0), y, 0),
                  hr_emit_scalar_like(e, y, 0), y);
 }

@@ -2,15 +2,15 @@
 #include "formats/mxnet/translation.h"
 
 static int64_t or_else(int64_t item, int64_t fallback) {
-    return item == HR_MX_NONE ? fallback : item;
+    return item == HR_NONE ? fallback : item;
 }
 
 static hr_value *slice_by_steps(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_mx_ints begins = hr_mx_int_list(t, "begin");
+    hr_int_list begins = hr_get_ints(t->attrs, "begin");
     int count = begins.count;
-    hr_mx_ints ends = hr_mx_sizes(t, "end", count, HR_MX_NONE),
-               steps = hr_mx_sizes(t, "step", count, 1), axes = {0};
+    hr_int_list ends = hr_get_sizes(t->attrs, "end", count, HR_NONE),
+                steps = hr_get_sizes(t->attrs, "step", count, 1), axes = {0};
     for (int i = 0; i < count; i++) {
         bool goes_back = steps.at[i] < 0;
         axes.at[i] = i;
@@ -24,19 +24,19 @@ static hr_value *slice_by_steps(hr_mx_translation *t, hr_value *x) {
 }
 
 static hr_value *slice_axis(hr_mx_translation *t, hr_value *x) {
-    int64_t end = hr_mx_int(t, "end", 0);
-    return slice(t->e, x, hr_mx_required(t, "axis"), hr_mx_int(t, "begin", 0),
+    int64_t end = hr_get_int(t->attrs, "end", 0);
+    return slice(t->e, x, hr_mx_required(t, "axis"), hr_get_int(t->attrs, "begin", 0),
                  end ? end : INT64_MAX);
 }
 
 static hr_value *slice_like(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_value *model = hr_mx_input(t, 1), *sizes = shape_of(e, model);
-    hr_mx_ints axes = hr_mx_int_list(t, "axes");
+    hr_int_list axes = hr_get_ints(t->attrs, "axes");
     if (!axes.count)
         return hr_emit(e, "Slice", HR_IN(x, expand(e, HR_INTS(e, 0), shape_of(e, sizes)), sizes),
                        HR_NO_ATTRS);
-    hr_value *ends[HR_MX_LONGEST_TUPLE], *list = hr_emit_ints(e, axes.at, axes.count);
+    hr_value *ends[HR_LONGEST_LIST], *list = hr_emit_ints(e, axes.at, axes.count);
     for (int i = 0; i < axes.count; i++)
         ends[i] = axes.at[i] >= 0
                       ? dim_of(e, model, axes.at[i])
@@ -49,9 +49,9 @@ static hr_value *slice_like(hr_mx_translation *t, hr_value *x) {
 
 static hr_value *split(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_mx_ints starts = hr_mx_int_list(t, "indices");
-    int64_t axis = hr_mx_int(t, "axis", 1),
-            sections = hr_mx_int(t, "num_outputs", hr_mx_int(t, "sections", 0));
+    hr_int_list starts = hr_get_ints(t->attrs, "indices");
+    int64_t axis = hr_get_int(t->attrs, "axis", 1),
+            sections = hr_get_int(t->attrs, "num_outputs", hr_get_int(t->attrs, "sections", 0));
     hr_value **parts = hr_mx_outputs(t, sections ? sections : starts.count);
     if (!parts) return x;
     if (sections)
@@ -62,13 +62,13 @@ static hr_value *split(hr_mx_translation *t, hr_value *x) {
         if (!sections)
             parts[i] = slice(e, x, axis, starts.at[i],
                              i + 1 < starts.count ? starts.at[i + 1] : INT64_MAX);
-        if (hr_mx_int(t, "squeeze_axis", 0)) parts[i] = squeeze(e, parts[i], axis);
+        if (hr_get_int(t->attrs, "squeeze_axis", 0)) parts[i] = squeeze(e, parts[i], axis);
     }
     return NULL;
 }
 
 static hr_value *reverse(hr_mx_translation *t, hr_value *x) {
-    hr_mx_ints axes = hr_mx_int_list(t, "axis");
+    hr_int_list axes = hr_get_ints(t->attrs, "axis");
     for (int i = 0; i < axes.count; i++) x = flip(t->e, x, axes.at[i]);
     return x;
 }
@@ -78,7 +78,7 @@ static hr_value *indices_within(hr_mx_translation *t, hr_value *indices, hr_valu
                                 int64_t axis) {
     enum { CLIP, WRAP, RAISE };
     hr_emitter *e = t->e;
-    int mode = hr_mx_choice(t, "mode", "clip wrap raise");
+    int mode = hr_get_choice(t->attrs, "mode", "clip wrap raise");
     hr_value *size = size_of(e, x, axis);
     indices = hr_emit_cast(e, indices, HR_I64);
     if (mode == CLIP)
@@ -88,7 +88,7 @@ static hr_value *indices_within(hr_mx_translation *t, hr_value *indices, hr_valu
 }
 
 static hr_value *take(hr_mx_translation *t, hr_value *x) {
-    int64_t axis = hr_mx_int(t, "axis", 0);
+    int64_t axis = hr_get_int(t->attrs, "axis", 0);
     return gather(t->e, x, axis, indices_within(t, hr_mx_input(t, 1), x, axis));
 }
 
@@ -100,12 +100,12 @@ static hr_value *embedding(hr_mx_translation *t, hr_value *ids) {
 
 static hr_value *pick(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    int64_t axis = hr_mx_int(t, "axis", -1);
+    int64_t axis = hr_get_int(t->attrs, "axis", -1);
     hr_value *indices =
         reshape_to(e, indices_within(t, hr_mx_input(t, 1), x, axis),
                    HR_IN(dims_of(e, x, 0, axis), HR_INTS(e, 1), dims_after(e, x, axis)));
     hr_value *y = hr_emit(e, "GatherElements", HR_IN(x, indices), HR_ATTRS(hr_int("axis", axis)));
-    return hr_mx_int(t, "keepdims", 0) ? y : hr_mx_at_least_vector(t, squeeze(e, y, axis));
+    return hr_get_int(t->attrs, "keepdims", 0) ? y : hr_mx_at_least_vector(t, squeeze(e, y, axis));
 }
 
 /* The coordinates run along the first axis, where the IR has them along the last. */
@@ -123,44 +123,45 @@ static hr_value *one_hot(hr_mx_translation *t, hr_value *indices) {
     hr_value *is_hot =
         hr_emit_binary(e, "Equal", unsqueeze(e, hr_emit_cast(e, indices, HR_I64), -1),
                        range(e, 0, hr_emit_int(e, hr_mx_required(t, "depth"))));
-    hr_value *y = where(e, is_hot, hr_emit_scalar(e, HR_F64, hr_mx_real(t, "on_value", 1)),
-                        hr_emit_scalar(e, HR_F64, hr_mx_real(t, "off_value", 0)));
+    hr_value *y = where(e, is_hot, hr_emit_scalar(e, HR_F64, hr_get_real(t->attrs, "on_value", 1)),
+                        hr_emit_scalar(e, HR_F64, hr_get_real(t->attrs, "off_value", 0)));
     return hr_emit_cast(e, y, hr_mx_dtype(t, "dtype", HR_F32));
 }
 
 static hr_value *pad(hr_mx_translation *t, hr_value *x) {
     static const char *const modes[] = {"constant", "edge", "reflect"};
     hr_emitter *e = t->e;
-    hr_mx_ints pairs = hr_mx_int_list(t, "pad_width"), pads = {0};
+    hr_int_list pairs = hr_get_ints(t->attrs, "pad_width"), pads = {0};
     for (int i = 0; i < pairs.count; i++) pads.at[i % 2 * (pairs.count / 2) + i / 2] = pairs.at[i];
     return hr_emit(
         e, "Pad",
         HR_IN(x, hr_emit_ints(e, pads.at, pairs.count),
-              hr_emit_scalar_like(e, x, hr_mx_real(t, "constant_value", 0))),
-        HR_ATTRS(hr_text("mode", modes[hr_mx_choice(t, "mode", "constant edge reflect")])));
+              hr_emit_scalar_like(e, x, hr_get_real(t->attrs, "constant_value", 0))),
+        HR_ATTRS(hr_text("mode", modes[hr_get_choice(t->attrs, "mode", "constant edge reflect")])));
 }
 
 /* NULL where all sequences are whole. */
 static hr_value *sequence_lengths(hr_mx_translation *t) {
-    return hr_mx_int(t, "use_sequence_length", 0) ? hr_emit_cast(t->e, hr_mx_input(t, 1), HR_I64)
-                                                  : NULL;
+    return hr_get_int(t->attrs, "use_sequence_length", 0)
+               ? hr_emit_cast(t->e, hr_mx_input(t, 1), HR_I64)
+               : NULL;
 }
 
 static hr_value *sequence_mask(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_value *lengths = sequence_lengths(t);
-    int axis = hr_mx_choice(t, "axis", "0 1");
+    int axis = hr_get_choice(t->attrs, "axis", "0 1");
     if (!lengths) return x;
     hr_value *is_inside =
         hr_emit_binary(e, "Less", hr_mx_along(e, range(e, 0, size_of(e, x, axis)), x, axis),
                        hr_mx_along(e, lengths, x, 1 - axis));
-    return where(e, is_inside, x, hr_emit_scalar_like(e, x, hr_mx_real(t, "value", 0)));
+    return where(e, is_inside, x, hr_emit_scalar_like(e, x, hr_get_real(t->attrs, "value", 0)));
 }
 
 static hr_value *sequence_last(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_value *lengths = sequence_lengths(t), *columns[2];
-    int axis = hr_mx_choice(t, "axis", "0 1");
+    int axis = hr_get_choice(t->attrs, "axis", "0 1");
     if (!lengths) return gather(e, x, axis, hr_emit_int(e, -1));
     columns[axis] = unsqueeze(e, plus(e, lengths, -1), 1);
     columns[1 - axis] = unsqueeze(e, range(e, 0, size_of(e, lengths, 0)), 1);
@@ -169,7 +170,7 @@ static hr_value *sequence_last(hr_mx_translation *t, hr_value *x) {
 
 static hr_value *sequence_reverse(hr_mx_translation *t, hr_value *x) {
     hr_value *lengths = sequence_lengths(t);
-    hr_mx_choice(t, "axis", "0");
+    hr_get_choice(t->attrs, "axis", "0");
     return lengths ? hr_emit_binary(t->e, "ReverseSequence", x, lengths) : flip(t->e, x, 0);
 }
 

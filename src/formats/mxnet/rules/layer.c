@@ -6,8 +6,8 @@ static hr_value *fully_connected(hr_mx_translation *t, hr_value *x) {
     int64_t width = hr_mx_required(t, "num_hidden");
     hr_value *weight = hr_mx_weight(t, 1, &(hr_shape){2, {width, HR_UNKNOWN}});
     hr_value *bias =
-        hr_mx_int(t, "no_bias", 0) ? NULL : hr_mx_weight(t, 2, &(hr_shape){1, {width}});
-    if (hr_mx_int(t, "flatten", 1) || x->tensor.shape.rank == 2)
+        hr_get_int(t->attrs, "no_bias", 0) ? NULL : hr_mx_weight(t, 2, &(hr_shape){1, {width}});
+    if (hr_get_int(t->attrs, "flatten", 1) || x->tensor.shape.rank == 2)
         return hr_emit(e, "Gemm", HR_IN(hr_mx_flatten(e, x), weight, bias),
                        HR_ATTRS(hr_int("transB", 1)));
     return add_any(e, matmul(e, x, transpose(e, weight, "10")), bias);
@@ -15,7 +15,8 @@ static hr_value *fully_connected(hr_mx_translation *t, hr_value *x) {
 
 static hr_value *activation(hr_mx_translation *t, hr_value *x) {
     static const char *const ops[] = {"Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "Mish"};
-    int kind = hr_mx_choice(t, "act_type", "relu sigmoid tanh softrelu softsign mish log_sigmoid");
+    int kind =
+        hr_get_choice(t->attrs, "act_type", "relu sigmoid tanh softrelu softsign mish log_sigmoid");
     if (kind < HR_COUNT_OF(ops)) return hr_emit_unary(t->e, ops[kind], x);
     return hr_emit_log_sigmoid(t->e, x);
 }
@@ -23,10 +24,13 @@ static hr_value *activation(hr_mx_translation *t, hr_value *x) {
 static hr_value *leaky_relu(hr_mx_translation *t, hr_value *x) {
     enum { LEAKY, ELU, RRELU, PRELU, SELU, GELU, GELU_ERF, GELU_TANH };
     hr_emitter *e = t->e;
-    int kind = hr_mx_choice(t, "act_type", "leaky elu rrelu prelu selu gelu gelu_erf gelu_tanh");
-    double slope = hr_mx_real(t, "slope", 0.25);
+    int kind =
+        hr_get_choice(t->attrs, "act_type", "leaky elu rrelu prelu selu gelu gelu_erf gelu_tanh");
+    double slope = hr_get_real(t->attrs, "slope", 0.25);
     if (kind == RRELU)
-        slope = (hr_mx_real(t, "lower_bound", 0.125) + hr_mx_real(t, "upper_bound", 0.334)) / 2;
+        slope = (hr_get_real(t->attrs, "lower_bound", 0.125) +
+                 hr_get_real(t->attrs, "upper_bound", 0.334)) /
+                2;
     if (kind <= RRELU)
         return hr_emit(e, kind == ELU ? "Elu" : "LeakyRelu", HR_IN(x),
                        HR_ATTRS(hr_float("alpha", slope)));
@@ -47,13 +51,13 @@ static hr_value *scale_and_shift(hr_emitter *e, hr_value *x, int64_t axis, hr_va
 
 static hr_value *batch_norm(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    int64_t axis = hr_mx_int(t, "axis", 1);
-    double epsilon = hr_mx_real(t, "eps", 1e-3);
+    int64_t axis = hr_get_int(t->attrs, "axis", 1);
+    double epsilon = hr_get_real(t->attrs, "eps", 1e-3);
     hr_shape channels = {
         1, {axis == 1 && x->tensor.shape.rank > 1 ? x->tensor.shape.dims[1] : HR_UNKNOWN}};
     hr_value *beta = hr_mx_weight(t, 2, &channels), *mean = hr_mx_weight(t, 3, &channels),
              *variance = hr_mx_weight(t, 4, &channels);
-    hr_value *gamma = hr_mx_int(t, "fix_gamma", 1)
+    hr_value *gamma = hr_get_int(t->attrs, "fix_gamma", 1)
                           ? expand(e, hr_emit_scalar_like(e, beta, 1), shape_of(e, beta))
                           : hr_mx_weight(t, 1, &channels);
     hr_value *y;
@@ -75,8 +79,8 @@ static hr_value *standardise(hr_emitter *e, hr_value *x, int64_t axis, double ep
 }
 
 static hr_value *layer_norm(hr_mx_translation *t, hr_value *x) {
-    int64_t axis = hr_mx_int(t, "axis", -1);
-    double epsilon = hr_mx_real(t, "eps", 1e-5);
+    int64_t axis = hr_get_int(t->attrs, "axis", -1);
+    double epsilon = hr_get_real(t->attrs, "eps", 1e-5);
     hr_value *gamma = hr_mx_input(t, 1), *beta = hr_mx_input(t, 2);
     if (axis == -1 || (axis >= 0 && axis == x->tensor.shape.rank - 1))
         return hr_emit(t->e, "LayerNormalization", HR_IN(x, gamma, beta),
@@ -86,15 +90,16 @@ static hr_value *layer_norm(hr_mx_translation *t, hr_value *x) {
 
 static hr_value *instance_norm(hr_mx_translation *t, hr_value *x) {
     return hr_emit(t->e, "InstanceNormalization", HR_IN(x, hr_mx_input(t, 1), hr_mx_input(t, 2)),
-                   HR_ATTRS(hr_float("epsilon", hr_mx_real(t, "eps", 1e-3))));
+                   HR_ATTRS(hr_float("epsilon", hr_get_real(t->attrs, "eps", 1e-3))));
 }
 
 /* MXNet 1 has a scale for each group, and MXNet 2 for each channel. */
 static hr_value *group_norm(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_value *gamma = hr_mx_input(t, 1);
-    hr_value *y = standardise(e, reshape(e, x, HR_INTS(e, 0, hr_mx_int(t, "num_groups", 1), -1)), 2,
-                              hr_mx_real(t, "eps", 1e-5));
+    hr_value *y =
+        standardise(e, reshape(e, x, HR_INTS(e, 0, hr_get_int(t->attrs, "num_groups", 1), -1)), 2,
+                    hr_get_real(t->attrs, "eps", 1e-5));
     y = reshape(e, y, concat(e, 0, HR_IN(HR_INTS(e, 0), shape_of(e, gamma), HR_INTS(e, -1))));
     return reshape(e, scale_and_shift(e, y, 1, gamma, hr_mx_input(t, 2)), shape_of(e, x));
 }
@@ -102,19 +107,20 @@ static hr_value *group_norm(hr_mx_translation *t, hr_value *x) {
 static hr_value *l2_normalization(hr_mx_translation *t, hr_value *x) {
     enum { INSTANCE, CHANNEL, SPATIAL };
     hr_emitter *e = t->e;
-    int mode = hr_mx_choice(t, "mode", "instance channel spatial");
+    int mode = hr_get_choice(t->attrs, "mode", "instance channel spatial");
     hr_value *axes = mode == CHANNEL ? HR_INTS(e, 1) : axes_from(e, x, mode == INSTANCE ? 1 : 2);
     hr_value *squares = hr_emit(e, "ReduceSum", HR_IN(multiply(e, x, x), axes),
                                 HR_ATTRS(hr_int("noop_with_empty_axes", 1)));
-    return divide(e, x, hr_emit_unary(e, "Sqrt", plus(e, squares, hr_mx_real(t, "eps", 1e-10))));
+    return divide(e, x,
+                  hr_emit_unary(e, "Sqrt", plus(e, squares, hr_get_real(t->attrs, "eps", 1e-10))));
 }
 
 static hr_value *local_response(hr_mx_translation *t, hr_value *x) {
     return hr_emit(t->e, "LRN", HR_IN(x),
                    HR_ATTRS(hr_int("size", hr_mx_required(t, "nsize")),
-                            hr_float("alpha", hr_mx_real(t, "alpha", 1e-4)),
-                            hr_float("beta", hr_mx_real(t, "beta", 0.75)),
-                            hr_float("bias", hr_mx_real(t, "knorm", 2))));
+                            hr_float("alpha", hr_get_real(t->attrs, "alpha", 1e-4)),
+                            hr_float("beta", hr_get_real(t->attrs, "beta", 0.75)),
+                            hr_float("bias", hr_get_real(t->attrs, "knorm", 2))));
 }
 
 static hr_value *softmax_along(hr_mx_translation *t, hr_value *x, int64_t axis) {
@@ -123,10 +129,11 @@ static hr_value *softmax_along(hr_mx_translation *t, hr_value *x, int64_t axis) 
 
 static hr_value *softmax(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    int64_t axis = hr_mx_int(t, "axis", -1);
+    int64_t axis = hr_get_int(t->attrs, "axis", -1);
     hr_dtype dtype = hr_mx_dtype(t, "dtype", HR_NO_DTYPE);
-    x = times(e, dtype ? hr_emit_cast(e, x, dtype) : x, 1 / hr_mx_real(t, "temperature", 1));
-    if (!hr_mx_int(t, "use_length", 0)) return softmax_along(t, x, axis);
+    x = times(e, dtype ? hr_emit_cast(e, x, dtype) : x,
+              1 / hr_get_real(t->attrs, "temperature", 1));
+    if (!hr_get_int(t->attrs, "use_length", 0)) return softmax_along(t, x, axis);
     hr_value *lengths = unsqueeze(e, hr_emit_cast(e, hr_mx_input(t, 1), HR_I64), axis);
     hr_value *is_inside = hr_emit_binary(
         e, "Less", hr_mx_along(e, range(e, 0, size_of(e, x, axis)), x, axis), lengths);
@@ -140,12 +147,13 @@ static hr_value *softmin(hr_mx_translation *t, hr_value *x) {
 }
 
 static hr_value *softmax_activation(hr_mx_translation *t, hr_value *x) {
-    return softmax_along(t, x, hr_mx_choice(t, "mode", "instance channel") ? 1 : -1);
+    return softmax_along(t, x, hr_get_choice(t->attrs, "mode", "instance channel") ? 1 : -1);
 }
 
 static hr_value *softmax_output(hr_mx_translation *t, hr_value *x) {
-    if (hr_mx_int(t, "multi_output", 0) || x->tensor.shape.rank == 2) return softmax_along(t, x, 1);
-    if (hr_mx_int(t, "preserve_shape", 0)) return softmax_along(t, x, -1);
+    if (hr_get_int(t->attrs, "multi_output", 0) || x->tensor.shape.rank == 2)
+        return softmax_along(t, x, 1);
+    if (hr_get_int(t->attrs, "preserve_shape", 0)) return softmax_along(t, x, -1);
     /* A vector is one row. */
     hr_emitter *e = t->e;
     hr_value *rows = slice(e, concat(e, 0, HR_IN(dims_of(e, x, 0, -1), HR_INTS(e, 1))), 0, 0, 1);
@@ -155,11 +163,11 @@ static hr_value *softmax_output(hr_mx_translation *t, hr_value *x) {
 }
 
 static hr_value *dropout(hr_mx_translation *t, hr_value *x) {
-    if (hr_mx_choice(t, "mode", "training always") && hr_mx_real(t, "p", 0.5) > 0)
-        return hr_mx_fail(t, HR_UNSUPPORTED,
-                          "mode is always, which is random in inference too; expected training");
-    bool drops_elements = !hr_mx_int_list(t, "axes").count;
-    return hr_emit_idle_dropout(t->e, x, drops_elements ? hr_mx_real(t, "p", 0.5) : 0);
+    if (hr_get_choice(t->attrs, "mode", "training always") && hr_get_real(t->attrs, "p", 0.5) > 0)
+        return HR_REFUSE(t->e, HR_UNSUPPORTED,
+                         "mode is always, which is random in inference too; expected training");
+    bool drops_elements = !hr_get_ints(t->attrs, "axes").count;
+    return hr_emit_idle_dropout(t->e, x, drops_elements ? hr_get_real(t->attrs, "p", 0.5) : 0);
 }
 
 /* Contracts the last axis of one with the first of the other; a transposed operand gives its other
@@ -167,7 +175,8 @@ static hr_value *dropout(hr_mx_translation *t, hr_value *x) {
 static hr_value *dot(hr_mx_translation *t, hr_value *a) {
     hr_emitter *e = t->e;
     hr_value *b = hr_mx_input(t, 1);
-    bool turns_a = hr_mx_int(t, "transpose_a", 0), turns_b = hr_mx_int(t, "transpose_b", 0);
+    bool turns_a = hr_get_int(t->attrs, "transpose_a", 0),
+         turns_b = hr_get_int(t->attrs, "transpose_b", 0);
     hr_value *rows = turns_a ? dims_after(e, a, 0) : dims_of(e, a, 0, -1),
              *columns = turns_b ? dims_of(e, b, 0, -1) : dims_after(e, b, 0);
     a = hr_emit(e, "Flatten", HR_IN(a), HR_ATTRS(hr_int("axis", turns_a ? 1 : -1)));
@@ -179,13 +188,13 @@ static hr_value *dot(hr_mx_translation *t, hr_value *a) {
 
 static hr_value *batch_dot(hr_mx_translation *t, hr_value *a) {
     hr_emitter *e = t->e;
-    int64_t row_axis = hr_mx_int(t, "axis", -2);
+    int64_t row_axis = hr_get_int(t->attrs, "axis", -2);
     if (row_axis != -2 && (row_axis < 0 || row_axis != a->tensor.shape.rank - 2))
-        return hr_mx_fail(t, HR_UNSUPPORTED, "axis is %" PRId64 "; expected -2", row_axis);
-    hr_value *y =
-        matmul(e, arrange_matrices(e, a, false, hr_mx_int(t, "transpose_a", 0)),
-               arrange_matrices(e, hr_mx_input(t, 1), false, hr_mx_int(t, "transpose_b", 0)));
-    return times(e, y, hr_mx_real(t, "alpha", 1));
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "axis is %" PRId64 "; expected -2", row_axis);
+    hr_value *y = matmul(
+        e, arrange_matrices(e, a, false, hr_get_int(t->attrs, "transpose_a", 0)),
+        arrange_matrices(e, hr_mx_input(t, 1), false, hr_get_int(t->attrs, "transpose_b", 0)));
+    return times(e, y, hr_get_real(t->attrs, "alpha", 1));
 }
 
 enum { NORM = HR_MX_WEIGHTED | HR_MX_KEEPS_ALL };

@@ -62,8 +62,8 @@ static void run_layer(hr_emitter *e, stack *s, int layer, hr_value *x, int64_t w
 static int64_t measure(hr_mx_translation *t, stack *s) {
     int64_t count = hr_shape_count(&s->parameters->tensor.shape);
     if (s->hidden < 1 || s->hidden > WIDEST || s->layers < 1 || s->layers > MOST_LAYERS) {
-        hr_mx_fail(t, HR_BAD_FILE, "expected a state_size of 1 to %d and 1 to %d layers", WIDEST,
-                   MOST_LAYERS);
+        HR_REFUSE(t->e, HR_BAD_FILE, "expected a state_size of 1 to %d and 1 to %d layers", WIDEST,
+                  MOST_LAYERS);
         return 0;
     }
     int64_t rows = s->directions * s->cell->gate_count * s->hidden;
@@ -71,20 +71,20 @@ static int64_t measure(hr_mx_translation *t, stack *s) {
         count / rows - s->layers * (s->hidden + 2) - (s->layers - 1) * s->directions * s->hidden;
     s->next_bias = count - 2 * s->layers * rows;
     if (width > 0 && count % rows == 0) return width;
-    hr_mx_fail(t, HR_BAD_FILE, "weight '%s' is missing, or its shape %s does not fit the layers",
-               t->node->inputs[1].node->name, hr_shape_show(&s->parameters->tensor.shape).text);
+    HR_REFUSE(t->e, HR_BAD_FILE, "weight '%s' is missing, or its shape %s does not fit the layers",
+              t->node->inputs[1].node->name, hr_shape_show(&s->parameters->tensor.shape).text);
     return 0;
 }
 
 static hr_value *rnn(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    stack s = {&cells[hr_mx_choice(t, "mode", "rnn_relu rnn_tanh lstm gru")],
+    stack s = {&cells[hr_get_choice(t->attrs, "mode", "rnn_relu rnn_tanh lstm gru")],
                hr_mx_required(t, "state_size"), hr_mx_required(t, "num_layers"),
-               hr_mx_int(t, "bidirectional", 0) ? 2 : 1, hr_mx_input(t, 1)};
+               hr_get_int(t->attrs, "bidirectional", 0) ? 2 : 1, hr_mx_input(t, 1)};
     if (hr_mx_attr(t->node, "projection_size") || hr_mx_attr(t->node, "lstm_state_clip_min") ||
-        hr_mx_int(t, "use_sequence_length", 0))
-        return hr_mx_fail(
-            t, HR_UNSUPPORTED,
+        hr_get_int(t->attrs, "use_sequence_length", 0))
+        return HR_REFUSE(
+            t->e, HR_UNSUPPORTED,
             "projection_size, lstm_state_clip_min and use_sequence_length are not supported");
     int64_t width = e->status == HR_OK ? measure(t, &s) : 0;
     if (!width) return x;

@@ -2,7 +2,7 @@
 #include "formats/mxnet/translation.h"
 
 /* The axes that are not listed. */
-static hr_value *other_axes(hr_emitter *e, hr_value *x, const hr_mx_ints *listed) {
+static hr_value *other_axes(hr_emitter *e, hr_value *x, const hr_int_list *listed) {
     hr_value *rank = rank_of(e, x), *all = range(e, 0, rank);
     hr_value *excluded = hr_emit_binary(e, "Mod", hr_emit_ints(e, listed->at, listed->count), rank);
     hr_value *matches =
@@ -14,7 +14,7 @@ static hr_value *other_axes(hr_emitter *e, hr_value *x, const hr_mx_ints *listed
 
 static hr_value *reduction(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_mx_ints listed = hr_mx_int_list(t, "axis");
+    hr_int_list listed = hr_get_ints(t->attrs, "axis");
     hr_dtype dtype = hr_mx_dtype(t, "dtype", HR_NO_DTYPE);
     hr_value *axes = NULL;
     /* To NumPy's operators an empty tuple is no axis, and a mean of integers is a float. */
@@ -22,10 +22,10 @@ static hr_value *reduction(hr_mx_translation *t, hr_value *x) {
     if (is_numpy && !dtype && strcmp(t->variant, "ReduceMean") == 0)
         x = hr_mx_as_floats(e, x, HR_F32);
     if (listed.count || (is_numpy && hr_mx_attr(t->node, "axis")))
-        axes = hr_mx_int(t, "exclude", 0) ? other_axes(e, x, &listed)
-                                          : hr_emit_ints(e, listed.at, listed.count);
+        axes = hr_get_int(t->attrs, "exclude", 0) ? other_axes(e, x, &listed)
+                                                  : hr_emit_ints(e, listed.at, listed.count);
     hr_value *y = hr_emit(e, t->variant, HR_IN(dtype ? hr_emit_cast(e, x, dtype) : x, axes),
-                          HR_ATTRS(hr_int("keepdims", hr_mx_int(t, "keepdims", 0)),
+                          HR_ATTRS(hr_int("keepdims", hr_get_int(t->attrs, "keepdims", 0)),
                                    hr_int("noop_with_empty_axes", axes != NULL)));
     return hr_mx_at_least_vector(t, y);
 }
@@ -34,16 +34,17 @@ static hr_value *norm(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_dtype dtype = hr_mx_dtype(t, "out_dtype", HR_NO_DTYPE);
     if (dtype) x = hr_emit_cast(e, x, dtype);
-    if (hr_mx_choice(t, "ord", "2 1")) return reduction(t, hr_emit_unary(e, "Abs", x));
+    if (hr_get_choice(t->attrs, "ord", "2 1")) return reduction(t, hr_emit_unary(e, "Abs", x));
     return hr_emit_unary(e, "Sqrt", reduction(t, multiply(e, x, x)));
 }
 
 static hr_value *position(hr_mx_translation *t, hr_value *x) {
     enum { AXIS_COUNTS_FROM_THE_END = 905 };
     hr_emitter *e = t->e;
-    int64_t axis = hr_mx_int(t, "axis", HR_MX_NONE), keeps_dims = hr_mx_int(t, "keepdims", 0);
+    int64_t axis = hr_get_int(t->attrs, "axis", HR_NONE),
+            keeps_dims = hr_get_int(t->attrs, "keepdims", 0);
     bool is_whole =
-        axis == HR_MX_NONE || (axis == -1 && t->symbol->version < AXIS_COUNTS_FROM_THE_END);
+        axis == HR_NONE || (axis == -1 && t->symbol->version < AXIS_COUNTS_FROM_THE_END);
     hr_value *y =
         hr_emit(e, t->variant, HR_IN(is_whole ? reshape(e, x, HR_INTS(e, -1)) : x),
                 HR_ATTRS(hr_int("axis", is_whole ? 0 : axis), hr_int("keepdims", keeps_dims)));
@@ -57,13 +58,13 @@ enum { INDICES, VALUES, BOTH };
 /* All are taken unless `count` is positive. */
 static hr_value *order(hr_mx_translation *t, hr_value *x, int64_t count, bool ascends, int wanted) {
     hr_emitter *e = t->e;
-    int64_t axis = hr_mx_int(t, "axis", -1);
+    int64_t axis = hr_get_int(t->attrs, "axis", -1);
     if (hr_mx_is_none(t->node, "axis")) x = reshape(e, x, HR_INTS(e, -1));
     hr_value *sorted[2];
-    hr_emit_many(
-        e, "TopK", HR_IN(x, count > 0 ? HR_INTS(e, count) : dim_of(e, x, axis)),
-        HR_ATTRS(hr_int("axis", axis), hr_int("largest", !hr_mx_int(t, "is_ascend", ascends))),
-        sorted, 2);
+    hr_emit_many(e, "TopK", HR_IN(x, count > 0 ? HR_INTS(e, count) : dim_of(e, x, axis)),
+                 HR_ATTRS(hr_int("axis", axis),
+                          hr_int("largest", !hr_get_int(t->attrs, "is_ascend", ascends))),
+                 sorted, 2);
     if (wanted == VALUES) return sorted[0];
     sorted[1] = hr_emit_cast(e, sorted[1], hr_mx_dtype(t, "dtype", HR_F32));
     if (wanted == INDICES) return sorted[1];
@@ -73,8 +74,8 @@ static hr_value *order(hr_mx_translation *t, hr_value *x, int64_t count, bool as
 }
 
 static hr_value *top_k(hr_mx_translation *t, hr_value *x) {
-    return order(t, x, hr_mx_int(t, "k", 1), false,
-                 hr_mx_choice(t, "ret_typ", "indices value both"));
+    return order(t, x, hr_get_int(t->attrs, "k", 1), false,
+                 hr_get_choice(t->attrs, "ret_typ", "indices value both"));
 }
 
 static hr_value *sort(hr_mx_translation *t, hr_value *x) {

@@ -10,11 +10,11 @@ static step step_of(hr_mx_translation *t, int64_t code) {
     if (code > 0) return SIZE;
     if (t->variant && code > -HR_COUNT_OF(extended)) return extended[-code];
     if (code > -HR_COUNT_OF(classic)) return classic[-code];
-    hr_mx_fail(t, HR_BAD_FILE, "the shape has the unknown code %" PRId64, code);
+    HR_REFUSE(t->e, HR_BAD_FILE, "the shape has the unknown code %" PRId64, code);
     return SKIP;
 }
 
-static void reverse_ints(hr_mx_ints *list) {
+static void reverse_ints(hr_int_list *list) {
     for (int i = 0, k = list->count - 1; i < k; i++, k--) {
         int64_t first = list->at[i];
         list->at[i] = list->at[k];
@@ -23,10 +23,10 @@ static void reverse_ints(hr_mx_ints *list) {
 }
 
 /* Reads the codes with a cursor on the input's axes; backwards, both start at their ends. */
-static hr_value *reshape_by_codes(hr_mx_translation *t, hr_value *x, hr_mx_ints codes) {
+static hr_value *reshape_by_codes(hr_mx_translation *t, hr_value *x, hr_int_list codes) {
     hr_emitter *e = t->e;
-    bool is_backwards = hr_mx_int(t, "reverse", 0);
-    hr_value *parts[HR_MX_LONGEST_TUPLE];
+    bool is_backwards = hr_get_int(t->attrs, "reverse", 0);
+    hr_value *parts[HR_LONGEST_LIST];
     int count = 0, cursor = 0;
     if (is_backwards) reverse_ints(&codes);
     for (int i = 0; i < codes.count; i++, cursor++) {
@@ -46,7 +46,8 @@ static hr_value *reshape_by_codes(hr_mx_translation *t, hr_value *x, hr_mx_ints 
             cursor++;
         } else if (kind == SPLIT) {
             if (i + 2 >= codes.count)
-                return hr_mx_fail(t, HR_BAD_FILE, "the shape ends before the two sizes of a split");
+                return HR_REFUSE(t->e, HR_BAD_FILE,
+                                 "the shape ends before the two sizes of a split");
             for (int k = 1; k <= 2; k++)
                 parts[count++] = codes.at[i + k] == -1 ? divide(e, dim_of(e, x, axis),
                                                                 HR_INTS(e, codes.at[i + 3 - k]))
@@ -54,46 +55,47 @@ static hr_value *reshape_by_codes(hr_mx_translation *t, hr_value *x, hr_mx_ints 
             i += 2;
         }
     }
-    hr_value *ordered[HR_MX_LONGEST_TUPLE];
+    hr_value *ordered[HR_LONGEST_LIST];
     for (int i = 0; i < count; i++) ordered[i] = parts[is_backwards ? count - 1 - i : i];
     return reshape_to(e, x, (hr_values){ordered, count});
 }
 
 static hr_value *reshape_extended(hr_mx_translation *t, hr_value *x) {
-    return reshape_by_codes(t, x, hr_mx_int_list(t, "newshape"));
+    return reshape_by_codes(t, x, hr_get_ints(t->attrs, "newshape"));
 }
 
 static hr_value *reshape_classic(hr_mx_translation *t, hr_value *x) {
-    hr_mx_ints codes = hr_mx_int_list(t, "shape");
+    hr_int_list codes = hr_get_ints(t->attrs, "shape");
     if (!codes.count) {
-        codes = hr_mx_int_list(t, "target_shape");
+        codes = hr_get_ints(t->attrs, "target_shape");
         for (int i = 0; i < codes.count; i++)
             if (!codes.at[i]) codes.at[i] = -1;
-        if (hr_mx_int(t, "keep_highest", 0)) codes.at[0] = 0;
+        if (hr_get_int(t->attrs, "keep_highest", 0)) codes.at[0] = 0;
     }
-    bool is_as_onnx = codes.count && !hr_mx_int(t, "reverse", 0);
+    bool is_as_onnx = codes.count && !hr_get_int(t->attrs, "reverse", 0);
     for (int i = 0; i < codes.count; i++) is_as_onnx &= codes.at[i] >= -1;
     return is_as_onnx ? reshape(t->e, x, hr_emit_ints(t->e, codes.at, codes.count))
                       : reshape_by_codes(t, x, codes);
 }
 
 static hr_value *list_value(hr_mx_translation *t, const char *key) {
-    hr_mx_ints list = hr_mx_int_list(t, key);
+    hr_int_list list = hr_get_ints(t->attrs, key);
     return hr_emit_ints(t->e, list.at, list.count);
 }
 
 static hr_value *reshape_numpy(hr_mx_translation *t, hr_value *x) {
-    hr_mx_choice(t, "order", "C");
+    hr_get_choice(t->attrs, "order", "C");
     return reshape_to(t->e, x, HR_IN(list_value(t, "newshape")));
 }
 
 static hr_value *reshape_like(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_value *middle = dims_of(e, hr_mx_input(t, 1), hr_mx_int(t, "rhs_begin", 0),
-                               hr_mx_int(t, "rhs_end", HR_MAX_RANK));
-    return reshape_to(e, x,
-                      HR_IN(dims_of(e, x, 0, hr_mx_int(t, "lhs_begin", 0)), middle,
-                            dims_of(e, x, hr_mx_int(t, "lhs_end", HR_MAX_RANK), HR_MAX_RANK)));
+    hr_value *middle = dims_of(e, hr_mx_input(t, 1), hr_get_int(t->attrs, "rhs_begin", 0),
+                               hr_get_int(t->attrs, "rhs_end", HR_MAX_RANK));
+    return reshape_to(
+        e, x,
+        HR_IN(dims_of(e, x, 0, hr_get_int(t->attrs, "lhs_begin", 0)), middle,
+              dims_of(e, x, hr_get_int(t->attrs, "lhs_end", HR_MAX_RANK), HR_MAX_RANK)));
 }
 
 static hr_value *flatten(hr_mx_translation *t, hr_value *x) {
@@ -110,7 +112,7 @@ static hr_value *squeeze_axes(hr_mx_translation *t, hr_value *x) {
 }
 
 static hr_value *transpose_axes(hr_mx_translation *t, hr_value *x) {
-    hr_mx_ints axes = hr_mx_int_list(t, "axes");
+    hr_int_list axes = hr_get_ints(t->attrs, "axes");
     for (int i = 0; i < axes.count; i++)
         if (axes.at[i] < 0) axes.at[i] += axes.count;
     return hr_emit(t->e, "Transpose", HR_IN(x),
@@ -129,7 +131,8 @@ static hr_value *swap_in_any_rank(hr_emitter *e, hr_value *x, int64_t low, int64
 }
 
 static hr_value *swap_axes(hr_mx_translation *t, hr_value *x) {
-    int64_t a = hr_mx_int(t, "dim1", 0), b = hr_mx_int(t, "dim2", 0), order[HR_MAX_RANK];
+    int64_t a = hr_get_int(t->attrs, "dim1", 0), b = hr_get_int(t->attrs, "dim2", 0),
+            order[HR_MAX_RANK];
     int rank = x->tensor.shape.rank, first = 0, second = 0;
     if (a == b) return x;
     if (rank < 0)
@@ -143,7 +146,8 @@ static hr_value *swap_axes(hr_mx_translation *t, hr_value *x) {
 
 static hr_value *concatenate(hr_mx_translation *t, hr_value *x) {
     hr_value **parts = hr_mx_inputs(t);
-    int64_t axis = hr_mx_int(t, "dim", hr_mx_int(t, "axis", hr_mx_is_numpy(t) ? 0 : 1));
+    int64_t axis =
+        hr_get_int(t->attrs, "dim", hr_get_int(t->attrs, "axis", hr_mx_is_numpy(t) ? 0 : 1));
     if (!parts) return x;
     bool flattens = hr_mx_is_none(t->node, "dim") || hr_mx_is_none(t->node, "axis");
     for (int i = 0; flattens && i < t->node->input_count; i++) parts[i] = as_vector(t->e, parts[i]);
@@ -152,7 +156,7 @@ static hr_value *concatenate(hr_mx_translation *t, hr_value *x) {
 
 static hr_value *stack(hr_mx_translation *t, hr_value *x) {
     hr_value **parts = hr_mx_inputs(t);
-    int64_t axis = hr_mx_int(t, "axis", 0);
+    int64_t axis = hr_get_int(t->attrs, "axis", 0);
     if (!parts) return x;
     for (int i = 0; i < t->node->input_count; i++) parts[i] = unsqueeze(t->e, parts[i], axis);
     return concat(t->e, axis, (hr_values){parts, t->node->input_count});
@@ -170,12 +174,12 @@ static hr_value *tile(hr_mx_translation *t, hr_value *x) {
 
 static hr_value *repeat(hr_mx_translation *t, hr_value *x) {
     if (!hr_mx_attr(t->node, "axis")) x = reshape(t->e, x, HR_INTS(t->e, -1));
-    return hr_emit_repeat(t->e, x, hr_mx_int(t, "axis", 0), hr_mx_required(t, "repeats"));
+    return hr_emit_repeat(t->e, x, hr_get_int(t->attrs, "axis", 0), hr_mx_required(t, "repeats"));
 }
 
 /* A size of 0, which MXNet works out from the array's uses, becomes 1 and broadcasts there. */
 static hr_value *target_shape(hr_mx_translation *t) {
-    hr_mx_ints shape = hr_mx_int_list(t, "shape");
+    hr_int_list shape = hr_get_ints(t->attrs, "shape");
     for (int i = 0; i < shape.count; i++) shape.at[i] = hr_max(shape.at[i], 1);
     return hr_emit_ints(t->e, shape.at, shape.count);
 }
@@ -189,7 +193,8 @@ static hr_value *stretch(hr_emitter *e, hr_value *x, int64_t axis, hr_value *siz
 }
 
 static hr_value *broadcast_axes(hr_mx_translation *t, hr_value *x) {
-    hr_mx_ints axes = hr_mx_int_list(t, "axis"), sizes = hr_mx_sizes(t, "size", axes.count, 1);
+    hr_int_list axes = hr_get_ints(t->attrs, "axis"),
+                sizes = hr_get_sizes(t->attrs, "size", axes.count, 1);
     for (int i = 0; i < axes.count; i++)
         x = stretch(t->e, x, axes.at[i], HR_INTS(t->e, sizes.at[i]));
     return x;
@@ -197,8 +202,8 @@ static hr_value *broadcast_axes(hr_mx_translation *t, hr_value *x) {
 
 static hr_value *broadcast_like(hr_mx_translation *t, hr_value *x) {
     hr_value *model = hr_mx_input(t, 1);
-    hr_mx_ints axes = hr_mx_int_list(t, "lhs_axes"),
-               sources = hr_mx_sizes(t, "rhs_axes", axes.count, 0);
+    hr_int_list axes = hr_get_ints(t->attrs, "lhs_axes"),
+                sources = hr_get_sizes(t->attrs, "rhs_axes", axes.count, 0);
     for (int i = 0; i < axes.count; i++)
         x = stretch(t->e, x, axes.at[i], dim_of(t->e, model, sources.at[i]));
     return axes.count ? x : expand(t->e, x, shape_of(t->e, model));
@@ -211,7 +216,7 @@ static hr_value *shape_array(hr_mx_translation *t, hr_value *x) {
 /* `x` is NULL unless the result is to be like it. */
 static hr_value *fill(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    double number = t->variant ? *t->variant - '0' : hr_mx_real(t, "value", 0);
+    double number = t->variant ? *t->variant - '0' : hr_get_real(t->attrs, "value", 0);
     if (x) return expand(e, hr_emit_scalar_like(e, x, number), shape_of(e, x));
     return expand(
         e, hr_emit_cast(e, hr_emit_scalar(e, HR_F64, number), hr_mx_dtype(t, "dtype", HR_F32)),
@@ -221,25 +226,27 @@ static hr_value *fill(hr_mx_translation *t, hr_value *x) {
 static hr_value *arange(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     bool has_stop = hr_mx_attr(t->node, "stop") != NULL;
-    double first = hr_mx_real(t, "start", 0), start = has_stop ? first : 0,
-           stride = hr_mx_real(t, "step", 1);
-    double count = ceil((hr_mx_real(t, "stop", first) - start) / stride);
-    if (!(count >= 0 && count <= INT32_MAX) || hr_mx_int(t, "infer_range", 0))
-        return hr_mx_fail(t, HR_UNSUPPORTED, "start, stop and step give no length from 0 to 2^31");
+    double first = hr_get_real(t->attrs, "start", 0), start = has_stop ? first : 0,
+           stride = hr_get_real(t->attrs, "step", 1);
+    double count = ceil((hr_get_real(t->attrs, "stop", first) - start) / stride);
+    if (!(count >= 0 && count <= INT32_MAX) || hr_get_int(t->attrs, "infer_range", 0))
+        return HR_REFUSE(t->e, HR_UNSUPPORTED,
+                         "start, stop and step give no length from 0 to 2^31");
     hr_value *steps = hr_emit_cast(e, range(e, 0, hr_emit_int(e, (int64_t)count)), HR_F64);
     hr_value *y =
         hr_emit_cast(e, plus(e, times(e, steps, stride), start), hr_mx_dtype(t, "dtype", HR_F32));
-    return hr_emit_repeat(e, y, 0, hr_mx_int(t, "repeat", 1));
+    return hr_emit_repeat(e, y, 0, hr_get_int(t->attrs, "repeat", 1));
 }
 
 static hr_value *arange_like(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     bool has_axis = hr_mx_attr(t->node, "axis") != NULL;
     hr_value *count =
-        has_axis ? size_of(e, x, hr_mx_int(t, "axis", 0)) : hr_emit_unary(e, "Size", x);
-    hr_value *steps = with_number(e, "Div", range(e, 0, count), (double)hr_mx_int(t, "repeat", 1));
-    hr_value *y = plus(e, times(e, cast_like(e, steps, x), hr_mx_real(t, "step", 1)),
-                       hr_mx_real(t, "start", 0));
+        has_axis ? size_of(e, x, hr_get_int(t->attrs, "axis", 0)) : hr_emit_unary(e, "Size", x);
+    hr_value *steps =
+        with_number(e, "Div", range(e, 0, count), (double)hr_get_int(t->attrs, "repeat", 1));
+    hr_value *y = plus(e, times(e, cast_like(e, steps, x), hr_get_real(t->attrs, "step", 1)),
+                       hr_get_real(t->attrs, "start", 0));
     return has_axis ? y : reshape(e, y, shape_of(e, x));
 }
 

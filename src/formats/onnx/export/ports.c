@@ -8,9 +8,10 @@ static int rank_required_by(const hr_node *node) {
     int count = hr_attr_ints(node, "kernel_shape", &sizes);
     if (!count) count = hr_attr_ints(node, "output_size", &sizes);
     if (count) return count + 2;
-    if (hr_node_is(node, "Conv") || hr_node_is(node, "ConvTranspose"))
+    const hr_op *op = node->op;
+    if ((op->flags & HR_OP_GEMM_LIKE) && hr_attrs_declared_type(op->attributes, "kernel_shape"))
         return node->inputs[1]->tensor.shape.rank;
-    if (hr_node_is(node, "RNN") || hr_node_is(node, "GRU") || hr_node_is(node, "LSTM")) return 3;
+    if (hr_attrs_declared_type(op->attributes, "hidden_size")) return 3;
     if (hr_node_is(node, "Gemm")) return 2;
     count = hr_attr_ints(node, "perm", &sizes);
     return count ? count : HR_UNKNOWN;

@@ -101,6 +101,19 @@ static void rms_normalization(onnx_call *call) {
                               float_attr(call, "epsilon", 1e-5));
 }
 
+/* ONNX Runtime's has a second output: one over the root mean square. */
+static void simplified_normalization(onnx_call *call) {
+    hr_emitter *e = call->e;
+    rms_normalization(call);
+    if (call->out_count < 2) return;
+    hr_value *x = hr_emit_cast(e, call->in[0], HR_F32);
+    hr_value *power =
+        reduce(e, "ReduceMean", square(e, x), axes_from(e, x, int_attr(call, "axis", -1)), true);
+    call->out[1] =
+        hr_emit_unary(e, "Reciprocal",
+                      hr_emit_unary(e, "Sqrt", plus(e, power, float_attr(call, "epsilon", 1e-5))));
+}
+
 /* `scores` are logarithms of probabilities, [N, classes, ...]. */
 static void likelihood_loss(onnx_call *call, hr_value *scores) {
     enum { MEAN, SUM, NONE };
@@ -234,7 +247,8 @@ const onnx_rule hr_onnx_math_rules[] = {
     {"ReduceLogSumExp", "x?", "axes:I ...", reduce_log_sum_exp},
     {"ReduceSumSquare", "x?", "axes:I ...", reduce_sum_square},
     /* ONNX Runtime writes this one into the default domain. */
-    {"SimplifiedLayerNormalization", "xx", "axis:i epsilon:f stash_type:i", rms_normalization},
+    {"SimplifiedLayerNormalization", "xx", "axis:i epsilon:f stash_type:i",
+     simplified_normalization},
     {"SoftmaxCrossEntropyLoss", "xx?", "ignore_index:i reduction:s", softmax_cross_entropy},
     {"SwiGLU", "xx", "...", gated, .inner = "Swish"},
     {"Where", "xxx", "", hr_onnx_where},

@@ -36,7 +36,7 @@ static hr_value *pairs_value(hr_pd_translation *t, const double *pairs, int coun
     return reshape(t->e, vector_of(t->e, HR_F32, pairs, 2 * count), HR_INTS(t->e, count, 2));
 }
 
-static void add_ratio(hr_pd_reals *ratios, double ratio, bool flips) {
+static void add_ratio(hr_real_list *ratios, double ratio, bool flips) {
     for (int i = 0; i < ratios->count; i++)
         if (fabs(ratios->at[i] - ratio) < 1e-6) return;
     ratios->at[ratios->count++] = ratio;
@@ -45,17 +45,17 @@ static void add_ratio(hr_pd_reals *ratios, double ratio, bool flips) {
 
 static hr_value *prior_box(hr_pd_translation *t, hr_value *map) {
     hr_emitter *e = t->e;
-    hr_pd_reals smallest = hr_pd_real_list(t, "min_sizes"),
-                largest = hr_pd_real_list(t, "max_sizes");
-    hr_pd_reals given = hr_pd_real_list(t, "aspect_ratios"), ratios = {1, {1}};
-    if (2 * given.count >= HR_PD_LONGEST_LIST ||
-        smallest.count * (2 * given.count + 2) > MOST_PRIORS)
-        return hr_pd_fail(t, HR_UNSUPPORTED, "%d sizes and %d aspect ratios are too many",
-                          smallest.count, given.count);
-    for (int i = 0; i < given.count; i++) add_ratio(&ratios, given.at[i], hr_pd_int(t, "flip", 1));
+    hr_real_list smallest = hr_get_reals(t->attrs, "min_sizes"),
+                 largest = hr_get_reals(t->attrs, "max_sizes");
+    hr_real_list given = hr_get_reals(t->attrs, "aspect_ratios"), ratios = {1, {1}};
+    if (2 * given.count >= HR_LONGEST_LIST || smallest.count * (2 * given.count + 2) > MOST_PRIORS)
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "%d sizes and %d aspect ratios are too many",
+                         smallest.count, given.count);
+    for (int i = 0; i < given.count; i++)
+        add_ratio(&ratios, given.at[i], hr_get_int(t->attrs, "flip", 1));
     double sizes[MOST_PRIORS][2];
     int count = 0,
-        large_after = hr_pd_int(t, "min_max_aspect_ratios_order", 0) ? 0 : ratios.count - 1;
+        large_after = hr_get_int(t->attrs, "min_max_aspect_ratios_order", 0) ? 0 : ratios.count - 1;
     for (int i = 0; i < smallest.count; i++)
         for (int k = 0; k < ratios.count; k++) {
             sizes[count][0] = smallest.at[i] * sqrt(ratios.at[k]);
@@ -65,15 +65,15 @@ static hr_value *prior_box(hr_pd_translation *t, hr_value *map) {
             count++;
         }
     hr_value *picture = extent(t, hr_pd_input(t, "Image"));
-    double steps[] = {hr_pd_real(t, "step_w", 0), hr_pd_real(t, "step_h", 0)};
+    double steps[] = {hr_get_real(t->attrs, "step_w", 0), hr_get_real(t->attrs, "step_h", 0)};
     hr_value *step = steps[0] != 0 && steps[1] != 0 ? vector_of(e, HR_F32, steps, 2)
                                                     : divide(e, picture, extent(t, map));
     hr_value *centres =
-        multiply(e, affine(e, cell_grid(t, map), 1, hr_pd_real(t, "offset", 0.5)), step);
+        multiply(e, affine(e, cell_grid(t, map), 1, hr_get_real(t->attrs, "offset", 0.5)), step);
     hr_value *boxes =
         divide(e, corners(t, unsqueeze(e, centres, 2), pairs_value(t, sizes[0], count), 0),
                twice(t, picture));
-    if (hr_pd_int(t, "clip", 1)) boxes = hr_emit_clip(e, boxes, 0, 1);
+    if (hr_get_int(t->attrs, "clip", 1)) boxes = hr_emit_clip(e, boxes, 0, 1);
     hr_value *variances = hr_pd_vector(t, "variances", HR_F32);
     hr_pd_set_lod(t, NULL);
     if (variances) hr_pd_set_output(t, "Variances", 0, expand(e, variances, shape_of(e, boxes)));
@@ -96,9 +96,9 @@ static hr_value *box_sizes(hr_pd_translation *t, hr_value *boxes, double pixel) 
 static hr_value *box_coder(hr_pd_translation *t, hr_value *prior) {
     hr_emitter *e = t->e;
     hr_value *target = hr_pd_input(t, "TargetBox"), *variances = hr_pd_optional(t, "PriorBoxVar");
-    bool decodes = hr_pd_text_is(t, "code_type", "decode_center_size");
-    double pixel = hr_pd_int(t, "box_normalized", 1) ? 0 : 1;
-    if (decodes && hr_pd_int(t, "axis", 0) == 1) {
+    bool decodes = hr_text_is(t->attrs, "code_type", "decode_center_size");
+    double pixel = hr_get_int(t->attrs, "box_normalized", 1) ? 0 : 1;
+    if (decodes && hr_get_int(t->attrs, "axis", 0) == 1) {
         prior = unsqueeze(e, prior, 1);
         if (variances) variances = unsqueeze(e, variances, 1);
     }
@@ -129,22 +129,22 @@ static hr_value *by_anchor(hr_pd_translation *t, hr_value *x, int anchors, int64
 
 /* In pixels of the pictures whose (height, width) are in ImgSize. */
 static hr_value *yolo_corners(hr_pd_translation *t, hr_value *map, hr_value *fields,
-                              const hr_pd_reals *anchors) {
+                              const hr_real_list *anchors) {
     hr_emitter *e = t->e;
     hr_value *pictures =
         gather(e, hr_emit_cast(e, hr_pd_input(t, "ImgSize"), HR_F32), 1, HR_INTS(e, 1, 0));
     pictures = reshape(e, pictures, HR_INTS(e, 0, 1, 1, 1, 2));
-    double stretch = hr_pd_real(t, "scale_x_y", 1);
+    double stretch = hr_get_real(t->attrs, "scale_x_y", 1);
     hr_value *cell_size = divide(e, pictures, extent(t, map));
     hr_value *within =
         affine(e, hr_emit_unary(e, "Sigmoid", first_pair(t, fields)), stretch, (1 - stretch) / 2);
     hr_value *centres = multiply(e, add(e, within, cell_grid(t, map)), cell_size);
     hr_value *in_cells = with_number(e, "Div", pairs_value(t, anchors->at, anchors->count / 2),
-                                     hr_pd_real(t, "downsample_ratio", 32));
+                                     hr_get_real(t->attrs, "downsample_ratio", 32));
     hr_value *usual = multiply(e, reshape(e, in_cells, HR_INTS(e, 0, 1, 1, 2)), cell_size);
     hr_value *boxes =
         corners(t, centres, multiply(e, hr_emit_unary(e, "Exp", second_pair(t, fields)), usual), 0);
-    if (!hr_pd_int(t, "clip_bbox", 1)) return boxes;
+    if (!hr_get_int(t->attrs, "clip_bbox", 1)) return boxes;
     return concat(
         e, -1,
         HR_IN(with_number(e, "Max", first_pair(t, boxes), 0),
@@ -153,21 +153,22 @@ static hr_value *yolo_corners(hr_pd_translation *t, hr_value *map, hr_value *fie
 
 static hr_value *yolo_box(hr_pd_translation *t, hr_value *map) {
     hr_emitter *e = t->e;
-    hr_pd_reals anchors = hr_pd_real_list(t, "anchors");
+    hr_real_list anchors = hr_get_reals(t->attrs, "anchors");
     int count = anchors.count / 2;
-    int64_t classes = hr_clamp(hr_pd_int(t, "class_num", 0), 0, INT32_MAX);
-    bool has_overlaps = hr_pd_int(t, "iou_aware", 0);
+    int64_t classes = hr_clamp(hr_get_int(t->attrs, "class_num", 0), 0, INT32_MAX);
+    bool has_overlaps = hr_get_int(t->attrs, "iou_aware", 0);
     hr_value *fields = by_anchor(t, has_overlaps ? slice(e, map, 1, count, INT64_MAX) : map, count,
                                  CORNERS + 1 + classes);
     hr_value *confidence = hr_emit_unary(e, "Sigmoid", slice(e, fields, -1, CORNERS, CORNERS + 1));
     if (has_overlaps) {
-        double share = hr_pd_real(t, "iou_aware_factor", 0.5);
+        double share = hr_get_real(t->attrs, "iou_aware_factor", 0.5);
         hr_value *overlap =
             hr_emit_unary(e, "Sigmoid", by_anchor(t, slice(e, map, 1, 0, count), count, 1));
         confidence = multiply(e, with_number(e, "Pow", confidence, 1 - share),
                               with_number(e, "Pow", overlap, share));
     }
-    hr_value *is_weak = with_number(e, "Less", confidence, hr_pd_real(t, "conf_thresh", 0.01)),
+    hr_value *is_weak =
+                 with_number(e, "Less", confidence, hr_get_real(t->attrs, "conf_thresh", 0.01)),
              *zero = hr_emit_scalar_like(e, map, 0);
     hr_value *scores =
         multiply(e, hr_emit_unary(e, "Sigmoid", slice(e, fields, -1, CORNERS + 1, INT64_MAX)),

@@ -14,33 +14,35 @@ static hr_value *unary(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *with_alpha(hr_pd_translation *t, hr_value *x) {
     return hr_emit(t->e, t->rule->variant, HR_IN(x),
-                   HR_ATTRS(hr_float("alpha", hr_pd_real(t, "alpha|threshold", 1))));
+                   HR_ATTRS(hr_float("alpha", hr_get_real(t->attrs, "alpha|threshold", 1))));
 }
 
 static hr_value *leaky_relu(hr_pd_translation *t, hr_value *x) {
-    return hr_emit(t->e, "LeakyRelu", HR_IN(x),
-                   HR_ATTRS(hr_float("alpha", hr_pd_real(t, "alpha|negative_slope", 0.02))));
+    return hr_emit(
+        t->e, "LeakyRelu", HR_IN(x),
+        HR_ATTRS(hr_float("alpha", hr_get_real(t->attrs, "alpha|negative_slope", 0.02))));
 }
 
 static hr_value *thresholded_relu(hr_pd_translation *t, hr_value *x) {
-    double floor_value = hr_pd_real(t, "value", 0);
+    double floor_value = hr_get_real(t->attrs, "value", 0);
     if (floor_value == 0) return with_alpha(t, x);
-    return where(t->e, with_number(t->e, "Greater", x, hr_pd_real(t, "threshold", 1)), x,
+    return where(t->e, with_number(t->e, "Greater", x, hr_get_real(t->attrs, "threshold", 1)), x,
                  hr_emit_scalar_like(t->e, x, floor_value));
 }
 
 static hr_value *selu(hr_pd_translation *t, hr_value *x) {
     return hr_emit(t->e, "Selu", HR_IN(x),
-                   HR_ATTRS(hr_float("alpha", hr_pd_real(t, "alpha", 1.6732632423543772)),
-                            hr_float("gamma", hr_pd_real(t, "scale", 1.0507009873554805))));
+                   HR_ATTRS(hr_float("alpha", hr_get_real(t->attrs, "alpha", 1.6732632423543772)),
+                            hr_float("gamma", hr_get_real(t->attrs, "scale", 1.0507009873554805))));
 }
 
 static hr_value *relu6(hr_pd_translation *t, hr_value *x) {
-    return hr_emit_clip(t->e, x, 0, hr_pd_real(t, "threshold", 6));
+    return hr_emit_clip(t->e, x, 0, hr_get_real(t->attrs, "threshold", 6));
 }
 
 static hr_value *hard_tanh(hr_pd_translation *t, hr_value *x) {
-    return hr_emit_clip(t->e, x, hr_pd_real(t, "t_min", 0), hr_pd_real(t, "t_max", 24));
+    return hr_emit_clip(t->e, x, hr_get_real(t->attrs, "t_min", 0),
+                        hr_get_real(t->attrs, "t_max", 24));
 }
 
 static hr_value *clip(hr_pd_translation *t, hr_value *x) {
@@ -53,34 +55,36 @@ static hr_value *clip(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *hard_sigmoid(hr_pd_translation *t, hr_value *x) {
     return hr_emit(t->e, "HardSigmoid", HR_IN(x),
-                   HR_ATTRS(hr_float("alpha", hr_pd_real(t, "slope", 0.2)),
-                            hr_float("beta", hr_pd_real(t, "offset", 0.5))));
+                   HR_ATTRS(hr_float("alpha", hr_get_real(t->attrs, "slope", 0.2)),
+                            hr_float("beta", hr_get_real(t->attrs, "offset", 0.5))));
 }
 
 static hr_value *hard_swish(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    double threshold = hr_pd_real(t, "threshold", 6), scale = hr_pd_real(t, "scale", 6),
-           offset = hr_pd_real(t, "offset", 3);
+    double threshold = hr_get_real(t->attrs, "threshold", 6),
+           scale = hr_get_real(t->attrs, "scale", 6), offset = hr_get_real(t->attrs, "offset", 3);
     if (threshold == 6 && scale == 6 && offset == 3) return hr_emit_unary(e, "HardSwish", x);
     hr_value *gate = hr_emit_clip(e, affine(e, x, 1, offset), 0, threshold);
     return with_number(e, "Div", multiply(e, x, gate), scale);
 }
 
 static hr_value *swish(hr_pd_translation *t, hr_value *x) {
-    return multiply(t->e, x,
-                    hr_emit_unary(t->e, "Sigmoid", affine(t->e, x, hr_pd_real(t, "beta", 1), 0)));
+    return multiply(
+        t->e, x,
+        hr_emit_unary(t->e, "Sigmoid", affine(t->e, x, hr_get_real(t->attrs, "beta", 1), 0)));
 }
 
 static hr_value *gelu(hr_pd_translation *t, hr_value *x) {
     return hr_emit(
         t->e, "Gelu", HR_IN(x),
-        HR_ATTRS(hr_text("approximate", hr_pd_int(t, "approximate", 0) ? "tanh" : "none")));
+        HR_ATTRS(hr_text("approximate", hr_get_int(t->attrs, "approximate", 0) ? "tanh" : "none")));
 }
 
 /* From 20 on, the straight part that Paddle switches to is within rounding of the curve. */
 static hr_value *softplus(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    double beta = hr_pd_real(t, "beta", 1), threshold = hr_pd_real(t, "threshold", 20);
+    double beta = hr_get_real(t->attrs, "beta", 1),
+           threshold = hr_get_real(t->attrs, "threshold", 20);
     hr_value *scaled = affine(e, x, beta, 0);
     hr_value *y = affine(e, hr_emit_unary(e, "Softplus", scaled), 1 / beta, 0);
     return threshold >= 20 ? y : where(e, with_number(e, "Greater", scaled, threshold), x, y);
@@ -91,7 +95,7 @@ static hr_value *log_sigmoid(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *shrink(hr_pd_translation *t, hr_value *x) {
-    double limit = hr_pd_real(t, "lambda|threshold", 0.5);
+    double limit = hr_get_real(t->attrs, "lambda|threshold", 0.5);
     return hr_emit(
         t->e, "Shrink", HR_IN(x),
         HR_ATTRS(hr_float("lambd", limit), hr_float("bias", t->rule->variant ? limit : 0)));
@@ -102,18 +106,19 @@ static hr_value *tanh_shrink(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *scaled_tanh(hr_pd_translation *t, hr_value *x) {
-    hr_value *y = hr_emit_unary(t->e, "Tanh", affine(t->e, x, hr_pd_real(t, "scale_a", 0.67), 0));
-    return affine(t->e, y, hr_pd_real(t, "scale_b", 1.7159), 0);
+    hr_value *y =
+        hr_emit_unary(t->e, "Tanh", affine(t->e, x, hr_get_real(t->attrs, "scale_a", 0.67), 0));
+    return affine(t->e, y, hr_get_real(t->attrs, "scale_b", 1.7159), 0);
 }
 
 static hr_value *prelu(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_value *slope = hr_pd_input(t, "Alpha");
-    if (hr_pd_text_is(t, "mode", "element")) {
+    if (hr_text_is(t->attrs, "mode", "element")) {
         slope = reshape(e, slope, dims_of(e, x, 1, HR_MAX_RANK));
     } else {
         slope = as_vector(e, slope);
-        if (hr_pd_text_is(t, "mode", "channel") && !hr_pd_is_channels_last(t))
+        if (hr_text_is(t->attrs, "mode", "channel") && !hr_pd_is_channels_last(t))
             slope = hr_pd_extend(t, slope, hr_pd_rank(t, x) - 1);
     }
     return hr_emit_binary(e, "PRelu", x, slope);
@@ -163,7 +168,7 @@ static hr_value *is_finite(hr_pd_translation *t, hr_value *x) {
 /* Halves go away from zero up to Paddle 3.0, and to the even number after it. */
 static hr_value *round_off(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    double scale = pow(10, hr_pd_real(t, "decimals", 0));
+    double scale = pow(10, hr_get_real(t->attrs, "decimals", 0));
     x = affine(e, x, scale, 0);
     x = t->program->is_pir && t->program->version > 1 ? hr_emit_unary(e, "Round", x)
                                                       : hr_emit_round_away(e, x);
@@ -186,22 +191,22 @@ static hr_value *apply_unless(hr_pd_translation *t, const char *op, hr_value *x,
 }
 
 static hr_value *scale(hr_pd_translation *t, hr_value *x) {
-    bool adds_last = hr_pd_int(t, "bias_after_scale", 1);
+    bool adds_last = hr_get_int(t->attrs, "bias_after_scale", 1);
     if (!adds_last) x = apply_unless(t, "Add", x, "bias", 0);
     x = apply_unless(t, "Mul", x, "ScaleTensor|scale", 1);
     return adds_last ? apply_unless(t, "Add", x, "bias", 0) : x;
 }
 
 static hr_value *increment(hr_pd_translation *t, hr_value *x) {
-    return affine(t->e, x, 1, hr_pd_real(t, "step|value", 1));
+    return affine(t->e, x, 1, hr_get_real(t->attrs, "step|value", 1));
 }
 
 static hr_value *dropout(hr_pd_translation *t, hr_value *x) {
     double ratio = 0;
     hr_value_scalar(hr_pd_scalar(t, "dropout_prob|p", HR_F32, 0.5), &ratio);
     x = hr_emit_idle_dropout(t->e, x, ratio);
-    if (hr_pd_text_is(t, "dropout_implementation|mode", "upscale_in_train")) return x;
-    return affine(t->e, x, 1 - hr_pd_real(t, "dropout_prob|p", 0.5), 0);
+    if (hr_text_is(t->attrs, "dropout_implementation|mode", "upscale_in_train")) return x;
+    return affine(t->e, x, 1 - hr_get_real(t->attrs, "dropout_prob|p", 0.5), 0);
 }
 
 static hr_value *cast(hr_pd_translation *t, hr_value *x) {
@@ -226,7 +231,7 @@ static hr_value *second_operand(hr_pd_translation *t, hr_value **x) {
                           : hr_dtype_size(a) >= hr_dtype_size(b);
     *x = hr_emit_cast(t->e, *x, first_wins ? a : b);
     y = hr_emit_cast(t->e, y, first_wins ? a : b);
-    int64_t axis = hr_pd_int(t, "axis", -1);
+    int64_t axis = hr_get_int(t->attrs, "axis", -1);
     if (axis == -1) return y;
     int x_rank = hr_pd_rank(t, *x), y_rank = hr_pd_rank(t, y);
     if (x_rank < y_rank) *x = line_up(t, *x, y_rank, axis);

@@ -23,7 +23,7 @@ static hr_value *parse_number(hr_pd_translation *t, const char *text, hr_dtype d
 static hr_value *fill_value(hr_pd_translation *t, hr_dtype dtype) {
     hr_value *value = hr_pd_optional(t, "ValueTensor")
                           ? NULL
-                          : parse_number(t, hr_pd_text(t, "str_value", ""), dtype);
+                          : parse_number(t, hr_get_text(t->attrs, "str_value", ""), dtype);
     return value ? value : hr_pd_scalar(t, "ValueTensor|value", dtype, 0);
 }
 
@@ -43,9 +43,9 @@ static hr_value *fill_like(hr_pd_translation *t, hr_value *x) {
 /* The batch of an input with a LoD is its sequences. */
 static hr_value *fill_batch(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_pd_ints sizes = hr_pd_int_list(t, "shape");
-    int from = hr_pd_axis(t, hr_pd_int(t, "input_dim_idx", 0), hr_pd_rank(t, x));
-    int to = hr_pd_axis(t, hr_pd_int(t, "output_dim_idx", 0), sizes.count);
+    hr_int_list sizes = hr_get_ints(t->attrs, "shape");
+    int from = hr_pd_axis(t, hr_get_int(t->attrs, "input_dim_idx", 0), hr_pd_rank(t, x));
+    int to = hr_pd_axis(t, hr_get_int(t->attrs, "output_dim_idx", 0), sizes.count);
     if (from == 0 && t->lod && t->lod->levels && t->lod_fits)
         x = hr_pd_lengths(t, hr_pd_offsets(t, t->lod, 0));
     hr_pd_set_lod(t, NULL);
@@ -62,7 +62,7 @@ static hr_value *int_array(hr_pd_translation *t, hr_value *unused) {
 }
 
 static hr_value *assign_value(hr_pd_translation *t, hr_value *unused) {
-    hr_pd_ints sizes = hr_pd_int_list(t, "shape");
+    hr_int_list sizes = hr_get_ints(t->attrs, "shape");
     return hr_emit(t->e, "Reshape",
                    HR_IN(int_array(t, unused), hr_emit_ints(t->e, sizes.at, sizes.count)),
                    HR_ATTRS(hr_int("allowzero", 1)));

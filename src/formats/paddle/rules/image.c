@@ -10,9 +10,10 @@ static bool is_first_version(const hr_pd_translation *t) {
 /* The output's spatial sizes where the operator gives them, or NULL. */
 static hr_value *given_sizes(hr_pd_translation *t, int rank) {
     hr_value *sizes = hr_pd_vector(t, "SizeTensor|OutSize", HR_I64);
-    if (sizes || hr_pd_optional(t, "Scale") || hr_pd_real(t, "scale", 0) > 0) return sizes;
-    int64_t fixed[] = {hr_pd_int(t, "out_d", 0), hr_pd_int(t, "out_h", 0),
-                       hr_pd_int(t, "out_w", 0)};
+    if (sizes || hr_pd_optional(t, "Scale") || hr_get_reals(t->attrs, "scale").at[0] > 0)
+        return sizes;
+    int64_t fixed[] = {hr_get_int(t->attrs, "out_d", 0), hr_get_int(t->attrs, "out_h", 0),
+                       hr_get_int(t->attrs, "out_w", 0)};
     return hr_emit_ints(t->e, fixed + HR_COUNT_OF(fixed) - rank, rank);
 }
 
@@ -44,17 +45,17 @@ static hr_value *scaled_sizes(hr_emitter *e, hr_value *x, hr_value *scales) {
 static const char *coordinate_mode(hr_pd_translation *t, const char *mode, bool aligns_corners) {
     if (aligns_corners) return "align_corners";
     bool is_centred = strcmp(mode, "cubic") == 0 ||
-                      (strcmp(mode, "linear") == 0 && hr_pd_int(t, "align_mode", 1) == 0);
+                      (strcmp(mode, "linear") == 0 && hr_get_int(t->attrs, "align_mode", 1) == 0);
     return is_centred ? "pytorch_half_pixel" : "asymmetric";
 }
 
 static hr_value *interpolate(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     const char *mode = t->rule->variant;
-    bool aligns_corners = hr_pd_int(t, "align_corners", 1);
+    bool aligns_corners = hr_get_int(t->attrs, "align_corners", 1);
     int rank = hr_pd_rank(t, x) - 2;
     if (rank < 1 || rank > 3)
-        return hr_pd_fail(t, HR_INVALID, "its input has rank %d; expected 3 to 5", rank + 2);
+        return HR_REFUSE(t->e, HR_INVALID, "its input has rank %d; expected 3 to 5", rank + 2);
     x = hr_pd_channels_first(t, x);
     hr_value *sizes = given_sizes(t, rank),
              *scales = sizes ? NULL : hr_pd_vector(t, "Scale|scale", HR_F32);
@@ -84,9 +85,9 @@ static hr_value *interpolate(hr_pd_translation *t, hr_value *x) {
 static hr_value *grid_sample(hr_pd_translation *t, hr_value *x) {
     return hr_emit(
         t->e, "GridSample", HR_IN(x, hr_pd_input(t, "Grid")),
-        HR_ATTRS(hr_text("mode", hr_pd_text_is(t, "mode", "nearest") ? "nearest" : "linear"),
-                 hr_text("padding_mode", hr_pd_text(t, "padding_mode", "zeros")),
-                 hr_int("align_corners", hr_pd_int(t, "align_corners", 1))));
+        HR_ATTRS(hr_text("mode", hr_text_is(t->attrs, "mode", "nearest") ? "nearest" : "linear"),
+                 hr_text("padding_mode", hr_get_text(t->attrs, "padding_mode", "zeros")),
+                 hr_int("align_corners", hr_get_int(t->attrs, "align_corners", 1))));
 }
 
 static hr_value *roi_align(hr_pd_translation *t, hr_value *x) {
@@ -101,12 +102,12 @@ static hr_value *roi_align(hr_pd_translation *t, hr_value *x) {
     hr_value *pictures = reduce_along(e, "ReduceSum", hr_emit_cast(e, is_after, HR_I64), 1, false);
     return hr_emit(
         e, "RoiAlign", HR_IN(x, boxes, pictures),
-        HR_ATTRS(hr_int("output_height", hr_pd_int(t, "pooled_height", 1)),
-                 hr_int("output_width", hr_pd_int(t, "pooled_width", 1)),
-                 hr_float("spatial_scale", hr_pd_real(t, "spatial_scale", 1)),
-                 hr_int("sampling_ratio", hr_max(hr_pd_int(t, "sampling_ratio", 0), 0)),
+        HR_ATTRS(hr_int("output_height", hr_get_int(t->attrs, "pooled_height", 1)),
+                 hr_int("output_width", hr_get_int(t->attrs, "pooled_width", 1)),
+                 hr_float("spatial_scale", hr_get_real(t->attrs, "spatial_scale", 1)),
+                 hr_int("sampling_ratio", hr_max(hr_get_int(t->attrs, "sampling_ratio", 0), 0)),
                  hr_text("coordinate_transformation_mode",
-                         hr_pd_int(t, "aligned", 0) ? "half_pixel" : "output_half_pixel")));
+                         hr_get_int(t->attrs, "aligned", 0) ? "half_pixel" : "output_half_pixel")));
 }
 
 /* Paddle lists the amounts before and after each of `axes` in turn. */
@@ -120,7 +121,7 @@ static hr_value *pad_axes(hr_pd_translation *t, hr_value *x, const int64_t *axes
         sources[rank + axis] = 2 * i + 2;
     }
     hr_value *amounts = concat(e, 0, HR_IN(HR_INTS(e, 0), hr_pd_sizes(t, "Paddings|paddings")));
-    const char *mode = hr_pd_text(t, "mode", "constant");
+    const char *mode = hr_get_text(t->attrs, "mode", "constant");
     if (strcmp(mode, "replicate") == 0) mode = "edge";
     if (strcmp(mode, "circular") == 0) mode = "wrap";
     return hr_emit(e, "Pad",
@@ -152,20 +153,21 @@ static hr_value *split_channels(hr_pd_translation *t, hr_value *x, hr_value *gro
 }
 
 static hr_value *pixel_shuffle(hr_pd_translation *t, hr_value *x) {
-    int64_t side = hr_pd_int(t, "upscale_factor", 1);
+    int64_t side = hr_get_int(t->attrs, "upscale_factor", 1);
     x = hr_pd_channels_first(t, x);
     return hr_pd_channels_back(t, hr_emit_depth_to_space(t->e, x, side, HR_BY_CHANNEL));
 }
 
 static hr_value *pixel_unshuffle(hr_pd_translation *t, hr_value *x) {
-    int64_t side = hr_pd_int(t, "downscale_factor", 1);
+    int64_t side = hr_get_int(t->attrs, "downscale_factor", 1);
     x = hr_pd_channels_first(t, x);
     return hr_pd_channels_back(t, hr_emit_space_to_depth(t->e, x, side, HR_BY_CHANNEL));
 }
 
 static hr_value *channel_shuffle(hr_pd_translation *t, hr_value *x) {
     x = hr_pd_channels_first(t, x);
-    hr_value *groups = split_channels(t, x, HR_INTS(t->e, hr_pd_int(t, "group|groups", 1), -1));
+    hr_value *groups =
+        split_channels(t, x, HR_INTS(t->e, hr_get_int(t->attrs, "group|groups", 1), -1));
     return hr_pd_channels_back(t,
                                reshape(t->e, hr_pd_move_axis(t, groups, 1, 2), shape_of(t->e, x)));
 }

@@ -1,7 +1,7 @@
 /* Operators that pick or replace elements. */
 #include "formats/paddle/translation.h"
 
-static bool is_listed(const hr_pd_ints *list, int64_t item) {
+static bool is_listed(const hr_int_list *list, int64_t item) {
     for (int i = 0; i < list->count; i++)
         if (list->at[i] == item) return true;
     return false;
@@ -9,9 +9,9 @@ static bool is_listed(const hr_pd_ints *list, int64_t item) {
 
 /* x[i] is the slice from i to i + 1, which for -1 ends at 0. Only a computed i comes like that. */
 static hr_value *reach_last_item(hr_pd_translation *t, hr_value *starts, hr_value *ends,
-                                 const hr_pd_ints *axes, const hr_pd_ints *dropped) {
+                                 const hr_int_list *axes, const hr_int_list *dropped) {
     hr_emitter *e = t->e;
-    int64_t last[HR_PD_LONGEST_LIST];
+    int64_t last[HR_LONGEST_LIST];
     for (int i = 0; i < axes->count; i++)
         last[i] = is_listed(dropped, axes->at[i]) ? -1 : INT64_MIN;
     hr_value *is_last = hr_emit_binary(e, "Equal", starts, hr_emit_ints(e, last, axes->count));
@@ -40,8 +40,8 @@ static bool may_run_backward(const hr_value *steps) {
 
 static hr_value *slice_of(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_pd_ints axes = hr_pd_int_list(t, "axes"),
-               dropped = hr_pd_int_list(t, "decrease_axis|decrease_axes");
+    hr_int_list axes = hr_get_ints(t->attrs, "axes"),
+                dropped = hr_get_ints(t->attrs, "decrease_axis|decrease_axes");
     if (!axes.count) return x;
     hr_value *starts = hr_pd_sizes(t, "StartsTensor|StartsTensorList|starts");
     hr_value *ends = hr_pd_sizes(t, "EndsTensor|EndsTensorList|ends");
@@ -66,13 +66,13 @@ static hr_value *set_value(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_value *shape = shape_of(e, x), *values = hr_pd_optional(t, "ValueTensor");
     hr_value *positions = slice_of(t, reshape(e, count_to(e, hr_emit_unary(e, "Size", x)), shape));
-    hr_pd_ints added = hr_pd_int_list(t, "none_axes");
+    hr_int_list added = hr_get_ints(t->attrs, "none_axes");
     for (int i = 0; i < added.count; i++) positions = unsqueeze(e, positions, added.at[i]);
     if (!values) {
         values =
             hr_pd_vector(t, "values|fp32_values|fp64_values|int32_values|int64_values|bool_values",
                          x->tensor.dtype);
-        if (!values) return hr_pd_fail(t, HR_BAD_FILE, "it has no values");
+        if (!values) return HR_REFUSE(t->e, HR_BAD_FILE, "it has no values");
         if (hr_pd_attr(t, "shape")) values = reshape(e, values, hr_pd_sizes(t, "shape"));
     }
     values = expand(e, hr_emit_cast(e, values, x->tensor.dtype), shape_of(e, positions));
@@ -83,7 +83,7 @@ static hr_value *set_value(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *flip_axes(hr_pd_translation *t, hr_value *x) {
-    hr_pd_ints axes = hr_pd_int_list(t, "axis");
+    hr_int_list axes = hr_get_ints(t->attrs, "axis");
     for (int i = 0; i < axes.count; i++) x = flip(t->e, x, axes.at[i]);
     return x;
 }
@@ -100,7 +100,7 @@ static hr_value *roll_axis(hr_pd_translation *t, hr_value *x, int axis, hr_value
 
 static hr_value *roll(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_pd_ints axes = hr_pd_int_list(t, "axis|dims");
+    hr_int_list axes = hr_get_ints(t->attrs, "axis|dims");
     hr_value *shifts = hr_pd_sizes(t, "ShiftsTensor|shifts");
     if (!axes.count) return reshape(e, roll_axis(t, as_vector(e, x), 0, shifts), shape_of(e, x));
     for (int i = 0; i < axes.count; i++)
@@ -111,7 +111,7 @@ static hr_value *roll(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *gather_along(hr_pd_translation *t, hr_value *x) {
     hr_value *index = hr_pd_input(t, "Index");
-    return gather(t->e, x, hr_pd_int(t, "Axis|axis|dim", 0),
+    return gather(t->e, x, hr_get_int(t->attrs, "Axis|axis|dim", 0),
                   hr_pd_rank(t, index) > 1 ? as_vector(t->e, index) : index);
 }
 
@@ -132,14 +132,14 @@ static hr_value *gather_nd(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *take_along_axis(hr_pd_translation *t, hr_value *x) {
     return hr_emit(t->e, "GatherElements", HR_IN(x, hr_pd_input(t, "Index")),
-                   HR_ATTRS(hr_int("axis", hr_pd_int(t, "Axis|axis", 1))));
+                   HR_ATTRS(hr_int("axis", hr_get_int(t->attrs, "Axis|axis", 1))));
 }
 
 static hr_value *scatter_rows(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_value *rows = reshape(e, hr_emit_cast(e, hr_pd_input(t, "Ids"), HR_I64), HR_INTS(e, -1, 1));
     hr_value *updates = hr_pd_input(t, "Updates");
-    if (hr_pd_int(t, "overwrite", 1))
+    if (hr_get_int(t->attrs, "overwrite", 1))
         return hr_emit(e, "ScatterND", HR_IN(x, rows, updates), HR_NO_ATTRS);
     hr_value *zeros = expand(e, hr_emit_scalar_like(e, x, 0), shape_of(e, updates));
     hr_value *cleared = hr_emit(e, "ScatterND", HR_IN(x, rows, zeros), HR_NO_ATTRS);
@@ -167,8 +167,9 @@ static hr_value *masked_select(hr_pd_translation *t, hr_value *x) {
 
 /* The variant is set for the operators that keep the lower part. */
 static hr_value *triangle(hr_pd_translation *t, hr_value *x) {
-    return hr_emit(t->e, "Trilu", HR_IN(x, hr_pd_scalar(t, "diagonal", HR_I64, 0)),
-                   HR_ATTRS(hr_int("upper", !hr_pd_int(t, "lower", t->rule->variant != NULL))));
+    return hr_emit(
+        t->e, "Trilu", HR_IN(x, hr_pd_scalar(t, "diagonal", HR_I64, 0)),
+        HR_ATTRS(hr_int("upper", !hr_get_int(t->attrs, "lower", t->rule->variant != NULL))));
 }
 
 const hr_pd_rule hr_pd_index_rules[] = {

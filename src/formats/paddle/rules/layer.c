@@ -22,8 +22,8 @@ static hr_value *multiply_rows(hr_pd_translation *t, hr_value *x, int row_dims, 
 static hr_value *mul(hr_pd_translation *t, hr_value *x) {
     hr_value *y = hr_pd_input(t, "Y");
     int y_rank = hr_pd_rank(t, y),
-        y_rows = hr_pd_axis(t, hr_pd_int(t, "y_num_col_dims", 1), y_rank);
-    int x_rows = hr_pd_axis(t, hr_pd_int(t, "x_num_col_dims", 1), hr_pd_rank(t, x));
+        y_rows = hr_pd_axis(t, hr_get_int(t->attrs, "y_num_col_dims", 1), y_rank);
+    int x_rows = hr_pd_axis(t, hr_get_int(t->attrs, "x_num_col_dims", 1), hr_pd_rank(t, x));
     hr_value *product = multiply_rows(t, x, x_rows, as_matrix(t, y, y_rows));
     if (y_rank == y_rows + 1) return product;
     return reshape(t->e, product, keep_leading(t, x_rows, dims_of(t->e, y, y_rows, y_rank)));
@@ -33,20 +33,20 @@ static hr_value *fully_connected(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     enum { PADDING = 4 };
     hr_value *weights = hr_pd_input(t, "W"), *bias = hr_pd_optional(t, "Bias");
-    if (hr_pd_int(t, "padding_weights", 0))
+    if (hr_get_int(t->attrs, "padding_weights", 0))
         weights = slice(e, slice(e, weights, 0, 0, -PADDING), 1, 0, -PADDING);
     hr_value *y = multiply_rows(
-        t, x, hr_pd_axis(t, hr_pd_int(t, "in_num_col_dims", 1), hr_pd_rank(t, x)), weights);
+        t, x, hr_pd_axis(t, hr_get_int(t->attrs, "in_num_col_dims", 1), hr_pd_rank(t, x)), weights);
     if (bias) y = add(e, y, as_vector(e, bias));
-    const char *activation = hr_pd_text(t, "activation_type", "");
+    const char *activation = hr_get_text(t->attrs, "activation_type", "");
     if (strcmp(activation, "relu") == 0) return hr_emit_unary(e, "Relu", y);
-    return *activation ? hr_pd_fail(t, HR_UNSUPPORTED,
-                                    "the activation is '%s'; expected relu or none", activation)
+    return *activation ? HR_REFUSE(t->e, HR_UNSUPPORTED,
+                                   "the activation is '%s'; expected relu or none", activation)
                        : y;
 }
 
 static hr_value *transpose_if(hr_pd_translation *t, hr_value *x, const char *key) {
-    return hr_pd_int(t, key, 0) && hr_pd_rank(t, x) > 1 ? hr_pd_move_axis(t, x, -1, -2) : x;
+    return hr_get_int(t->attrs, key, 0) && hr_pd_rank(t, x) > 1 ? hr_pd_move_axis(t, x, -1, -2) : x;
 }
 
 static hr_value *matrix_product(hr_pd_translation *t, hr_value *x) {
@@ -54,9 +54,9 @@ static hr_value *matrix_product(hr_pd_translation *t, hr_value *x) {
     hr_value *a = transpose_if(t, x, "transpose_X|trans_x|transpose_x");
     hr_value *b =
         transpose_if(t, hr_pd_input(t, "Y"), "transpose_Y|trans_y|transpose_y|transpose_weight");
-    hr_value *y = affine(e, matmul(e, a, b), hr_pd_real(t, "alpha|Alpha", 1), 0);
+    hr_value *y = affine(e, matmul(e, a, b), hr_get_real(t->attrs, "alpha|Alpha", 1), 0);
     hr_value *addend = hr_pd_optional(t, "Input");
-    return addend ? add(e, y, affine(e, addend, hr_pd_real(t, "beta|Beta", 1), 0)) : y;
+    return addend ? add(e, y, affine(e, addend, hr_get_real(t->attrs, "beta|Beta", 1), 0)) : y;
 }
 
 static hr_value *add_product(hr_pd_translation *t, hr_value *addend) {
@@ -67,13 +67,13 @@ static hr_value *einsum(hr_pd_translation *t, hr_value *first) {
     int count;
     hr_value **operands = hr_pd_input_list(t, "Operands", &count);
     return hr_emit(t->e, "Einsum", (hr_values){operands, count},
-                   HR_ATTRS(hr_text("equation", hr_pd_text(t, "equation", ""))));
+                   HR_ATTRS(hr_text("equation", hr_get_text(t->attrs, "equation", ""))));
 }
 
 static hr_value *embedding(hr_pd_translation *t, hr_value *ids) {
     hr_emitter *e = t->e;
     hr_value *table = hr_pd_input(t, "W");
-    int64_t padding = hr_pd_int(t, "padding_idx", -1);
+    int64_t padding = hr_get_int(t->attrs, "padding_idx", -1);
     /* Gather counts a negative id from the end, where Paddle refuses it. */
     hr_value *beyond = hr_emit_cast(e, squeeze(e, dim_of(e, table, 0), 0), ids->tensor.dtype);
     hr_value *rows = where(e, with_number(e, "Less", ids, 0), subtract(e, ids, beyond), ids);
@@ -89,7 +89,7 @@ static hr_value *lookup_table(hr_pd_translation *t, hr_value *ids) {
 
 static hr_value *softmax(hr_pd_translation *t, hr_value *x) {
     return hr_emit(t->e, t->rule->variant, HR_IN(x),
-                   HR_ATTRS(hr_int("axis", hr_pd_int(t, "axis", -1))));
+                   HR_ATTRS(hr_int("axis", hr_get_int(t->attrs, "axis", -1))));
 }
 
 /* A scale or a bias for each channel, which is `neutral` where the operator has none. */
@@ -103,14 +103,14 @@ static hr_value *per_channel(hr_pd_translation *t, hr_value *x, const char *key,
 }
 
 static hr_attr epsilon(hr_pd_translation *t) {
-    return hr_float("epsilon", hr_pd_real(t, "epsilon", 1e-5));
+    return hr_float("epsilon", hr_get_real(t->attrs, "epsilon", 1e-5));
 }
 
 /* A layer made with use_global_stats=False goes by the batch's own statistics even in inference.
  * Paddle 2 cannot run it so, and is deployed with the stored ones folded in. */
 static hr_value *batch_norm(hr_pd_translation *t, hr_value *x) {
-    bool uses_batch = t->program->is_pir && hr_pd_int(t, "trainable_statistics", 0) &&
-                      !hr_pd_int(t, "use_global_stats", 0);
+    bool uses_batch = t->program->is_pir && hr_get_int(t->attrs, "trainable_statistics", 0) &&
+                      !hr_get_int(t->attrs, "use_global_stats", 0);
     hr_value *results[3];
     x = hr_pd_channels_first(t, x);
     hr_emit_many(t->e, "BatchNormalization",
@@ -129,16 +129,18 @@ static hr_value *instance_norm(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *group_norm(hr_pd_translation *t, hr_value *x) {
     x = hr_pd_channels_first(t, x);
-    hr_value *y = hr_emit(t->e, "GroupNormalization",
-                          HR_IN(x, per_channel(t, x, "Scale", 1), per_channel(t, x, "Bias", 0)),
-                          HR_ATTRS(epsilon(t), hr_int("num_groups", hr_pd_int(t, "groups", 1))));
+    hr_value *y =
+        hr_emit(t->e, "GroupNormalization",
+                HR_IN(x, per_channel(t, x, "Scale", 1), per_channel(t, x, "Bias", 0)),
+                HR_ATTRS(epsilon(t), hr_int("num_groups", hr_get_int(t->attrs, "groups", 1))));
     return hr_pd_channels_back(t, y);
 }
 
 /* Paddle's scale and bias are flat, however many axes they cover. */
 static hr_value *layer_norm(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    int rank = hr_pd_rank(t, x), axis = hr_pd_axis(t, hr_pd_int(t, "begin_norm_axis", 1), rank);
+    int rank = hr_pd_rank(t, x),
+        axis = hr_pd_axis(t, hr_get_int(t->attrs, "begin_norm_axis", 1), rank);
     hr_value *scale = hr_pd_optional(t, "Scale"), *bias = hr_pd_optional(t, "Bias");
     hr_value *dims = dims_of(e, x, axis, rank);
     if (!scale) scale = expand(e, hr_emit_scalar_like(e, x, 1), dims);
@@ -152,12 +154,13 @@ static hr_value *layer_norm(hr_pd_translation *t, hr_value *x) {
 
 /* Paddle does not divide alpha by the window's size. */
 static hr_value *local_response_norm(hr_pd_translation *t, hr_value *x) {
-    int64_t size = hr_pd_int(t, "n", 5);
-    hr_value *y = hr_emit(t->e, "LRN", HR_IN(hr_pd_channels_first(t, x)),
-                          HR_ATTRS(hr_int("size", size),
-                                   hr_float("alpha", hr_pd_real(t, "alpha", 1e-4) * (double)size),
-                                   hr_float("beta", hr_pd_real(t, "beta", 0.75)),
-                                   hr_float("bias", hr_pd_real(t, "k", 2))));
+    int64_t size = hr_get_int(t->attrs, "n", 5);
+    hr_value *y =
+        hr_emit(t->e, "LRN", HR_IN(hr_pd_channels_first(t, x)),
+                HR_ATTRS(hr_int("size", size),
+                         hr_float("alpha", hr_get_real(t->attrs, "alpha", 1e-4) * (double)size),
+                         hr_float("beta", hr_get_real(t->attrs, "beta", 0.75)),
+                         hr_float("bias", hr_get_real(t->attrs, "k", 2))));
     return hr_pd_channels_back(t, y);
 }
 

@@ -4,12 +4,12 @@
 #include "formats/paddle/translation.h"
 
 static double largest_level(hr_pd_translation *t) {
-    return exp2(hr_pd_real(t, "bit_length", 8) - 1) - 1;
+    return exp2(hr_get_real(t->attrs, "bit_length", 8) - 1) - 1;
 }
 
 /* A scale for each slice along `quant_axis`, or one for all, lined up with `x`. */
 static hr_value *line_up(hr_pd_translation *t, hr_value *scales, hr_value *x) {
-    int64_t axis = hr_pd_int(t, "quant_axis", -1);
+    int64_t axis = hr_get_int(t->attrs, "quant_axis", -1);
     int rank = hr_pd_rank(t, x);
     return axis < 0 ? scales : hr_pd_extend(t, scales, rank - hr_pd_axis(t, axis, rank));
 }
@@ -32,7 +32,8 @@ static hr_value *from_levels(hr_pd_translation *t, hr_value *levels, hr_value *s
 static hr_value *fake_quantise(hr_pd_translation *t, hr_value *x) {
     hr_value *scale = hr_pd_optional(t, "InScale");
     if (!scale) {
-        int64_t axes[HR_MAX_RANK], kept = t->rule->variant ? hr_pd_int(t, "quant_axis", 0) : -1;
+        int64_t axes[HR_MAX_RANK],
+            kept = t->rule->variant ? hr_get_int(t->attrs, "quant_axis", 0) : -1;
         int count = 0;
         for (int axis = 0; axis < hr_pd_rank(t, x); axis++)
             if (axis != kept) axes[count++] = axis;
@@ -40,16 +41,17 @@ static hr_value *fake_quantise(hr_pd_translation *t, hr_value *x) {
                         HR_IN(hr_emit_unary(t->e, "Abs", x), hr_emit_ints(t->e, axes, count)),
                         HR_ATTRS(hr_int("noop_with_empty_axes", 1)));
     }
-    return from_levels(t, to_levels(t, x, scale, hr_pd_int(t, "round_type", 1)), scale);
+    return from_levels(t, to_levels(t, x, scale, hr_get_int(t->attrs, "round_type", 1)), scale);
 }
 
 static hr_value *quantise(hr_pd_translation *t, hr_value *x) {
-    if (hr_pd_int(t, "only_observer", 0)) return x;
-    return to_levels(t, x, line_up(t, hr_pd_input(t, "Scale"), x), hr_pd_int(t, "round_type", 0));
+    if (hr_get_int(t->attrs, "only_observer", 0)) return x;
+    return to_levels(t, x, line_up(t, hr_pd_input(t, "Scale"), x),
+                     hr_get_int(t->attrs, "round_type", 0));
 }
 
 static hr_value *dequantise(hr_pd_translation *t, hr_value *x) {
-    return hr_pd_int(t, "only_observer", 0)
+    return hr_get_int(t->attrs, "only_observer", 0)
                ? x
                : from_levels(t, x, line_up(t, hr_pd_input(t, "Scale"), x));
 }

@@ -42,7 +42,7 @@ static hr_value *stack_layer(hr_pd_translation *t, stack *s, int layer, hr_value
     hr_value *bias =
         concat(e, 1, HR_IN(both_directions(t, s, biases), both_directions(t, s, biases + 1)));
     const char *activations[] = {s->kind->activation, s->kind->activation};
-    hr_attr attrs[] = {hr_int("hidden_size", hr_pd_int(t, "hidden_size", 0)),
+    hr_attr attrs[] = {hr_int("hidden_size", hr_get_int(t->attrs, "hidden_size", 0)),
                        hr_text("direction", s->directions == 2 ? "bidirectional" : "forward"),
                        s->kind->activation ? hr_texts("activations", activations, s->directions)
                                            : hr_int("linear_before_reset", 1)};
@@ -62,22 +62,22 @@ static hr_value *rnn(hr_pd_translation *t, hr_value *x) {
                                  {"GRU", "GRU", 3, {1, 0, 2}},
                                  {"RNN_TANH", "RNN", 1, {0}, "Tanh"},
                                  {"RNN_RELU", "RNN", 1, {0}, "Relu"}};
-    stack s = {.directions = hr_pd_int(t, "is_bidirec", 0) ? 2 : 1,
+    stack s = {.directions = hr_get_int(t->attrs, "is_bidirec", 0) ? 2 : 1,
                .lengths = hr_pd_vector(t, "SequenceLength", HR_I32)};
     for (int i = 0; i < HR_COUNT_OF(cells); i++)
-        if (hr_pd_text_is(t, "mode", cells[i].mode)) s.kind = &cells[i];
+        if (hr_text_is(t->attrs, "mode", cells[i].mode)) s.kind = &cells[i];
     if (!s.kind)
-        return hr_pd_fail(t, HR_UNSUPPORTED, "the mode '%s' is not supported",
-                          hr_pd_text(t, "mode", ""));
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "the mode '%s' is not supported",
+                         hr_get_text(t->attrs, "mode", ""));
     int state_count;
     hr_value **states = hr_pd_input_list(t, "PreState", &state_count);
     s.weights = hr_pd_input_list(t, "WeightList", &s.weight_count);
-    int64_t layers = hr_pd_int(t, "num_layers", 1);
+    int64_t layers = hr_get_int(t->attrs, "num_layers", 1);
     if (layers < 1 || layers > s.weight_count || s.weight_count != 4 * layers * s.directions ||
         state_count != (s.kind->gates == 4 ? 2 : 1))
-        return hr_pd_fail(t, HR_BAD_FILE,
-                          "%d weights and %d states do not make %" PRId64 " layers of %s",
-                          s.weight_count, state_count, layers, s.kind->mode);
+        return HR_REFUSE(t->e, HR_BAD_FILE,
+                         "%d weights and %d states do not make %" PRId64 " layers of %s",
+                         s.weight_count, state_count, layers, s.kind->mode);
     for (int i = 0; i < state_count; i++) s.first_states[i] = states[i];
     for (int layer = 0; layer < layers; layer++) x = stack_layer(t, &s, layer, x);
     for (int i = 0; i < state_count; i++) hr_pd_set_output(t, "State", i, s.last_states[i]);
@@ -87,11 +87,11 @@ static hr_value *rnn(hr_pd_translation *t, hr_value *x) {
 static const char *activation(hr_pd_translation *t, const char *key, const char *fallback) {
     static const char *const names[][2] = {
         {"sigmoid", "Sigmoid"}, {"tanh", "Tanh"}, {"relu", "Relu"}, {"identity", "Affine"}};
-    const char *name = hr_pd_text(t, key, fallback);
+    const char *name = hr_get_text(t->attrs, key, fallback);
     for (int i = 0; i < HR_COUNT_OF(names); i++)
         if (strcmp(name, names[i][0]) == 0) return names[i][1];
-    hr_pd_fail(t, HR_UNSUPPORTED, "%s is '%s'; expected sigmoid, tanh, relu or identity", key,
-               name);
+    HR_REFUSE(t->e, HR_UNSUPPORTED, "%s is '%s'; expected sigmoid, tanh, relu or identity", key,
+              name);
     return "";
 }
 
@@ -142,7 +142,7 @@ static hr_value *run_over_lod(hr_pd_translation *t, hr_value *gates, const fluid
     hr_emitter *e = t->e;
     static const double ones[] = {1, 1, 1}, zeros[] = {0, 0, 0};
     if (hr_pd_rank(t, layer->recurrent) != 2)
-        return hr_pd_fail(t, HR_BAD_FILE, "its weight is no matrix");
+        return HR_REFUSE(t->e, HR_BAD_FILE, "its weight is no matrix");
     const int64_t *dims = layer->recurrent->tensor.shape.dims;
     int activation_count = layer->kind.gates - 1, affine_count = 0;
     for (int i = 0; i < activation_count; i++)
@@ -153,11 +153,12 @@ static hr_value *run_over_lod(hr_pd_translation *t, hr_value *gates, const fluid
     hr_value *bias = concat(e, 1,
                             HR_IN(fluid_gates(t, input.bias, layer->signs, &layer->kind),
                                   fluid_gates(t, own_bias, layer->signs, &layer->kind)));
-    hr_attr attrs[] = {hr_int("hidden_size", dims[0]),
-                       hr_text("direction", hr_pd_int(t, "is_reverse", 0) ? "reverse" : "forward"),
-                       hr_texts("activations", layer->activations, activation_count),
-                       hr_floats("activation_alpha", ones, affine_count),
-                       hr_floats("activation_beta", zeros, affine_count)};
+    hr_attr attrs[] = {
+        hr_int("hidden_size", dims[0]),
+        hr_text("direction", hr_get_int(t->attrs, "is_reverse", 0) ? "reverse" : "forward"),
+        hr_texts("activations", layer->activations, activation_count),
+        hr_floats("activation_alpha", ones, affine_count),
+        hr_floats("activation_beta", zeros, affine_count)};
     bool wants_cells = hr_pd_wants(t, "Cell");
     hr_value *results[4];
     hr_emit_many(e, wants_cells ? "LSTMWithCells" : layer->kind.op,
@@ -182,7 +183,7 @@ static hr_value *lstm(hr_pd_translation *t, hr_value *gates) {
                          .activations = {activation(t, "gate_activation", "sigmoid"),
                                          activation(t, "candidate_activation", "tanh"),
                                          activation(t, "cell_activation", "tanh")}};
-    if (hr_pd_int(t, "use_peepholes", 1)) {
+    if (hr_get_int(t->attrs, "use_peepholes", 1)) {
         hr_value *by_gate = reshape(e, hr_pd_input(t, "Bias"), HR_INTS(e, 7, -1));
         layer.peepholes = reshape(e, gather(e, by_gate, 0, HR_INTS(e, 4, 6, 5)), HR_INTS(e, 1, -1));
     }
@@ -202,11 +203,11 @@ static hr_value *gru(hr_pd_translation *t, hr_value *gates) {
                          .recurrent = concat(e, 1, (hr_values){parts, 2}),
                          .activations = {activation(t, "gate_activation", "sigmoid"),
                                          activation(t, "activation", "tanh")}};
-    if (hr_pd_int(t, "origin_mode", 0)) return run_over_lod(t, gates, &layer);
+    if (hr_get_int(t->attrs, "origin_mode", 0)) return run_over_lod(t, gates, &layer);
     /* The update gate weighs the candidate, not the old state, and 1 - sigmoid(x)
      * is sigmoid(-x). */
     if (strcmp(layer.activations[0], "Sigmoid") != 0)
-        return hr_pd_fail(t, HR_UNSUPPORTED, "gates other than sigmoid need origin_mode");
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "gates other than sigmoid need origin_mode");
     hr_value *signs =
         unsqueeze(e, vector_of(e, weight->tensor.dtype, (const double[]){-1, 1, 1}, 3), 1);
     layer.signs = as_vector(e, expand(e, signs, size));

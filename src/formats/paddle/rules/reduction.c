@@ -4,10 +4,11 @@
 #include "formats/paddle/translation.h"
 
 static hr_value *reduce_with(hr_pd_translation *t, const char *op, hr_value *x) {
-    hr_pd_ints axes = hr_pd_int_list(t, "dim|dims|axis");
-    bool is_whole = !axes.count || hr_pd_int(t, "reduce_all|asvector", 0) || !hr_pd_rank(t, x);
+    hr_int_list axes = hr_get_ints(t->attrs, "dim|dims|axis");
+    bool is_whole =
+        !axes.count || hr_get_int(t->attrs, "reduce_all|asvector", 0) || !hr_pd_rank(t, x);
     return hr_emit(t->e, op, HR_IN(x, is_whole ? NULL : hr_emit_ints(t->e, axes.at, axes.count)),
-                   HR_ATTRS(hr_int("keepdims", hr_pd_int(t, "keep_dim|keepdim", 0))));
+                   HR_ATTRS(hr_int("keepdims", hr_get_int(t->attrs, "keep_dim|keepdim", 0))));
 }
 
 static hr_value *reduction(hr_pd_translation *t, hr_value *x) {
@@ -29,7 +30,7 @@ static hr_value *reduce_booleans(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *p_norm(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    double order = hr_pd_real(t, "porder", 2);
+    double order = hr_get_real(t->attrs, "porder", 2);
     if (order == 2) return hr_emit_unary(e, "Sqrt", reduce_with(t, "ReduceSum", multiply(e, x, x)));
     hr_value *sizes = hr_emit_unary(e, "Abs", x);
     if (isinf(order)) return reduce_with(t, order > 0 ? "ReduceMax" : "ReduceMin", sizes);
@@ -47,9 +48,9 @@ static hr_value *dot_rows(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *l2_normalize(hr_pd_translation *t, hr_value *x) {
-    hr_value *squares = dot(t, x, x, hr_pd_int(t, "axis", 1));
+    hr_value *squares = dot(t, x, x, hr_get_int(t->attrs, "axis", 1));
     hr_value *norm =
-        hr_emit_unary(t->e, "Sqrt", plus(t->e, squares, hr_pd_real(t, "epsilon", 1e-10)));
+        hr_emit_unary(t->e, "Sqrt", plus(t->e, squares, hr_get_real(t->attrs, "epsilon", 1e-10)));
     hr_pd_set_output(t, "Norm", 0, norm);
     return divide(t->e, x, norm);
 }
@@ -64,39 +65,41 @@ static hr_value *cosine_similarity(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *arg_extreme(hr_pd_translation *t, hr_value *x) {
-    bool is_flat = hr_pd_int(t, "flatten", 0), keeps = hr_pd_int(t, "keepdims", 0);
-    hr_value *index = hr_emit(t->e, t->rule->variant, HR_IN(is_flat ? as_vector(t->e, x) : x),
-                              HR_ATTRS(hr_int("axis", is_flat ? 0 : hr_pd_int(t, "axis", -1)),
-                                       hr_int("keepdims", keeps)));
+    bool is_flat = hr_get_int(t->attrs, "flatten", 0), keeps = hr_get_int(t->attrs, "keepdims", 0);
+    hr_value *index =
+        hr_emit(t->e, t->rule->variant, HR_IN(is_flat ? as_vector(t->e, x) : x),
+                HR_ATTRS(hr_int("axis", is_flat ? 0 : hr_get_int(t->attrs, "axis", -1)),
+                         hr_int("keepdims", keeps)));
     if (is_flat && keeps) index = hr_pd_extend(t, index, hr_pd_rank(t, x));
     return hr_emit_cast(t->e, index, hr_pd_dtype(t, "dtype", HR_I64));
 }
 
 static hr_value *cumulative_sum(hr_pd_translation *t, hr_value *x) {
-    bool is_flat = hr_pd_int(t, "flatten", 0);
+    bool is_flat = hr_get_int(t->attrs, "flatten", 0);
     return hr_emit(t->e, "CumSum",
                    HR_IN(is_flat ? as_vector(t->e, x) : x,
-                         hr_emit_int(t->e, is_flat ? 0 : hr_pd_int(t, "axis", -1))),
-                   HR_ATTRS(hr_int("exclusive", hr_pd_int(t, "exclusive", 0)),
-                            hr_int("reverse", hr_pd_int(t, "reverse", 0))));
+                         hr_emit_int(t->e, is_flat ? 0 : hr_get_int(t->attrs, "axis", -1))),
+                   HR_ATTRS(hr_int("exclusive", hr_get_int(t->attrs, "exclusive", 0)),
+                            hr_int("reverse", hr_get_int(t->attrs, "reverse", 0))));
 }
 
 static hr_value *select_top(hr_pd_translation *t, hr_value *x, hr_value *count, bool largest) {
     hr_value *results[2];
-    hr_emit_many(t->e, "TopK", HR_IN(x, count),
-                 HR_ATTRS(hr_int("axis", hr_pd_int(t, "axis", -1)), hr_int("largest", largest)),
-                 results, 2);
+    hr_emit_many(
+        t->e, "TopK", HR_IN(x, count),
+        HR_ATTRS(hr_int("axis", hr_get_int(t->attrs, "axis", -1)), hr_int("largest", largest)),
+        results, 2);
     hr_pd_set_output(t, "Indices", 0, results[1]);
     return results[0];
 }
 
 static hr_value *top_k(hr_pd_translation *t, hr_value *x) {
-    return select_top(t, x, hr_pd_sizes(t, "K|k"), hr_pd_int(t, "largest", 1));
+    return select_top(t, x, hr_pd_sizes(t, "K|k"), hr_get_int(t->attrs, "largest", 1));
 }
 
 static hr_value *argsort(hr_pd_translation *t, hr_value *x) {
-    int axis = hr_pd_axis(t, hr_pd_int(t, "axis", -1), hr_pd_rank(t, x));
-    return select_top(t, x, dim_of(t->e, x, axis), hr_pd_int(t, "descending", 0));
+    int axis = hr_pd_axis(t, hr_get_int(t->attrs, "axis", -1), hr_pd_rank(t, x));
+    return select_top(t, x, dim_of(t->e, x, axis), hr_get_int(t->attrs, "descending", 0));
 }
 
 const hr_pd_rule hr_pd_reduction_rules[] = {

@@ -33,9 +33,9 @@ static hr_value *innermost(hr_pd_translation *t) {
 }
 
 static hr_value *pool_with(hr_pd_translation *t, hr_value *x, const char *type) {
-    return hr_emit(
-        t->e, "SequencePool", HR_IN(x, innermost(t)),
-        HR_ATTRS(hr_text("pooltype", type), hr_float("pad_value", hr_pd_real(t, "pad_value", 0))));
+    return hr_emit(t->e, "SequencePool", HR_IN(x, innermost(t)),
+                   HR_ATTRS(hr_text("pooltype", type),
+                            hr_float("pad_value", hr_get_real(t->attrs, "pad_value", 0))));
 }
 
 /* The LoD without its innermost level; NULL if that leaves none. */
@@ -49,20 +49,21 @@ static hr_pd_lod *outer_levels(hr_pd_translation *t, hr_pd_lod *lod) {
 }
 
 static hr_value *sequence_pool(hr_pd_translation *t, hr_value *x) {
-    hr_value *y = pool_with(t, x, hr_pd_text(t, "pooltype", "AVERAGE"));
+    hr_value *y = pool_with(t, x, hr_get_text(t->attrs, "pooltype", "AVERAGE"));
     hr_pd_set_lod(t, outer_levels(t, t->lod));
     return y;
 }
 
 /* As a matrix product, which has fast kernels and takes in the bias and the activation. */
 static hr_value *sequence_conv(hr_pd_translation *t, hr_value *x) {
-    if (hr_pd_int(t, "paddingTrainable", 0) || hr_pd_int(t, "contextStride", 1) != 1)
-        return hr_pd_fail(t, HR_UNSUPPORTED,
-                          "trainable padding and strides other than 1 are not supported");
+    if (hr_get_int(t->attrs, "paddingTrainable", 0) ||
+        hr_get_int(t->attrs, "contextStride", 1) != 1)
+        return HR_REFUSE(t->e, HR_UNSUPPORTED,
+                         "trainable padding and strides other than 1 are not supported");
     hr_value *contexts =
         hr_emit(t->e, "SequenceContext", HR_IN(x, innermost(t)),
-                HR_ATTRS(hr_int("context_start", hr_pd_int(t, "contextStart", 0)),
-                         hr_int("context_length", hr_pd_int(t, "contextLength", 0))));
+                HR_ATTRS(hr_int("context_start", hr_get_int(t->attrs, "contextStart", 0)),
+                         hr_int("context_length", hr_get_int(t->attrs, "contextLength", 0))));
     return matmul(t->e, contexts, hr_pd_input(t, "Filter"));
 }
 
@@ -100,7 +101,7 @@ static hr_value *sequence_expand_as(hr_pd_translation *t, hr_value *x) {
 /* Repeats each sequence of X, or each row if it has none, as often as Y's sequences are long. */
 static hr_value *sequence_expand(hr_pd_translation *t, hr_value *x) {
     hr_value *own = t->lod && t->lod->levels ? innermost(t) : NULL;
-    int64_t level = hr_pd_int(t, "ref_level", -1);
+    int64_t level = hr_get_int(t->attrs, "ref_level", -1);
     hr_pd_inherit_lod(t, "Y");
     int depth = level < 0 || !t->lod ? 0 : (int)hr_max(hr_max(t->lod->levels, 1) - 1 - level, -1);
     hr_value *picks = hr_pd_row_owners(t, NULL, hr_pd_offsets(t, t->lod, depth));
@@ -148,7 +149,7 @@ static hr_value *pad_with(hr_pd_translation *t, hr_value *x, hr_value *offsets, 
 
 static hr_value *sequence_pad(hr_pd_translation *t, hr_value *x) {
     hr_value *offsets = innermost(t), *lengths = hr_pd_lengths(t, offsets);
-    int64_t fixed = hr_pd_int(t, "padded_length", -1);
+    int64_t fixed = hr_get_int(t->attrs, "padded_length", -1);
     hr_value *steps = fixed < 0 ? longest_length(t, offsets) : HR_INTS(t->e, fixed);
 
     hr_pd_set_lod(t, NULL);
@@ -166,7 +167,7 @@ static hr_value *sequence_unpad(hr_pd_translation *t, hr_value *x) {
 static hr_value *crf_decoding(hr_pd_translation *t, hr_value *scores) {
     hr_emitter *e = t->e;
     if (hr_pd_input_vars(t, "Label").count)
-        return hr_pd_fail(t, HR_UNSUPPORTED, "comparing with labels is not supported");
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "comparing with labels is not supported");
     hr_value *lengths = hr_pd_vector(t, "Length", HR_I64);
     hr_value *offsets = lengths ? hr_pd_offsets_of_lengths(t, lengths) : innermost(t);
     hr_value *rows =
@@ -179,15 +180,15 @@ static hr_value *crf_decoding(hr_pd_translation *t, hr_value *scores) {
 
 static hr_value *sequence_reshape(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
-    hr_value *width = HR_INTS(e, hr_pd_int(t, "new_dim", 1));
+    hr_value *width = HR_INTS(e, hr_get_int(t->attrs, "new_dim", 1));
     hr_value *elements = multiply(e, innermost(t), dim_of(e, x, 1));
     hr_pd_set_lod(t, hr_pd_new_lod(t, divide(e, elements, width)));
     return reshape(e, x, concat(e, 0, HR_IN(HR_INTS(e, -1), width)));
 }
 
 static hr_value *lod_reset(hr_pd_translation *t, hr_value *x) {
-    if (hr_pd_int(t, "append", 0))
-        return hr_pd_fail(t, HR_UNSUPPORTED, "appending a level of LoD is not supported");
+    if (hr_get_int(t->attrs, "append", 0))
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "appending a level of LoD is not supported");
     hr_pd_inherit_lod(t, "Y");
     hr_pd_set_lod(t, t->lod && t->lod->levels ? t->lod
                                               : hr_pd_new_lod(t, hr_pd_sizes(t, "Y|target_lod")));

@@ -17,7 +17,7 @@ static hr_value *change_shape(hr_pd_translation *t, hr_value *x) {
 }
 
 static hr_value *transpose_axes(hr_pd_translation *t, hr_value *x) {
-    hr_pd_ints order = hr_pd_int_list(t, "axis|perm");
+    hr_int_list order = hr_get_ints(t->attrs, "axis|perm");
     for (int i = 0; i < order.count; i++) order.at[i] = hr_pd_axis(t, order.at[i], order.count);
     return order.count ? permute(t->e, x, order.at, order.count) : x;
 }
@@ -27,7 +27,7 @@ static hr_value *transpose_axes(hr_pd_translation *t, hr_value *x) {
 static hr_value *squeeze_axes(hr_pd_translation *t, hr_value *x) {
     const hr_shape *declared = &hr_pd_input_vars(t, "X").items[0]->shape;
     hr_pd_vars out = hr_pd_output_vars(t, "Out");
-    hr_pd_ints named = hr_pd_int_list(t, "axes|axis");
+    hr_int_list named = hr_get_ints(t->attrs, "axes|axis");
     int rank = hr_pd_rank(t, x), count = 0;
     bool drops_all_named =
         named.count && out.count && out.items[0]->shape.rank == rank - named.count;
@@ -45,21 +45,22 @@ static hr_value *squeeze_axes(hr_pd_translation *t, hr_value *x) {
 
 /* Each axis counts within the result of the one before. */
 static hr_value *unsqueeze_axes(hr_pd_translation *t, hr_value *x) {
-    hr_pd_ints axes = hr_pd_int_list(t, "AxesTensorList|AxesTensor|axes|axis");
+    hr_int_list axes = hr_get_ints(t->attrs, "AxesTensorList|AxesTensor|axes|axis");
     for (int i = 0; i < axes.count; i++) x = unsqueeze(t->e, x, axes.at[i]);
     return x;
 }
 
 static hr_value *flatten_to_matrix(hr_pd_translation *t, hr_value *x) {
-    return hr_emit(t->e, "Flatten", HR_IN(x), HR_ATTRS(hr_int("axis", hr_pd_int(t, "axis", 1))));
+    return hr_emit(t->e, "Flatten", HR_IN(x),
+                   HR_ATTRS(hr_int("axis", hr_get_int(t->attrs, "axis", 1))));
 }
 
 static hr_value *flatten_range(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     int rank = hr_pd_rank(t, x);
     if (!rank) return as_vector(e, x);
-    int first = hr_pd_axis(t, hr_pd_int(t, "start_axis", 1), rank),
-        last = hr_pd_axis(t, hr_pd_int(t, "stop_axis", 1), rank);
+    int first = hr_pd_axis(t, hr_get_int(t->attrs, "start_axis", 1), rank),
+        last = hr_pd_axis(t, hr_get_int(t->attrs, "stop_axis", 1), rank);
     if (first >= last) return x;
     if (first == 1 && last == rank - 1) return hr_emit_unary(e, "Flatten", x);
     int64_t sizes[HR_MAX_RANK] = {0};
@@ -71,11 +72,11 @@ static hr_value *flatten_range(hr_pd_translation *t, hr_value *x) {
 static hr_value *concatenate(hr_pd_translation *t, hr_value *x) {
     int count;
     hr_value **parts = hr_pd_input_list(t, "X", &count);
-    return concat(t->e, hr_pd_int(t, "AxisTensor|axis", 0), (hr_values){parts, count});
+    return concat(t->e, hr_get_int(t->attrs, "AxisTensor|axis", 0), (hr_values){parts, count});
 }
 
 static hr_value *stack(hr_pd_translation *t, hr_value *x) {
-    int64_t axis = hr_pd_int(t, "axis", 0);
+    int64_t axis = hr_get_int(t->attrs, "axis", 0);
     int count;
     hr_value **parts = hr_pd_input_list(t, "X", &count);
     for (int i = 0; i < count; i++) parts[i] = unsqueeze(t->e, parts[i], axis);
@@ -100,7 +101,7 @@ static hr_value *section_sizes(hr_pd_translation *t, hr_value *x, int axis) {
 /* The variant is set where the parts lose the axis. */
 static hr_value *split(hr_pd_translation *t, hr_value *x) {
     int count = hr_pd_output_vars(t, "Out|Y").count;
-    int axis = hr_pd_axis(t, hr_pd_int(t, "AxisTensor|axis", 0), hr_pd_rank(t, x));
+    int axis = hr_pd_axis(t, hr_get_int(t->attrs, "AxisTensor|axis", 0), hr_pd_rank(t, x));
     hr_value **parts = hr_pool_alloc(&t->program->pool, count, sizeof(hr_value *));
     if (!parts) return hr_emit_failure(t->e, HR_NO_MEMORY);
     hr_value *sizes = section_sizes(t, x, axis);
@@ -149,9 +150,9 @@ static hr_value *tile_as(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *repeat_elements(hr_pd_translation *t, hr_value *x) {
     if (hr_pd_input_vars(t, "RepeatsTensor").count)
-        return hr_pd_fail(t, HR_UNSUPPORTED, "a count for each element is not supported");
-    int axis = hr_pd_axis(t, hr_pd_int(t, "dim|axis", 0), hr_pd_rank(t, x));
-    return hr_emit_repeat(t->e, x, axis, hr_pd_int(t, "Repeats|repeats", 1));
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "a count for each element is not supported");
+    int axis = hr_pd_axis(t, hr_get_int(t->attrs, "dim|axis", 0), hr_pd_rank(t, x));
+    return hr_emit_repeat(t->e, x, axis, hr_get_int(t->attrs, "Repeats|repeats", 1));
 }
 
 static hr_value *meshgrid(hr_pd_translation *t, hr_value *x) {
@@ -159,8 +160,8 @@ static hr_value *meshgrid(hr_pd_translation *t, hr_value *x) {
     int count;
     hr_value **axes = hr_pd_input_list(t, "X", &count), *sizes[HR_MAX_RANK];
     if (count > HR_MAX_RANK)
-        return hr_pd_fail(t, HR_UNSUPPORTED, "it has %d inputs; the limit is %d", count,
-                          HR_MAX_RANK);
+        return HR_REFUSE(t->e, HR_UNSUPPORTED, "it has %d inputs; the limit is %d", count,
+                         HR_MAX_RANK);
     for (int i = 0; i < count; i++) sizes[i] = dim_of(e, axes[i] = as_vector(e, axes[i]), 0);
     hr_value *grid = concat(e, 0, (hr_values){sizes, count});
     for (int i = 0; i < count; i++)

@@ -29,8 +29,8 @@ static void take_best(hr_pd_translation *t, hr_value *x, int64_t limit, hr_value
  * would also turn an inverted box round, where Paddle gives it no area. */
 static survivors suppress_as_onnx(hr_pd_translation *t, hr_value *boxes, hr_value *scores) {
     hr_emitter *e = t->e;
-    int64_t candidates = hr_pd_int(t, "nms_top_k", -1),
-            background = hr_pd_int(t, "background_label", 0);
+    int64_t candidates = hr_get_int(t->attrs, "nms_top_k", -1),
+            background = hr_get_int(t->attrs, "background_label", 0);
     hr_value *ranked = scores, *best[2];
     if (candidates >= 0) {
         take_best(t, scores, candidates, best);
@@ -54,22 +54,22 @@ static survivors suppress_as_onnx(hr_pd_translation *t, hr_value *boxes, hr_valu
 }
 
 static survivors suppress(hr_pd_translation *t, hr_value *boxes, hr_value *scores) {
-    bool is_normalized = hr_pd_int(t, "normalized", 1), decays = t->rule->variant != NULL;
-    double eta = hr_pd_real(t, "nms_eta", 1);
+    bool is_normalized = hr_get_int(t->attrs, "normalized", 1), decays = t->rule->variant != NULL;
+    double eta = hr_get_real(t->attrs, "nms_eta", 1);
     if (!decays && is_normalized && eta >= 1) return suppress_as_onnx(t, boxes, scores);
-    const char *method = !decays                           ? "greedy"
-                         : hr_pd_int(t, "use_gaussian", 0) ? "gaussian"
-                                                           : "linear";
+    const char *method = !decays                                   ? "greedy"
+                         : hr_get_int(t->attrs, "use_gaussian", 0) ? "gaussian"
+                                                                   : "linear";
     hr_value *results[2];
     hr_emit_many(t->e, "BoxSuppression", HR_IN(boxes, scores),
                  HR_ATTRS(hr_text("method", method), hr_int("in_pixels", !is_normalized),
                           hr_float("eta", eta),
-                          hr_int("background", hr_pd_int(t, "background_label", 0)),
-                          hr_int("candidates", hr_pd_int(t, "nms_top_k", -1)),
-                          hr_float("score_threshold", hr_pd_real(t, "score_threshold", 0)),
-                          hr_float("iou_threshold", hr_pd_real(t, "nms_threshold", 0.3)),
-                          hr_float("decayed_threshold", hr_pd_real(t, "post_threshold", 0)),
-                          hr_float("sigma", hr_pd_real(t, "gaussian_sigma", 2))),
+                          hr_int("background", hr_get_int(t->attrs, "background_label", 0)),
+                          hr_int("candidates", hr_get_int(t->attrs, "nms_top_k", -1)),
+                          hr_float("score_threshold", hr_get_real(t->attrs, "score_threshold", 0)),
+                          hr_float("iou_threshold", hr_get_real(t->attrs, "nms_threshold", 0.3)),
+                          hr_float("decayed_threshold", hr_get_real(t->attrs, "post_threshold", 0)),
+                          hr_float("sigma", hr_get_real(t->attrs, "gaussian_sigma", 2))),
                  results, 2);
     return (survivors){results[0], results[1]};
 }
@@ -85,7 +85,7 @@ static hr_value *keep_best(hr_pd_translation *t, survivors *kept, hr_value *pict
     hr_value *pictures = unsqueeze(e, count_to(e, picture_count), 1), *best[2];
     hr_value *belongs = hr_emit_binary(e, "Equal", pictures, column(t, kept->places, 0));
     take_best(t, where(e, belongs, kept->scores, lowest(t, kept->scores)),
-              hr_pd_int(t, "keep_top_k", -1), best);
+              hr_get_int(t->attrs, "keep_top_k", -1), best);
     hr_value *is_real = hr_emit_binary(e, "Greater", best[0], lowest(t, best[0]));
     hr_value *rows = hr_emit_binary(e, "Compress", best[1], as_vector(e, is_real));
     if (!t->rule->variant) {
@@ -114,8 +114,8 @@ static hr_value *detect(hr_pd_translation *t, hr_value *boxes) {
     hr_emitter *e = t->e;
     hr_value *scores = hr_pd_input(t, "Scores");
     if (hr_pd_rank(t, scores) != 3 || hr_pd_rank(t, boxes) != 3)
-        return hr_pd_fail(
-            t, HR_UNSUPPORTED,
+        return HR_REFUSE(
+            t->e, HR_UNSUPPORTED,
             "only boxes that all classes share are supported: expected scores of [N, classes, M]");
     survivors kept = suppress(t, boxes, scores);
     hr_value *counts = keep_best(t, &kept, dim_of(e, scores, 0));

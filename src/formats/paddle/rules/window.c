@@ -15,24 +15,24 @@ typedef struct window {
 /* A size for each spatial axis, where Paddle may give one for all. */
 static void read_per_axis(hr_pd_translation *t, const char *key, int rank, int64_t fallback,
                           int64_t *sizes) {
-    hr_pd_ints given = hr_pd_int_list(t, key);
+    hr_int_list given = hr_get_ints(t->attrs, key);
     if (given.count > 1 && given.count != rank)
-        hr_pd_fail(t, HR_BAD_FILE, "%s has %d sizes; expected %d", key, given.count, rank);
+        HR_REFUSE(t->e, HR_BAD_FILE, "%s has %d sizes; expected %d", key, given.count, rank);
     for (int i = 0; i < rank; i++)
         sizes[i] = given.count ? given.at[given.count > 1 ? i : 0] : fallback;
 }
 
 static window read_window(hr_pd_translation *t, const hr_value *x) {
     window w = {.rank = hr_pd_rank(t, x) - 2,
-                .pads_to_same = hr_pd_text_is(t, "padding_algorithm", "SAME")};
+                .pads_to_same = hr_text_is(t->attrs, "padding_algorithm", "SAME")};
     if (w.rank < 1 || w.rank > MOST_SPATIAL) {
-        hr_pd_fail(t, HR_INVALID, "its input has rank %d; expected 3 to 5", w.rank + 2);
+        HR_REFUSE(t->e, HR_INVALID, "its input has rank %d; expected 3 to 5", w.rank + 2);
         return (window){0};
     }
     read_per_axis(t, "strides", w.rank, 1, w.strides);
     read_per_axis(t, w.pads_to_same ? "" : "dilations", w.rank, 1, w.dilations);
-    if (w.pads_to_same || hr_pd_text_is(t, "padding_algorithm", "VALID")) return w;
-    hr_pd_ints pads = hr_pd_int_list(t, "paddings");
+    if (w.pads_to_same || hr_text_is(t->attrs, "padding_algorithm", "VALID")) return w;
+    hr_int_list pads = hr_get_ints(t->attrs, "paddings");
     bool has_both_ends = pads.count == 2 * w.rank;
     if (!has_both_ends) read_per_axis(t, "paddings", w.rank, 0, pads.at);
     for (int i = 0; i < w.rank; i++) {
@@ -54,7 +54,7 @@ static hr_value *conv(hr_pd_translation *t, hr_value *x) {
         HR_IN(hr_pd_channels_first(t, x), hr_pd_input(t, "Filter"), hr_pd_optional(t, "Bias")),
         HR_ATTRS(padding(&w), hr_ints("strides", w.strides, w.rank),
                  hr_ints("dilations", w.dilations, w.rank),
-                 hr_int("group", hr_pd_int(t, "groups", 1))));
+                 hr_int("group", hr_get_int(t->attrs, "groups", 1))));
     return hr_pd_channels_back(t, y);
 }
 
@@ -91,7 +91,7 @@ static hr_value *conv_transpose(hr_pd_translation *t, hr_value *x) {
                 HR_ATTRS(hr_ints("pads", w.pads, 2 * w.rank), hr_ints("strides", w.strides, w.rank),
                          hr_ints("dilations", w.dilations, w.rank),
                          hr_ints("output_padding", extra, w.rank),
-                         hr_int("group", hr_pd_int(t, "groups", 1))));
+                         hr_int("group", hr_get_int(t->attrs, "groups", 1))));
     if (w.pads_to_same) y = crop_as_same(t, y, x, filter, &w);
     if (has_size)
         y = hr_emit(e, "Slice",
@@ -108,8 +108,8 @@ static hr_value *deformable_conv(hr_pd_translation *t, hr_value *x) {
                          hr_pd_optional(t, "Mask")),
                    HR_ATTRS(padding(&w), hr_ints("strides", w.strides, w.rank),
                             hr_ints("dilations", w.dilations, w.rank),
-                            hr_int("group", hr_pd_int(t, "groups", 1)),
-                            hr_int("offset_group", hr_pd_int(t, "deformable_groups", 1))));
+                            hr_int("group", hr_get_int(t->attrs, "groups", 1)),
+                            hr_int("offset_group", hr_get_int(t->attrs, "deformable_groups", 1))));
 }
 
 /* An average that counts the padding takes that after the input to be as wide as that before it.
@@ -135,7 +135,7 @@ static hr_value *recount_padding(hr_pd_translation *t, hr_value *y, hr_value *x,
 }
 
 static bool rounds_up(hr_pd_translation *t, const window *w) {
-    return hr_pd_int(t, "ceil_mode", 0) && !w->pads_to_same;
+    return hr_get_int(t->attrs, "ceil_mode", 0) && !w->pads_to_same;
 }
 
 /* ONNX drops a last window that starts past the input. Most pools can have none. */
@@ -177,7 +177,7 @@ static hr_value *spoil_empty_windows(hr_pd_translation *t, hr_value *y, hr_value
 
 static hr_value *sliding_average(hr_pd_translation *t, hr_value *x, const window *w,
                                  const int64_t *kernel) {
-    bool counts_padding = !hr_pd_int(t, "exclusive", 1);
+    bool counts_padding = !hr_get_int(t->attrs, "exclusive", 1);
     hr_value *y =
         slide(t, "AveragePool", x, w, kernel, hr_int("count_include_pad", counts_padding));
     for (int i = 0; i < w->rank; i++) {
@@ -196,7 +196,7 @@ static hr_value *power_pool(hr_pd_translation *t, hr_value *x) {
     window w = read_window(t, x);
     int64_t kernel[MOST_SPATIAL];
     read_per_axis(t, "kernel_size", w.rank, 1, kernel);
-    double p = hr_pd_real(t, "norm_type", 2);
+    double p = hr_get_real(t->attrs, "norm_type", 2);
     x = hr_pd_channels_first(t, x);
     if (p == INFINITY)
         return hr_pd_channels_back(t,
@@ -236,13 +236,13 @@ static hr_value *unfold(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *pool(hr_pd_translation *t, hr_value *x) {
     window w = read_window(t, x);
-    bool is_max = t->rule->variant || hr_pd_text_is(t, "pooling_type", "max");
-    bool is_adaptive = hr_pd_int(t, "adaptive", 0), is_to_one = is_adaptive;
+    bool is_max = t->rule->variant || hr_text_is(t->attrs, "pooling_type", "max");
+    bool is_adaptive = hr_get_int(t->attrs, "adaptive", 0), is_to_one = is_adaptive;
     int64_t kernel[MOST_SPATIAL];
     read_per_axis(t, "ksize|kernel_size", w.rank, 1, kernel);
     for (int i = 0; i < w.rank; i++) is_to_one &= kernel[i] == 1;
     hr_value *y = hr_pd_channels_first(t, x);
-    if (is_to_one || hr_pd_int(t, "global_pooling", 0))
+    if (is_to_one || hr_get_int(t->attrs, "global_pooling", 0))
         y = hr_emit_unary(t->e, is_max ? "GlobalMaxPool" : "GlobalAveragePool", y);
     else if (is_adaptive)
         y = hr_emit(t->e, "AdaptivePool", HR_IN(y),

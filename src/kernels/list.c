@@ -14,10 +14,11 @@ static int append(const hr_kernel **kernels, int count, const hr_kernel *const *
 #if HR_ONEDNN
 /* oneDNN's integer products are quicker than ours where it has an instruction that we do not. */
 static bool leads_with_bytes(unsigned providers) {
-    if (!(providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN)) || !hr_onednn_has_exact_bytes())
-        return false;
-    return !(providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD)) || hr_cpu_isa() == HR_ISA_AMX ||
-           !hr_simd_routines()->tiles[HR_GEMM_U8S8];
+    if (!(providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN))) return false;
+    const bool is_wanted =
+        !(providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD)) ||
+        !hr_simd_routines()->tiles[hr_cpu_isa() == HR_ISA_AMX ? HR_GEMM_U8S8_AMX : HR_GEMM_U8S8];
+    return is_wanted && hr_onednn_has_exact_bytes();
 }
 #endif
 

@@ -12,7 +12,7 @@ endif()
 
 # Optimising vectors that are wider than the registers takes longer than any other compilation.
 hr_add_routines(generic16 16 ".;integer;training" -Og)
-hr_add_routines(generic_vnni 16 integer -Og -DHR_VNNI)
+hr_add_routines(generic_vnni 16 integer -Og -DHR_VNNI -DHR_AMX)
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 foreach(source ${tests})

@@ -87,13 +87,14 @@ static void check(const hr_simd *simd, const problem *p) {
     }
 }
 
-/* The format with runs has a packing of its own, which test_integer_widths.c covers. */
+/* The formats with packings of their own are tested through their operators, further down. */
 static void check_tiles(const hr_simd *table, const hr_integer_routines *integer) {
     hr_simd_override(table, integer, NULL);
     const hr_simd *simd = hr_simd_routines();
     const int64_t depths[] = {1, 4, DEPTH}, last_lanes[] = {1, simd->lanes - 1, simd->lanes};
     for (hr_gemm_format format = 0; format <= HR_GEMM_F32_OUTER; format++) {
-        const hr_gemm_tile *tiles = format == HR_GEMM_U8S8_RUNS ? NULL : simd->tiles[format];
+        const hr_gemm_tile *tiles =
+            format == HR_GEMM_U8S8_RUNS || format == HR_GEMM_U8S8_AMX ? NULL : simd->tiles[format];
         for (int64_t v = 0; tiles && v < HR_WIDEST_TILE && tiles[v].rows; v++)
             for (int64_t rows = 1; rows <= 2 * tiles[v].rows + 3; rows++)
                 for (int i = 0; i < 9; i++)

@@ -180,7 +180,11 @@ static void ties_go_to_even_before_the_zero_point_is_added(void **state) {
 int main(void) {
     native = *hr_simd_routines();
     hr_simd with_vnni = hr_routines_generic16;
-    with_vnni.integer = &hr_integer_generic_vnni;
+    hr_simd with_amx = hr_routines_generic16;
+    hr_integer_routines vnni = hr_integer_generic_vnni;
+    vnni.tiles[HR_GEMM_U8S8_AMX] = NULL;
+    with_vnni.integer = &vnni;
+    with_amx.integer = &hr_integer_generic_vnni;
     const struct CMUnitTest tests[] = {
         {"this CPU's width", agrees_with_the_plain_kernels,
          .initial_state = &(variant){NULL, NULL, HR_I8, 63, "simd_integer_product"}},
@@ -192,6 +196,8 @@ int main(void) {
          .initial_state = &(variant){&hr_routines_generic16, NULL, HR_I8, 40, "8-bit"}},
         {"16 lanes with VNNI", agrees_with_the_plain_kernels,
          .initial_state = &(variant){&with_vnni, NULL, HR_U8, 127, "8-bit"}},
+        {"AMX", agrees_with_the_plain_kernels,
+         .initial_state = &(variant){&with_amx, NULL, HR_I8, 127, "AMX"}},
         {"ties", ties_go_to_even_before_the_zero_point_is_added, .initial_state = &(variant){0}},
 #if HR_ONEDNN && defined(__x86_64__)
         {"ties on oneDNN", ties_go_to_even_before_the_zero_point_is_added,

@@ -55,9 +55,9 @@ def test_sums_are_exact_at_the_extremes(rng, size):
     np.testing.assert_array_equal(y, x.astype(np.int64) @ w)
     isa = headrace.library_info()["isa"]
     if size <= 64 and isa not in ("baseline", "neon"):
-        assert step["implementation"] == "8-bit"
+        assert step["implementation"].removesuffix(", AMX") == "8-bit"
     elif isa != "avx2_vnni":  # which an old compiler builds without VNNI
-        assert step["implementation"] == ("8-bit" if isa in ("avx512_vnni", "amx") else "16-bit")
+        assert step["implementation"].removesuffix(", AMX") == ("8-bit" if isa in ("avx512_vnni", "amx") else "16-bit")
 
 
 @pytest.mark.parametrize("pair", [(127, 1), (127, 2), (-128, 0), (-128, -1), (127, -128)])

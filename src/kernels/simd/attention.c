@@ -135,7 +135,8 @@ static hr_rows read_positions(const hr_attention_job *j, int tensor, int64_t hea
                               int64_t count, int64_t size, float *room) {
     const hr_rows x = {position_in(j, tensor, head, first), j->pitches[tensor], j->steps[tensor]};
     for (int64_t i = 0; j->has_halves && i < count; i++)
-        j->simd->widen_halves(room + i * size, (const uint16_t *)x.data + i * x.pitch, size);
+        j->simd->widen(HR_GEMM_F16, (hr_weight_group){0}, room + i * size,
+                       (const uint16_t *)x.data + i * x.pitch, size, 1);
     return j->has_halves ? (hr_rows){room, size, 1} : x;
 }
 

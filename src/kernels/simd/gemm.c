@@ -32,10 +32,15 @@ static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) 
         const int64_t index = i / panels, column = i % panels * b->panel;
         hr_cursor at;
         hr_walk_seek(&g->batch, index, &at);
-        hr_pack_panels(g->simd, &g->view, (const float *)j->b + at.offsets[HR_GEMM_B], column,
-                       hr_min(b->panel, b->columns - column), b->panel,
-                       (float *)(j->scratch + (size_t)index * hr_weights_bytes(g->simd, b)) +
-                           column * b->depth);
+        const float *from = (const float *)j->b + at.offsets[HR_GEMM_B];
+        const int64_t count = hr_min(b->panel, b->columns - column);
+        char *to = j->scratch + (size_t)index * hr_weights_bytes(g->simd, b) +
+                   column * hr_column_bytes(b, b->depth);
+        if (b->format == HR_GEMM_F32)
+            hr_pack_panels(g->simd, &g->view, from, column, count, b->panel, (float *)to);
+        else
+            hr_pack_halves(g->simd, &g->view, from, column, count,
+                           b->format == HR_GEMM_F16 ? HR_F16 : HR_BF16, (uint16_t *)to);
     }
 }
 
@@ -125,9 +130,7 @@ static void pack_pass(task *t, int64_t k, hr_gemm_block *pass) {
     const int64_t depth = pass->strip.depth;
     const hr_rows a = {(float *)(t->scratch + g->a_offset), hr_skewed_pitch(g->block_rows)},
                   b = {(float *)(t->scratch + g->b_offset), hr_skewed_pitch(g->block_columns)};
-    hr_weights_view view = g->view;
-    view.first += k * view.depth[HR_INNER].step;
-    view.depth[HR_INNER].size = depth;
+    hr_weights_view view = hr_slice_view(&g->view, k, depth);
     pass->b = (hr_weights){pass->b.format, depth, r.columns, pass->b.panel, (const char *)b.data};
     if (pass->b.format != HR_GEMM_F32_OUTER) {
         hr_pack_panels(g->simd, &view, t->b, r.column, r.columns, pass->b.panel, b.data);
@@ -167,7 +170,7 @@ static const void *next_weights(const task *t, const hr_gemm_block *block, bool 
         column = t->region.column;
     if (column == b->columns) column = 0;
     return b->data +
-           (b->runs ? b->runs[column / b->panel].offset : column * b->depth * HR_STEP_BYTES);
+           (b->runs ? b->runs[column / b->panel].offset : column * hr_column_bytes(b, b->depth));
 }
 
 static void run_task(task *t) {
@@ -187,7 +190,7 @@ static void run_task(task *t) {
     block.rows = r.rows;
     block.strip.c = c.data;
     block.strip.c_pitch = c.pitch;
-    block.room = (int64_t *)(t->scratch + g->room_offset);
+    block.room = t->scratch + g->room_offset;
     if (block.b.runs)
         block.b.runs += t->index * hr_ceil_div(block.b.columns, block.b.panel);
     else if (!g->pass)

@@ -2,6 +2,8 @@
 
 #include "kernels/simd/epilogue.h"
 
+enum { FEW_ROWS = 4 /* that widen weights in registers */ };
+
 hr_gemm_block hr_dense_block(const hr_weights *b, const float *a, int64_t a_pitch, int64_t rows,
                              float *c, int64_t c_pitch) {
     static const int64_t one_segment[] = {0};
@@ -25,6 +27,10 @@ int64_t hr_pass_depth(const hr_simd *simd) {
 
 /* Two middling tiles keep the units busier than a whole one and a sliver. */
 static void sweep(const hr_gemm_tile *tile, hr_gemm_strip *strip, int64_t rows) {
+    if (tile->any_rows) {
+        tile->any_rows(strip, 0, rows);
+        return;
+    }
     const uint32_t tallest = (uint32_t)tile->rows, rest = (uint32_t)rows % tallest;
     const int64_t whole =
         (uint32_t)rows / tallest - (rows > tallest && rest && rest <= tallest / 3);
@@ -41,7 +47,7 @@ static const char *panel_at(const hr_simd *simd, const hr_weights *b, int64_t co
     if (b->runs) return b->data + b->runs[column / b->panel].offset;
     if (b->pitch) return b->data + step * b->pitch + column * HR_STEP_BYTES;
     const int64_t width = hr_min(b->panel, (b->columns - column + simd->lanes - 1) & -simd->lanes);
-    return b->data + (column * b->depth + step * width) * HR_STEP_BYTES;
+    return b->data + column * hr_column_bytes(b, b->depth) + width * hr_column_bytes(b, step);
 }
 
 /* A panel whose weights are spread over more steps reads some of A's several times. */
@@ -50,7 +56,8 @@ static void follow_runs(const hr_gemm_block *block, int64_t column, hr_gemm_stri
     const int32_t *sources = (const int32_t *)(const void *)(block->b.data + panel->sources);
     const int64_t *own = block->strip.segment_offsets;
     const bool is_spread = panel->steps > block->b.depth;
-    for (int64_t i = 0; is_spread && i < panel->steps; i++) block->room[i] = own[sources[i]];
+    for (int64_t i = 0; is_spread && i < panel->steps; i++)
+        ((int64_t *)block->room)[i] = own[sources[i]];
     strip->segment_offsets = is_spread ? block->room : own;
     strip->segment_count = panel->steps;
     strip->run = panel->run;
@@ -62,6 +69,7 @@ static void multiply_pass(const hr_simd *simd, const hr_gemm_block *block) {
     const uint32_t tiles = (uint32_t)(block->rows + 5) / 6;
     hr_gemm_strip strip = block->strip;
     strip.b_pitch = b->pitch;
+    strip.group = b->group;
     for (int64_t done = 0; done < block->columns; done += b->panel) {
         const int64_t column = block->column + done,
                       width = hr_min(b->panel, block->columns - done),
@@ -84,7 +92,50 @@ static void multiply_pass(const hr_simd *simd, const hr_gemm_block *block) {
     }
 }
 
+static int64_t widened_depth(const hr_simd *simd) {
+    return hr_max(hr_pass_depth(simd) & -HR_LONGEST_GROUP, HR_LONGEST_GROUP);
+}
+
+size_t hr_room_bytes(const hr_simd *simd, const hr_weights *b, int64_t count) {
+    int64_t most_steps = 0;
+    for (int64_t i = 0; b->runs && i < count * hr_ceil_div(b->columns, b->panel); i++)
+        most_steps = hr_max(most_steps, b->runs[i].steps);
+    return hr_align(hr_is_widened(b->format)
+                        ? (size_t)(widened_depth(simd) * b->panel) * sizeof(float)
+                        : (size_t)most_steps * sizeof(int64_t));
+}
+
+/* A is a matrix. Each pass of each panel is widened once, for all rows. */
+static void multiply_widened(const hr_simd *simd, const hr_gemm_block *block) {
+    const hr_weights *b = &block->b;
+    const int64_t deepest =
+        hr_round_up(hr_even_part(b->depth, widened_depth(simd)), hr_max(b->group.steps, 1));
+    for (int64_t done = 0; done < block->columns; done += b->panel) {
+        hr_gemm_block pass = *block;
+        const int64_t column = block->column + done;
+        pass.column = 0;
+        pass.columns = hr_min(b->panel, block->columns - done);
+        pass.strip.c += done;
+        pass.strip.head = hr_move_head(block->strip.head, 0, done);
+        for (int64_t k = 0; k < b->depth; k += deepest) {
+            const int64_t depth = pass.strip.depth = hr_min(deepest, b->depth - k);
+            simd->widen(b->format, b->group, block->room, panel_at(simd, b, column, k),
+                        hr_round_up(pass.columns, simd->lanes), depth);
+            pass.b = (hr_weights){HR_GEMM_F32, depth, pass.columns, b->panel, block->room};
+            pass.next_b = panel_at(simd, b, column, k + depth);
+            pass.strip.a = block->strip.a + k * HR_STEP_BYTES;
+            pass.strip.head.clamps = block->strip.head.clamps && k + depth == b->depth;
+            multiply_pass(simd, &pass);
+            hr_accumulate(&pass.strip);
+        }
+    }
+}
+
 void hr_multiply(const hr_simd *simd, const hr_gemm_block *block) {
+    if (hr_is_widened(block->b.format) && block->rows > FEW_ROWS) {
+        multiply_widened(simd, block);
+        return;
+    }
     const hr_gemm_strip *whole = &block->strip;
     const int64_t depth = whole->depth, segments = whole->segment_count, total = depth * segments,
                   deepest = hr_pass_depth(simd);

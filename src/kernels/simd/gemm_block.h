@@ -10,7 +10,7 @@ typedef struct hr_gemm_block {
     int64_t rows, column, columns; /* of B; the first is that of a panel */
     int64_t first_step;            /* of B, which A's first segment meets */
     const void *next_b;            /* what the next block will read first, to prefetch; or NULL */
-    int64_t *room;                 /* HR_GEMM_U8S8_RUNS: for the steps of any panel */
+    void *room;                    /* hr_room_bytes of scratch */
 } hr_gemm_block;
 
 /* All of B times a matrix of floats. */
@@ -18,11 +18,16 @@ hr_gemm_block hr_dense_block(const hr_weights *b, const float *a, int64_t a_pitc
                              float *c, int64_t c_pitch);
 void hr_multiply(const hr_simd *simd, const hr_gemm_block *block);
 
+/* For `count` matrices like `b`, one after the other. */
+size_t hr_room_bytes(const hr_simd *simd, const hr_weights *b, int64_t count);
+
 /* The steps in a pass along the depth, after which the sums go to memory. */
 int64_t hr_pass_depth(const hr_simd *simd);
 
 static inline int64_t hr_tile_rows(const hr_simd *simd, const hr_weights *b) {
-    return simd->tiles[b->format][b->panel / simd->lanes - 1].rows;
+    return simd
+        ->tiles[hr_is_widened(b->format) ? HR_GEMM_F32 : b->format][b->panel / simd->lanes - 1]
+        .rows;
 }
 
 /* Makes the head add to what is in C. */

@@ -51,8 +51,9 @@ static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources
 hr_status hr_pack_constant(hr_binding *binding, hr_gemm *g, const hr_value *constant) {
     const struct {
         hr_weights_view view;
-        int64_t panel, group_step;
-    } detail = {g->view, g->whole.b.panel, g->count > 1 ? g->batch.strides[HR_GEMM_B][0] : 0};
+        int64_t format, panel, group_step;
+    } detail = {g->view, g->whole.b.format, g->whole.b.panel,
+                g->count > 1 ? g->batch.strides[HR_GEMM_B][0] : 0};
     const hr_packing packing = {.name = "GEMM panels",
                                 .sources = {constant},
                                 .detail = &detail,
@@ -73,10 +74,10 @@ static hr_region largest_block(const hr_gemm *g) {
     /* While all of B stays in L2, the blocks of A and C stay in L1. Otherwise A stays in L2, and B
      * streams past. */
     const bool is_resident =
-        !g->pass && b->depth * b->columns <= l2 * 5 / 16 &&
+        !hr_is_widened(b->format) && !g->pass && b->depth * b->columns <= l2 * 5 / 16 &&
         (g->rows > 2 * (int64_t)HR_TALLEST_BLOCK || b->depth * b->columns <= l1);
     const int64_t rows = is_resident ? l1 * 3 / 4 / hr_max(pass, b->columns) : l2 * 13 / 32 / pass;
-    return (hr_region){0, hr_clamp(rows, 4 * g->tile_rows, HR_TALLEST_BLOCK), 0,
+    return (hr_region){0, hr_clamp(rows, hr_min(4 * g->tile_rows, 32), HR_TALLEST_BLOCK), 0,
                        is_resident || g->stores_whole_rows ? b->columns + b->panel : WIDEST_BLOCK};
 }
 
@@ -115,7 +116,7 @@ static void choose_grid(hr_gemm *g, hr_region largest, int64_t threads) {
         }
         if (g->stores_whole_rows) break;
     }
-    g->block_rows = hr_min(hr_ceil_div(tiles, g->row_blocks) * g->tile_rows, g->rows);
+    g->block_rows = hr_ceil_div(tiles, g->row_blocks) * g->tile_rows;
     g->block_columns = hr_ceil_div(panels, g->column_blocks) * b->panel;
 }
 
@@ -140,9 +141,6 @@ static void plan_scratch(hr_gemm *g) {
     const hr_weights *b = &g->whole.b;
     const bool is_outer = b->format == HR_GEMM_F32_OUTER;
     const int64_t fitting = g->simd->caches.l1 * 5 / 8 / HR_STEP_BYTES / g->block_rows / b->panel;
-    int64_t most_steps = 0;
-    for (int64_t i = 0; b->runs && i < g->count * hr_ceil_div(b->columns, b->panel); i++)
-        most_steps = hr_max(most_steps, b->runs[i].steps);
     if (g->store)
         g->store_columns = g->stores_whole_rows
                                ? g->block_columns
@@ -153,7 +151,7 @@ static void plan_scratch(hr_gemm *g) {
     if (g->prologue)
         g->b_offset += hr_align((size_t)(g->block_rows * g->whole.strip.a_pitch) + HR_STEP_BYTES);
     g->room_offset = g->b_offset + float_bytes(g->pass * hr_skewed_pitch(g->block_columns));
-    g->thread_bytes = g->room_offset + hr_align((size_t)most_steps * sizeof(int64_t));
+    g->thread_bytes = g->room_offset + hr_room_bytes(g->simd, b, g->count);
 
     g->packed_offset = g->im2col ? hr_padded_bytes(g->im2col) : 0;
     g->partials_offset =

@@ -1,5 +1,6 @@
 /* MatMul and Gemm. A constant matrix on the right is packed once; any other on each run. */
 #include "kernels/simd/gemm.h"
+#include "tensor/dtype.h"
 
 typedef struct params {
     hr_eltwise epilogue;
@@ -81,6 +82,16 @@ static void lay_out(hr_step *step) {
     if (!p->is_packed) hr_want_unblocked(&step->inputs[!p->swaps]);
 }
 
+/* Weights that were widened from 16 bits, and since then only moved, are packed in those. */
+static hr_gemm_format format_of(const hr_value *weights) {
+    const hr_node *node = weights->producer;
+    if (!node) return HR_GEMM_F32;
+    if (node->op->view) return format_of(node->inputs[0]);
+    if (!hr_node_is(node, "Cast") || !hr_dtype_is_half(node->inputs[0]->tensor.dtype))
+        return HR_GEMM_F32;
+    return node->inputs[0]->tensor.dtype == HR_F16 ? HR_GEMM_F16 : HR_GEMM_BF16;
+}
+
 /* The two axes of a matrix. */
 typedef struct matrix {
     hr_view_axis down, across;
@@ -108,7 +119,10 @@ static hr_status reshape(hr_binding *binding) {
     const bool is_outer = a.across.size > 1 && a.across.step != 1,
                is_flat = p->is_one_product && out->shape.rank > 2;
     hr_gemm *g = &s->gemm;
-    hr_describe_gemm(g, is_outer ? HR_GEMM_F32_OUTER : HR_GEMM_F32,
+    hr_describe_gemm(g,
+                     is_outer       ? HR_GEMM_F32_OUTER
+                     : p->is_packed ? format_of(constant)
+                                    : HR_GEMM_F32,
                      is_flat ? all_rows : c.down.size,
                      hr_matrix_view(b.down.size, b.down.step, b.across.size, b.across.step));
     if (!is_flat) {
@@ -121,6 +135,7 @@ static hr_status reshape(hr_binding *binding) {
     if (p->is_packed) HR_TRY(hr_pack_constant(binding, g, constant));
     hr_plan_gemm(g);
     binding->scratch_bytes = g->scratch_bytes;
+    if (hr_is_widened(g->whole.b.format)) binding->implementation = "16-bit weights";
     return HR_OK;
 }
 

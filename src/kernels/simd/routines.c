@@ -1,6 +1,8 @@
 #include "kernels/simd/routines.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "kernels/simd/integer/routines.h"
 
@@ -8,6 +10,7 @@ extern const hr_simd hr_routines_baseline, hr_routines_avx2, hr_routines_avx512;
 extern const hr_integer_routines hr_integer_avx2_vnni, hr_integer_avx512_vnni;
 
 static hr_simd descriptor;
+static bool may_use_amx = true;
 static pthread_once_t chosen_once = PTHREAD_ONCE_INIT;
 
 static void describe(const hr_simd *table, const hr_integer_routines *integer,
@@ -15,6 +18,8 @@ static void describe(const hr_simd *table, const hr_integer_routines *integer,
     descriptor = *table;
     descriptor.caches = caches ? *caches : hr_cpu_caches();
     if (integer) descriptor.integer = integer;
+    if (table->integer == descriptor.integer && table->tiles[HR_GEMM_S16])
+        return; /* a descriptor */
     for (int format = 0; format < HR_GEMM_FORMATS; format++)
         if (descriptor.integer->tiles[format])
             descriptor.tiles[format] = descriptor.integer->tiles[format];
@@ -37,6 +42,22 @@ static void choose(void) {
         [HR_ISA_NEON] = {&hr_routines_baseline}
     };
     describe(by_isa[hr_cpu_isa()].table, by_isa[hr_cpu_isa()].integer, NULL);
+    if (hr_cpu_isa() != HR_ISA_AMX) descriptor.tiles[HR_GEMM_U8S8_AMX] = NULL;
+}
+
+static void ask_for_amx(void) {
+#if defined(__x86_64__)
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    may_use_amx =
+        hr_cpu_isa() != HR_ISA_AMX || syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#endif
+}
+
+bool hr_may_use_amx(void) {
+    static pthread_once_t asked = PTHREAD_ONCE_INIT;
+    if (!hr_simd_routines()->tiles[HR_GEMM_U8S8_AMX]) return false;
+    pthread_once(&asked, ask_for_amx);
+    return may_use_amx;
 }
 
 const hr_simd *hr_simd_routines(void) {

@@ -12,7 +12,8 @@ enum {
     HR_TALLEST_TILE = 8, /* rows */
     HR_WIDEST_TILE = 4,  /* vectors */
     HR_WIDEST_PANEL = HR_WIDEST_TILE * 16,
-    HR_STEP_BYTES = 4, /* of a row of A, in each step along a GEMM's depth */
+    HR_STEP_BYTES = 4,      /* of a row of A, in each step along a GEMM's depth */
+    HR_LONGEST_GROUP = 128, /* of steps that share a scale; others divide it */
     HR_CACHE_LINE = 64
 };
 
@@ -31,15 +32,52 @@ static inline hr_epilogue_head hr_clamp_of(hr_activation f) {
     return (hr_epilogue_head){.clamps = f.kind == HR_ACT_CLIP, f.alpha, f.beta};
 }
 
-/* How a GEMM's operands lie. But for the last, B is packed in panels of [step][column]. */
+/* How a GEMM's operands lie. B is packed in panels of [step][column], unless A is transposed. */
 typedef enum hr_gemm_format {
     HR_GEMM_F32,
     HR_GEMM_U8S8,      /* a step is four unsigned bytes of A times four signed ones of B */
     HR_GEMM_U8S8_RUNS, /* the same without VNNI: see hr_integer_panel */
+    HR_GEMM_U8S8_AMX,  /* the same with a depth of whole tiles; A and C have room for whole tiles */
     HR_GEMM_S16,       /* two 16-bit values of each */
     HR_GEMM_F32_OUTER, /* A is transposed, and the rows of B are readable to a whole vector */
+    /* A is f32, and B is widened to that. */
+    HR_GEMM_F16,
+    HR_GEMM_BF16,
+    HR_GEMM_Q4, /* codes of 4 bits, in groups */
+    HR_GEMM_Q8,
+    /* The same B. A row of A has for each group a signed byte a step, and an hr_activation_group.
+     * With 4 bits, the even ones of each 8 steps come first. */
+    HR_GEMM_Q4_S8,
+    HR_GEMM_Q8_S8,
     HR_GEMM_FORMATS
 } hr_gemm_format;
+
+static inline bool hr_is_widened(hr_gemm_format format) {
+    return format >= HR_GEMM_F16 && format <= HR_GEMM_Q8;
+}
+static inline bool hr_takes_groups(hr_gemm_format format) {
+    return format >= HR_GEMM_Q4_S8;
+}
+/* Of a weight in a format from HR_GEMM_F16 on. */
+static inline int hr_code_bits(hr_gemm_format format) {
+    return format < HR_GEMM_Q4 ? 16 : format == HR_GEMM_Q4 || format == HR_GEMM_Q4_S8 ? 4 : 8;
+}
+
+/* Steps that share a scale. In a panel they are a row of f32 scales, perhaps one of f32 zero points
+ * (by default half the range), and rows of codes: four bytes a column, low bits first. */
+typedef struct hr_weight_group {
+    int64_t steps;
+    bool has_zeros;
+} hr_weight_group;
+
+typedef struct hr_activation_group {
+    float scale, sum; /* of the bytes */
+    int32_t offset;   /* that sum times minus the default zero point */
+} hr_activation_group;
+
+static inline int64_t hr_quantized_row_bytes(int64_t depth, int64_t group_steps) {
+    return depth + depth / group_steps * (int64_t)sizeof(hr_activation_group);
+}
 
 /* C = A B for one panel of B. A row of A is `segment_count` runs of `depth` steps: one for a
  * matrix, and one per row of taps for a convolution. Offsets in A and B count bytes. */
@@ -52,6 +90,7 @@ typedef struct hr_gemm_strip {
     const char *b;
     int64_t b_pitch; /* HR_GEMM_F32_OUTER only */
     int64_t run;     /* HR_GEMM_U8S8_RUNS only */
+    hr_weight_group group;
     float *c;
     int64_t c_pitch, last_lanes; /* the columns in the panel's last vector */
     hr_epilogue_head head;
@@ -70,6 +109,7 @@ typedef struct hr_gemm_tile {
     int rows;  /* of the tallest; 0 where there is none so wide */
     int speed; /* in percent of the best tile's */
     hr_gemm_microkernel *by_rows[HR_TALLEST_TILE]; /* some heights but the first may be missing */
+    hr_gemm_microkernel *any_rows; /* in place of those: it is given the count of rows */
 } hr_gemm_tile;
 
 /* Copies a square of up to one vector each way, turned round: element k of column n, at
@@ -182,6 +222,9 @@ typedef struct hr_simd {
     void (*gather_rows)(hr_rows to, const float *from, const int64_t *offsets, int64_t rows,
                         int64_t length);
     void (*transpose)(const hr_transposition *square);
+    /* To f32: `steps` of a panel of `width` columns. */
+    void (*widen)(hr_gemm_format format, hr_weight_group group, float *y, const void *b,
+                  int64_t width, int64_t steps);
     void (*slide)(const hr_slide *slide);
     void (*max_pool)(const hr_window_row *row);
     void (*average_pool)(const hr_window_row *row);
@@ -200,7 +243,6 @@ typedef struct hr_simd {
     void (*score_keys)(float *scores, const float *query, const hr_positions *keys);
     /* y += the sum of weights[i] times value i. */
     void (*mix_values)(float *y, const float *weights, const hr_positions *values);
-    void (*widen_halves)(float *y, const uint16_t *x, int64_t count);
     /* `bias` may be NULL. */
     void (*layer_norm)(float *y, const float *x, const float *scale, const float *bias,
                        float epsilon, int64_t rows, int64_t length);
@@ -217,6 +259,8 @@ typedef struct hr_simd {
 } hr_simd;
 
 const hr_simd *hr_simd_routines(void);
+/* Whether the descriptor has tiles for it, and Linux, which this asks once, lets them be used. */
+bool hr_may_use_amx(void);
 /* For tests, before any model is opened: use these microkernels instead. `integer` and `caches`
  * may be NULL, for the table's own and the machine's. */
 void hr_simd_override(const hr_simd *table, const hr_integer_routines *integer,

@@ -5,6 +5,7 @@ const hr_kernel *const hr_simd_kernels[] = {
     &hr_simd_bands_kernel,
     &hr_simd_attention_kernel,
     &hr_simd_attention_operator_kernel,
+    &hr_simd_packed_attention_kernel,
     &hr_simd_recurrent_kernel,
     &hr_simd_elementwise_kernel,
     &hr_simd_resize_kernel,
@@ -19,6 +20,7 @@ const hr_kernel *const hr_simd_kernels[] = {
     &hr_simd_conv_kernel,
     &hr_simd_conv_transpose_kernel,
     &hr_simd_matmul_kernel,
+    &hr_simd_matmul_blocks_kernel,
     NULL,
 };
 

@@ -1,10 +1,12 @@
 #include "kernels/simd/weights.h"
 
+#include "tensor/dtype.h"
+
 enum { ROWS_AT_ONCE = 128 };
 
 hr_weights hr_describe_weights(const hr_simd *simd, hr_gemm_format format, int64_t depth,
                                int64_t columns, int64_t fewest_panels) {
-    const hr_gemm_tile *tiles = simd->tiles[format];
+    const hr_gemm_tile *tiles = simd->tiles[hr_is_widened(format) ? HR_GEMM_F32 : format];
     const int64_t vectors = hr_ceil_div(columns, simd->lanes);
     int64_t best = 1;
     double least = 0;
@@ -97,5 +99,18 @@ void hr_pack_panels(const hr_simd *simd, const hr_weights_view *view, const void
         const int64_t width = hr_min(panel, count - done);
         hr_pack_columns(simd, view, data, column + done, width,
                         (hr_rows){packed + done * depth, hr_round_up(width, simd->lanes)});
+    }
+}
+
+void hr_pack_halves(const hr_simd *simd, const hr_weights_view *view, const void *data,
+                    int64_t column, int64_t count, hr_dtype dtype, uint16_t *packed) {
+    enum { STEPS = 32 };
+    _Alignas(HR_CACHE_LINE) float floats[STEPS * HR_WIDEST_PANEL];
+    const hr_view_axis depth = view->depth[HR_INNER];
+    const int64_t width = hr_round_up(count, simd->lanes);
+    for (int64_t k = 0; k < depth.size; k += STEPS) {
+        const hr_weights_view slice = hr_slice_view(view, k, hr_min(STEPS, depth.size - k));
+        hr_pack_columns(simd, &slice, data, column, count, (hr_rows){floats, width});
+        hr_convert(packed + k * width, dtype, floats, HR_F32, slice.depth[HR_INNER].size * width);
     }
 }

@@ -86,9 +86,8 @@ static void transform_panel(const state *s, const void *weights, int64_t column,
     const hr_weights *b = &s->plan.weights;
     const int64_t width = panel_width(s, column);
     for (int64_t input = 0; input < b->depth; input += SLICE_CHANNELS) {
-        hr_weights_view slice = s->filter.view;
-        slice.first += input * slice.depth[HR_INNER].step;
-        slice.depth[HR_INNER].size = hr_min(SLICE_CHANNELS, b->depth - input);
+        const hr_weights_view slice =
+            hr_slice_view(&s->filter.view, input, hr_min(SLICE_CHANNELS, b->depth - input));
         hr_pack_columns(s->epilogue.simd, &slice, weights, column,
                         hr_min(width, b->columns - column), (hr_rows){taps, width});
         s->plan.transform->weights(taps, slice.depth[HR_INNER].size * width,

@@ -66,6 +66,19 @@ static void stage_rows(const hr_gemm *gemm, int64_t row, int64_t rows, void *to)
                                s->im2col.element_size);
 }
 
+/* AMX reads rows that are evenly spaced, so it gets a copy of the windows. */
+static void copy_windows(const hr_gemm *gemm, int64_t row, int64_t rows, void *to) {
+    const state *s = gemm->owner;
+    const hr_im2col *m = &s->im2col;
+    const hr_binding *binding = s->requantizer.binding;
+    int64_t offsets[HR_TALLEST_BLOCK];
+    hr_find_windows(m, row, rows, offsets);
+    gemm->simd->integer->gather(
+        &(hr_byte_rows){m->is_copy ? binding->scratch : binding->in[0]->data, offsets,
+                        m->segment_offsets, rows, m->segment_count, m->segment_length,
+                        m->is_copy ? 0 : m->flip, to, gemm->whole.strip.a_pitch});
+}
+
 static void store(const hr_gemm *gemm, int64_t group, hr_rows sums, hr_region region) {
     region.column += group * gemm->whole.columns;
     hr_requantize(&((const state *)gemm->owner)->requantizer, (int32_t *)sums.data, sums.pitch,
@@ -105,8 +118,12 @@ static hr_status reshape(hr_binding *binding) {
     g->whole.b = w.packed;
     g->whole.strip.head.bias = (const float *)s->requantizer.initial;
     if (w.packed.runs) HR_TRY(list_steps(binding->pool, &g->whole.strip));
-    /* A step may read past its segment's end, which a copy has room for. */
-    if (im2col->flip || w.element_size > 1 || form.segment_length % HR_STEP_BYTES) {
+    if (w.packed.format == HR_GEMM_U8S8_AMX) {
+        g->prologue = copy_windows;
+        g->whole.strip.depth = w.packed.depth;
+        g->whole.strip.a_pitch = w.packed.depth * HR_STEP_BYTES | HR_CACHE_LINE;
+    } else if (im2col->flip || w.element_size > 1 || form.segment_length % HR_STEP_BYTES) {
+        /* A step may read past its segment's end, which a copy has room for. */
         g->prologue = im2col->is_pointwise && !im2col->is_copy ? stage_rows : NULL;
         im2col->is_copy = !g->prologue;
     }
@@ -115,7 +132,9 @@ static hr_status reshape(hr_binding *binding) {
     g->owner = s;
     hr_plan_gemm(g);
     binding->scratch_bytes = g->scratch_bytes;
-    binding->implementation = w.element_size == 1 ? "8-bit" : "16-bit";
+    binding->implementation = g->prologue == copy_windows ? "8-bit, AMX"
+                              : w.element_size == 1       ? "8-bit"
+                                                          : "16-bit";
     return HR_OK;
 }
 

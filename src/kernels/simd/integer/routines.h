@@ -65,12 +65,25 @@ typedef struct hr_byte_maxima {
     uint8_t flip;
 } hr_byte_maxima;
 
+/* Rows of segments, to be copied with each segment starting on a step. */
+typedef struct hr_byte_rows {
+    const uint8_t *x;
+    const int64_t *row_offsets, *segment_offsets;
+    int64_t rows, segment_count, length;
+    uint8_t flip;
+    uint8_t *y;
+    int64_t y_pitch;
+} hr_byte_rows;
+
 typedef struct hr_extremes {
     float low, high;
 } hr_extremes;
 
 struct hr_integer_routines {
     const hr_gemm_tile *tiles[HR_GEMM_FORMATS];
+    /* Rows of A for a format that takes groups, with codes of so many bits. */
+    void (*quantize_groups)(char *y, const float *x, int64_t count, int64_t steps, int bits);
+    void (*gather)(const hr_byte_rows *rows); /* with AMX only */
     void (*pair_up)(const hr_pairing *pairing);
     void (*depthwise)(const hr_depthwise_line *line);
     /* The scales and shifts give steps of the grid, whose own scale is not used. Whatever the sums

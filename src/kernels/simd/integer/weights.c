@@ -1,6 +1,7 @@
 #include "kernels/simd/integer/weights.h"
 
 enum {
+    AMX_SIDE = 16,
     MOST_HALVES = 2 * HR_WIDEST_PANEL,  /* the 16-bit sums of a row of a panel */
     PAIR_LIMIT = INT16_MAX / UINT8_MAX, /* of the weights of one sign in a pair */
     RUN_LIMIT = UINT16_MAX / UINT8_MAX  /* of the magnitudes of all weights in one 16-bit sum */
@@ -26,6 +27,7 @@ typedef struct packer {
     const hr_weights_form *form;
     int64_t width, group_panels; /* of a whole panel, and how many there are */
     int64_t element_size, steps, segment_steps;
+    bool suits_amx;                 /* then bytes are followed by zeros, up to whole tiles */
     const hr_integer_panel *panels; /* of all groups, and one more */
     const hr_tensor *const *sources;
     void *target;
@@ -43,6 +45,7 @@ static void count_steps(packer *p, int64_t element_size) {
     p->element_size = element_size;
     p->segment_steps = hr_ceil_div(form->segment_length * element_size, HR_STEP_BYTES);
     p->steps = form->taps * form->channels / form->segment_length * p->segment_steps;
+    if (p->suits_amx && element_size == 1) p->steps = hr_round_up(p->steps, AMX_SIDE);
 }
 
 static bool has_vnni(void) {
@@ -72,6 +75,7 @@ static pairs read_step(const reader *r, int64_t step) {
                   first = step % w->segment_steps * 2 * per_column,
                   depth = step / w->segment_steps * form.segment_length + first;
     pairs values = {0};
+    if (depth >= form.taps * form.channels) return values;
     int64_t tap = depth / form.channels, channel = depth % form.channels;
     for (int64_t i = 0; i < hr_min(2 * per_column, form.segment_length - first); i++) {
         const uint8_t *from = (const uint8_t *)source->data + r->column * form.column_step +
@@ -315,6 +319,8 @@ hr_status hr_pack_integer_weights(hr_binding *binding, const hr_weights_form *fo
     /* The tiles for bytes have the shapes of those for 16 bits. */
     w->packed = hr_describe_weights(simd, HR_GEMM_S16, 0, form->columns, 1);
     packer p = {form, w->packed.panel, hr_ceil_div(form->columns, w->packed.panel)};
+    p.suits_amx = form->groups == 1 && form->columns >= AMX_SIDE &&
+                  form->taps * form->channels > AMX_SIDE && hr_may_use_amx();
     hr_packing packing = {.name = "integer panels",
                           .sources = {node->inputs[1], hr_node_input(node, 3)},
                           .detail = form,
@@ -325,7 +331,10 @@ hr_status hr_pack_integer_weights(hr_binding *binding, const hr_weights_form *fo
     HR_TRY(hr_binding_pack(binding, &packing, (const void **)&p.panels));
     count_steps(&p, w->element_size = p.panels[0].run ? 1 : 2);
     w->packed.depth = p.steps;
-    if (w->element_size == 1) w->packed.format = has_vnni() ? HR_GEMM_U8S8 : HR_GEMM_U8S8_RUNS;
+    if (w->element_size == 1)
+        w->packed.format = p.suits_amx  ? HR_GEMM_U8S8_AMX
+                           : has_vnni() ? HR_GEMM_U8S8
+                                        : HR_GEMM_U8S8_RUNS;
     if (w->packed.format == HR_GEMM_U8S8_RUNS) w->packed.runs = p.panels;
     packing.name = "integer weights";
     packing.bytes =

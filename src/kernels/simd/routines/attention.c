@@ -42,11 +42,6 @@ void HR_ROUTINE(exponentials)(hr_rows y, hr_rows x, int64_t rows, int64_t length
     }
 }
 
-void HR_ROUTINE(widen_halves)(float *y, const uint16_t *x, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES)
-        store_some(y + i, load_halves(x + i, count - i), count - i);
-}
-
 HR_INLINE vec load_position(bool is_half, const hr_positions *x, int64_t position, int64_t i,
                             int64_t count) {
     const int64_t at = position * x->pitch + i;

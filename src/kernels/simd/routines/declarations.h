@@ -4,7 +4,9 @@
 
 #include "kernels/simd/routines/vector.h"
 
-extern const hr_gemm_tile HR_ROUTINE(f32_tiles)[], HR_ROUTINE(outer_tiles)[];
+extern const hr_gemm_tile HR_ROUTINE(f32_tiles)[], HR_ROUTINE(outer_tiles)[],
+    HR_ROUTINE(f16_tiles)[], HR_ROUTINE(bf16_tiles)[], HR_ROUTINE(q4_tiles)[],
+    HR_ROUTINE(q8_tiles)[];
 void HR_ROUTINE(gather_rows)(hr_rows to, const float *from, const int64_t *offsets, int64_t rows,
                              int64_t length);
 void HR_ROUTINE(transpose)(const hr_transposition *square);
@@ -22,7 +24,8 @@ void HR_ROUTINE(exponentials)(hr_rows y, hr_rows x, int64_t rows, int64_t length
                               float *largest, float *sums);
 void HR_ROUTINE(score_keys)(float *scores, const float *query, const hr_positions *keys);
 void HR_ROUTINE(mix_values)(float *y, const float *weights, const hr_positions *values);
-void HR_ROUTINE(widen_halves)(float *y, const uint16_t *x, int64_t count);
+void HR_ROUTINE(widen)(hr_gemm_format format, hr_weight_group group, float *y, const void *b,
+                       int64_t width, int64_t steps);
 void HR_ROUTINE(layer_norm)(float *y, const float *x, const float *scale, const float *bias,
                             float epsilon, int64_t rows, int64_t length);
 void HR_ROUTINE(sum_rows)(float *y, hr_rows x, const float *centres, int64_t rows, int64_t columns,

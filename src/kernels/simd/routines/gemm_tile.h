@@ -27,7 +27,7 @@
     X(__VA_ARGS__, 5) X(__VA_ARGS__, 6) X(__VA_ARGS__, 7) X(__VA_ARGS__, 8)
 /* clang-format on */
 
-enum { MOST_SUMS = 24, FEW_SUMS = 6 };
+enum { MOST_SUMS = 24, FEW_SUMS = 6, STREAM_AHEAD = 4096 };
 
 typedef struct tile_shape {
     hr_gemm_format format;
@@ -39,7 +39,20 @@ HR_INLINE bool is_outer(tile_shape shape) {
 }
 
 HR_INLINE bool has_float_sums(tile_shape shape) {
-    return shape.format == HR_GEMM_F32 || is_outer(shape);
+    return shape.format == HR_GEMM_F32 || shape.format >= HR_GEMM_F32_OUTER;
+}
+
+/* For weights that each row or two read once. The hardware would stop at the end of each page. */
+HR_INLINE void prefetch_stream(const void *vector, int index) {
+    if (index * VECTOR_BYTES % HR_CACHE_LINE == 0) prefetch((uintptr_t)vector + STREAM_AHEAD);
+}
+
+HR_INLINE tile_vec load_weights(tile_shape shape, const char *b, int vector) {
+    const uint16_t *narrow = (const uint16_t *)b + vector * LANES;
+    if (!hr_is_widened(shape.format)) return (tile_vec)load((const float *)b + vector * LANES);
+    if (vector % 2 == 0) prefetch_stream(narrow, vector / 2);
+    return (tile_vec)(shape.format == HR_GEMM_F16 ? load_halves(narrow, LANES)
+                                                  : load_brain_floats(narrow));
 }
 
 /* One step, which is `k` bytes into the rows of A. */
@@ -47,8 +60,7 @@ HR_INLINE void accumulate(tile_shape shape, tile_vec *sums, const char *const *a
                           const char *b) {
     tile_vec columns[HR_WIDEST_TILE];
     HR_UNROLL
-    for (int v = 0; v < shape.vectors; v++)
-        columns[v] = (tile_vec)load((const float *)b + v * LANES);
+    for (int v = 0; v < shape.vectors; v++) columns[v] = load_weights(shape, b, v);
     HR_UNROLL
     for (int r = 0; r < shape.rows; r++) {
         const tile_vec factor =
@@ -79,7 +91,8 @@ HR_INLINE void find_rows(tile_shape shape, const hr_gemm_strip *s, int64_t row, 
 HR_INLINE void sum_tile(tile_shape shape, hr_gemm_strip *s, const char *const *a, tile_vec *sums) {
     /* Few sums cannot hide the latency of a multiply-add, so those alternate with a second set. */
     const int count = shape.rows * shape.vectors, alternating = count <= FEW_SUMS ? count : 0;
-    const int step_bytes = shape.vectors * VECTOR_BYTES, unrolled = step_bytes > 128 ? 2 : 4;
+    const int step_bytes = shape.vectors * VECTOR_BYTES >> hr_is_widened(shape.format),
+              unrolled = step_bytes > 128 ? 2 : 4;
     const int64_t a_step = is_outer(shape) ? s->a_pitch : HR_STEP_BYTES,
                   b_step = is_outer(shape) ? s->b_pitch : step_bytes;
     tile_vec others[FEW_SUMS] = {0};
@@ -90,7 +103,7 @@ HR_INLINE void sum_tile(tile_shape shape, hr_gemm_strip *s, const char *const *a
         for (const int64_t end = k + (s->depth & -unrolled) * a_step; k != end;) {
             HR_UNROLL
             for (int i = 0; i < unrolled; i++, k += a_step, b += b_step) {
-                if (i * step_bytes % HR_PREFETCH_BYTES < step_bytes)
+                if (!hr_is_widened(shape.format) && i * step_bytes % HR_PREFETCH_BYTES < step_bytes)
                     prefetch(ahead += s->ahead_step);
                 accumulate(shape, alternating && i % 2 ? others : sums, a, k, b);
             }
@@ -154,7 +167,11 @@ HR_INLINE void prefetch_tile(tile_shape shape, const hr_gemm_strip *s, int64_t r
     }
 }
 
-HR_INLINE void multiply_tiles(tile_shape shape, hr_gemm_strip *s, int64_t first, int64_t tiles) {
+typedef void tile_function(tile_shape shape, hr_gemm_strip *s, const char *const *a,
+                           tile_vec *sums);
+
+HR_INLINE void sweep_tiles(tile_shape shape, tile_function *add_products, hr_gemm_strip *s,
+                           int64_t first, int64_t tiles) {
     /* These wait in memory, and leave the registers to the inner loop. */
     volatile int64_t row = first, left = tiles;
     do {
@@ -170,13 +187,17 @@ HR_INLINE void multiply_tiles(tile_shape shape, hr_gemm_strip *s, int64_t first,
         }
         if (has_float_sums(shape)) prefetch_tile(shape, s, row);
         find_rows(shape, s, row, a);
-        sum_tile(shape, s, a, sums);
+        add_products(shape, s, a, sums);
         if (s->last_lanes == LANES || !has_float_sums(shape))
             store_tile(shape, s, LANES, row, sums);
         else
             store_tile(shape, s, s->last_lanes & (LANES - 1), row, sums);
         row += shape.rows;
     } while (--left);
+}
+
+HR_INLINE void multiply_tiles(tile_shape shape, hr_gemm_strip *s, int64_t first, int64_t tiles) {
+    sweep_tiles(shape, sum_tile, s, first, tiles);
 }
 
 /* Plain f32 has every height. For the others, fewer make do with less code. */

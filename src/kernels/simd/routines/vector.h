@@ -45,6 +45,7 @@ enum { LANES = HR_LANES, VECTOR_BYTES = 4 * LANES };
 typedef float vec __attribute__((vector_size(4 * HR_LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * HR_LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * HR_LANES)));
+typedef uint16_t half_vec __attribute__((vector_size(2 * HR_LANES)));
 typedef float unaligned_vec __attribute__((vector_size(4 * HR_LANES), aligned(1), may_alias));
 
 HR_INLINE vec splat(float x) {
@@ -107,7 +108,6 @@ HR_INLINE vec load_end(const float *from, int64_t count, float filler) {
 
 /* The same as load_some, from f16. */
 HR_INLINE vec load_halves(const uint16_t *from, int64_t count) {
-    typedef uint16_t half_vec __attribute__((vector_size(2 * HR_LANES)));
     half_vec halves = {0};
     if (count >= LANES)
         memcpy(&halves, from, sizeof halves);
@@ -123,6 +123,18 @@ HR_INLINE vec load_halves(const uint16_t *from, int64_t count) {
     return (vec)((uvec)choose(size < 0x400, __builtin_convertvector((ivec)size, vec) * 0x1p-24f,
                               (vec)normal) |
                  (bits ^ size) << 16);
+#endif
+}
+
+HR_INLINE vec load_brain_floats(const uint16_t *from) {
+    half_vec halves;
+    memcpy(&halves, from, sizeof halves);
+#if defined(HR_X86) && HR_LANES >= 8
+    return (vec)((uvec)HR_X86(cvtepu16_epi32)((long long __attribute__((vector_size(2 * HR_LANES))))
+                                                  halves)
+                 << 16);
+#else
+    return (vec)(__builtin_convertvector(halves, uvec) << 16);
 #endif
 }
 

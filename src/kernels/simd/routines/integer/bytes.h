@@ -20,7 +20,16 @@ typedef long long xvec __attribute__((vector_size(4 * HR_LANES)));
 #define HR_AVX2
 #endif
 
-extern const hr_gemm_tile HR_ROUTINE(byte_tiles)[], HR_ROUTINE(word_tiles)[];
+#if defined(HR_VNNI)
+enum { HAS_VNNI = true };
+#else
+enum { HAS_VNNI = false };
+#endif
+
+extern const hr_gemm_tile HR_ROUTINE(byte_tiles)[], HR_ROUTINE(word_tiles)[],
+    HR_ROUTINE(amx_tiles)[], HR_ROUTINE(q4_s8_tiles)[], HR_ROUTINE(q8_s8_tiles)[];
+void HR_ROUTINE(quantize_groups)(char *y, const float *x, int64_t count, int64_t steps, int bits);
+void HR_ROUTINE(gather_bytes)(const hr_byte_rows *rows);
 void HR_ROUTINE(pair_up)(const hr_pairing *pairing);
 void HR_ROUTINE(depthwise)(const hr_depthwise_line *line);
 void HR_ROUTINE(requantise)(const hr_scaled_sums *block, const hr_quantization *grid, uint8_t *y,

@@ -3,8 +3,17 @@
 const hr_integer_routines HR_ROUTINE(integer) = {
 #if defined(HR_VNNI)
     .tiles[HR_GEMM_U8S8] = HR_ROUTINE(byte_tiles),
+    .tiles[HR_GEMM_Q8_S8] = HR_ROUTINE(q8_s8_tiles),
 #elif HR_LANES >= 8 /* SSE2 and NEON have no product of unsigned and signed bytes */
     .tiles[HR_GEMM_U8S8_RUNS] = HR_ROUTINE(byte_tiles),
+#endif
+#if HR_LANES >= 8
+    .tiles[HR_GEMM_Q4_S8] = HR_ROUTINE(q4_s8_tiles),
+    .quantize_groups = HR_ROUTINE(quantize_groups),
+#endif
+#if defined(HR_AMX)
+    .tiles[HR_GEMM_U8S8_AMX] = HR_ROUTINE(amx_tiles),
+    .gather = HR_ROUTINE(gather_bytes),
 #endif
     .tiles[HR_GEMM_S16] = HR_ROUTINE(word_tiles),
     .pair_up = HR_ROUTINE(pair_up),

@@ -1,0 +1,166 @@
+/* MatMulNBits with constant weights, which stay as small as they came: see hr_weight_group. */
+#include "base/parallel.h"
+#include "kernels/simd/gemm.h"
+#include "ops/quant/blocks.h"
+
+enum { LONGEST_WITHOUT_VNNI = 32, SHORTEST_GROUP = 8 };
+
+typedef struct state {
+    hr_bound_eltwise epilogue;
+    hr_block_weights source;
+    hr_gemm gemm;
+    char *packed; /* while it is made */
+} state;
+
+static bool accepts(hr_step *step) {
+    const hr_node *node = step->nodes[0];
+    if (!hr_simd_takes_type(step)) return false;
+    for (int i = HR_BLOCKS_CODES; i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->is_constant)
+            return hr_step_decline(step, "the weights are not constant");
+    hr_step_add_input(step, node->inputs[HR_BLOCKS_X]);
+    hr_claim_epilogue(step, NULL, node->outputs[0]->tensor.shape.rank - 1, HR_WHOLE_HEAD,
+                      step->params);
+    return true;
+}
+
+static void lay_out(hr_step *step) {
+    step->inputs[0].format = HR_ROW_MAJOR_FORMAT;
+    hr_lay_out_epilogue(step, step->params, HR_ROW_MAJOR_FORMAT);
+}
+
+/* The codes from step k on that fill four bytes. Those of 2 bits take 4. */
+static uint32_t word_at(const hr_block_weights *w, const uint8_t *codes, int64_t k) {
+    uint32_t word = 0;
+    if (w->bits > 2) memcpy(&word, codes + k * w->bits / 8, sizeof word);
+    for (int i = 0; w->bits == 2 && i < 8; i++)
+        word |= (uint32_t)hr_packed_at(codes, 2, k + i) << 4 * i;
+    return word;
+}
+
+/* `to` is the column's place in the first row of its panel. */
+static void pack_column(const state *s, int64_t column, int64_t width, float *to) {
+    const hr_block_weights *w = &s->source;
+    const hr_weights *b = &s->gemm.whole.b;
+    for (int64_t k = 0; k < w->depth; k += b->group.steps) {
+        const int64_t block = k / w->block_size, first = k % w->block_size;
+        const uint8_t *codes = hr_block_codes(w, column, block);
+        const float scale = hr_block_scale(w, column, block);
+        if (b->format == HR_GEMM_F32) {
+            *to = ((float)hr_packed_at(codes, w->bits, first) - hr_block_zero(w, column, block)) *
+                  scale;
+            to += width;
+            continue;
+        }
+        to[0] = scale;
+        if (b->group.has_zeros) to[width] = hr_block_zero(w, column, block);
+        to += (1 + b->group.has_zeros) * width;
+        for (int64_t i = 0; i < b->group.steps; i += 32 / hr_code_bits(b->format), to += width)
+            memcpy(to, &(uint32_t){word_at(w, codes, first + i)}, sizeof *to);
+    }
+}
+
+static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    const hr_weights *b = &s->gemm.whole.b;
+    for (int64_t first = begin * b->panel; first < end * b->panel; first += b->panel) {
+        const int64_t count = hr_min(b->panel, b->columns - first),
+                      width = hr_round_up(count, s->gemm.simd->lanes);
+        float *panel = (float *)(s->packed + first * hr_column_bytes(b, b->depth));
+        if (count < width) memset(panel, 0, (size_t)(width * hr_column_bytes(b, b->depth)));
+        for (int64_t i = 0; i < count; i++) pack_column(s, first + i, width, panel + i);
+    }
+}
+
+static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
+    state *s = packing->argument;
+    const hr_weights *b = &s->gemm.whole.b;
+    s->source.codes = sources[0];
+    s->source.scales = sources[1];
+    s->source.zeros = sources[2];
+    s->packed = packed;
+    hr_parallel_for(hr_ceil_div(b->columns, b->panel), b->depth * b->panel, pack_panels, s);
+    return HR_OK;
+}
+
+/* Blocks that are no multiple of 8 steps are widened once and for all. */
+static hr_gemm_format choose_format(const hr_block_weights *w, int64_t *out_steps) {
+    const hr_simd *simd = hr_simd_routines();
+    const hr_gemm_format integers = w->bits == 8 ? HR_GEMM_Q8_S8 : HR_GEMM_Q4_S8;
+    const bool rounds = w->allows_int8 && simd->tiles[integers];
+    *out_steps =
+        hr_gcd(hr_gcd(w->block_size, w->depth),
+               rounds && !simd->tiles[HR_GEMM_U8S8] ? LONGEST_WITHOUT_VNNI : HR_LONGEST_GROUP);
+    if (*out_steps >= SHORTEST_GROUP)
+        return rounds ? integers : w->bits == 8 ? HR_GEMM_Q8 : HR_GEMM_Q4;
+    *out_steps = 1;
+    return HR_GEMM_F32;
+}
+
+static hr_status reshape(hr_binding *binding) {
+    state *s = binding->state;
+    const hr_node *node = binding->step->nodes[0];
+    const hr_block_weights *w = &s->source;
+    hr_gemm *g = &s->gemm;
+    HR_TRY(hr_bind_epilogue(binding, binding->step->params, &s->epilogue));
+    s->source = hr_block_weights_of(node);
+    hr_weight_group group = {.has_zeros = hr_node_input(node, HR_BLOCKS_ZEROS) || w->bits == 2};
+    const hr_gemm_format format = choose_format(w, &group.steps);
+    hr_describe_gemm(g, format, hr_shape_count(&binding->in[0]->shape) / w->depth,
+                     hr_matrix_view(w->depth, 0, w->columns, 0));
+    g->whole.b.group = group;
+    g->epilogue = &s->epilogue;
+    const int64_t detail[] = {format, w->bits, w->depth, w->columns, w->block_size};
+    const hr_packing packing = {.name = "blocks",
+                                .sources = {node->inputs[HR_BLOCKS_CODES],
+                                            node->inputs[HR_BLOCKS_SCALES],
+                                            hr_node_input(node, HR_BLOCKS_ZEROS)},
+                                .detail = detail,
+                                .detail_size = sizeof detail,
+                                .bytes = hr_weights_bytes(g->simd, &g->whole.b),
+                                .takes_unaligned = true,
+                                .fill = pack,
+                                .argument = s};
+    HR_TRY(hr_binding_pack(binding, &packing, (const void **)&g->whole.b.data));
+    if (hr_takes_groups(format))
+        g->whole.strip.a_pitch = hr_quantized_row_bytes(w->depth, group.steps);
+    hr_plan_gemm(g);
+    binding->scratch_bytes =
+        g->scratch_bytes +
+        (hr_takes_groups(format) ? (size_t)(g->rows * g->whole.strip.a_pitch) : 0);
+    binding->implementation = hr_takes_groups(format) ? "8-bit activations" : "f32 activations";
+    return HR_OK;
+}
+
+static void quantize_rows(void *argument, int64_t begin, int64_t end, int thread) {
+    const hr_binding *binding = argument;
+    const hr_gemm *g = &((const state *)binding->state)->gemm;
+    const hr_weights *b = &g->whole.b;
+    g->simd->integer->quantize_groups(
+        (char *)binding->scratch + g->scratch_bytes + begin * g->whole.strip.a_pitch,
+        (const float *)binding->in[0]->data + begin * b->depth, (end - begin) * b->depth,
+        b->group.steps, hr_code_bits(b->format));
+}
+
+static hr_status run(const hr_binding *binding) {
+    const hr_gemm *g = &((const state *)binding->state)->gemm;
+    const void *x = binding->in[0]->data;
+    if (hr_takes_groups(g->whole.b.format)) {
+        hr_parallel_for(g->rows, 4 * g->whole.b.depth, quantize_rows, (void *)binding);
+        x = (char *)binding->scratch + g->scratch_bytes;
+    }
+    hr_run_gemm(g, x, NULL, binding->out[0]->data, binding->scratch);
+    return HR_OK;
+}
+
+const hr_kernel hr_simd_matmul_blocks_kernel = {
+    .name = "simd_matmul_blocks",
+    .provider = HR_PROVIDER_SIMD,
+    .ops = (const char *const[]){"MatMulNBits", NULL},
+    .params_size = sizeof(hr_eltwise),
+    .state_size = sizeof(state),
+    .accepts = accepts,
+    .lay_out = lay_out,
+    .reshape = reshape,
+    .run = run,
+};

@@ -28,8 +28,12 @@ typedef struct value_facts {
     hr_value *packed, *unpacked;
 } value_facts;
 
+/* How an operand becomes weights [batch, length, ...]. */
+typedef enum conversion { AS_IT_IS, NEGATED, TRANSPOSED } conversion;
+
 typedef struct operands {
     hr_value *items[MOST_OPERANDS];
+    conversion conversions[MOST_OPERANDS];
     int count;
 } operands;
 
@@ -55,12 +59,13 @@ static bool is_stored(const region *r, const hr_value *value) {
 }
 
 /* Live rows are decided before the first attention runs. */
-static bool add_operand(const region *r, operands *list, hr_value *value) {
+static bool add_operand(const region *r, operands *list, hr_value *value, conversion how) {
     for (int i = 0; i < list->count; i++)
-        if (list->items[i] == value) return true;
+        if (list->items[i] == value && list->conversions[i] == how) return true;
     if (list->count == MOST_OPERANDS || is_inside(r, value) ||
         r->values[value->id].follows_attention)
         return false;
+    list->conversions[list->count] = how;
     list->items[list->count++] = value;
     return true;
 }
@@ -93,12 +98,23 @@ static bool is_row_wise(const region *r, const hr_node *node) {
 }
 
 /* What decides where a factor is 0. */
-static hr_value *bare_weights(hr_value *factor) {
+static hr_value *bare_weights(hr_value *factor, bool passes_casts) {
     int rank = factor->tensor.shape.rank;
-    while ((hr_made_by(factor, "Cast") || hr_made_by(factor, "Expand")) &&
+    while (((passes_casts && hr_made_by(factor, "Cast")) || hr_made_by(factor, "Expand")) &&
            factor->producer->inputs[0]->tensor.shape.rank == rank)
         factor = factor->producer->inputs[0];
     return factor;
+}
+
+/* Input `by` of the node weighs the rows of input `rows`. */
+static bool add_weights(region *r, const hr_node *node, int rows, int by, conversion how) {
+    hr_value *weights = node->inputs[by];
+    int rank = weights->tensor.shape.rank;
+    for (int i = 0; i < node->input_count; i++)
+        if (is_inside(r, node->inputs[i]) != (i == rows)) return false;
+    return rank == node->inputs[rows]->tensor.shape.rank &&
+           rank == node->outputs[0]->tensor.shape.rank && !weights->is_constant &&
+           add_operand(r, &r->weights, bare_weights(weights, how != NEGATED), how);
 }
 
 static bool add_reader(region *r, const hr_node *node) {
@@ -109,11 +125,12 @@ static bool add_reader(region *r, const hr_node *node) {
         if (pick.count > *kept) *kept = pick.count;
         return pick.axis == 1;
     }
-    if (!hr_node_is(node, "Mul")) return false;
-    int side = is_inside(r, node->inputs[0]) ? 0 : 1;
-    hr_value *factor = node->inputs[1 - side];
-    return factor->tensor.shape.rank == node->inputs[side]->tensor.shape.rank &&
-           !factor->is_constant && add_operand(r, &r->weights, bare_weights(factor));
+    if (hr_node_is(node, "Where"))
+        return add_weights(r, node, 1, 0, AS_IT_IS) || add_weights(r, node, 2, 0, NEGATED);
+    if (hr_node_is(node, "MatMul"))
+        return node->outputs[0]->tensor.shape.rank == 3 && add_weights(r, node, 1, 0, TRANSPOSED);
+    return hr_node_is(node, "Mul") &&
+           (add_weights(r, node, 0, 1, AS_IT_IS) || add_weights(r, node, 1, 0, AS_IT_IS));
 }
 
 static bool have_equal_heads(const hr_attention_pattern *p) {
@@ -129,8 +146,8 @@ static bool add_attention(region *r, const hr_attention_pattern *p) {
     int inside = 0;
     for (int i = 0; i < 3; i++) inside += is_inside(r, inputs[i]->inputs[0]);
     if (!inside) return true;
-    if (!is_inside(r, p->query->inputs[0])) return add_operand(r, &r->masks, p->mask);
-    if (inside < 3 || !have_equal_heads(p) || !add_operand(r, &r->masks, p->mask) ||
+    if (!is_inside(r, p->query->inputs[0])) return add_operand(r, &r->masks, p->mask, AS_IT_IS);
+    if (inside < 3 || !have_equal_heads(p) || !add_operand(r, &r->masks, p->mask, AS_IT_IS) ||
         r->masks.items[0] != p->mask)
         return false;
     for (int i = 0; i < 3; i++) r->nodes[inputs[i]->id].role = INTO_ATTENTION;
@@ -185,7 +202,14 @@ static hr_value *emit_live_rows(hr_emitter *e, const region *r) {
     hr_value *inputs[1 + 2 * MOST_OPERANDS] = {r->entry}, *outputs[2];
     int count = 1;
     for (int i = 0; i < r->masks.count; i++) inputs[count++] = r->masks.items[i];
-    for (int i = 0; i < r->weights.count; i++) inputs[count++] = r->weights.items[i];
+    for (int i = 0; i < r->weights.count; i++) {
+        hr_value *weights = r->weights.items[i];
+        if (r->weights.conversions[i] == NEGATED) weights = hr_emit_unary(e, "Not", weights);
+        if (r->weights.conversions[i] == TRANSPOSED)
+            weights = hr_emit(e, "Transpose", HR_IN(weights),
+                              HR_ATTRS(hr_ints("perm", (const int64_t[]){0, 2, 1}, 3)));
+        inputs[count++] = weights;
+    }
     hr_emit_many(e, "LiveRows", (hr_values){inputs, count},
                  HR_ATTRS(hr_int("masks", r->masks.count), hr_int("first", r->first),
                           hr_int("last", r->last)),

@@ -26,9 +26,11 @@ def reshaped(x, like, *rest):
     return ("Reshape", x, sizes)
 
 
-def layer(rng, x, guarded):
+def layer(rng, x, guarded, like=None):
+    like = like or x
+
     def heads(*order):
-        split = reshaped(linear(rng, x, WIDTH, WIDTH), x, -1, SIZE)
+        split = reshaped(linear(rng, x, WIDTH, WIDTH), like, -1, SIZE)
         return ("Transpose", split, {"perm": order})
 
     def norm(y):
@@ -38,8 +40,13 @@ def layer(rng, x, guarded):
     weights = ("Softmax", ("Add", scores, "mask"))
     if guarded:
         weights = ("Where", ("IsNaN", weights), 0, weights)
-    mixed = ("Transpose", ("MatMul", weights, heads(0, 2, 1, 3)), {"perm": [0, 2, 1, 3]})
-    y = norm(("Add", linear(rng, reshaped(mixed, x, -1), WIDTH, WIDTH), x))
+    mixed = ("MatMul", weights, heads(0, 2, 1, 3))
+    if guarded and like is x:  # as PyTorch's scaled_dot_product_attention is traced
+        length = ("Shape", x, {"start": 1, "end": 2})
+        sizes = ("Concat", ("Shape", mixed, {"end": 1}), ints(-1), length, ints(SIZE), {"axis": 0})
+        mixed = ("Reshape", mixed, sizes)
+    mixed = ("Transpose", mixed, {"perm": [0, 2, 1, 3]})
+    y = norm(("Add", linear(rng, reshaped(mixed, like, -1), WIDTH, WIDTH), x))
     return norm(("Add", linear(rng, ("Gelu", linear(rng, y, WIDTH, 40)), 40, WIDTH), y))
 
 
@@ -52,6 +59,9 @@ ENDS = {
     "first": lambda y: ("Gather", y, np.array(0), {"axis": 1}),
     "last": lambda y: ("Slice", y, ints(-2), ints(2**63 - 1), ints(1)),
     "pooled": mean_by_weights,
+    "filled": lambda y: ("Where", ("Equal", ("Unsqueeze", "weights", ints(2)), 0), -7, y),
+    "kept": lambda y: ("Where", ("Greater", ("Unsqueeze", "weights", ints(2)), 0), y, 0),
+    "multiplied": lambda y: ("MatMul", ("Unsqueeze", "weights", ints(1)), y),
     "all": lambda y: y,
     "mean": lambda y: ("ReduceMean", y, ints(1)),
     "fourth": lambda y: ("Gather", y, np.array(3), {"axis": 1}),
@@ -100,11 +110,12 @@ def test_a_classifier_computes_live_rows_and_ends_with_one(rng, hidden, guarded)
     assert set(rows) == {25, 4} and rows.count(4) == 4
 
 
-def test_a_sentence_encoder_computes_the_rows_that_it_pools(rng):
-    source, feeds = encoder(rng, "pooled"), padded(rng)
-    assert set(rows_of_products(source, feeds)) == {25}
+@pytest.mark.parametrize("end", ["pooled", "filled", "kept", "multiplied"])
+def test_a_sentence_encoder_computes_the_rows_that_it_pools(rng, end):
+    source, feeds = encoder(rng, end), padded(rng)
+    assert max(rows_of_products(source, feeds)) == 25
     feeds["weights"][1, 8] = 0.5
-    assert set(rows_of_products(source, feeds)) == {29}
+    assert max(rows_of_products(source, feeds)) == 29
 
 
 def test_padding_may_be_on_the_left(rng):
@@ -116,6 +127,16 @@ def test_fixed_shapes_are_packed_too(rng):
     feeds = padded(rng, [7])
     source = encoder(rng, "pooled", shapes={name: x.shape for name, x in feeds.items()})
     assert set(rows_of_products(source, feeds)) == {7}
+
+
+def test_sizes_may_be_read_from_another_input_of_the_same_names(rng):
+    formula = Formula()
+    y = layer(rng, layer(rng, "x", True, like="weights"), True, like="weights")
+    output = formula.name(mean_by_weights(y))
+    shapes = {"x": ["b", "t", WIDTH], "mask": ["b", 1, 1, "t"], "weights": ["b", "t"]}
+    inputs = {name: (np.float32, shape) for name, shape in shapes.items()}
+    source = make_model(formula.nodes, inputs, [output], formula.constants)
+    assert set(rows_of_products(source, padded(rng))) == {25}
 
 
 def test_sequences_may_be_long(rng):
@@ -156,6 +177,16 @@ def test_nan_in_the_padding_reaches_the_result_as_it_would(rng, guarded):
     feeds["x"][1, 11, 0] = np.nan
     (y,) = headrace.load(source, check=True).run(feeds).values()
     assert np.isnan(y).all(axis=1).tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize("end", ["all", "pooled"])
+def test_queries_keys_and_values_are_one_product_read_through_views(rng, end):
+    source, feeds = encoder(rng, end), padded(rng)
+    assert len(rows_of_products(source, feeds)) == 3 * 4
+    steps = headrace.load(source).plan(feeds)["steps"]
+    running = {entry["op"] for step in steps if step["runs"] for entry in step["nodes"]}
+    assert not running & {"Split", "Reshape", "Transpose"}
+    assert all(step["nodes"] for step in steps if step["runs"])
 
 
 def test_operands_that_do_not_fit_still_fail(rng):

@@ -1,4 +1,4 @@
-/* Products of quantised operands. Those with constant weights all take one form:
+/* Products of quantized operands. Those with constant weights all take one form:
  *
  *     ConvInteger or MatMulInteger, [Add of an i32 bias], Cast, Mul by the scales, [Add of a bias]
  */
@@ -34,19 +34,19 @@ static bool find_weights(const hr_node *node, weights *out) {
         floats = transpose->inputs[0];
         is_transposed = !is_transposed;
     }
-    const hr_node *dequantiser = producer_if(floats, "DequantizeLinear");
+    const hr_node *dequantizer = producer_if(floats, "DequantizeLinear");
     const hr_shape *shape = &floats->tensor.shape;
-    if (!dequantiser || !floats->is_constant || !hr_holds_bytes(dequantiser->inputs[0]) ||
-        dequantiser->inputs[1]->tensor.dtype != HR_F32 || (!is_conv && shape->rank != 2) ||
+    if (!dequantizer || !floats->is_constant || !hr_holds_bytes(dequantizer->inputs[0]) ||
+        dequantizer->inputs[1]->tensor.dtype != HR_F32 || (!is_conv && shape->rank != 2) ||
         hr_shape_count(shape) <= 0)
         return false;
     int axis = is_conv || is_transposed ? 0 : 1;
     *out = (weights){
-        dequantiser->inputs[0], dequantiser->inputs[1], hr_node_input(dequantiser, 2),
+        dequantizer->inputs[0], dequantizer->inputs[1], hr_node_input(dequantizer, 2),
         is_transposed,          shape->dims[axis],      hr_shape_count(shape) / shape->dims[axis]};
     if (hr_shape_count(&out->scales->tensor.shape) == 1) return true;
-    return !hr_attr_int(dequantiser, "block_size", 0) &&
-           (hr_attr_int(dequantiser, "axis", 1) + shape->rank) % shape->rank == axis;
+    return !hr_attr_int(dequantizer, "block_size", 0) &&
+           (hr_attr_int(dequantizer, "axis", 1) + shape->rank) % shape->rank == axis;
 }
 
 /* Element `index`, or the only one. */
@@ -56,8 +56,8 @@ static double element_of(const hr_value *vector, int64_t index) {
 
 /* The i32 values of a bias whose step is that of the sums, and which cannot make them overflow. */
 static hr_value *find_integer_bias(const hr_value *bias, const weights *w, double x_scale) {
-    const hr_node *dequantiser = producer_if(bias, "DequantizeLinear"),
-                  *maker = dequantiser ? dequantiser : producer_if(bias, "Cast");
+    const hr_node *dequantizer = producer_if(bias, "DequantizeLinear"),
+                  *maker = dequantizer ? dequantizer : producer_if(bias, "Cast");
     if (!maker || maker->inputs[0]->tensor.dtype != HR_I32 || bias->tensor.shape.rank != 1 ||
         bias->tensor.shape.dims[0] != w->columns || !w->scales->tensor.data ||
         hr_attr_int(maker, "block_size", 0))
@@ -65,7 +65,7 @@ static hr_value *find_integer_bias(const hr_value *bias, const weights *w, doubl
     for (int i = 0; i < maker->input_count; i++)
         if (!maker->inputs[i]->tensor.data) return NULL;
     for (int64_t i = 0; i < w->columns; i++) {
-        double step = dequantiser ? element_of(maker->inputs[1], i) : 1;
+        double step = dequantizer ? element_of(maker->inputs[1], i) : 1;
         if (!(fabs(x_scale * element_of(w->scales, i) - step) <= 2 * FLT_EPSILON * step) ||
             (maker->input_count > 2 && element_of(maker->inputs[2], i) != 0) ||
             fabs(element_of(maker->inputs[0], i)) >
@@ -86,10 +86,10 @@ static hr_value *emit_times(hr_emitter *e, hr_value *x, double factor) {
     return factor == 1 ? x : hr_emit_binary(e, "Mul", x, hr_emit_scalar(e, HR_F32, factor));
 }
 
-static hr_value *emit_sums(hr_emitter *e, const hr_node *node, const hr_node *dequantiser,
+static hr_value *emit_sums(hr_emitter *e, const hr_node *node, const hr_node *dequantizer,
                            const weights *w) {
     bool is_conv = hr_node_is(node, "Conv");
-    hr_value *x = dequantiser->inputs[0], *x_zero = hr_node_input(dequantiser, 2);
+    hr_value *x = dequantizer->inputs[0], *x_zero = hr_node_input(dequantizer, 2);
     if (hr_attr_int(node, "transA", 0)) x = hr_emit_unary(e, "Transpose", x);
     return hr_emit(
         e, is_conv ? "ConvInteger" : "MatMulInteger",
@@ -102,19 +102,19 @@ static hr_value *emit_sums(hr_emitter *e, const hr_node *node, const hr_node *de
 hr_value *hr_multiply_in_integers(hr_emitter *e, const hr_node *node) {
     bool is_conv = hr_node_is(node, "Conv");
     if (!is_conv && !hr_node_is(node, "MatMul") && !hr_node_is(node, "Gemm")) return NULL;
-    const hr_node *dequantiser = hr_made_by(node->inputs[0], "DequantizeLinear");
+    const hr_node *dequantizer = hr_made_by(node->inputs[0], "DequantizeLinear");
     hr_uniform_grid grid;
     weights w;
-    if (!hr_dequantises_bytes(dequantiser) || !find_weights(node, &w) ||
+    if (!hr_dequantises_bytes(dequantizer) || !find_weights(node, &w) ||
         w.depth > INT32_MAX / LARGEST_PRODUCT)
         return NULL;
-    hr_uniform_grid_of(dequantiser, &grid);
+    hr_uniform_grid_of(dequantizer, &grid);
     int trailing = is_conv ? w.integers->tensor.shape.rank - 2 : 0;
     double alpha = hr_attr_float(node, "alpha", 1), beta = hr_attr_float(node, "beta", 1);
     hr_value *bias = hr_node_input(node, 2),
              *integer_bias = alpha == beta ? find_integer_bias(bias, &w, grid.scale) : NULL;
 
-    hr_value *y = emit_sums(e, node, dequantiser, &w);
+    hr_value *y = emit_sums(e, node, dequantizer, &w);
     if (integer_bias) y = hr_emit_binary(e, "Add", y, emit_column(e, integer_bias, trailing));
     hr_value *scales = emit_times(e, emit_column(e, w.scales, trailing), grid.scale * alpha);
     y = hr_emit_binary(e, "Mul", hr_emit_cast(e, y, HR_F32), scales);

@@ -12,7 +12,7 @@ static hr_value *narrow_source(const hr_value *value) {
     return cast && cast->inputs[0]->tensor.dtype == HR_BF16 ? cast->inputs[0] : NULL;
 }
 
-/* Such weights belong to a quantised layer, whose sums are meant to be exact. */
+/* Such weights belong to a quantized layer, whose sums are meant to be exact. */
 static bool comes_from_integers(const hr_value *weights) {
     const hr_node *node = weights->producer;
     return node && node->input_count > 0 && node->inputs[0] &&

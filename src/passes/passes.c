@@ -49,7 +49,7 @@ static void rewrite_backwards(hr_emitter *e, hr_rewrite *rewrite) {
     }
 }
 
-static bool dequantises(const hr_graph *graph) {
+static bool dequantizes(const hr_graph *graph) {
     for (const hr_node *node = graph->first; node; node = node->next)
         if (hr_node_is(node, "DequantizeLinear")) return true;
     return false;
@@ -82,7 +82,7 @@ static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     rewrite_forwards(e, hr_join_siblings);
     rewrite_forwards(e, hr_join_projections);
     rewrite_forwards(e, hr_expand_batch_norm);
-    rewrite_forwards(e, hr_dequantise_at_use);
+    rewrite_forwards(e, hr_dequantize_at_use);
     hr_recompute_for_gradients(e);
 }
 
@@ -93,7 +93,7 @@ hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
     hr_specialise(&e, source, inputs, settings);
     HR_TRY(e.status);
     if (settings->optimises) rewrite_each(&e, hr_keep_weights_in_blocks);
-    if (settings->optimises && settings->prefers_elementwise && dequantises(e.graph))
+    if (settings->optimises && settings->prefers_elementwise && dequantizes(e.graph))
         use_integers(&e);
     hr_remove_dead_code(e.graph);
     if (settings->optimises) optimise(&e, settings);

@@ -47,16 +47,16 @@ typedef hr_value *hr_rewrite(hr_emitter *e, const hr_node *node);
 /* Drops what changes nothing, and joins reshapes, transposes and paddings with their neighbours. */
 hr_rewrite hr_simplify;
 /* Moves DequantizeLinear past whatever only picks elements and past Concat, and cancels it with a
- * quantiser of the same grid. */
+ * quantizer of the same grid. */
 hr_rewrite hr_keep_bytes;
-/* Conv, Gemm or MatMul of dequantised bytes and constant weights becomes the integer operator. It
+/* Conv, Gemm or MatMul of dequantized bytes and constant weights becomes the integer operator. It
  * must run before dead code is removed, which forgets how small constants were made. */
 hr_rewrite hr_multiply_in_integers;
 /* Elementwise nodes from one tensor of bytes to another become LookUpBytes. */
 hr_rewrite hr_tabulate;
-/* Gives a binary node or an average pool its own dequantisers, so that its step can take them. */
-hr_rewrite hr_dequantise_at_use;
-/* Between floats, a quantiser and its inverse only round, which fuses and keeps the layout. */
+/* Gives a binary node or an average pool its own dequantizers, so that its step can take them. */
+hr_rewrite hr_dequantize_at_use;
+/* Between floats, a quantizer and its inverse only round, which fuses and keeps the layout. */
 hr_rewrite hr_round_in_floats;
 /* MatMulInteger or ConvInteger of two activations, whose result is only cast to f32, becomes the
  * f32 operator where that is exact. */

@@ -1,5 +1,5 @@
-/* The heads of a detector are convolutions of one picture into a few channels each, which leave
- * most lanes empty. As one convolution and a Split they share their vectors, and read the picture
+/* The heads of a detector are convolutions of one image into a few channels each, which leave
+ * most lanes empty. As one convolution and a Split they share their vectors, and read the image
  * once. */
 #include "passes/exactness.h"
 #include "passes/rewrite.h"

@@ -169,7 +169,7 @@ static hr_value *move_scales_past_product(hr_emitter *e, const hr_node *node) {
                           hr_emit_scalar(e, HR_F32, scale));
 }
 
-/* A mean over the whole of a picture is pooling, which keeps the picture's layout. */
+/* A mean over the whole of an image is pooling, which keeps the image's layout. */
 static hr_value *simplify_mean(hr_emitter *e, const hr_node *node) {
     hr_value *x = node->inputs[0];
     if (shape_of(x)->rank != 4 || hr_reduced_axes(node) != (1u << 2 | 1u << 3) ||

@@ -11,8 +11,8 @@
 
 /* Rounding adds up over a whole model, so its outputs get this many times a step's tolerance. */
 static const double whole_model_factor = 10;
-/* After a quantiser, a last-bit difference becomes a whole step, and later layers spread it. */
-static const double quantised_tolerance = 0.05;
+/* After a quantizer, a last-bit difference becomes a whole step, and later layers spread it. */
+static const double quantized_tolerance = 0.05;
 static const double int8_input_tolerance = 0.03;
 /* Results that cancel to almost nothing still carry the rounding of their terms. */
 static const double least_magnitude = 0.01;
@@ -85,17 +85,17 @@ static hr_status compare_across_ties(const hr_bound_step *step) {
     return status;
 }
 
-static bool quantises_its_own_result(const hr_step *step) {
+static bool quantizes_its_own_result(const hr_step *step) {
     return step->node_count > 1 && hr_quantises_to_bytes(step->nodes[step->node_count - 1]);
 }
 
-/* The same where the last node is a quantiser: a byte may be the other neighbour of a tie. */
+/* The same where the last node is a quantizer: a byte may be the other neighbour of a tie. */
 static hr_status compare_bytes_across_ties(const hr_bound_step *step) {
-    hr_step without_quantiser = *step->binding.step;
+    hr_step without_quantizer = *step->binding.step;
     hr_binding shortened = *step->reference;
     hr_uniform_grid grid;
-    hr_uniform_grid_of(without_quantiser.nodes[--without_quantiser.node_count], &grid);
-    shortened.step = &without_quantiser;
+    hr_uniform_grid_of(without_quantizer.nodes[--without_quantizer.node_count], &grid);
+    shortened.step = &without_quantizer;
     HR_TRY(hr_fallback_recompute(step->reference, 0));
     const float *floats = hr_fallback_result(&shortened, 0)->data;
     hr_tensor got = {0}, nearest = {0};
@@ -164,7 +164,7 @@ hr_status hr_check_after(const hr_bound_step *step) {
         if (status == HR_MISMATCH && checked->node_count) status = compare_by_sensitivity(step, i);
         if (status == HR_MISMATCH && rounds_its_own_result(checked))
             status = compare_across_ties(step);
-        if (status == HR_MISMATCH && quantises_its_own_result(checked))
+        if (status == HR_MISMATCH && quantizes_its_own_result(checked))
             status = compare_bytes_across_ties(step);
         if (status == HR_OK) status = check_padding(got);
         if (status == HR_OK) continue;
@@ -190,7 +190,7 @@ static double tolerance_within(const hr_graph *graph) {
     for (const hr_node *node = graph->first; node; node = node->next) {
         if (draws_without_seed(node)) return INFINITY;
         if ((node->op->flags & HR_OP_QUANTIZES) || may_quantize_input(node))
-            tolerance = fmax(tolerance, quantised_tolerance);
+            tolerance = fmax(tolerance, quantized_tolerance);
         tolerance =
             fmax(tolerance, whole_model_factor * tolerance_of(node->outputs[0]->tensor.dtype));
         for (int i = 0; i < node->attrs.count; i++)

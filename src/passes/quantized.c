@@ -1,4 +1,4 @@
-/* What lies between quantised products: it stays in 8 bits where that is exact, and in floats
+/* What lies between quantized products: it stays in 8 bits where that is exact, and in floats
  * where it is neither fed by integers nor feeds them. */
 #include "ops/quant/grid.h"
 #include "ops/quant/lookup.h"
@@ -25,33 +25,33 @@ static hr_value *emit_on(hr_emitter *e, const hr_node *node, hr_value *x) {
     return hr_emit(e, node->op->name, (hr_values){inputs, node->input_count}, node->attrs);
 }
 
-static const hr_node *dequantiser_of(const hr_value *value) {
+static const hr_node *dequantizer_of(const hr_value *value) {
     const hr_node *node = value ? hr_made_by(value, "DequantizeLinear") : NULL;
     return hr_dequantises_bytes(node) ? node : NULL;
 }
 
-/* The bytes that a quantiser would only restore from `x`, or NULL. */
-static hr_value *restored(const hr_node *quantiser, const hr_value *x) {
-    const hr_node *inverse = dequantiser_of(x);
+/* The bytes that a quantizer would only restore from `x`, or NULL. */
+static hr_value *restored(const hr_node *quantizer, const hr_value *x) {
+    const hr_node *inverse = dequantizer_of(x);
     hr_uniform_grid from, to;
-    if (!inverse || inverse->inputs[0]->tensor.dtype != quantiser->outputs[0]->tensor.dtype)
+    if (!inverse || inverse->inputs[0]->tensor.dtype != quantizer->outputs[0]->tensor.dtype)
         return NULL;
     hr_uniform_grid_of(inverse, &from);
-    hr_uniform_grid_of(quantiser, &to);
+    hr_uniform_grid_of(quantizer, &to);
     return from.scale == to.scale && from.zero == to.zero ? inverse->inputs[0] : NULL;
 }
 
-static hr_value *concatenate_bytes(hr_emitter *e, const hr_node *quantiser) {
-    const hr_node *concat = hr_made_by(quantiser->inputs[0], "Concat");
+static hr_value *concatenate_bytes(hr_emitter *e, const hr_node *quantizer) {
+    const hr_node *concat = hr_made_by(quantizer->inputs[0], "Concat");
     bool has_bytes = false;
     for (int i = 0; concat && i < concat->input_count; i++)
-        has_bytes |= dequantiser_of(concat->inputs[i]) != NULL;
+        has_bytes |= dequantizer_of(concat->inputs[i]) != NULL;
     if (!has_bytes || !hr_value_sole_user(concat->outputs[0])) return NULL;
     hr_value **parts = hr_alloc(concat->input_count, sizeof(hr_value *));
     if (!parts) return hr_emit_failure(e, HR_NO_MEMORY);
     for (int i = 0; i < concat->input_count; i++)
-        if (!(parts[i] = restored(quantiser, concat->inputs[i])))
-            parts[i] = emit_on(e, quantiser, concat->inputs[i]);
+        if (!(parts[i] = restored(quantizer, concat->inputs[i])))
+            parts[i] = emit_on(e, quantizer, concat->inputs[i]);
     e->name = concat->name;
     hr_value *joined = hr_emit(e, "Concat", (hr_values){parts, concat->input_count}, concat->attrs);
     hr_free(parts);
@@ -63,18 +63,18 @@ hr_value *hr_keep_bytes(hr_emitter *e, const hr_node *node) {
         hr_value *bytes = restored(node, node->inputs[0]);
         return bytes ? bytes : concatenate_bytes(e, node);
     }
-    const hr_node *dequantiser = dequantiser_of(hr_node_input(node, 0));
-    if (!dequantiser) return NULL;
-    if (hr_node_is(node, "Shape")) return emit_on(e, node, dequantiser->inputs[0]);
+    const hr_node *dequantizer = dequantizer_of(hr_node_input(node, 0));
+    if (!dequantizer) return NULL;
+    if (hr_node_is(node, "Shape")) return emit_on(e, node, dequantizer->inputs[0]);
     if (!picks_elements(node)) return NULL;
-    hr_value *picked = emit_on(e, node, dequantiser->inputs[0]);
+    hr_value *picked = emit_on(e, node, dequantizer->inputs[0]);
     if (e->status == HR_OK) picked->tensor.shape = node->outputs[0]->tensor.shape;
-    return emit_on(e, dequantiser, picked);
+    return emit_on(e, dequantizer, picked);
 }
 
-hr_value *hr_dequantise_at_use(hr_emitter *e, const hr_node *node) {
+hr_value *hr_dequantize_at_use(hr_emitter *e, const hr_node *node) {
     if (hr_node_is(node, "AveragePool") || hr_node_is(node, "GlobalAveragePool")) {
-        const hr_node *shared = dequantiser_of(node->inputs[0]);
+        const hr_node *shared = dequantizer_of(node->inputs[0]);
         return shared ? emit_on(e, node, emit_on(e, shared, shared->inputs[0])) : NULL;
     }
     if (!(node->op->flags & HR_OP_ELEMENTWISE) || node->input_count != 2 ||
@@ -82,8 +82,8 @@ hr_value *hr_dequantise_at_use(hr_emitter *e, const hr_node *node) {
         return NULL;
     hr_value *inputs[2];
     for (int i = 0; i < 2; i++) {
-        const hr_node *dequantiser = dequantiser_of(node->inputs[i]);
-        inputs[i] = dequantiser ? emit_on(e, dequantiser, dequantiser->inputs[0]) : node->inputs[i];
+        const hr_node *dequantizer = dequantizer_of(node->inputs[i]);
+        inputs[i] = dequantizer ? emit_on(e, dequantizer, dequantizer->inputs[0]) : node->inputs[i];
     }
     if (inputs[0] == node->inputs[0] && inputs[1] == node->inputs[1]) return NULL;
     return hr_emit(e, node->op->name, (hr_values){inputs, 2}, node->attrs);
@@ -141,8 +141,8 @@ static bool is_simple(const hr_value *value, const hr_value *source) {
         !hr_node_is(node, "Mul"))
         return false;
     for (int i = 0; i < node->input_count; i++) {
-        const hr_node *dequantiser = dequantiser_of(node->inputs[i]);
-        if (!is_scalar(node->inputs[i]) && (!dequantiser || dequantiser->inputs[0] != source))
+        const hr_node *dequantizer = dequantizer_of(node->inputs[i]);
+        if (!is_scalar(node->inputs[i]) && (!dequantizer || dequantizer->inputs[0] != source))
             return false;
     }
     return true;
@@ -164,7 +164,7 @@ hr_value *hr_tabulate(hr_emitter *e, const hr_node *node) {
 /* Whether integers are at most `reach` elementwise nodes before the value. */
 static bool is_fed_by_integers(const hr_value *value, int reach) {
     const hr_node *node = !value || value->is_constant ? NULL : value->producer;
-    if (dequantiser_of(value) || hr_node_is(node, "ConvInteger") ||
+    if (dequantizer_of(value) || hr_node_is(node, "ConvInteger") ||
         hr_node_is(node, "MatMulInteger"))
         return true;
     if (!node || reach == 0 || !(node->op->flags & HR_OP_ELEMENTWISE)) return false;
@@ -172,12 +172,12 @@ static bool is_fed_by_integers(const hr_value *value, int reach) {
            is_fed_by_integers(hr_node_input(node, 1), reach - 1);
 }
 
-static hr_value *emit_rounding(hr_emitter *e, const hr_node *quantiser, hr_uniform_grid from,
+static hr_value *emit_rounding(hr_emitter *e, const hr_node *quantizer, hr_uniform_grid from,
                                hr_uniform_grid to, bool clears_sign) {
-    hr_dtype dtype = quantiser->outputs[0]->tensor.dtype;
+    hr_dtype dtype = quantizer->outputs[0]->tensor.dtype;
     double levels = hr_dtype_size(dtype) == 1 ? 256 : 65536,
            lowest = hr_dtype_is_signed_integer(dtype) ? -levels / 2 : 0;
-    hr_value *steps = quantiser->inputs[0];
+    hr_value *steps = quantizer->inputs[0];
     if (from.scale != 1)
         steps = hr_emit_binary(e, "Div", steps, hr_emit_scalar(e, HR_F32, from.scale));
     steps = hr_emit_unary(e, "Round", steps);
@@ -202,15 +202,15 @@ hr_value *hr_round_in_floats(hr_emitter *e, const hr_node *node) {
         between[count++] = integers->producer;
         integers = integers->producer->inputs[0];
     }
-    const hr_node *quantiser = hr_made_by(integers, "QuantizeLinear");
-    if (!quantiser || hr_dtype_size(integers->tensor.dtype) > 2 ||
-        !hr_uniform_grid_of(quantiser, &from))
+    const hr_node *quantizer = hr_made_by(integers, "QuantizeLinear");
+    if (!quantizer || hr_dtype_size(integers->tensor.dtype) > 2 ||
+        !hr_uniform_grid_of(quantizer, &from))
         return NULL;
     if (hr_holds_bytes(integers) &&
-        (!hr_value_sole_user(integers) || is_fed_by_integers(quantiser->inputs[0], REACH)))
+        (!hr_value_sole_user(integers) || is_fed_by_integers(quantizer->inputs[0], REACH)))
         return NULL;
     hr_value *rounded =
-        emit_rounding(e, quantiser, from, to, hr_shows_sign_of_zero(node->outputs[0]));
+        emit_rounding(e, quantizer, from, to, hr_shows_sign_of_zero(node->outputs[0]));
     while (count--) rounded = emit_on(e, between[count], rounded);
     return rounded;
 }

@@ -92,6 +92,6 @@ const command_spec check_command = {
         "Examples:\n"
         "  headrace check detector.onnx --shape x=1x3x640x640\n"
         "  headrace check resnet50.onnx -i cat.jpg --preset imagenet\n",
-    .groups = {&check_flags, &input_flags, &picture_flags, &model_flags, &engine_flags},
+    .groups = {&check_flags, &input_flags, &image_flags, &model_flags, &engine_flags},
     .execute = execute,
 };

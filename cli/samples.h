@@ -8,7 +8,6 @@
 
 /* How inputs are read and prepared, and how training images are varied. */
 extern const flag_group image_flags, augmentation_flags;
-#define picture_flags image_flags
 
 /* Those among the flags, with notices that go to the terminal. The caller releases them. */
 hr_data_options *read_data_options(const arguments *args);

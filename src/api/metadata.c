@@ -3,7 +3,6 @@
 
 #include "api/arguments.h"
 #include "api/origin.h"
-#include "base/integer.h"
 #include "base/json.h"
 #include "train/trainer.h"
 
@@ -32,10 +31,6 @@ hr_status hr_trainer_set_metadata(hr_trainer *trainer, const char *key, const ch
 
 hr_status hr_model_reopen(const hr_model *model, const hr_options *options, hr_model **out_model) {
     HR_REQUIRE(model && out_model);
-    hr_import origin = hr_model_origin(model);
-    hr_graph_retain(origin.graph);
-    json_t *parts[] = {origin.properties, origin.metadata, origin.notices,
-                       origin.operators,  origin.files,    origin.modules};
-    for (int i = 0; i < HR_COUNT_OF(parts); i++) json_incref(parts[i]);
+    hr_import origin = hr_import_retain(hr_model_origin(model));
     return hr_model_of_origin(&origin, options, out_model);
 }

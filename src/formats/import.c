@@ -115,6 +115,18 @@ hr_status hr_import_buffer(hr_buffer *buffer, const hr_import_request *request,
     return import_file(NULL, buffer, request ? request : &no_request, out_import);
 }
 
+hr_import hr_import_retain(hr_import import) {
+    hr_graph_retain(import.graph);
+    if (import.open_graph) hr_graph_retain(import.open_graph);
+    json_incref(import.properties);
+    json_incref(import.metadata);
+    json_incref(import.notices);
+    json_incref(import.operators);
+    json_incref(import.files);
+    json_incref(import.modules);
+    return import;
+}
+
 void hr_import_clear(hr_import *import) {
     hr_graph_release(import->graph);
     hr_graph_release(import->open_graph);

@@ -34,6 +34,8 @@ typedef struct hr_import {
 hr_status hr_import_path(const char *path, const hr_import_request *request, hr_import *out_import);
 hr_status hr_import_buffer(hr_buffer *buffer, const hr_import_request *request,
                            hr_import *out_import);
+/* A copy that shares every member, and is cleared like the first. */
+hr_import hr_import_retain(hr_import import);
 void hr_import_clear(hr_import *import);
 
 bool hr_import_reads_operator(const char *domain, const char *name, int64_t opset);

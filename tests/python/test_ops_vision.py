@@ -304,3 +304,11 @@ def test_empty_tensors(op, inputs, shape):
 def test_bad_inputs_are_refused(op, inputs, message):
     with pytest.raises(headrace.Error, match=message):
         Case(op, inputs).run()
+
+
+def test_region_maxima_keep_nan():
+    x = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
+    x[0, 0, 1, 1] = np.nan
+    box = floats(0, 0, 0, 3, 3)[None]
+    assert np.isnan(Case("MaxRoiPool", [x, box], pooled_shape=[1, 1]).run()).all()
+    assert np.isnan(Case("RoiAlign", [x, box[:, 1:], ints(0)], mode="max").run()).all()

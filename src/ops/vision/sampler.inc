@@ -15,7 +15,7 @@ static inline void TYPED(apply_to)(const hr_sampler *s, int64_t first, int width
             for (int c = 0; c < width; c++) {
                 T value = s->TYPED(weights)[tap] * at[c * in_stride];
                 if (takes_max)
-                    results[c] = value > results[c] ? value : results[c];
+                    results[c] = value > results[c] || isnan(value) ? value : results[c];
                 else
                     results[c] += value;
             }

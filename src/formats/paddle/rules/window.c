@@ -236,7 +236,7 @@ static hr_value *unfold(hr_pd_translation *t, hr_value *x) {
 
 static hr_value *pool(hr_pd_translation *t, hr_value *x) {
     window w = read_window(t, x);
-    bool is_max = t->rule->variant || hr_text_is(t->attrs, "pooling_type", "max");
+    bool is_max = t->rule->variant || hr_get_choice(t->attrs, "pooling_type", "avg max");
     bool is_adaptive = hr_get_int(t->attrs, "adaptive", 0), is_to_one = is_adaptive;
     int64_t kernel[MOST_SPATIAL];
     read_per_axis(t, "ksize|kernel_size", w.rank, 1, kernel);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import os
@@ -136,8 +137,9 @@ class Trainer:
         and returns whether it was.
         """
         if above is not None:
-            batches = list(batches)
-            results = [self.evaluate(*batch) for batch in batches[:_TRIAL_BATCHES]]
+            batches, trials = itertools.tee(batches)
+            results = [self.evaluate(*batch) for batch in itertools.islice(trials, _TRIAL_BATCHES)]
+            del trials  # it would keep every later batch alive
             sums = np.array([[each.loss * each.labels, each.labels] for each in results], "f4")
             sums = sums.reshape(-1, 2).sum(0)
             if hook := self._hook():

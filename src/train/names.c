@@ -50,6 +50,14 @@ bool hr_is_named_as_buffer(const char *name) {
                                            "sin_cache", "embed_scale"));
 }
 
+bool hr_is_named_as_filter(const char *name) {
+    for (const char *const *word = HR_WORDS("filt", "fb", "window", "mel_basis", "mel_filters",
+                                            "forward_basis", "inverse_basis");
+         *word; word++)
+        if (strcmp(hr_name_last_part(name), *word) == 0) return true;
+    return false;
+}
+
 bool hr_is_named_as_attribute(const char *name) {
     return strchr(name, '.') && !is_number(hr_name_last_part(name)) &&
            !hr_is_named_by_exporter(name);

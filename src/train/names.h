@@ -21,6 +21,8 @@ bool hr_is_named_as_learnt_by_loss(const char *name);
 /* What frameworks call the statistics and the epsilon of a norm, which may be spelled out as
  * arithmetic, the tables of rotary positions, and the factor of an embedding. */
 bool hr_is_named_as_buffer(const char *name);
+/* The usual fixed filters of blurring and of spectrograms. */
+bool hr_is_named_as_filter(const char *name);
 /* Such as "blocks.0.alpha": a tensor that a module holds, which no literal is. */
 bool hr_is_named_as_attribute(const char *name);
 

@@ -1,5 +1,7 @@
 #include "train/roles.h"
 
+#include <math.h>
+
 #include "base/integer.h"
 #include "train/names.h"
 
@@ -117,6 +119,27 @@ static hr_verdict judge_operand(const hr_candidate *c) {
                : HR_DOUBTFUL;
 }
 
+/* Each pair of a sine and a cosine, `gap` apart, has the length 1, but in a row of padding. */
+static bool has_unit_pairs(const hr_tensor *tensor, int64_t width, int64_t gap) {
+    const double tolerance = 2e-3; /* allows for f16 */
+    int64_t count = hr_shape_count(&tensor->shape), zeros = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (i % (2 * gap) >= gap) continue;
+        double length = hypot(hr_tensor_float(tensor, i), hr_tensor_float(tensor, i + gap));
+        if (length == 0 ? ++zeros > width / 2 : !(fabs(length - 1) < tolerance)) return false;
+    }
+    return true;
+}
+
+static bool holds_sinusoidal_positions(const hr_candidate *c) {
+    enum { FEWEST = 4 };
+    const hr_tensor *tensor = &c->stored->tensor;
+    int64_t width = tensor->shape.rank > 1 ? tensor->shape.dims[tensor->shape.rank - 1] : 0;
+    return c->role != HR_ROLE_WEIGHTS && width >= FEWEST && width % 2 == 0 &&
+           hr_shape_count(&tensor->shape) >= FEWEST * width &&
+           (has_unit_pairs(tensor, width, 1) || has_unit_pairs(tensor, width, width / 2));
+}
+
 static hr_verdict judge_undeclared(const hr_candidate *candidate) {
     const hr_tensor *tensor = &candidate->stored->tensor;
     const char *name = candidate->name;
@@ -145,6 +168,8 @@ hr_verdict hr_judge_candidate(const hr_candidate *c) {
     if (c->provenance.kind == HR_DECLARED_BUFFER) return HR_FIXED;
     if (c->provenance.kind == HR_DECLARED_PARAMETER) return HR_LEARNT;
     hr_verdict verdict = judge_undeclared(c);
+    if (verdict == HR_LEARNT && (hr_is_named_as_filter(c->name) || holds_sinusoidal_positions(c)))
+        return HR_DOUBTFUL;
     /* A call that names a parameter reads it, whatever its stored form is called. */
     bool is_vouched_for = c->provenance.is_certain && verdict == HR_LEARNT;
     return c->reading->is_in_loss && !is_vouched_for ? judge_in_loss(c, verdict) : verdict;

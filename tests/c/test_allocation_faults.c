@@ -166,6 +166,22 @@ static hr_status train(task *t) {
     return note_saved_file(t, hr_model_save(t->product, saved_path));
 }
 
+/* The outputs serve as their own gradients. */
+static hr_status train_with_own_loss(task *t) {
+    HR_TRY(open_model(t));
+    HR_TRY(hr_trainer_create(t->model, t->options, &t->trainer));
+    HR_TRY(make_up_input(hr_trainer_input(t->trainer, 0), 8, &t->inputs[0]));
+    HR_TRY(hr_trainer_forward(t->trainer, t->inputs, 1, true, &t->bundles[0]));
+    if (hr_trainer_backward(t->trainer, t->bundles[0]) != HR_OK)
+        HR_TRY(hr_trainer_backward(t->trainer, t->bundles[0]));
+    HR_TRY(hr_trainer_record_validation(t->trainer, 0.5));
+    HR_TRY(note_saved_file(t, hr_trainer_save_checkpoint(t->trainer, saved_path, NULL)));
+    HR_TRY(hr_trainer_load_checkpoint(t->trainer, saved_path, NULL));
+    HR_TRY(hr_options_set(t->options, "output", "logits"));
+    HR_TRY(hr_trainer_build(t->trainer, t->options, &t->product));
+    return note_saved_file(t, hr_model_save(t->product, saved_path));
+}
+
 static hr_status quantize(task *t) {
     HR_TRY(open_model(t));
     HR_TRY(hr_quantizer_create(t->model, t->options, &t->quantizer));
@@ -262,6 +278,10 @@ static void eager_calls(void **state) {
 
 static void training(void **state) {
     assert_loses_nothing(train, NULL, (const char *[]){"threads", "1", "clip_norm", "1", NULL});
+    assert_loses_nothing(train_with_own_loss, NULL,
+                         (const char *[]){"threads", "1", "loss", "custom", "lora", "*", "head",
+                                          "linear", "classes", "2", "keep_best", "on", "lr",
+                                          "head.*=0.1", NULL});
 }
 
 static void quantising(void **state) {

@@ -4,10 +4,20 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import headrace
+from decoder_support import tiny, tokens
 from support import ROOT
-from training_support import Net, assert_same_arrays, draw_batch, expected_update, floats, mlp
+from training_support import (
+    Net,
+    assert_same_arrays,
+    draw_batch,
+    expected_update,
+    floats,
+    mlp,
+    stored_in,
+)
 
 
 def test_rates_and_decay_by_pattern_and_from_outside(rng):
@@ -122,6 +132,36 @@ def test_the_tool_stops_early_and_writes_the_best_model(cli, rng):
     assert "epoch 1/" not in cli(*flags, "--resume").stdout
     saved = headrace.Trainer(cli.folder / "out.onnx").evaluate(x, (labels + 1) % 3).loss
     assert saved == pytest.approx(min(losses), 1e-3)
+
+
+def test_a_launchers_single_task_trains_alone(cli, rng, monkeypatch):
+    if (cli.path.parents[1] / "lib" / "libheadrace_mpi.so").exists():
+        pytest.skip("this build has MPI")
+    write_task(cli, mlp(), *draw_batch(mlp(), rng))
+    monkeypatch.setenv("PMIX_RANK", "0")
+    assert "wrote out.onnx" in cli(*TRAIN).stdout
+    monkeypatch.setenv("PMIX_RANK", "1")
+    assert "cannot train under mpirun" in cli.error(*TRAIN)
+
+
+def test_a_frozen_classifier_of_as_many_classes_is_replaced(cli, rng):
+    net = Net(x=floats("n", 3, 2, 2))
+    net.dense(net.Tanh(net.dense(net.Flatten("x"), 12, 5, "hidden")), 5, 2, "head")
+    (cli.folder / "m.onnx").write_bytes(net.model())
+    for name in "ab":
+        (cli.folder / "images" / name).mkdir(parents=True)
+        pixels = rng.integers(0, 256, (2, 2, 3), np.uint8)
+        Image.fromarray(pixels).save(cli.folder / "images" / name / "0.png")
+    cli("train", "m.onnx", "--data", "images", "--freeze", "head.*", "-o", "out.onnx")
+    assert (stored_in(cli.folder / "out.onnx")["head.weight"] != net.constants["head.weight"]).all()
+
+
+def test_the_tool_adapts_a_language_model_without_labels(cli):
+    (cli.folder / "m.onnx").write_bytes(tiny("grouped"))
+    np.savez(cli.folder / "data.npz", input_ids=(ids := tokens(5, 4)))
+    shown = cli(*TRAIN, "--loss", "next_token", "--lora", "*q_proj", "--lora-rank", "2").stdout
+    loss = headrace.Trainer(tiny("grouped"), loss="next_token", lora="*q_proj").evaluate(ids).loss
+    assert "training 768 of" in shown and f"loss {loss:.4g}" in shown
 
 
 def test_the_stated_defaults_are_the_trainers(cli):

@@ -137,6 +137,25 @@ def test_declared_parameters_are_taken_as_declared():
     assert paths(headrace.Trainer(model, freeze=["a.*", "fc.*"])) == {"b.norm.weight", "scale"}
 
 
+def test_a_saved_file_keeps_its_declarations(tmp_path):
+    trainer = headrace.Trainer(exported_with_declarations())
+    trainer.step(np.eye(4, dtype=np.float32), np.arange(4))
+    trainer.save(tmp_path / "tuned.onnx")
+    assert paths(headrace.Trainer(tmp_path / "tuned.onnx")) >= paths(trainer) - {"scale"}
+    assert "positions" not in paths(headrace.Trainer(tmp_path / "tuned.onnx"))
+    assert not headrace.load(tmp_path / "tuned.onnx").info["metadata"]
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_sinusoidal_positions_are_not_trained(axis):
+    angles = np.outer(np.arange(6), [1, 0.1, 0.01])
+    table = np.stack([np.sin(angles), np.cos(angles)], axis).reshape(1, 6, 6).astype("f4")
+    for values, is_learnt in (table, False), (table + np.float32(0.01), True):
+        net = Net(x=floats("n", 6, 4))
+        net.Add(net.MatMul("x", net.weight(4, 6)), net.constant(values, "positions.pe"))
+        assert ("positions.pe" in trained_names(headrace.Trainer(net.model()))) == is_learnt
+
+
 def test_a_declared_parameter_that_the_file_lacks_is_named():
     model = exported_with_declarations()
     model.graph.metadata_props[0].value += "\np_fc_bias: PARAMETER target='fc.bias'"

@@ -38,15 +38,23 @@ Row = dict[str, Any]
 """One line of results: "values" has a figure per runtime, and "ratio" compares them."""
 
 
+def runtimes_of(arguments: argparse.Namespace) -> list[str]:
+    return ["headrace", *(["baseline"] if arguments.baseline else []), *arguments.peers]
+
+
 @contextmanager
-def opened(setup: Setup, peers: list[str]) -> Iterator[tuple[dict[str, Worker], dict[str, float]]]:
+def opened(
+    setup: Setup, arguments: argparse.Namespace
+) -> Iterator[tuple[dict[str, Worker], dict[str, float]]]:
     """A worker for each runtime that can run the model, and its time to the first result."""
     with ExitStack() as stack:
         workers, seconds = {}, {}
-        for runtime in ("headrace", *peers):
-            worker = stack.enter_context(closing(Worker()))
+        for runtime in runtimes_of(arguments):
+            build = arguments.baseline if runtime == "baseline" else None
+            worker = stack.enter_context(closing(Worker(build=build)))
             try:
-                seconds[runtime] = worker.call("open", setup._replace(runtime=runtime))
+                own = setup._replace(runtime="headrace" if build else runtime)
+                seconds[runtime] = worker.call("open", own)
                 workers[runtime] = worker
             except WorkerError as error:
                 if runtime == "headrace":
@@ -73,21 +81,19 @@ def in_turns(
 
 def make_row(measure: str, samples: dict[str, list[float]], scale: float) -> Row:
     values = {name: median(figures) * scale for name, figures in samples.items()}
-    best = min(
-        (name for name in values if name != "headrace"), key=values.__getitem__, default=None
-    )
-    ratio = (
-        median(
-            theirs / ours for theirs, ours in zip(samples[best], samples["headrace"], strict=True)
-        )
-        if best
-        else None
-    )
-    return {"measure": measure, "values": values, "ratio": ratio}
+    peers = [name for name in values if name not in ("headrace", "baseline")]
+
+    def over_ours(name: str | None) -> float | None:
+        if name is None or name not in samples:
+            return None
+        return median(a / b for a, b in zip(samples[name], samples["headrace"], strict=True))
+
+    ratio = over_ours(min(peers, key=values.__getitem__, default=None))
+    return {"measure": measure, "values": values, "ratio": ratio, "gain": over_ours("baseline")}
 
 
 def latency(setup: Setup, arguments: argparse.Namespace) -> Iterator[Row]:
-    with opened(setup, arguments.peers) as (workers, _):
+    with opened(setup, arguments) as (workers, _):
         in_turns(workers, [("turn",)])
         peaks: list[float] = []
         times = in_turns(
@@ -106,7 +112,7 @@ def latency(setup: Setup, arguments: argparse.Namespace) -> Iterator[Row]:
 def costs(setup: Setup, arguments: argparse.Namespace, ports: list[headrace.Port]) -> Iterator[Row]:
     starts: dict[str, list[float]] = {}
     for _ in range(COLD_STARTS):
-        with opened(setup, arguments.peers) as (workers, seconds):
+        with opened(setup, arguments) as (workers, seconds):
             for name, value in seconds.items():
                 starts.setdefault(name, []).append(value)
             in_turns(workers, [("turn",)])
@@ -114,7 +120,7 @@ def costs(setup: Setup, arguments: argparse.Namespace, ports: list[headrace.Port
     yield make_row("first result, ms", starts, 1e3)
     yield make_row("peak memory, MiB", peaks, 2**-20)
     if stream := new_shapes(setup.feeds, ports, NEW_SHAPES):
-        with opened(setup._replace(fixed_shape=False), arguments.peers) as (workers, _):
+        with opened(setup._replace(fixed_shape=False), arguments) as (workers, _):
             times = in_turns(workers, [("time_once", feeds) for feeds in stream])
         yield make_row("new shape, ms", {name: [sum(t) / len(t)] for name, t in times.items()}, 1e3)
 
@@ -144,6 +150,7 @@ def print_row(row: Row, runtimes: list[str]) -> None:
     )
     ratio = f"{row['ratio']:7.2f}" if row["ratio"] else f"{'-':>7}"
     error = f"{row['error']:9.0e}" if "error" in row else ""
+    error += f"  {row['gain']:.2f} of the baseline's speed" if row["gain"] else ""
     share = f"{row['share']:6.0%}" if "share" in row else ""
     print(
         f"{row['model']:18}{row['threads']:>7}  {row['measure']:17}{figures}{ratio}{share}{error}",
@@ -179,6 +186,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "-p", "--peers", type=peers, default=list(PEERS), help=f"none, or some of {','.join(PEERS)}"
     )
+    add("--baseline", type=Path, help="the folder of another build of headrace, to time as well")
     add("-b", "--batch", type=int, default=1)
     add("-s", "--size", type=integers, default=(), help="the other free axes: a length, or 640x480")
     add(
@@ -205,7 +213,7 @@ def measure(
 
 def main() -> int:
     arguments = parse_arguments()
-    machine, runtimes = describe_machine(arguments.peers), ["headrace", *arguments.peers]
+    machine, runtimes = describe_machine(arguments.peers), runtimes_of(arguments)
     print_machine(machine)
     if arguments.profile is None:
         names = "".join(f"{name:>13}" for name in runtimes)

@@ -165,11 +165,15 @@ class WorkerError(Exception):
 class Worker:
     """The timing process's side. Close it when done."""
 
-    def __init__(self, python: str = sys.executable, script: str = __file__) -> None:
+    def __init__(
+        self, python: str = sys.executable, script: str = __file__, build: Path | None = None
+    ) -> None:
+        """`build` is the folder of another build of headrace, to import in place of this one."""
+        environment = os.environ | ({"PYTHONPATH": str(build / "python")} if build else {})
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [python, script, str(theirs.fileno())], pass_fds=[theirs.fileno()]
+                [python, script, str(theirs.fileno())], pass_fds=[theirs.fileno()], env=environment
             )
 
     def call(self, method: str, *arguments: object) -> Any:

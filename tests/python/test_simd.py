@@ -101,7 +101,7 @@ def judge_conv(rng, op, x, w, kernel, **attributes):
 def test_direct_convolution(seed):
     rng = np.random.default_rng(seed)
     attributes, size = random_window(rng, rng.integers(1, 4), (1, 2, 5))
-    groups, inputs, outputs = rng.choice([1, 1, 3]), rng.choice([2, 3, 17, 70]), rng.integers(1, 40)
+    groups, inputs, outputs = rng.choice([1, 1, 3]), rng.choice([2, 3, 17, 70]), rng.integers(4, 40)
     x = normal(rng, rng.integers(1, 3), groups * inputs, *size)
     w = normal(rng, groups * outputs, inputs, *attributes["kernel_shape"])
     judge_conv(rng, "Conv", x, w, "simd_conv", group=int(groups), **attributes)
@@ -128,7 +128,7 @@ def test_winograd_convolution(shape, outputs, algorithm, pads):
 def test_depthwise_convolution(seed):
     rng = np.random.default_rng(seed)
     attributes, size = random_window(rng, rng.integers(1, 3), (2, 3, 3, 5, 7))
-    channels = int(rng.choice([3, 8, 20, 67]))
+    channels = int(rng.choice([5, 8, 20, 67]))
     x = normal(rng, rng.integers(1, 3), channels, *size)
     w = normal(rng, channels, 1, *attributes["kernel_shape"])
     judge_conv(rng, "Conv", x, w, "simd_sliding", group=channels, **attributes)
@@ -206,6 +206,27 @@ def test_pooling(seed):
         attributes["count_include_pad"] = int(rng.integers(2))
     only = node(op, ["x"], ["y"], **({} if op.startswith("Global") else attributes))
     judge([only], {"x": normal(rng, 2, rng.choice([5, 16, 150]), *size)}, {}, "simd_pool")
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_windows_into_few_channels(seed):
+    rng = np.random.default_rng(seed)
+    attributes, size = random_window(rng, rng.integers(1, 3), (1, 2, 3, 9))
+    size[-1] += int(rng.choice([0, 130, 2500]))
+    channels, op = int(rng.integers(1, 4)), ["Conv", "MaxPool", "AveragePool"][seed % 3]
+    if op == "Conv":
+        groups, inputs = int(rng.choice([1, channels])), int(rng.choice([1, 2, 40]))
+        x, w = (
+            normal(rng, 2, groups * inputs, *size),
+            normal(rng, channels, inputs, *attributes["kernel_shape"]),
+        )
+        judge_conv(rng, op, x, w, "simd_planar", group=groups, **attributes)
+        return
+    attributes |= {"ceil_mode": seed // 3 % 2, "dilations": [1] * len(size)}
+    if op == "AveragePool":
+        attributes["count_include_pad"] = int(rng.integers(2))
+    first = node(op, ["x"], ["t0"], **attributes)
+    judge_with_epilogue(rng, first, {"x": normal(rng, 2, channels, *size)}, {}, "simd_planar")
 
 
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])

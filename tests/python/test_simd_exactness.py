@@ -72,7 +72,7 @@ def test_a_convolution_before_a_sensitive_operator_keeps_its_zeros(rng, op):
         np.testing.assert_allclose(y, getattr(np, op.lower())(convolved(x, w)), 1e-5)
 
 
-@pytest.mark.parametrize("channels", [5, 32, 70])
+@pytest.mark.parametrize("channels", [1, 5, 32, 70])
 @pytest.mark.parametrize("side", [2, 3, 5])
 def test_max_pooling_keeps_nan_from_any_tap(rng, channels, side):
     x = rng.standard_normal((1, channels, 3 * side, 4 * side)).astype(np.float32)

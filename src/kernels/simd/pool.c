@@ -1,6 +1,4 @@
 /* Max and average pooling in one or two dimensions, channels-last. */
-#include "ops/nn/pool.h"
-
 #include "base/integer.h"
 #include "kernels/simd/stage.h"
 
@@ -19,6 +17,20 @@ const char *hr_pool_refusal(const hr_node *node) {
     return x->dims[1] >= 0 && x->dims[1] < FEWEST_CHANNELS ? "there are too few channels" : NULL;
 }
 
+hr_status hr_find_divisors(hr_pool *memory, const hr_pooling *pooling, float **out_divisors) {
+    if (!(*out_divisors = hr_pool_alloc(memory, pooling->window.axes[2].out, sizeof(float))))
+        return HR_NO_MEMORY;
+    for (int axis = 1; axis < HR_MAX_SPATIAL; axis++) {
+        for (int64_t i = 0; i < pooling->window.axes[axis].out; i++) {
+            hr_pooling_span span = hr_pooling_span_of(pooling, axis, i);
+            if (span.count == 0)
+                return hr_fail(HR_UNSUPPORTED, "a window lies wholly in the padding");
+            if (axis == 2) (*out_divisors)[i] = (float)span.divisor;
+        }
+    }
+    return HR_OK;
+}
+
 static hr_status prepare(hr_binding *binding, hr_stage *stage, const hr_tensor *x) {
     pool *s = (pool *)stage;
     const int lanes = stage->epilogue.simd->lanes;
@@ -29,17 +41,7 @@ static hr_status prepare(hr_binding *binding, hr_stage *stage, const hr_tensor *
     stage->is_channelwise = true;
     stage->slice = 4 * (int64_t)lanes;
     stage->cycles = (double)(stage->down.kernel * stage->across.kernel + 2) / lanes;
-    if (!(s->divisors = hr_pool_alloc(binding->pool, stage->across.out, sizeof(float))))
-        return HR_NO_MEMORY;
-    for (int axis = 1; axis < HR_MAX_SPATIAL; axis++) {
-        for (int64_t i = 0; i < s->pooling.window.axes[axis].out; i++) {
-            hr_pooling_span span = hr_pooling_span_of(&s->pooling, axis, i);
-            if (span.count == 0)
-                return hr_fail(HR_UNSUPPORTED, "a window lies wholly in the padding");
-            if (axis == 2) s->divisors[i] = (float)span.divisor;
-        }
-    }
-    return HR_OK;
+    return hr_find_divisors(binding->pool, &s->pooling, &s->divisors);
 }
 
 static void compute(const hr_stage *stage, const hr_image *x, hr_patch p, hr_rows y,

@@ -148,6 +148,18 @@ static inline hr_window_row hr_window_row_of(const hr_window *window, int64_t ch
                            .y_pitch = channels};
 }
 
+/* A line of one channel. Output i is made from x[offsets[t] + i], which are readable to the end of
+ * the vector: their greatest, or else their weighted sum. */
+typedef struct hr_line_filter {
+    float *y;
+    int64_t length;
+    const float *x;
+    const int64_t *offsets;
+    int64_t taps;
+    const float *weights, *divisors; /* the second may be NULL, and are as in hr_window_row */
+    float bias, row_divisor;
+} hr_line_filter;
+
 /* What a vector of output channels reads of an input pixel. */
 typedef enum hr_slide_source {
     HR_OWN_CHANNELS,   /* each lane its own channel: depthwise */
@@ -228,6 +240,7 @@ typedef struct hr_simd {
     void (*slide)(const hr_slide *slide);
     void (*max_pool)(const hr_window_row *row);
     void (*average_pool)(const hr_window_row *row);
+    void (*filter_line)(const hr_line_filter *filter);
     const hr_winograd_routines *winograd; /* F(2x2, 3x3), then F(4x4, 3x3) */
     /* The result may be an operand. */
     void (*activate)(hr_activation activation, hr_rows y, hr_rows x, int64_t rows, int64_t columns);

@@ -1,27 +1,17 @@
 #include "kernels/simd/simd.h"
 
 const hr_kernel *const hr_simd_kernels[] = {
-    &hr_simd_winograd_kernel,
-    &hr_simd_bands_kernel,
-    &hr_simd_attention_kernel,
-    &hr_simd_attention_operator_kernel,
-    &hr_simd_packed_attention_kernel,
-    &hr_simd_recurrent_kernel,
-    &hr_simd_elementwise_kernel,
-    &hr_simd_resize_kernel,
-    &hr_simd_reshape_kernel,
-    &hr_simd_concat_kernel,
-    &hr_simd_reduce_kernel,
-    &hr_simd_group_norm_kernel,
-    &hr_simd_pool_kernel,
-    &hr_simd_softmax_kernel,
-    &hr_simd_layer_norm_kernel,
-    &hr_simd_sliding_kernel,
-    &hr_simd_conv_kernel,
-    &hr_simd_conv_transpose_kernel,
-    &hr_simd_matmul_kernel,
-    &hr_simd_matmul_blocks_kernel,
-    NULL,
+    &hr_simd_winograd_kernel,         &hr_simd_bands_kernel,
+    &hr_simd_attention_kernel,        &hr_simd_attention_operator_kernel,
+    &hr_simd_packed_attention_kernel, &hr_simd_recurrent_kernel,
+    &hr_simd_elementwise_kernel,      &hr_simd_resize_kernel,
+    &hr_simd_reshape_kernel,          &hr_simd_concat_kernel,
+    &hr_simd_reduce_kernel,           &hr_simd_group_norm_kernel,
+    &hr_simd_planar_kernel,           &hr_simd_pool_kernel,
+    &hr_simd_softmax_kernel,          &hr_simd_layer_norm_kernel,
+    &hr_simd_sliding_kernel,          &hr_simd_conv_kernel,
+    &hr_simd_conv_transpose_kernel,   &hr_simd_matmul_kernel,
+    &hr_simd_matmul_blocks_kernel,    NULL,
 };
 
 bool hr_simd_takes_type(hr_step *step) {

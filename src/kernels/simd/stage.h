@@ -4,6 +4,7 @@
 #define HR_KERNELS_SIMD_STAGE_H
 
 #include "kernels/simd/epilogue.h"
+#include "ops/nn/pool.h"
 
 /* One image, or a ring with some of its lines. */
 typedef struct hr_image {
@@ -59,6 +60,8 @@ extern const hr_stage_kind hr_gemm_stage, hr_sliding_stage, hr_pool_stage;
 bool hr_suits_sliding(const hr_node *node);
 /* Why hr_pool_stage cannot do a pool, or NULL. */
 const char *hr_pool_refusal(const hr_node *node);
+/* The factors of an average's divisor, by column. Fails if some window has no input. */
+hr_status hr_find_divisors(hr_pool *memory, const hr_pooling *pooling, float **out_divisors);
 
 /* The input lines that so many consecutive lines of the result read, with the padding. */
 static inline int64_t hr_lines_read(const hr_window_axis *down, int64_t lines) {

@@ -13,6 +13,7 @@ void HR_ROUTINE(transpose)(const hr_transposition *square);
 void HR_ROUTINE(slide)(const hr_slide *slide);
 void HR_ROUTINE(max_pool)(const hr_window_row *row);
 void HR_ROUTINE(average_pool)(const hr_window_row *row);
+void HR_ROUTINE(filter_line)(const hr_line_filter *filter);
 extern const hr_winograd_routines HR_ROUTINE(winograd)[2];
 void HR_ROUTINE(activate)(hr_activation activation, hr_rows y, hr_rows x, int64_t rows,
                           int64_t columns);

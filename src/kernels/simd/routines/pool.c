@@ -96,3 +96,38 @@ void HR_ROUTINE(max_pool)(const hr_window_row *row) {
 void HR_ROUTINE(average_pool)(const hr_window_row *row) {
     reduce_row(AVERAGE, row);
 }
+
+HR_INLINE void filter_vectors(bool is_largest, int vectors, const hr_line_filter *f,
+                              int64_t first) {
+    vec sums[8];
+    HR_UNROLL
+    for (int v = 0; v < vectors; v++) sums[v] = splat(is_largest ? -INFINITY : f->bias);
+    for (int64_t t = 0; t < f->taps; t++) {
+        const float *x = f->x + f->offsets[t] + first;
+        HR_UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums[v] = is_largest ? reduced(LARGEST, sums[v], load(x + v * LANES))
+                                 : sums[v] + load(x + v * LANES) * f->weights[t];
+    }
+    HR_UNROLL
+    for (int v = 0; v < vectors; v++, first += LANES) {
+        if (f->divisors)
+            sums[v] /=
+                load_end(f->divisors + first, hr_min(f->length - first, LANES), 1) * f->row_divisor;
+        store_some(f->y + first, sums[v], f->length - first);
+    }
+}
+
+HR_INLINE void filter_line(bool is_largest, hr_line_filter f) {
+    int64_t i = 0;
+    for (; i + 7 * LANES < f.length; i += 8 * LANES) filter_vectors(is_largest, 8, &f, i);
+    for (; i + 2 * LANES < f.length; i += 3 * LANES) filter_vectors(is_largest, 3, &f, i);
+    for (; i < f.length; i += LANES) filter_vectors(is_largest, 1, &f, i);
+}
+
+void HR_ROUTINE(filter_line)(const hr_line_filter *filter) {
+    if (filter->weights)
+        filter_line(false, *filter);
+    else
+        filter_line(true, *filter);
+}

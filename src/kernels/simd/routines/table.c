@@ -17,6 +17,7 @@ const hr_simd HR_ROUTINE(routines) = {
     .slide = HR_ROUTINE(slide),
     .max_pool = HR_ROUTINE(max_pool),
     .average_pool = HR_ROUTINE(average_pool),
+    .filter_line = HR_ROUTINE(filter_line),
     .winograd = HR_ROUTINE(winograd),
     .activate = HR_ROUTINE(activate),
     .combine = HR_ROUTINE(combine),

@@ -33,6 +33,10 @@ def add_names(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
     )
 
 
+def add_baseline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--baseline", type=Path, help="another build folder, to time as well")
+
+
 def add_timing(parser: argparse.ArgumentParser, threads: tuple[int, ...], rounds: int) -> None:
     """Adds `threads`, `rounds`, `profile` and `json`."""
     add = parser.add_argument

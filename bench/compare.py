@@ -23,7 +23,7 @@ from typing import Any
 
 import headrace
 from agreement import relative_error
-from arguments import add_timing, headrace_options, integers
+from arguments import add_baseline, add_timing, headrace_options, integers
 from cases import argument_parser, chosen_cases
 from peak import measure_peak
 from shapes import new_shapes, resized
@@ -39,18 +39,19 @@ Row = dict[str, Any]
 
 
 def runtimes_of(arguments: argparse.Namespace) -> list[str]:
-    return ["headrace", *(["baseline"] if arguments.baseline else []), *arguments.peers]
+    peers = getattr(arguments, "peers", PEERS)
+    return ["headrace", *(["baseline"] if arguments.baseline else []), *peers]
 
 
 @contextmanager
 def opened(
-    setup: Setup, arguments: argparse.Namespace
+    setup: Setup, runtimes: list[str], baseline: Path | None = None
 ) -> Iterator[tuple[dict[str, Worker], dict[str, float]]]:
     """A worker for each runtime that can run the model, and its time to the first result."""
     with ExitStack() as stack:
         workers, seconds = {}, {}
-        for runtime in runtimes_of(arguments):
-            build = arguments.baseline if runtime == "baseline" else None
+        for runtime in runtimes:
+            build = baseline if runtime == "baseline" else None
             worker = stack.enter_context(closing(Worker(build=build)))
             try:
                 own = setup._replace(runtime="headrace" if build else runtime)
@@ -89,11 +90,16 @@ def make_row(measure: str, samples: dict[str, list[float]], scale: float) -> Row
         return median(a / b for a, b in zip(samples[name], samples["headrace"], strict=True))
 
     ratio = over_ours(min(peers, key=values.__getitem__, default=None))
-    return {"measure": measure, "values": values, "ratio": ratio, "gain": over_ours("baseline")}
+    return {
+        "measure": measure,
+        "values": values,
+        "ratio": ratio,
+        "over_baseline": over_ours("baseline"),
+    }
 
 
 def latency(setup: Setup, arguments: argparse.Namespace) -> Iterator[Row]:
-    with opened(setup, arguments) as (workers, _):
+    with opened(setup, runtimes_of(arguments), arguments.baseline) as (workers, _):
         in_turns(workers, [("turn",)])
         peaks: list[float] = []
         times = in_turns(
@@ -112,7 +118,7 @@ def latency(setup: Setup, arguments: argparse.Namespace) -> Iterator[Row]:
 def costs(setup: Setup, arguments: argparse.Namespace, ports: list[headrace.Port]) -> Iterator[Row]:
     starts: dict[str, list[float]] = {}
     for _ in range(COLD_STARTS):
-        with opened(setup, arguments) as (workers, seconds):
+        with opened(setup, runtimes_of(arguments), arguments.baseline) as (workers, seconds):
             for name, value in seconds.items():
                 starts.setdefault(name, []).append(value)
             in_turns(workers, [("turn",)])
@@ -120,7 +126,9 @@ def costs(setup: Setup, arguments: argparse.Namespace, ports: list[headrace.Port
     yield make_row("first result, ms", starts, 1e3)
     yield make_row("peak memory, MiB", peaks, 2**-20)
     if stream := new_shapes(setup.feeds, ports, NEW_SHAPES):
-        with opened(setup._replace(fixed_shape=False), arguments) as (workers, _):
+        with opened(
+            setup._replace(fixed_shape=False), runtimes_of(arguments), arguments.baseline
+        ) as (workers, _):
             times = in_turns(workers, [("time_once", feeds) for feeds in stream])
         yield make_row("new shape, ms", {name: [sum(t) / len(t)] for name, t in times.items()}, 1e3)
 
@@ -150,7 +158,7 @@ def print_row(row: Row, runtimes: list[str]) -> None:
     )
     ratio = f"{row['ratio']:7.2f}" if row["ratio"] else f"{'-':>7}"
     error = f"{row['error']:9.0e}" if "error" in row else ""
-    error += f"  {row['gain']:.2f} of the baseline's speed" if row["gain"] else ""
+    error += f"  {row['over_baseline']:.2f} of the baseline's speed" if row["over_baseline"] else ""
     share = f"{row['share']:6.0%}" if "share" in row else ""
     print(
         f"{row['model']:18}{row['threads']:>7}  {row['measure']:17}{figures}{ratio}{share}{error}",
@@ -186,7 +194,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "-p", "--peers", type=peers, default=list(PEERS), help=f"none, or some of {','.join(PEERS)}"
     )
-    add("--baseline", type=Path, help="the folder of another build of headrace, to time as well")
+    add_baseline(parser)
     add("-b", "--batch", type=int, default=1)
     add("-s", "--size", type=integers, default=(), help="the other free axes: a length, or 640x480")
     add(

@@ -25,10 +25,19 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import headrace
 from agreement import onnxruntime_session
-from arguments import add_names, add_timing, integers
+from arguments import add_baseline, add_names, add_timing, integers
 from cases import Case, cases_named
 from catalog import CACHE
-from compare import PEERS, Row, describe_machine, in_turns, make_row, opened, print_machine
+from compare import (
+    PEERS,
+    Row,
+    describe_machine,
+    in_turns,
+    make_row,
+    opened,
+    print_machine,
+    runtimes_of,
+)
 from signals import Array, Feeds
 from steps import print_profile
 from worker import Setup, Worker
@@ -109,14 +118,17 @@ def error_of(found: list[Array], exact: list[Array]) -> float:
     return float(np.linalg.norm(a - b) / np.linalg.norm(b))
 
 
-def measure(file: File, threads: int, rounds: int, exact: list[Array]) -> Row:
+def measure(file: File, threads: int, arguments: argparse.Namespace, exact: list[Array]) -> Row:
     setup = Setup("headrace", str(file.path), threads, file.feeds, {})
-    with opened(setup, list(PEERS)) as (workers, _), closing(Worker()) as f32:
+    with (
+        opened(setup, runtimes_of(arguments), arguments.baseline) as (workers, _),
+        closing(Worker()) as f32,
+    ):
         f32.call("open", setup._replace(path=str(file.f32_path)))
         errors = {name: error_of(each.call("outputs"), exact) for name, each in workers.items()}
         everyone = workers | {"f32": f32}
         in_turns(everyone, [("turn",)])
-        times = in_turns(everyone, [("turn",)] * rounds)
+        times = in_turns(everyone, [("turn",)] * arguments.rounds)
     f32_times = times.pop("f32")
     row = make_row("run, ms", times, 1e3)
     row["values"]["f32"] = median(f32_times) * 1e3
@@ -134,6 +146,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add_names(parser, SUBJECTS)
     add_timing(parser, threads=(1, 2), rounds=15)
+    add_baseline(parser)
     add = parser.add_argument
     add("--bits", type=integers, default=(7, 8), help="of the weights (default: 7,8)")
     add("--rewrite", action="store_true", help="quantise again, though the cache has the files")
@@ -153,15 +166,15 @@ def main() -> None:
     if arguments.profile is not None:
         profile(arguments)
         return
-    machine, runtimes, rows = describe_machine(list(PEERS)), ("headrace", *PEERS), []
+    machine, runtimes, rows = describe_machine(list(PEERS)), tuple(runtimes_of(arguments)), []
     print_machine(machine)
     names = "".join(f"{name:>12}" for name in runtimes)
-    print(f"{'':31}{'run, ms':^48}{'':17}{'error':^36}")
+    print(f"{'':31}{'run, ms':^{12 * len(runtimes) + 12}}{'':17}{'error':^{12 * len(runtimes)}}")
     print(f"{'model':24}threads{names}{'f32':>12}  speed  f32/int8{names}")
     for file in files(arguments):
         exact = exact_outputs(file)
         for threads in arguments.threads:
-            rows.append(row := measure(file, threads, arguments.rounds, exact))
+            rows.append(row := measure(file, threads, arguments, exact))
             print(
                 f"{file.name:24}{threads:7}{cells(row['values'], (*runtimes, 'f32'), '.3f')}"
                 f"{row['ratio'] or 0:7.2f}{row['gain']:10.2f}"

@@ -225,8 +225,8 @@ def test_windows_into_few_channels(seed):
     attributes |= {"ceil_mode": seed // 3 % 2, "dilations": [1] * len(size)}
     if op == "AveragePool":
         attributes["count_include_pad"] = int(rng.integers(2))
-    first = node(op, ["x"], ["t0"], **attributes)
-    judge_with_epilogue(rng, first, {"x": normal(rng, 2, channels, *size)}, {}, "simd_planar")
+    nodes = [node(op, ["x"], ["pooled"], **attributes), node("Tanh", ["pooled"], ["y"])]
+    judge(nodes, {"x": normal(rng, 2, channels, *size)}, {}, "simd_planar")
 
 
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])

@@ -5,7 +5,7 @@
 
 #include "base/snapshot.h"
 #include "formats/files.h"
-#include "formats/impostor.h"
+#include "formats/mistaken_file.h"
 #include "formats/mxnet/mxnet.h"
 #include "formats/onnx/onnx.h"
 #include "formats/paddle/paddle.h"
@@ -48,10 +48,10 @@ static hr_status import_file(const char *path, hr_buffer *file, const hr_import_
     bool may_be_onnx = hr_onnx_probe(file);
     hr_status status = may_be_onnx ? import_onnx(path, file, request, import) : HR_BAD_FILE;
     if (status != HR_BAD_FILE) return status;
-    const char *impostor = hr_name_impostor(file);
-    if (may_be_onnx && !impostor) return status;
+    const char *identity = hr_name_mistaken_file(file);
+    if (may_be_onnx && !identity) return status;
     return hr_fail(HR_BAD_FILE, "%s is %s; expected %s", path ? path : "the data",
-                   impostor ? impostor : "of an unknown format",
+                   identity ? identity : "of an unknown format",
                    path ? "an ONNX, PaddlePaddle or MXNet model" : "an ONNX model");
 }
 

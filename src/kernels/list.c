@@ -17,7 +17,7 @@ static bool leads_with_bytes(unsigned providers) {
     if (!(providers & HR_PROVIDER_BIT(HR_PROVIDER_ONEDNN))) return false;
     const bool is_wanted =
         !(providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD)) ||
-        !hr_simd_routines()->tiles[hr_cpu_isa() == HR_ISA_AMX ? HR_GEMM_U8S8_AMX : HR_GEMM_U8S8];
+        !hr_cpu_descriptor()->tiles[hr_cpu_isa() == HR_ISA_AMX ? HR_GEMM_U8S8_AMX : HR_GEMM_U8S8];
     return is_wanted && hr_onednn_has_exact_bytes();
 }
 #endif

@@ -9,8 +9,8 @@
 
 #include "kernels/simd/gemm_block.h"
 
-extern const hr_simd hr_routines_baseline, hr_routines_generic16, hr_routines_avx2;
-extern const hr_integer_routines hr_integer_generic_vnni;
+extern const hr_simd hr_microkernels_baseline, hr_microkernels_generic16, hr_microkernels_avx2;
+extern const hr_integer_microkernels hr_integer_generic_vnni;
 
 enum { ROWS = 2 * HR_TALLEST_TILE + 3, DEPTH = 7, PITCH = HR_WIDEST_PANEL + 16, UNTOUCHED = 12345 };
 
@@ -88,9 +88,9 @@ static void check(const hr_simd *simd, const problem *p) {
 }
 
 /* The formats with packings of their own are tested through their operators, further down. */
-static void check_tiles(const hr_simd *table, const hr_integer_routines *integer) {
+static void check_tiles(const hr_simd *table, const hr_integer_microkernels *integer) {
     hr_simd_override(table, integer, NULL);
-    const hr_simd *simd = hr_simd_routines();
+    const hr_simd *simd = hr_cpu_descriptor();
     const int64_t depths[] = {1, 4, DEPTH}, last_lanes[] = {1, simd->lanes - 1, simd->lanes};
     for (hr_gemm_format format = 0; format <= HR_GEMM_F32_OUTER; format++) {
         const hr_gemm_tile *tiles =
@@ -104,13 +104,13 @@ static void check_tiles(const hr_simd *table, const hr_integer_routines *integer
 }
 
 static void every_tile_is_exact(void **state) {
-    const hr_simd native = *hr_simd_routines();
+    const hr_simd native = *hr_cpu_descriptor();
     check_tiles(&native, NULL);
-    check_tiles(&hr_routines_baseline, NULL);
-    check_tiles(&hr_routines_generic16, NULL);
-    check_tiles(&hr_routines_generic16, &hr_integer_generic_vnni);
+    check_tiles(&hr_microkernels_baseline, NULL);
+    check_tiles(&hr_microkernels_generic16, NULL);
+    check_tiles(&hr_microkernels_generic16, &hr_integer_generic_vnni);
 #if defined(__x86_64__)
-    if (hr_cpu_isa() >= HR_ISA_AVX2) check_tiles(&hr_routines_avx2, NULL);
+    if (hr_cpu_isa() >= HR_ISA_AVX2) check_tiles(&hr_microkernels_avx2, NULL);
 #endif
 }
 

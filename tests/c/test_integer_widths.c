@@ -8,16 +8,16 @@
 #include <cmocka.h>
 
 #include "kernels/onednn/integer.h"
-#include "kernels/simd/integer/routines.h"
+#include "kernels/simd/integer/microkernels.h"
 #include "kernels/simd/simd.h"
 #include "ops/emit.h"
 #include "runtime/model.h"
 
-extern const hr_simd hr_routines_baseline, hr_routines_generic16;
-extern const hr_integer_routines hr_integer_generic_vnni;
+extern const hr_simd hr_microkernels_baseline, hr_microkernels_generic16;
+extern const hr_integer_microkernels hr_integer_generic_vnni;
 
 typedef struct variant {
-    const hr_simd *routines;
+    const hr_simd *microkernels;
     const hr_kernel *first_kernel;
     hr_dtype activations;
     int largest_weight;
@@ -107,7 +107,7 @@ static hr_value *layers(network *n, hr_value *x) {
 
 static hr_value *start(network *n, hr_dtype dtype, hr_shape shape) {
     current = n->variant;
-    hr_simd_override(n->variant->routines ? n->variant->routines : &native, NULL, NULL);
+    hr_simd_override(n->variant->microkernels ? n->variant->microkernels : &native, NULL, NULL);
     hr_port x = {"x", .dtype = dtype, .shape = shape};
     assert_int_equal(hr_graph_create(&n->e.graph), HR_OK);
     assert_int_equal(hr_graph_add_input(n->e.graph, &x, &x.value), HR_OK);
@@ -178,10 +178,10 @@ static void ties_go_to_even_before_the_zero_point_is_added(void **state) {
 }
 
 int main(void) {
-    native = *hr_simd_routines();
-    hr_simd with_vnni = hr_routines_generic16;
-    hr_simd with_amx = hr_routines_generic16;
-    hr_integer_routines vnni = hr_integer_generic_vnni;
+    native = *hr_cpu_descriptor();
+    hr_simd with_vnni = hr_microkernels_generic16;
+    hr_simd with_amx = hr_microkernels_generic16;
+    hr_integer_microkernels vnni = hr_integer_generic_vnni;
     vnni.tiles[HR_GEMM_U8S8_AMX] = NULL;
     with_vnni.integer = &vnni;
     with_amx.integer = &hr_integer_generic_vnni;
@@ -189,11 +189,11 @@ int main(void) {
         {"this CPU's width", agrees_with_the_plain_kernels,
          .initial_state = &(variant){NULL, NULL, HR_I8, 63, "simd_integer_product"}},
         {"4 lanes", agrees_with_the_plain_kernels,
-         .initial_state = &(variant){&hr_routines_baseline, NULL, HR_I8, 127, "16-bit"}},
+         .initial_state = &(variant){&hr_microkernels_baseline, NULL, HR_I8, 127, "16-bit"}},
         {"16 lanes of words", agrees_with_the_plain_kernels,
-         .initial_state = &(variant){&hr_routines_generic16, NULL, HR_U8, 127, "16-bit"}},
+         .initial_state = &(variant){&hr_microkernels_generic16, NULL, HR_U8, 127, "16-bit"}},
         {"16 lanes of bytes", agrees_with_the_plain_kernels,
-         .initial_state = &(variant){&hr_routines_generic16, NULL, HR_I8, 40, "8-bit"}},
+         .initial_state = &(variant){&hr_microkernels_generic16, NULL, HR_I8, 40, "8-bit"}},
         {"16 lanes with VNNI", agrees_with_the_plain_kernels,
          .initial_state = &(variant){&with_vnni, NULL, HR_U8, 127, "8-bit"}},
         {"AMX", agrees_with_the_plain_kernels,

@@ -14,7 +14,7 @@
 #include "passes/autodiff.h"
 #include "runtime/model.h"
 
-extern const hr_simd hr_routines_baseline, hr_routines_generic16;
+extern const hr_simd hr_microkernels_baseline, hr_microkernels_generic16;
 
 static void use_table(void **state) {
     const hr_simd *table = *state;
@@ -50,7 +50,7 @@ static hr_value *conv(hr_emitter *e, hr_value *x, int64_t outputs, int64_t side,
                             hr_ints("pads", (int64_t[]){pad, pad, pad, pad}, 4)));
 }
 
-static hr_value *picture_layers(hr_emitter *e, hr_value *x) {
+static hr_value *image_layers(hr_emitter *e, hr_value *x) {
     const hr_attrs two_by_two = HR_ATTRS(hr_ints("kernel_shape", (int64_t[]){2, 2}, 2),
                                          hr_ints("strides", (int64_t[]){2, 2}, 2));
     x = hr_emit_unary(e, "Relu", conv(e, x, 67, 3, 1, 1));
@@ -149,7 +149,7 @@ static void check(hr_emitter *e, int threads, const char *const *expected) {
 static void inference_agrees(void **state) {
     use_table(state);
     hr_emitter e = new_graph();
-    hr_value *x = picture_layers(&e, input(&e, (hr_shape){4, {1, 3, 27, 28}}));
+    hr_value *x = image_layers(&e, input(&e, (hr_shape){4, {1, 3, 27, 28}}));
     output(&e, sequence_layers(&e, hr_emit_binary(&e, "Squeeze", x, HR_INTS(&e, 0))));
     check(&e, 1,
           NAMES("simd_conv", "F(4x4,3x3)", "F(2x2,3x3)", "simd_bands", "simd_conv_transpose",
@@ -197,12 +197,12 @@ static void check_conv(conv_case c, int threads, const char *const *expected) {
              w = {2 + c.rank, {c.groups * c.outputs, c.inputs}};
     memcpy(x.dims + 2, c.sizes, sizeof c.sizes);
     memcpy(w.dims + 2, c.kernel, sizeof c.kernel);
-    hr_value *picture = input(&e, x), *filter = c.is_frozen ? weights(&e, w) : input(&e, w);
-    hr_value *y = hr_emit(&e, "Conv", HR_IN(picture, filter, input(&e, (hr_shape){1, {w.dims[0]}})),
+    hr_value *image = input(&e, x), *filter = c.is_frozen ? weights(&e, w) : input(&e, w);
+    hr_value *y = hr_emit(&e, "Conv", HR_IN(image, filter, input(&e, (hr_shape){1, {w.dims[0]}})),
                           HR_ATTRS(hr_int("group", c.groups), hr_ints("strides", c.strides, c.rank),
                                    hr_ints("dilations", c.dilations, c.rank),
                                    hr_ints("pads", c.pads, 2 * c.rank)));
-    y = hr_emit_binary(&e, "Add", y, hr_emit_unary(&e, "ReduceMean", picture));
+    y = hr_emit_binary(&e, "Add", y, hr_emit_unary(&e, "ReduceMean", image));
     check_gradients(&e, y, threads, expected);
 }
 
@@ -371,12 +371,12 @@ int main(void) {
                                       cmocka_unit_test(batch_norm_gradients_agree),
                                       cmocka_unit_test(pool_gradients_agree),
                                       cmocka_unit_test(encoder_gradients_agree)};
-    const hr_simd native = *hr_simd_routines();
+    const hr_simd native = *hr_cpu_descriptor();
     hr_simd cramped = native; /* so that small problems have many blocks, passes and bands */
     cramped.name = "small caches";
     cramped.caches = (hr_caches){4 << 10, 32 << 10, 1 << 20};
-    const hr_simd *const widths[] = {&native, &cramped, &hr_routines_baseline,
-                                     &hr_routines_generic16};
+    const hr_simd *const widths[] = {&native, &cramped, &hr_microkernels_baseline,
+                                     &hr_microkernels_generic16};
     int failures = 0;
     for (int w = 0; w < HR_COUNT_OF(widths); w++) {
         struct CMUnitTest tests[HR_COUNT_OF(each)];

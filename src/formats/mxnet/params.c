@@ -6,8 +6,8 @@
 #include "base/integer.h"
 #include "formats/bools.h"
 #include "formats/files.h"
-#include "formats/impostor.h"
 #include "formats/limits.h"
+#include "formats/mistaken_file.h"
 #include "formats/tensors/little_endian.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/zip.h"
@@ -300,9 +300,9 @@ static hr_status read_zip(hr_buffer *file, hr_bundle *arrays) {
 hr_status hr_mx_read_arrays(hr_buffer *file, hr_bundle *arrays) {
     if (is_list(file)) return read_list(file, arrays);
     if (hr_zip_matches(file)) return read_zip(file, arrays);
-    const char *impostor = hr_name_impostor(file);
+    const char *identity = hr_name_mistaken_file(file);
     return hr_fail(HR_BAD_FILE, "the file is %s; expected MXNet's weights",
-                   impostor ? impostor : "of an unknown format");
+                   identity ? identity : "of an unknown format");
 }
 
 hr_status hr_mx_read_params(const char *path, hr_bundle *arrays) {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "formats/impostor.h"
+#include "formats/mistaken_file.h"
 #include "formats/onnx/fields.h"
 #include "formats/tensors/bundle.h"
 
@@ -134,10 +134,10 @@ static hr_status find(hr_onnx_storage *storage, hr_bytes tensor, size_t size, hr
     HR_TRY(open_location(storage, found.location, pool, out_buffer));
     const hr_buffer *file = *out_buffer;
     if (found.offset + size > file->size) {
-        const char *impostor = hr_name_impostor(file);
+        const char *identity = hr_name_mistaken_file(file);
         return hr_fail(HR_BAD_FILE,
                        "its external data '%s' is %s: it has %zu bytes; expected at least %llu",
-                       found.location, impostor ? impostor : "truncated", file->size,
+                       found.location, identity ? identity : "truncated", file->size,
                        (unsigned long long)(found.offset + size));
     }
     *out_bytes = (hr_bytes){(const uint8_t *)file->data + found.offset, size};

@@ -4,7 +4,7 @@
 
 #include "formats/bools.h"
 #include "formats/files.h"
-#include "formats/impostor.h"
+#include "formats/mistaken_file.h"
 #include "formats/tensors/little_endian.h"
 #include "tensor/lod.h"
 
@@ -66,10 +66,10 @@ static hr_status read_record(hr_buffer *file, hr_bytes *rest, hr_pd_var *var) {
 }
 
 hr_status hr_pd_read_weights(hr_buffer *file, hr_pd_vars vars) {
-    const char *impostor = hr_pd_is_weights(file) ? NULL : hr_name_impostor(file);
-    if (impostor)
+    const char *identity = hr_pd_is_weights(file) ? NULL : hr_name_mistaken_file(file);
+    if (identity)
         return hr_fail(HR_BAD_FILE, "weight '%s' is missing: the file is %s", vars.items[0]->name,
-                       impostor);
+                       identity);
     hr_bytes rest = {file->data, file->size};
     for (int i = 0; i < vars.count; i++) {
         hr_bytes before = rest;

@@ -4,7 +4,7 @@
 
 #include "base/integer.h"
 #include "formats/files.h"
-#include "formats/impostor.h"
+#include "formats/mistaken_file.h"
 #include "formats/onnx/tensor.h"
 #include "formats/tensors/idx.h"
 #include "formats/tensors/npy.h"
@@ -104,9 +104,9 @@ static hr_status read_any_format(hr_bundle *bundle, hr_buffer *file) {
     if (hr_zip_matches(file)) return read_npz(bundle, file);
     if (hr_idx_matches(file)) return read_array(bundle, hr_idx_read, file, "", 0);
     hr_status status = read_onnx_tensor(bundle, file);
-    const char *impostor = status == HR_OK ? NULL : hr_name_impostor(file);
-    if (impostor)
-        return hr_fail(HR_BAD_FILE, "the file is %s; expected " EXPECTED_FORMATS, impostor);
+    const char *identity = status == HR_OK ? NULL : hr_name_mistaken_file(file);
+    if (identity)
+        return hr_fail(HR_BAD_FILE, "the file is %s; expected " EXPECTED_FORMATS, identity);
     return status;
 }
 

@@ -95,13 +95,13 @@ static hr_format preferred_format(const hr_step *step) {
     return hr_format_of_layout(step->preferred_layout, step->outputs[0].value->tensor.shape.rank);
 }
 
-/* Blocked kernels read the few channels of a picture as they are, rather than padded to a block. */
+/* Blocked kernels read the few channels of an image as they are, rather than padded to a block. */
 static hr_format input_format(const hr_step *step, const hr_step_port *x) {
     int64_t channels = x->value->tensor.shape.dims[1];
     hr_format format = preferred_format(step);
-    bool is_picture =
+    bool is_image =
         channels > 0 && channels <= FEW_CHANNELS && hr_attr_int(step->nodes[0], "group", 1) == 1;
-    return format.block && is_picture && !x->format.block ? HR_ROW_MAJOR_FORMAT : format;
+    return format.block && is_image && !x->format.block ? HR_ROW_MAJOR_FORMAT : format;
 }
 
 static bool accepts(hr_step *step) {

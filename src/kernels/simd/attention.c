@@ -32,7 +32,7 @@ void hr_plan_attention(hr_attention_job *j) {
     const hr_attention *a = &j->sizes;
     const int64_t heads = a->batch * a->heads, rows = a->heads / a->kv_heads * a->queries;
     const int64_t threads = hr_threads_for(heads * hr_max(a->queries, 2) * row_cost(j));
-    j->simd = hr_simd_routines();
+    j->simd = hr_cpu_descriptor();
     j->group = a->heads / a->kv_heads;
     j->groups = heads / j->group;
     if (rows <= FEW_ROWS && j->steps[HR_OF_KEYS] == 1 && j->steps[HR_OF_VALUES] == 1) {

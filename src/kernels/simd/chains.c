@@ -48,7 +48,7 @@ static void add_stage(hr_step *step, const hr_stage_kind *kind) {
 
 static bool accepts_pool(hr_step *step) {
     const char *refusal = hr_pool_refusal(step->nodes[0]);
-    if (!hr_simd_takes_pictures(step)) return false;
+    if (!hr_simd_takes_images(step)) return false;
     if (refusal) return hr_step_decline(step, refusal);
     hr_step_add_input(step, step->nodes[0]->inputs[0]);
     add_stage(step, &hr_pool_stage);

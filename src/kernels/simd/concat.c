@@ -32,9 +32,9 @@ static void lay_out(hr_step *step) {
         step->outputs[0].format = port->format;
         permuted++;
     }
-    bool is_picture =
+    bool is_image =
         hr_format_equal(step->outputs[0].format, hr_channels_last(step->outputs[0].value));
-    if (!is_picture && 2 * permuted <= step->input_count)
+    if (!is_image && 2 * permuted <= step->input_count)
         step->outputs[0].format = HR_ROW_MAJOR_FORMAT;
     int64_t axis = hr_attr_int(step->nodes[0], "axis", 0);
     step->joins_channels = axis == 1 || axis == 1 - step->outputs[0].value->tensor.shape.rank;

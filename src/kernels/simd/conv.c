@@ -31,7 +31,7 @@ bool hr_is_dense_3x3(const hr_node *conv) {
 bool hr_claim_conv(hr_step *step, unsigned abilities, hr_eltwise *out_epilogue) {
     hr_node *node = step->nodes[0];
     hr_value *weights = hr_conv_weights(node);
-    if (!hr_simd_takes_pictures(step)) return false;
+    if (!hr_simd_takes_images(step)) return false;
     if (!hr_shape_is_known(&weights->tensor.shape))
         return hr_step_decline(step, "the weights have no fixed shape");
     hr_step_add_input(step, node->inputs[0]);

@@ -3,7 +3,7 @@
 #ifndef HR_KERNELS_SIMD_ELTWISE_H
 #define HR_KERNELS_SIMD_ELTWISE_H
 
-#include "kernels/simd/integer/routines.h"
+#include "kernels/simd/integer/microkernels.h"
 #include "kernels/simd/simd.h"
 #include "tensor/walk.h"
 

@@ -41,7 +41,7 @@ static void simplify_rows(hr_walk *walk, int column_axis, bool has_bias) {
 void hr_bind_eltwise(const hr_binding *binding, const hr_eltwise *program, const hr_shape *result,
                      int column_axis, hr_bound_eltwise *e) {
     static const hr_tensor scalar;
-    *e = (hr_bound_eltwise){hr_simd_routines(), binding, program, .bias_port = HR_NO_PORT,
+    *e = (hr_bound_eltwise){hr_cpu_descriptor(), binding, program, .bias_port = HR_NO_PORT,
                             .residual_port = HR_NO_PORT};
     hr_walk *walk = &e->walk;
     if (column_axis < 0) {

@@ -7,7 +7,7 @@
 enum { WIDEST_BLOCK = 256, OUTER_PASS = 128, OUTER_BLOCK = 384, MOST_ROUNDS_MORE = 3 };
 
 void hr_describe_gemm(hr_gemm *g, hr_gemm_format format, int64_t rows, hr_weights_view view) {
-    const hr_simd *simd = hr_simd_routines();
+    const hr_simd *simd = hr_cpu_descriptor();
     const hr_weights b =
         hr_describe_weights(simd, format, hr_view_size(view.depth), hr_view_size(view.columns), 1);
     *g = (hr_gemm){.simd = simd,

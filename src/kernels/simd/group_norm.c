@@ -1,4 +1,4 @@
-/* Group and instance normalisation of channels-last pictures. */
+/* Group and instance normalisation of channels-last images. */
 #include <math.h>
 
 #include "base/integer.h"
@@ -18,15 +18,15 @@ typedef struct state {
 static bool accepts(hr_step *step) {
     hr_node *node = step->nodes[0];
     const hr_shape *x = &node->inputs[0]->tensor.shape;
-    if (!hr_simd_takes_pictures(step)) return false;
+    if (!hr_simd_takes_images(step)) return false;
     if (x->rank < 4 || x->dims[1] < CHANNELS_PER_TASK / 2)
-        return hr_step_decline(step, "it takes pictures of 8 channels or more");
+        return hr_step_decline(step, "it takes images of 8 channels or more");
     for (int i = 0; i <= BIAS; i++) hr_step_add_input(step, node->inputs[i]);
     hr_claim_epilogue(step, NULL, 1, 0, step->params);
     return true;
 }
 
-/* The scratch has a row of means for each picture, and then as many rows of factors. */
+/* The scratch has a row of means for each image, and then as many rows of factors. */
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     const hr_node *node = binding->step->nodes[0];
@@ -55,11 +55,11 @@ static void measure(void *argument, int64_t begin, int64_t end, int thread) {
     const int64_t channels = s->epilogue.columns, parts = hr_ceil_div(channels, s->task_channels);
     for (int64_t task = begin, joined; task < end; task += joined) {
         joined = hr_min(end - task, parts - task % parts);
-        int64_t picture = task / parts, first = task % parts * s->task_channels,
+        int64_t image = task / parts, first = task % parts * s->task_channels,
                 count = hr_min(joined * s->task_channels, channels - first);
-        hr_rows x = {(float *)binding->in[0]->data + picture * s->pixels * channels + first,
-                     channels, 1};
-        float *means = (float *)binding->scratch + picture * channels + first,
+        hr_rows x = {(float *)binding->in[0]->data + image * s->pixels * channels + first, channels,
+                     1};
+        float *means = (float *)binding->scratch + image * channels + first,
               *factors = means + s->batch * channels;
         s->epilogue.simd->sum_rows(means, x, NULL, s->pixels, count, (float)s->pixels);
         average_within_groups(s, means, count);
@@ -77,12 +77,11 @@ static void normalise(void *argument, int64_t begin, int64_t end, int thread) {
     const hr_simd *simd = s->epilogue.simd;
     const int64_t channels = s->epilogue.columns, blocks = hr_ceil_div(s->pixels, s->block_pixels);
     for (int64_t task = begin; task < end; task++) {
-        int64_t picture = task / blocks, first = task % blocks * s->block_pixels;
-        int64_t row = picture * s->pixels + first,
-                rows = hr_min(s->block_pixels, s->pixels - first);
+        int64_t image = task / blocks, first = task % blocks * s->block_pixels;
+        int64_t row = image * s->pixels + first, rows = hr_min(s->block_pixels, s->pixels - first);
         hr_rows x = {(float *)binding->in[0]->data + row * channels, channels, 1},
                 y = {(float *)binding->out[0]->data + row * channels, channels, 1};
-        float *means = (float *)binding->scratch + picture * channels;
+        float *means = (float *)binding->scratch + image * channels;
         simd->combine(HR_POST_SUB, y, x, (hr_rows){means, 0, 1}, rows, channels);
         simd->combine(HR_POST_MUL, y, y, (hr_rows){means + s->batch * channels, 0, 1}, rows,
                       channels);

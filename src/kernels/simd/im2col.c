@@ -2,7 +2,7 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
-#include "kernels/simd/integer/routines.h"
+#include "kernels/simd/integer/microkernels.h"
 #include "tensor/copy.h"
 
 enum { PIXELS_AT_ONCE = 512 };
@@ -64,7 +64,7 @@ static void fill_pixels(const hr_im2col *m, char *to, int64_t count) {
 }
 
 static void copy_pixels(const hr_im2col *m, const char *from, int64_t count, char *to) {
-    const hr_integer_routines *bytes = hr_simd_routines()->integer;
+    const hr_integer_microkernels *bytes = hr_cpu_descriptor()->integer;
     const int64_t channels = m->input.shape.dims[1], plane = m->input.strides[1],
                   pitch = m->input.strides[m->input.shape.rank - 1];
     const bool is_dense = (channels == 1 || plane == 1) && (count == 1 || pitch == channels);

@@ -37,7 +37,7 @@ static hr_status reshape(hr_binding *binding) {
         if (!hr_layer_norm_is_per_column(&norm, &binding->in[0]->shape, &binding->in[i]->shape))
             return hr_fail(HR_UNSUPPORTED, "the scale or the bias broadcasts");
     *(state *)binding->state =
-        (state){hr_simd_routines(), binding, norm.rows, norm.columns, (float)norm.epsilon};
+        (state){hr_cpu_descriptor(), binding, norm.rows, norm.columns, (float)norm.epsilon};
     return HR_OK;
 }
 

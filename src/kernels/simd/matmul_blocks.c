@@ -85,7 +85,7 @@ static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources
 
 /* Blocks that are no multiple of 8 steps are widened once and for all. */
 static hr_gemm_format choose_format(const hr_block_weights *w, int64_t *out_steps) {
-    const hr_simd *simd = hr_simd_routines();
+    const hr_simd *simd = hr_cpu_descriptor();
     const hr_gemm_format integers = w->bits == 8 ? HR_GEMM_Q8_S8 : HR_GEMM_Q4_S8;
     const bool rounds = w->allows_int8 && simd->tiles[integers];
     *out_steps =

@@ -24,7 +24,7 @@ static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
     const hr_shape *y = &node->outputs[0]->tensor.shape;
     if (y->rank > 4 || y->dims[1] < 0 || y->dims[1] > MOST_CHANNELS || node->output_count > 1 ||
-        !hr_simd_takes_pictures(step))
+        !hr_simd_takes_images(step))
         return false;
     for (int i = 0; i < node->input_count && node->inputs[i]; i++)
         hr_step_add_input(step, node->inputs[i]);

@@ -31,7 +31,7 @@ static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
     params *p = step->params;
     int rank = node->inputs[0]->tensor.shape.rank;
-    if (!hr_simd_takes_pictures(step)) return false;
+    if (!hr_simd_takes_images(step)) return false;
     const uint32_t all = (1u << rank) - 1, batch_and_channels = 1u << 0 | 1u << 1;
     p->axes =
         hr_node_is(node, "GlobalAveragePool") ? all & ~batch_and_channels : hr_reduced_axes(node);
@@ -62,7 +62,7 @@ static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     const hr_step *step = binding->step;
     const hr_shape *x = &binding->in[0]->shape;
-    *s = (state){hr_simd_routines(), binding, 1, 1, 1};
+    *s = (state){hr_cpu_descriptor(), binding, 1, 1, 1};
     int64_t *unreduced = &s->outer;
     for (int position = 0; position < x->rank; position++) {
         int axis = hr_format_axis(step->inputs[0].format, position);

@@ -1,4 +1,4 @@
-/* Resize of the height and width of channels-last pictures. */
+/* Resize of the height and width of channels-last images. */
 #include "ops/vision/resize.h"
 
 #include "base/parallel.h"
@@ -22,7 +22,7 @@ typedef struct state {
 static bool accepts(hr_step *step) {
     hr_node *node = step->nodes[0];
     const hr_shape *x = &node->inputs[0]->tensor.shape;
-    if (x->rank != 4 || !hr_simd_takes_pictures(step)) return false;
+    if (x->rank != 4 || !hr_simd_takes_images(step)) return false;
     if (x->dims[1] >= 0 && x->dims[1] < FEWEST_CHANNELS)
         return hr_step_decline(step, "there are too few channels");
     if (hr_attr_int(node, "antialias", 0)) return hr_step_decline(step, "it does not antialias");

@@ -21,7 +21,7 @@ bool hr_simd_takes_type(hr_step *step) {
     return hr_step_decline(step, "it takes only f32");
 }
 
-bool hr_simd_takes_pictures(hr_step *step) {
+bool hr_simd_takes_images(hr_step *step) {
     if (step->preferred_layout != HR_CHANNELS_LAST)
         return hr_step_decline(step, "a blocked layout is preferred");
     return hr_simd_takes_type(step);

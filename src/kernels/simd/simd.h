@@ -2,7 +2,7 @@
 #ifndef HR_KERNELS_SIMD_SIMD_H
 #define HR_KERNELS_SIMD_SIMD_H
 
-#include "kernels/simd/routines.h"
+#include "kernels/simd/microkernels.h"
 
 /* In order of preference, ending in NULL: those of this folder, of integer/ and of training/. */
 extern const hr_kernel *const hr_simd_kernels[];
@@ -20,7 +20,7 @@ extern const hr_kernel hr_simd_attention_kernel, hr_simd_attention_operator_kern
 /* For `accepts`: both decline the step where they return false. */
 bool hr_simd_takes_type(hr_step *step);
 /* The same, for a kernel that would take blocked data out of its layout. */
-bool hr_simd_takes_pictures(hr_step *step);
+bool hr_simd_takes_images(hr_step *step);
 
 /* For `lay_out`: asks for a format, unless the port's own puts the elements in the same places. */
 void hr_want_format(hr_step_port *port, hr_format format);

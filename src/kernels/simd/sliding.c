@@ -17,7 +17,7 @@ static hr_slide_source source_of(int64_t inputs, int64_t outputs, int lanes) {
     return inputs == 4 && outputs == 4 && lanes > 4 ? HR_GROUPS_OF_FOUR : HR_SHARED_CHANNELS;
 }
 
-/* Follows the table `unrolled` in routines/slide.c: only those windows beat the direct way. */
+/* Follows the table `unrolled` in microkernels/slide.c: only those windows beat the direct way. */
 static bool has_unrolled_window(const hr_node *node, int64_t inputs, int64_t outputs) {
     const hr_shape *w = &hr_conv_weights(node)->tensor.shape;
     const int64_t kernel = w->dims[w->rank - 1];
@@ -25,7 +25,7 @@ static bool has_unrolled_window(const hr_node *node, int64_t inputs, int64_t out
                is_halving = hr_window_has_only(node, "strides", 2) && !is_dense &&
                             hr_window_has_only(node, "dilations", 1);
     if (kernel == 3) return is_dense || is_halving;
-    return source_of(inputs, outputs, hr_simd_routines()->lanes) == HR_SHARED_CHANNELS &&
+    return source_of(inputs, outputs, hr_cpu_descriptor()->lanes) == HR_SHARED_CHANNELS &&
            ((kernel == 5 && is_dense) || (kernel == 7 && is_halving));
 }
 
@@ -33,7 +33,7 @@ bool hr_suits_sliding(const hr_node *node) {
     const hr_shape *w = &hr_conv_weights(node)->tensor.shape;
     if (hr_is_depthwise(node)) return true;
     if (!hr_node_is(node, "Conv") || w->rank > 4 || !hr_shape_is_known(w)) return false;
-    const int lanes = hr_simd_routines()->lanes;
+    const int lanes = hr_cpu_descriptor()->lanes;
     const int64_t groups = hr_attr_int(node, "group", 1), inputs = w->dims[1],
                   outputs = w->dims[0] / groups;
     if (!has_unrolled_window(node, inputs, outputs)) return false;

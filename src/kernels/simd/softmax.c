@@ -17,7 +17,7 @@ static int softmax_axis(const hr_step *step) {
 }
 
 static bool accepts(hr_step *step) {
-    if (!hr_simd_takes_pictures(step)) return false;
+    if (!hr_simd_takes_images(step)) return false;
     const hr_shape *shape = &step->nodes[0]->inputs[0]->tensor.shape;
     if (shape->rank == 0) return false;
     hr_step_add_input(step, step->nodes[0]->inputs[0]);
@@ -40,7 +40,7 @@ static hr_status reshape(hr_binding *binding) {
     const hr_shape *shape = &binding->in[0]->shape;
     int64_t length = shape->dims[softmax_axis(binding->step)];
     *(state *)binding->state =
-        (state){hr_simd_routines(), binding, hr_shape_count(shape) / length, length};
+        (state){hr_cpu_descriptor(), binding, hr_shape_count(shape) / length, length};
     return HR_OK;
 }
 

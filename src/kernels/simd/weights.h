@@ -4,7 +4,7 @@
 #define HR_KERNELS_SIMD_WEIGHTS_H
 
 #include "base/integer.h"
-#include "kernels/simd/integer/routines.h"
+#include "kernels/simd/integer/microkernels.h"
 
 enum { HR_VIEW_AXES = HR_MAX_SPATIAL + 1, HR_INNER = HR_VIEW_AXES - 1 };
 

@@ -8,14 +8,14 @@
 /* Whether the algorithm pays for a Conv or ConvGradInput, at some size of image. */
 bool hr_suits_winograd(const hr_node *conv);
 
-/* The square of `side` pixels from (top, left) on, which may reach outside the picture. */
-static inline hr_winograd_tile hr_winograd_tile_at(const hr_tensor *pictures, int64_t picture,
+/* The square of `side` pixels from (top, left) on, which may reach outside the image. */
+static inline hr_winograd_tile hr_winograd_tile_at(const hr_tensor *images, int64_t image,
                                                    int64_t top, int64_t left, int side) {
-    int64_t channels = pictures->shape.dims[1], height = pictures->shape.dims[2],
-            width = pictures->shape.dims[3];
+    int64_t channels = images->shape.dims[1], height = images->shape.dims[2],
+            width = images->shape.dims[3];
     int64_t pixel =
-        (picture * height + hr_clamp(top, 0, height - 1)) * width + hr_clamp(left, 0, width - 1);
-    return (hr_winograd_tile){.pixels = (float *)pictures->data + pixel * channels,
+        (image * height + hr_clamp(top, 0, height - 1)) * width + hr_clamp(left, 0, width - 1);
+    return (hr_winograd_tile){.pixels = (float *)images->data + pixel * channels,
                               .pixel_pitch = channels,
                               .width = width,
                               .channels = channels,

@@ -13,7 +13,7 @@ enum {
 /* In cycles of a core with two multiply-add units. A tile size of 1 is the direct way. */
 static double estimate(const hr_filter *filter, int64_t images, int size) {
     const double cycles_per_transformed_vector = 3, weights_per_cycle = 1.5;
-    const int lanes = hr_simd_routines()->lanes;
+    const int lanes = hr_cpu_descriptor()->lanes;
     const hr_window_axis *axes = filter->window.axes;
     const int64_t inputs = hr_filter_inputs(filter), outputs = hr_filter_outputs(filter);
     const double tiles = (double)(images * hr_ceil_div(axes[1].out, size) *
@@ -29,7 +29,7 @@ static double estimate(const hr_filter *filter, int64_t images, int size) {
 }
 
 static void plan_tasks(hr_winograd_plan *p, int64_t threads, bool is_constant) {
-    const hr_simd *simd = hr_simd_routines();
+    const hr_simd *simd = hr_cpu_descriptor();
     const hr_weights *b = &p->weights;
     const int64_t room = simd->caches.l2 / (int64_t)sizeof(float) / p->positions,
                   panels = hr_ceil_div(b->columns, b->panel);
@@ -68,7 +68,7 @@ static void plan_scratch(hr_winograd_plan *p, bool is_constant) {
     p->product_stride = skewed(block_tiles * p->block_columns);
     p->weight_stride = skewed(
         b->depth *
-        (p->streams_weights ? b->panel : hr_round_up(b->columns, hr_simd_routines()->lanes)));
+        (p->streams_weights ? b->panel : hr_round_up(b->columns, hr_cpu_descriptor()->lanes)));
     p->weight_bytes = bytes_of(p, p->weight_stride);
     const size_t input_bytes = bytes_of(p, p->input_stride) + hr_align((size_t)input_tiles);
     /* The direct way's taps and padded tile take the products' place. */
@@ -84,10 +84,10 @@ static void plan_scratch(hr_winograd_plan *p, bool is_constant) {
 }
 
 void hr_plan_winograd(hr_winograd_plan *p, const hr_filter *filter, int64_t images) {
-    const hr_simd *simd = hr_simd_routines();
+    const hr_simd *simd = hr_cpu_descriptor();
     int size = 1;
     *p = (hr_winograd_plan){0};
-    for (const hr_winograd_routines *each = simd->winograd; each < simd->winograd + 2; each++) {
+    for (const hr_winograd_microkernels *each = simd->winograd; each < simd->winograd + 2; each++) {
         if (estimate(filter, images, each->size) >= estimate(filter, images, size)) continue;
         p->transform = each;
         size = each->size;

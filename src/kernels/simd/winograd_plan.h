@@ -6,8 +6,8 @@
 
 /* A task is a block of tiles and a block of output channels. */
 typedef struct hr_winograd_plan {
-    const hr_winograd_routines *transform; /* NULL where the direct way is quicker */
-    hr_weights weights;                    /* of one position */
+    const hr_winograd_microkernels *transform; /* NULL where the direct way is quicker */
+    hr_weights weights;                        /* of one position */
     int64_t positions, tiles_down, tiles_across, tiles;
     int64_t tile_blocks, block_columns;
     /* With few tiles, all inputs are transformed first, and the tasks share out the weights.

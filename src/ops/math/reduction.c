@@ -13,7 +13,7 @@ enum {
     WIDEST_TILE = 512,
     LANES = 16,        /* independent totals along a contiguous run */
     STRETCH = 64,      /* terms that one total takes before it is widened */
-    ENOUGH_ITEMS = 32, /* to keep a large team busy */
+    ENOUGH_ITEMS = 32, /* to keep many threads busy */
     SMALLEST_PART = 16384
 };
 

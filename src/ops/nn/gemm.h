@@ -21,7 +21,7 @@ typedef struct hr_gemm {
     bool accumulates;
 } hr_gemm;
 
-/* Runs on the whole team, or on the calling thread inside a parallel loop: with the same result.
+/* Runs on all threads, or on the calling thread inside a parallel loop: with the same result.
  * It needs no scratch memory. */
 void hr_gemm_run(const hr_gemm *gemm);
 

@@ -36,7 +36,7 @@ static bool accepts(hr_step *step) {
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     const params *p = binding->step->params;
-    *s = (state){hr_simd_routines(), binding, .channels = binding->in[0]->shape.dims[1]};
+    *s = (state){hr_cpu_descriptor(), binding, .channels = binding->in[0]->shape.dims[1]};
     HR_TRY(hr_pooling_of(binding->step->nodes[1], &binding->in[0]->shape, &s->pooling));
     const hr_window_axis *across = &s->pooling.window.axes[2];
     if (!(s->divisors = hr_pool_alloc(binding->pool, across->out, sizeof(float))))
@@ -104,7 +104,7 @@ const hr_kernel hr_integer_average_kernel = {
     .params_size = sizeof(params),
     .state_size = sizeof(state),
     .accepts = accepts,
-    .lay_out = hr_lay_out_pictures,
+    .lay_out = hr_lay_out_images,
     .reshape = reshape,
     .run = run,
 };

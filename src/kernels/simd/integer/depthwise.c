@@ -1,4 +1,4 @@
-/* Depthwise ConvInteger. A task goes down a patch of the picture that is narrow enough for a ring
+/* Depthwise ConvInteger. A task goes down a patch of the image that is narrow enough for a ring
  * of its input rows to stay in L1. In the ring each value is paired with that of the next tap. */
 #include "kernels/simd/integer/weights.h"
 #include "ops/nn/conv.h"
@@ -30,7 +30,7 @@ typedef struct stretch {
 
 typedef struct patch {
     const state *s;
-    int64_t picture, line, lines, column, width, channel, channels;
+    int64_t image, line, lines, column, width, channel, channels;
     stretch stretches[MOST_STRETCHES];
     int stretch_count;
     uint8_t zeros[MOST_CHANNELS];
@@ -92,7 +92,7 @@ static void plan_patches(state *s) {
     s->strips = hr_ceil_div(across->out, s->patch_width);
     int64_t threads = hr_thread_count(),
             bands = hr_round_up(hr_ceil_div(down->out, MOST_LINES), threads);
-    /* Bands convert the rows at their borders twice, so a low picture is shared by channels. */
+    /* Bands convert the rows at their borders twice, so a low image is shared by channels. */
     if (down->out <= MOST_LINES / 2 && s->parts * s->strips >= 2 * threads) bands = 1;
     s->patch_lines = hr_ceil_div(down->out, bands);
     s->bands = hr_ceil_div(down->out, s->patch_lines);
@@ -117,7 +117,7 @@ static hr_status reshape(hr_binding *binding) {
     hr_conv_problem conv;
     HR_TRY(hr_conv_problem_of(&binding->calls[0], &conv));
     s->window = conv.window;
-    s->lanes = hr_simd_routines()->lanes;
+    s->lanes = hr_cpu_descriptor()->lanes;
     s->channels = binding->in[0]->shape.dims[1];
     s->pairs_across = hr_ceil_div(s->window.axes[2].kernel, 2);
     s->terms = hr_round_up(s->window.axes[1].kernel * s->pairs_across, HR_TERMS_AT_ONCE);
@@ -154,7 +154,7 @@ static void aim(patch *p, int64_t task) {
     p->channel = task % s->parts * s->patch_channels;
     p->column = strips % s->strips * s->patch_width;
     p->line = bands % s->bands * s->patch_lines;
-    p->picture = bands / s->bands;
+    p->image = bands / s->bands;
     p->channels = hr_min(s->patch_channels, s->channels - p->channel);
     p->width = hr_min(s->patch_width, across->out - p->column);
     p->lines = hr_min(s->patch_lines, s->window.axes[1].out - p->line);
@@ -176,7 +176,7 @@ static void convert_row(const patch *p, int64_t row, int32_t *to) {
     const hr_tensor *x = s->requantizer.binding->in[0];
     const hr_window_axis *down = &s->window.axes[1], *across = &s->window.axes[2];
     const int64_t length = across->in * s->channels, step = s->spacing * s->channels,
-                  index = p->picture * down->in + row;
+                  index = p->image * down->in + row;
     const uint8_t *from = (const uint8_t *)x->data + index * length;
     /* A last vector that is not full reads past its pixel. */
     if ((x->shape.dims[0] * down->in - 1 - index) * length < s->lanes && p->channels % s->lanes)
@@ -229,8 +229,8 @@ static void convolve_patch(const patch *p) {
         }
         s->requantizer.simd->integer->depthwise(&depthwise);
         hr_requantize(&s->requantizer, p->sums, s->patch_channels,
-                      (hr_region){(p->picture * down->out + line) * across->out + p->column,
-                                  p->width, p->channel, p->channels});
+                      (hr_region){(p->image * down->out + line) * across->out + p->column, p->width,
+                                  p->channel, p->channels});
     }
 }
 

@@ -5,7 +5,7 @@
 enum { BLOCK = 1024 };
 
 typedef struct job {
-    const hr_integer_routines *routines;
+    const hr_integer_microkernels *microkernels;
     const float *x;
     uint8_t *y;
     int64_t count;
@@ -20,18 +20,18 @@ static hr_status reshape(hr_binding *binding) {
 
 static void measure(void *argument, int64_t begin, int64_t end, int thread) {
     const job *j = argument;
-    j->extremes[thread] =
-        j->routines->extremes(j->x + begin * BLOCK, hr_min(end * BLOCK, j->count) - begin * BLOCK);
+    j->extremes[thread] = j->microkernels->extremes(j->x + begin * BLOCK,
+                                                    hr_min(end * BLOCK, j->count) - begin * BLOCK);
 }
 
 static void quantise(void *argument, int64_t begin, int64_t end, int thread) {
     const job *j = argument;
-    j->routines->quantise(j->y + begin * BLOCK, j->x + begin * BLOCK,
-                          hr_min(end * BLOCK, j->count) - begin * BLOCK, &j->grid);
+    j->microkernels->quantise(j->y + begin * BLOCK, j->x + begin * BLOCK,
+                              hr_min(end * BLOCK, j->count) - begin * BLOCK, &j->grid);
 }
 
 static hr_status run(const hr_binding *binding) {
-    job j = {.routines = hr_simd_routines()->integer,
+    job j = {.microkernels = hr_cpu_descriptor()->integer,
              .x = binding->in[0]->data,
              .y = binding->out[0]->data,
              .count = hr_shape_count(&binding->in[0]->shape),

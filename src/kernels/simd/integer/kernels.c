@@ -41,6 +41,6 @@ void hr_lay_out_flat(hr_step *step) {
     step->outputs[0].format = x->format;
 }
 
-void hr_lay_out_pictures(hr_step *step) {
+void hr_lay_out_images(hr_step *step) {
     step->outputs[0].format = step->inputs[0].format = hr_channels_last(step->inputs[0].value);
 }

@@ -4,7 +4,7 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
-#include "kernels/simd/integer/routines.h"
+#include "kernels/simd/integer/microkernels.h"
 #include "kernels/simd/simd.h"
 #include "ops/quant/grid.h"
 
@@ -27,7 +27,7 @@ bool hr_claim_quantiser(hr_step *step, hr_quantization *out_grid);
 
 /* The `lay_out` of a step that maps input 0 to output 0 in the order of memory. */
 void hr_lay_out_flat(hr_step *step);
-/* That of a step from one picture to another, both channels-last. */
-void hr_lay_out_pictures(hr_step *step);
+/* That of a step from one image to another, both channels-last. */
+void hr_lay_out_images(hr_step *step);
 
 #endif

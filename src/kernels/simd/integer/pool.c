@@ -35,7 +35,7 @@ static hr_status reshape(hr_binding *binding) {
 
 static void pool_lines(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
-    const hr_integer_routines *routines = hr_simd_routines()->integer;
+    const hr_integer_microkernels *microkernels = hr_cpu_descriptor()->integer;
     const hr_window_axis *down = &s->pooling.window.axes[1], *across = &s->pooling.window.axes[2];
     const uint8_t *x = s->binding->in[0]->data, flip = hr_flip_of(s->binding->in[0]->dtype);
     const int64_t channels = s->channels, length = across->in * channels;
@@ -44,7 +44,7 @@ static void pool_lines(void *argument, int64_t begin, int64_t end, int thread) {
                 memset(hr_thread_scratch(s->binding, s->line_bytes, thread), flip, s->line_bytes);
     for (int64_t line = begin; line < end; line++) {
         hr_pooling_span rows = hr_pooling_span_of(&s->pooling, 1, line % down->out);
-        routines->maxima(&(hr_byte_maxima){
+        microkernels->maxima(&(hr_byte_maxima){
             .x = x + (line / down->out * down->in + (rows.count ? rows.first : 0)) * length,
             .y = padded + across->pad_begin * channels,
             .count = 1,
@@ -53,14 +53,14 @@ static void pool_lines(void *argument, int64_t begin, int64_t end, int thread) {
             .taps = rows.count,
             .tap_step = down->dilation * length,
             .flip = flip});
-        routines->maxima(&(hr_byte_maxima){.x = padded,
-                                           .y = y + line * across->out * channels,
-                                           .count = across->out,
-                                           .x_step = across->stride * channels,
-                                           .length = channels,
-                                           .taps = across->kernel,
-                                           .tap_step = across->dilation * channels,
-                                           .flip = flip});
+        microkernels->maxima(&(hr_byte_maxima){.x = padded,
+                                               .y = y + line * across->out * channels,
+                                               .count = across->out,
+                                               .x_step = across->stride * channels,
+                                               .length = channels,
+                                               .taps = across->kernel,
+                                               .tap_step = across->dilation * channels,
+                                               .flip = flip});
     }
 }
 
@@ -77,7 +77,7 @@ const hr_kernel hr_integer_pool_kernel = {
     .ops = (const char *const[]){"MaxPool", NULL},
     .state_size = sizeof(state),
     .accepts = accepts,
-    .lay_out = hr_lay_out_pictures,
+    .lay_out = hr_lay_out_images,
     .reshape = reshape,
     .run = run,
 };

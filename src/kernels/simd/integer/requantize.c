@@ -129,7 +129,7 @@ hr_status hr_bind_requantization(const hr_binding *binding, const hr_column_tota
     const hr_step *step = binding->step;
     const hr_requantization *plan = step->params;
     *r = (hr_requantizer){.binding = binding,
-                          .simd = hr_simd_routines(),
+                          .simd = hr_cpu_descriptor(),
                           .columns =
                               binding->calls[0].out[0]->shape.dims[plan->epilogue.channel_axis],
                           .totals = totals,

@@ -23,7 +23,7 @@ typedef struct hr_requantization {
 /* What packing finds for each column. */
 typedef struct hr_column_totals {
     uint32_t weights; /* their sum, less their zero point */
-    uint32_t excess;  /* what the routine adds to the sum of products */
+    uint32_t excess;  /* what the microkernel adds to the sum of products */
 } hr_column_totals;
 
 typedef struct hr_requantizer {
@@ -36,7 +36,7 @@ typedef struct hr_requantizer {
     bool varies;    /* what follows depends on a run's inputs */
     hr_quantization grid;
     uint8_t flip, zero; /* of the activations; the zero point is flipped already */
-    int32_t *initial;   /* per column, for the routines */
+    int32_t *initial;   /* per column, for the microkernels */
     float *scales, *shifts;
 } hr_requantizer;
 

@@ -12,7 +12,7 @@ static bool accepts(hr_step *step) {
     if (!hr_holds_bytes(node->inputs[0])) return false;
     if (node->inputs[0]->tensor.shape.rank != 4 ||
         strcmp(hr_attr_text(node, "mode", "nearest"), "nearest") != 0)
-        return hr_step_decline(step, "it only picks pixels of flat pictures");
+        return hr_step_decline(step, "it only picks pixels of flat images");
     hr_step_add_input(step, node->inputs[0]);
     return true;
 }
@@ -59,7 +59,7 @@ const hr_kernel hr_integer_resize_kernel = {
     .ops = (const char *const[]){"Resize", NULL},
     .state_size = sizeof(state),
     .accepts = accepts,
-    .lay_out = hr_lay_out_pictures,
+    .lay_out = hr_lay_out_images,
     .reshape = reshape,
     .run = run,
 };

@@ -49,7 +49,7 @@ static void count_steps(packer *p, int64_t element_size) {
 }
 
 static bool has_vnni(void) {
-    return hr_simd_routines()->tiles[HR_GEMM_U8S8];
+    return hr_cpu_descriptor()->tiles[HR_GEMM_U8S8];
 }
 
 static int64_t count_panels(const packer *p) {
@@ -60,7 +60,7 @@ static reader reader_of(const packer *p, int64_t panel) {
     int64_t first = panel % p->group_panels * p->width;
     reader r = {p, panel / p->group_panels * p->form->columns + first,
                 hr_min(p->width, p->form->columns - first)};
-    r.width = hr_round_up(r.columns, hr_simd_routines()->lanes);
+    r.width = hr_round_up(r.columns, hr_cpu_descriptor()->lanes);
     for (int64_t c = 0; c < r.columns; c++) r.zeros[c] = hr_weight_zero(p->sources, r.column + c);
     return r;
 }
@@ -186,7 +186,7 @@ static int64_t panel_cost(const packer *p) {
 }
 
 static bool are_bytes_cheaper(packer *p, const hr_integer_panel *panels) {
-    if (!has_vnni() && !hr_simd_routines()->tiles[HR_GEMM_U8S8_RUNS]) return false;
+    if (!has_vnni() && !hr_cpu_descriptor()->tiles[HR_GEMM_U8S8_RUNS]) return false;
     count_steps(p, 1);
     hr_parallel_for(count_panels(p), panel_cost(p), survey_panels, p);
     for (int64_t i = 0; i < count_panels(p); i++)
@@ -315,7 +315,7 @@ static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources
 hr_status hr_pack_integer_weights(hr_binding *binding, const hr_weights_form *form,
                                   hr_integer_weights *w) {
     const hr_node *node = binding->step->nodes[0];
-    const hr_simd *simd = hr_simd_routines();
+    const hr_simd *simd = hr_cpu_descriptor();
     /* The tiles for bytes have the shapes of those for 16 bits. */
     w->packed = hr_describe_weights(simd, HR_GEMM_S16, 0, form->columns, 1);
     packer p = {form, w->packed.panel, hr_ceil_div(form->columns, w->packed.panel)};

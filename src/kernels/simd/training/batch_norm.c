@@ -31,13 +31,13 @@ static bool takes_channels(hr_step *step, const hr_node *node, int x) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]->tensor.dtype != HR_F32)
             return hr_step_decline(step, "it takes only f32");
-    return hr_simd_takes_pictures(step);
+    return hr_simd_takes_images(step);
 }
 
 static hr_status prepare(hr_binding *binding, const hr_node *node) {
     state *s = binding->state;
     const hr_shape *shape = &binding->in[0]->shape;
-    *s = (state){hr_simd_routines(),
+    *s = (state){hr_cpu_descriptor(),
                  binding,
                  .map = {shape->dims[1]},
                  .rows = hr_shape_count(shape) / shape->dims[1],
@@ -89,7 +89,7 @@ static hr_status reshape_statistics(hr_binding *binding) {
 }
 
 /* One pass is enough, as the squares are taken round the mean of a sample. The sample's pitch is
- * odd in rows, so that it does not keep to one corner of the pictures. */
+ * odd in rows, so that it does not keep to one corner of the images. */
 static hr_status run_statistics(const hr_binding *binding) {
     state *s = binding->state;
     int64_t channels = s->map.channels, period = (hr_max(s->rows / SAMPLE_ROWS, 1) - 1) | 1,

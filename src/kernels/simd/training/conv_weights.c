@@ -10,7 +10,7 @@ typedef struct state {
 } state;
 
 bool hr_conv_weights_claim(hr_step *step) {
-    if (!hr_simd_takes_pictures(step)) return false;
+    if (!hr_simd_takes_images(step)) return false;
     if (!hr_shape_is_known(&step->nodes[0]->inputs[2]->tensor.shape))
         return hr_step_decline(step, "the weights have no fixed shape");
     hr_add_ports(step, step->nodes[0], 2);

@@ -6,7 +6,7 @@
 enum { RUN_FLOATS = 2 << 10, SHORTEST_RUN = 8, BAND_PIXELS = 1024 };
 
 typedef struct state {
-    const hr_training_routines *routines;
+    const hr_training_microkernels *microkernels;
     const hr_binding *binding;
     hr_bound_eltwise epilogue;
     hr_window_axis down, across;
@@ -17,7 +17,7 @@ typedef struct state {
 static hr_status prepare(const hr_binding *binding, state *s) {
     hr_conv_problem p;
     HR_TRY(hr_conv_problem_of(binding->calls, &p));
-    *s = (state){hr_simd_routines()->training, binding, .down = p.window.axes[1],
+    *s = (state){hr_cpu_descriptor()->training, binding, .down = p.window.axes[1],
                  .across = p.window.axes[2], .channels = p.groups};
     s->taps = s->down.kernel * s->across.kernel;
     s->run = hr_max(RUN_FLOATS / (s->channels * s->across.stride), SHORTEST_RUN);
@@ -51,9 +51,9 @@ static void join_lines(const state *s, float *dy, float *x, int64_t tap_row, int
         hr_rows outputs = {dy + r.first * channels, channels, 1},
                 inputs = {x + r.column * channels, s->across.stride * channels, 1};
         if (sums)
-            s->routines->add_products(sums + at, outputs, inputs, r.count, channels);
+            s->microkernels->add_products(sums + at, outputs, inputs, r.count, channels);
         else
-            s->routines->add_scaled(inputs, outputs, s->weights + at, r.count, channels);
+            s->microkernels->add_scaled(inputs, outputs, s->weights + at, r.count, channels);
     }
 }
 

@@ -9,9 +9,9 @@ enum {
     LARGEST_WINDOW = 1 << 24 /* taps are counted in f32 */
 };
 
-/* Windows overlap, so a task is a group of the channels of a whole picture. */
+/* Windows overlap, so a task is a group of the channels of a whole image. */
 typedef struct state {
-    const hr_training_routines *routines;
+    const hr_training_microkernels *microkernels;
     const hr_binding *binding;
     hr_pooling pooling;
     int64_t channels, groups;
@@ -21,8 +21,7 @@ static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
     const hr_shape *x = &node->inputs[1]->tensor.shape;
     hr_pooling pooling;
-    if (!hr_simd_takes_pictures(step) || x->dims[1] < 0 ||
-        hr_pooling_of(node, x, &pooling) != HR_OK)
+    if (!hr_simd_takes_images(step) || x->dims[1] < 0 || hr_pooling_of(node, x, &pooling) != HR_OK)
         return false;
     if (x->rank < 3 || x->rank > 4)
         return hr_step_decline(step, "it takes one or two spatial axes");
@@ -40,7 +39,7 @@ static void lay_out(hr_step *step) {
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     const hr_shape *x = &binding->out[0]->shape;
-    *s = (state){hr_simd_routines()->training, binding, .channels = x->dims[1],
+    *s = (state){hr_cpu_descriptor()->training, binding, .channels = x->dims[1],
                  .groups = hr_ceil_div(x->dims[1], CHANNEL_GROUP)};
     HR_TRY(hr_pooling_of(binding->step->nodes[0], x, &s->pooling));
     const hr_window_axis *axes = s->pooling.window.axes;
@@ -57,10 +56,10 @@ static void spread_averages(const state *s, const hr_unpooling *u, int64_t divis
         float shares[CHANNEL_GROUP];
         for (int i = 0; i < CHANNEL_GROUP; i++) shares[i] = 1 / (float)(divisor * span.divisor);
         for (int64_t r = 0; r < row->tap_rows; r++)
-            s->routines->add_scaled((hr_rows){u->dx + r * row->row_step + span.first * row->pitch,
-                                              row->dilation * row->pitch, 1},
-                                    (hr_rows){row->y + out * row->pitch, 0, 1}, shares, span.count,
-                                    row->channels);
+            s->microkernels->add_scaled(
+                (hr_rows){u->dx + r * row->row_step + span.first * row->pitch,
+                          row->dilation * row->pitch, 1},
+                (hr_rows){row->y + out * row->pitch, 0, 1}, shares, span.count, row->channels);
     }
 }
 
@@ -77,8 +76,8 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     hr_unpooling u = {hr_window_row_of(&s->pooling.window, s->channels)};
     const int64_t width = u.row.in_width;
     for (int64_t task = begin; task < end; task++) {
-        int64_t picture = task / s->groups, channel = task % s->groups * CHANNEL_GROUP, cleared = 0;
-        int64_t start = picture * down->in * width * s->channels + channel;
+        int64_t image = task / s->groups, channel = task % s->groups * CHANNEL_GROUP, cleared = 0;
+        int64_t start = image * down->in * width * s->channels + channel;
         float *dx = (float *)s->binding->out[0]->data + start;
         u.row.channels = hr_min(CHANNEL_GROUP, s->channels - channel);
         for (int64_t line = 0; line < down->out; line++) {
@@ -90,13 +89,13 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
             u.dx = dx + top;
             u.row.tap_rows = span.count;
             u.row.y = hr_input_floats(s->binding, 0) +
-                      (picture * down->out + line) * u.row.out_width * s->channels + channel;
+                      (image * down->out + line) * u.row.out_width * s->channels + channel;
             if (s->pooling.mode != HR_POOLING_MAX) {
                 spread_averages(s, &u, span.divisor);
                 continue;
             }
             u.row.x = hr_input_floats(s->binding, 1) + start + top;
-            s->routines->max_pool_gradient(&u);
+            s->microkernels->max_pool_gradient(&u);
         }
         clear_pixels(dx, &u.row, cleared * width, down->in * width);
     }

@@ -7,7 +7,7 @@
 enum { BAND = 128 };
 
 typedef struct state {
-    const hr_training_routines *routines;
+    const hr_training_microkernels *microkernels;
     const hr_binding *binding;
     int64_t rows, length;
     float epsilon;
@@ -32,14 +32,14 @@ static void lay_out_as(hr_step *step, hr_format format) {
 
 static hr_status prepare(hr_binding *binding, int64_t length, double epsilon) {
     *(state *)binding->state =
-        (state){hr_simd_routines()->training, binding,
+        (state){hr_cpu_descriptor()->training, binding,
                 hr_shape_count(&binding->in[0]->shape) / length, length, (float)epsilon};
     return HR_OK;
 }
 
 /* ---- Activations: the params are an hr_activation ---- */
 
-/* What the routine activation_gradient can do. */
+/* What the microkernel activation_gradient can do. */
 static bool has_slope(hr_activation_kind kind, bool is_from_output) {
     switch (kind) {
     case HR_ACT_RELU:
@@ -64,7 +64,7 @@ static bool accepts_activation(hr_step *step) {
     const hr_node *node = step->nodes[0];
     hr_activation *activation = step->params;
     *activation = hr_differentiated_activation(node);
-    if (!hr_simd_takes_pictures(step)) return false;
+    if (!hr_simd_takes_images(step)) return false;
     if (!has_slope(activation->kind, hr_slope_is_from_output(node)))
         return hr_step_decline(step, "it lacks this activation");
     hr_add_ports(step, node, 2);
@@ -82,8 +82,8 @@ static hr_status reshape_activation(hr_binding *binding) {
 static void activation_range(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     operands at = operands_at(s, begin);
-    s->routines->activation_gradient(*(const hr_activation *)s->binding->step->params, at.dx, at.dy,
-                                     at.saved, end - begin);
+    s->microkernels->activation_gradient(*(const hr_activation *)s->binding->step->params, at.dx,
+                                         at.dy, at.saved, end - begin);
 }
 
 static hr_status run_activation(const hr_binding *binding) {
@@ -109,7 +109,7 @@ const hr_kernel hr_simd_activation_grad_kernel = {
 static bool accepts_softmax(hr_step *step) {
     const hr_node *node = step->nodes[0];
     int rank = node->inputs[0]->tensor.shape.rank;
-    if (!hr_simd_takes_pictures(step) || rank == 0) return false;
+    if (!hr_simd_takes_images(step) || rank == 0) return false;
     if ((hr_attr_int(node, "axis", -1) + 1) % rank)
         return hr_step_decline(step, "it takes only the last axis");
     hr_add_ports(step, node, 2);
@@ -129,7 +129,7 @@ static hr_status reshape_softmax(hr_binding *binding) {
 static void softmax_range(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     operands at = operands_at(s, begin);
-    s->routines->softmax_gradient(at.dx, at.dy, at.saved, end - begin, s->length);
+    s->microkernels->softmax_gradient(at.dx, at.dy, at.saved, end - begin, s->length);
 }
 
 static hr_status run_softmax(const hr_binding *binding) {
@@ -168,8 +168,8 @@ static hr_status reshape_layer_norm(hr_binding *binding) {
 static void layer_norm_band(const void *argument, int64_t first, int64_t count, float *sums) {
     const state *s = argument;
     operands at = operands_at(s, first);
-    s->routines->layer_norm_gradient(at.dx, sums, at.dy, at.saved, hr_input_floats(s->binding, 2),
-                                     s->epsilon, count, s->length);
+    s->microkernels->layer_norm_gradient(
+        at.dx, sums, at.dy, at.saved, hr_input_floats(s->binding, 2), s->epsilon, count, s->length);
 }
 
 static hr_status run_layer_norm(const hr_binding *binding) {

@@ -5,7 +5,7 @@
 #include "base/integer.h"
 #include "base/parallel.h"
 #include "kernels/simd/simd.h"
-#include "kernels/simd/training/routines.h"
+#include "kernels/simd/training/microkernels.h"
 
 extern const hr_kernel hr_simd_activation_grad_kernel, hr_simd_batch_norm_kernel,
     hr_simd_batch_norm_grad_kernel, hr_simd_batch_moments_kernel, hr_simd_conv_weights_kernel,

@@ -8,7 +8,7 @@ typedef struct state {
 } state;
 
 static bool accepts(hr_step *step) {
-    if (!hr_simd_takes_pictures(step)) return false;
+    if (!hr_simd_takes_images(step)) return false;
     hr_add_ports(step, step->nodes[0], 1);
     return true;
 }
@@ -47,7 +47,7 @@ static hr_status reshape(hr_binding *binding) {
 
 static void sum_matrices(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
-    const hr_simd *simd = hr_simd_routines();
+    const hr_simd *simd = hr_cpu_descriptor();
     for (int64_t i = begin; i < end; i++) {
         float *dy = hr_input_floats(s->binding, 0) + i * s->length * s->inner,
               *dx = (float *)s->binding->out[0]->data + i * s->inner;

@@ -32,7 +32,7 @@ static int64_t task_count(const hr_winograd_weights *w) {
 size_t hr_winograd_weights_plan(hr_winograd_weights *w, const hr_binding *binding,
                                 const hr_window *window) {
     const int64_t *dy = binding->in[0]->shape.dims;
-    *w = (hr_winograd_weights){.simd = hr_simd_routines(),
+    *w = (hr_winograd_weights){.simd = hr_cpu_descriptor(),
                                .binding = binding,
                                .window = window,
                                .outputs = dy[1],
@@ -69,15 +69,14 @@ static void transform_tiles(void *argument, int64_t begin, int64_t end, int thre
     const hr_winograd_weights *w = argument;
     const hr_window_axis *axes = w->window->axes;
     for (int64_t i = begin; i < end; i++) {
-        int64_t line = (w->first + i) / w->tiles_across, picture = line / w->tiles_down;
+        int64_t line = (w->first + i) / w->tiles_across, image = line / w->tiles_down;
         int64_t top = line % w->tiles_down * SIZE, left = (w->first + i) % w->tiles_across * SIZE;
-        hr_winograd_tile dy = hr_winograd_tile_at(w->binding->in[0], picture, top, left, SIZE);
+        hr_winograd_tile dy = hr_winograd_tile_at(w->binding->in[0], image, top, left, SIZE);
         dy.transformed = (float *)w->binding->scratch + i * hr_skewed_pitch(w->outputs);
         dy.position_stride = w->dy_stride;
         w->simd->training->winograd_output_gradient(&dy);
-        hr_winograd_tile x =
-            hr_winograd_tile_at(w->binding->in[1], picture, top - axes[1].pad_begin,
-                                left - axes[2].pad_begin, SIZE + 2);
+        hr_winograd_tile x = hr_winograd_tile_at(w->binding->in[1], image, top - axes[1].pad_begin,
+                                                 left - axes[2].pad_begin, SIZE + 2);
         x.transformed = transformed_x(w) + i * hr_skewed_pitch(w->inputs);
         x.position_stride = w->x_stride;
         w->simd->winograd[1].input(&x);

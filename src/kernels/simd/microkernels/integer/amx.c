@@ -1,0 +1,123 @@
+/* The 8-bit GEMM on AMX: two by two tile registers of sums. Tests build it on a model of those. */
+#include "kernels/simd/microkernels/integer/bytes.h"
+
+#if defined(HR_AMX)
+enum { SIDE = 16, TILE_BYTES = SIDE * HR_STEP_BYTES };
+
+#if defined(__AMX_INT8__)
+static void configure(void) {
+    static const _Alignas(64) struct {
+        uint8_t palette, unused[15];
+        uint16_t bytes[16];
+        uint8_t rows[16];
+    } eight_squares = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+    __asm__ volatile("ldtilecfg %0" : : "m"(eight_squares) : "memory");
+}
+#else
+static _Thread_local int32_t model[8][SIDE][SIDE];
+
+static void multiply_squares(int c, int a, int b) {
+    for (int i = 0; i < SIDE * SIDE * TILE_BYTES; i++) {
+        const int row = i / TILE_BYTES / SIDE, column = i / TILE_BYTES % SIDE, k = i % TILE_BYTES;
+        const int product =
+            ((uint8_t *)model[a][row])[k] * ((int8_t *)&model[b][k / 4][column])[k % 4];
+        model[c][row][column] = (int32_t)((uint32_t)model[c][row][column] + (uint32_t)product);
+    }
+}
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+#define _tile_loadd(t, from, pitch)                                                                \
+    for (int r = 0; r < SIDE; r++)                                                                 \
+    memcpy(model[t][r], (const char *)(from) + r * (pitch), TILE_BYTES)
+#define _tile_stored(t, to, pitch)                                                                 \
+    for (int r = 0; r < SIDE; r++) memcpy((char *)(to) + r * (pitch), model[t][r], TILE_BYTES)
+#define _tile_dpbusd multiply_squares
+#define _tile_release()
+#define configure()
+/* NOLINTEND(bugprone-reserved-identifier) */
+#endif
+
+/* Registers 0 to 3 hold the sums, 4 and 5 rows of A, and 6 and 7 columns of B. */
+HR_INLINE void multiply_tile(bool is_tall, bool is_wide, hr_gemm_strip *s, int64_t row,
+                             int64_t vector, int64_t vectors) {
+    const int64_t a_pitch = s->a_pitch, b_pitch = vectors * TILE_BYTES,
+                  c_pitch = s->c_pitch * HR_STEP_BYTES;
+    const char *a = s->a + row * a_pitch, *b = s->b + vector * TILE_BYTES;
+    const float *bias = s->head.bias + vector * SIDE;
+    char *c = (char *)(s->c + row * s->c_pitch + vector * SIDE);
+    uintptr_t ahead = s->ahead;
+    _tile_loadd(0, bias, 0);
+    if (is_wide) _tile_loadd(1, bias + SIDE, 0);
+    if (is_tall) _tile_loadd(2, bias, 0);
+    if (is_tall && is_wide) _tile_loadd(3, bias + SIDE, 0);
+    for (const char *end = a + s->depth * HR_STEP_BYTES; a < end;
+         a += TILE_BYTES, b += SIDE * b_pitch) {
+        _tile_loadd(4, a, a_pitch);
+        _tile_loadd(6, b, b_pitch);
+        _tile_dpbusd(0, 4, 6);
+        if (is_wide) _tile_loadd(7, b + TILE_BYTES, b_pitch);
+        if (is_wide) _tile_dpbusd(1, 4, 7);
+        if (is_tall) _tile_loadd(5, a + SIDE * a_pitch, a_pitch);
+        if (is_tall) _tile_dpbusd(2, 5, 6);
+        if (is_tall && is_wide) _tile_dpbusd(3, 5, 7);
+        for (uintptr_t i = 0; i < s->ahead_step; i++) prefetch(ahead += HR_CACHE_LINE);
+    }
+    s->ahead = ahead;
+    _tile_stored(0, c, c_pitch);
+    if (is_wide) _tile_stored(1, c + TILE_BYTES, c_pitch);
+    if (is_tall) _tile_stored(2, c + SIDE * c_pitch, c_pitch);
+    if (is_tall && is_wide) _tile_stored(3, c + SIDE * c_pitch + TILE_BYTES, c_pitch);
+}
+
+HR_INLINE void multiply_rows(int64_t vectors, hr_gemm_strip *s, int64_t rows) {
+    /* In cache lines for each turn, which reads two squares of B. */
+    if (s->ahead_step)
+        s->ahead_step = (uintptr_t)hr_min(hr_ceil_div(2 * SIDE, hr_ceil_div(rows, 2 * SIDE)), SIDE);
+    configure();
+    for (int64_t vector = 0; vector < vectors; vector += 2) {
+        int64_t row = 0;
+        for (; row + SIDE < rows; row += 2 * SIDE)
+            multiply_tile(true, vector + 1 < vectors, s, row, vector, vectors);
+        if (row < rows) multiply_tile(false, vector + 1 < vectors, s, row, vector, vectors);
+    }
+    _tile_release();
+    __asm__ volatile("" : : : "memory");
+}
+
+void HR_FOR_ISA(gather)(const hr_byte_rows *rows) {
+    const hr_byte_rows r = *rows;
+    const int64_t whole = r.length & -TILE_BYTES, rest = r.length - whole;
+    const bvec flip = r.flip + (bvec){0};
+    for (int64_t row = 0; row < r.rows; row++) {
+        uint8_t *to = r.y + row * r.y_pitch;
+        for (int64_t segment = 0; segment < r.segment_count;
+             segment++, to += hr_round_up(r.length, HR_STEP_BYTES)) {
+            const uint8_t *from = r.x + r.row_offsets[row] + r.segment_offsets[segment];
+            for (int64_t i = 0; i < whole; i += TILE_BYTES)
+                store_bits(to + i, load_bits(from + i) ^ (uvec)flip);
+#if defined(__AMX_INT8__)
+            const __mmask64 mask = ((uint64_t)1 << rest) - 1;
+            if (rest)
+                _mm512_mask_storeu_epi8(to + whole, mask,
+                                        _mm512_maskz_loadu_epi8(mask, from + whole) ^ (xvec)flip);
+#else
+            for (int64_t i = whole; i < whole + rest; i++) to[i] = from[i] ^ r.flip;
+#endif
+        }
+    }
+}
+
+#define ANY_ROWS(vectors)                                                                          \
+    static void multiply_##vectors(hr_gemm_strip *strip, int64_t row, int64_t rows) {              \
+        multiply_rows(vectors, strip, rows);                                                       \
+    }
+ANY_ROWS(1)
+ANY_ROWS(2)
+ANY_ROWS(3)
+ANY_ROWS(4)
+
+const hr_gemm_tile HR_FOR_ISA(amx_tiles)[HR_WIDEST_TILE] = {
+    {2 * SIDE, 50, .any_rows = multiply_1},
+    {2 * SIDE, 95, .any_rows = multiply_2},
+    {2 * SIDE, 75, .any_rows = multiply_3},
+    {2 * SIDE, 100, .any_rows = multiply_4}};
+#endif

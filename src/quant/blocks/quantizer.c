@@ -2,11 +2,10 @@
 
 #include <stdlib.h>
 
-#include "base/json.h"
 #include "base/parallel.h"
 #include "graph/made_up.h"
 #include "quant/blocks/writer.h"
-#include "quant/quantizer.h"
+#include "quant/errors.h"
 #include "quant/samples.h"
 #include "runtime/model.h"
 
@@ -195,49 +194,6 @@ static hr_status compare(const hr_block_quantizer *q, hr_graph *quantized,
     return status;
 }
 
-/* Those in 4 bits come first, then those in 8, and then the rest. */
-static json_t *describe_layers(const hr_block_layers *layers) {
-    json_t *list = json_array();
-    for (int bits = 4; bits <= 12; bits += 4)
-        for (const hr_block_layer *layer = layers->first; layer; layer = layer->next) {
-            const hr_block_matrix *m = layer->matrix;
-            if ((m ? m->bits : 12) != bits) continue;
-            hr_report_append(&list, json_pack("{so ss sb so so ss*}", "name",
-                                              hr_json_text(hr_block_layer_name(layer->node)), "op",
-                                              layer->node->op->name, "quantized", m != NULL, "bits",
-                                              m ? json_integer(bits) : json_null(), "error",
-                                              m ? json_real(m->error) : json_null(), "reason",
-                                              layer->obstacle));
-        }
-    return list;
-}
-
-static json_t *describe(const hr_block_quantizer *q, const hr_difference *differences) {
-    double weights = 0, bits = 0, multiplied = 0, in_floats = 0;
-    for (const hr_block_matrix *m = q->layers.matrices; m; m = m->next) {
-        weights += hr_block_matrix_size(m);
-        bits += 8 * (double)(hr_tensor_bytes(&m->codes) + hr_tensor_bytes(&m->scales));
-    }
-    for (const hr_block_layer *layer = q->layers.first; layer; layer = layer->next) {
-        const hr_value *operand = hr_node_input(layer->node, 1);
-        if (!layer->is_table && operand && operand->is_constant)
-            *(layer->matrix ? &multiplied : &in_floats) +=
-                (double)hr_shape_count(&operand->tensor.shape);
-    }
-    json_t *notices = json_array();
-    if (!q->layers.matrices) hr_report_append(&notices, json_string("No layer was quantized."));
-    if (q->lacks_gradients)
-        hr_report_append(&notices, json_string("No backward pass could find the sensitive layers, "
-                                               "so the smallest ones got 8 bits."));
-    if (!q->sample_count || !differences)
-        hr_report_append(&notices, hr_report_lack_of_samples(differences));
-    return json_pack(
-        "{ss sI sf sf so so so}", "mode", "blocks", "samples", (json_int_t)q->sample_count,
-        "int8_share", multiplied > 0 ? multiplied / (multiplied + in_floats) : 0, "bits_per_weight",
-        weights > 0 ? bits / weights : 0, "notices", notices, "outputs",
-        hr_report_outputs(q->graph, differences), "layers", describe_layers(&q->layers));
-}
-
 hr_status hr_block_quantizer_write(hr_block_quantizer *q, hr_graph **out_graph,
                                    json_t **out_report) {
     hr_context_trim(q->probe.context);
@@ -250,8 +206,9 @@ hr_status hr_block_quantizer_write(hr_block_quantizer *q, hr_graph **out_graph,
     hr_status status = !differences       ? HR_NO_MEMORY
                        : q->example_count ? compare(q, *out_graph, differences)
                                           : HR_UNSUPPORTED;
-    json_t *report =
-        status == HR_NO_MEMORY ? NULL : describe(q, status == HR_OK ? differences : NULL);
+    json_t *report = status == HR_NO_MEMORY
+                         ? NULL
+                         : hr_block_quantizer_report(q, status == HR_OK ? differences : NULL);
     hr_free(differences);
     if (!report)
         return status == HR_NO_MEMORY

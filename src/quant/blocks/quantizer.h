@@ -6,6 +6,7 @@
 #include <jansson.h>
 
 #include "quant/blocks/probe.h"
+#include "quant/errors.h"
 
 enum { HR_BLOCK_EXAMPLES = 4 };
 
@@ -31,5 +32,9 @@ hr_status hr_block_quantizer_observe(hr_block_quantizer *quantizer, hr_tensor *c
 /* The caller releases the graph, even after a failure. */
 hr_status hr_block_quantizer_write(hr_block_quantizer *quantizer, hr_graph **out_graph,
                                    json_t **out_report);
+
+/* `differences` is NULL where nothing could be measured. Returns NULL where memory ran out. */
+json_t *hr_block_quantizer_report(const hr_block_quantizer *quantizer,
+                                  const hr_difference *differences);
 
 #endif

@@ -1,8 +1,8 @@
 """Times a language model against ONNX Runtime, and llama.cpp if that is given.
 
-    python bench/decoders.py prepare FOLDER    # FOLDER has config.json and model.safetensors
-    python bench/decoders.py speed FOLDER [--threads 1 2] [--llama-bench PROGRAM --gguf FILE]
-    python bench/decoders.py divergence FOLDER TOKENS.npy FILE.onnx...
+    language_model.py prepare FOLDER    # FOLDER has config.json and model.safetensors
+    language_model.py speed FOLDER [--threads 1 2] [--llama-bench PROGRAM --gguf FILE]
+    language_model.py divergence FOLDER TOKENS.npy FILE.onnx...
 
 `prepare` writes the ONNX forms of a model of Llama's kind, such as
 HuggingFaceTB/SmolLM2-135M-Instruct, into its folder. Logits are for the last position only.
@@ -73,33 +73,39 @@ def graft_attention(quantized: Path, grouped: onnx.ModelProto) -> None:
     """Puts the quantized layers into the published graph, which ONNX Runtime runs fastest."""
     source = onnx.load(quantized)
     layers = {node.name: node for node in source.graph.node if node.op_type == "MatMulNBits"}
-    model = onnx.ModelProto()
-    model.CopyFrom(grouped)
-    for node in model.graph.node:
+    head, make_node, nodes = layers["lm_head"], onnx.helper.make_node, []
+    for node in grouped.graph.node:
         if node.op_type == "MatMul":
             layer = layers[node.name]
             layer.input[0], layer.output[0] = node.input[0], node.output[0]
-            node.CopyFrom(layer)
-        elif node.op_type == "Gather" and node.input[0] == "embed_tokens":
-            table = layers["lm_head"].input[1:]
-            node.CopyFrom(
-                onnx.helper.make_node(
+            nodes.append(layer)
+        elif node.op_type == "Gather":
+            size = next(each.i for each in head.attribute if each.name == "block_size")
+            nodes += [
+                make_node("Constant", [], ["last"], value_ints=[-1]),
+                make_node("Constant", [], ["rows"], value_ints=[0, 0, -1]),
+                make_node("Unsqueeze", [head.input[2], "last"], ["scales"]),
+                make_node(
                     "GatherBlockQuantized",
-                    ["table", "input_ids", table[1]],
-                    node.output,
+                    [head.input[1], "input_ids", "scales"],
+                    ["blocks"],
                     domain="com.microsoft",
                     bits=8,
-                    block_size=next(
-                        a.i for a in layers["lm_head"].attribute if a.name == "block_size"
-                    ),
-                )
-            )
+                    block_size=size,
+                    quantize_axis=2,
+                ),
+                make_node("Reshape", ["blocks", "rows"], node.output),
+            ]
+        else:
+            nodes.append(node)
     stored = {t.name: t for t in [*source.graph.initializer, *grouped.graph.initializer]}
-    codes = numpy_helper.to_array(stored[layers["lm_head"].input[1]])
-    stored["table"] = numpy_helper.from_array(codes.reshape(len(codes), -1), "table")
-    used = dict.fromkeys(name for node in model.graph.node for name in node.input if name in stored)
-    model.graph.ClearField("initializer")
-    model.graph.initializer.extend(stored[name] for name in used)
+    used = dict.fromkeys(name for node in nodes for name in node.input if name in stored)
+    graph = onnx.helper.make_graph(
+        nodes, "grouped", grouped.graph.input, grouped.graph.output, [stored[name] for name in used]
+    )
+    model = onnx.helper.make_model(
+        graph, opset_imports=grouped.opset_import, ir_version=grouped.ir_version
+    )
     onnx.save(model, quantized)
 
 

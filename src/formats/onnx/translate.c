@@ -1,8 +1,8 @@
 #include "formats/onnx/translate.h"
 
 #include "base/integer.h"
+#include "formats/attributes.h"
 #include "formats/onnx/rules/fused.h"
-#include "formats/words.h"
 #include "ops/list.h"
 
 static const onnx_rule *find_in(const onnx_rule *const *tables, const char *op, int64_t opset) {
@@ -141,13 +141,7 @@ hr_value *hr_onnx_forward_one(onnx_call *call, const char *op, hr_values inputs,
 }
 
 int64_t hr_onnx_count_attr(onnx_call *call, const char *name, int64_t fallback) {
-    enum { LARGEST = 1 << 20 };
-    int64_t count = int_attr(call, name, fallback);
-    if (count >= 1 && count <= LARGEST) return count;
-    if (call->e->status == HR_OK)
-        ONNX_REFUSE(call, HR_INVALID, "%s is %lld; expected 1 to %d", name, (long long)count,
-                    LARGEST);
-    return 1;
+    return hr_get_count(hr_typed_attributes(call->e, &call->own.attrs), name, fallback);
 }
 
 hr_value *hr_onnx_ints_attr(onnx_call *call, const char *name) {
@@ -156,12 +150,7 @@ hr_value *hr_onnx_ints_attr(onnx_call *call, const char *name) {
 }
 
 int hr_onnx_choice_attr(onnx_call *call, const char *name, const char *choices) {
-    const char *text = hr_attr_text(&call->own, name, NULL);
-    int position = text ? hr_find_word(choices, text) : 0;
-    if (position >= 0) return position;
-    if (call->e->status == HR_OK)
-        ONNX_REFUSE(call, HR_UNSUPPORTED, "%s is '%s'; expected one of: %s", name, text, choices);
-    return 0;
+    return hr_get_choice(hr_typed_attributes(call->e, &call->own.attrs), name, choices);
 }
 
 hr_dtype hr_onnx_dtype_attr(onnx_call *call, const char *name, hr_dtype fallback) {

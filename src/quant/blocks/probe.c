@@ -88,9 +88,9 @@ static hr_status run(hr_context *context, hr_tensor *const *sample, int count,
 
 static int64_t count_groups(int64_t depth) {
     enum { LARGEST_GROUP = 2048 };
-    for (int64_t groups = 1; groups * HR_BLOCK_OF_4_BITS <= depth; groups++)
+    for (int64_t groups = 1; groups * HR_USUAL_BLOCK <= depth; groups++)
         if (depth / groups <= LARGEST_GROUP &&
-            (groups == 1 || depth % (groups * HR_BLOCK_OF_4_BITS) == 0))
+            (groups == 1 || depth % (groups * HR_USUAL_BLOCK) == 0))
             return groups;
     return depth <= LARGEST_GROUP;
 }

@@ -116,9 +116,16 @@ static hr_status estimate_gain(const hr_block_matrix *m, bool has_gradients, dou
     return HR_OK;
 }
 
+/* Activations are rounded in the same blocks. Beside 4-bit layers, longer blocks of 8 bits lose
+ * little. */
+static int64_t block_size_for(int64_t depth, bool saves_space) {
+    if (depth <= HR_USUAL_BLOCK / 2) return HR_USUAL_BLOCK / 2;
+    return saves_space && depth % HR_LARGEST_BLOCK == 0 ? HR_LARGEST_BLOCK : HR_USUAL_BLOCK;
+}
+
 static double stored_bits(const hr_block_matrix *m, int bits) {
     const double scale = 8 * (double)hr_dtype_size(m->weights->tensor.dtype);
-    return hr_block_matrix_size(m) * (bits + scale / (double)hr_choose_block_size(m->depth, bits));
+    return hr_block_matrix_size(m) * (bits + scale / (double)block_size_for(m->depth, bits == 8));
 }
 
 /* The layers that gain most get 8 bits: at most a sixth of the weights that could have 4, and only
@@ -165,8 +172,10 @@ static hr_status round_matrices(hr_block_quantizer *q) {
     hr_free(candidates);
     hr_thread_scope scope;
     hr_threads_enter(&scope, q->run_options->threads, true);
-    for (hr_block_matrix *m = q->layers.matrices; m && status == HR_OK; m = m->next)
+    for (hr_block_matrix *m = q->layers.matrices; m && status == HR_OK; m = m->next) {
+        m->block_size = block_size_for(m->depth, m->bits > q->settings->bits);
         status = hr_round_blocks(m);
+    }
     hr_threads_leave(&scope);
     return status;
 }

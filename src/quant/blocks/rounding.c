@@ -10,7 +10,7 @@
 #include "ops/quant/blocks.h"
 
 /* Columns are rounded side by side, so that the loops vectorise. */
-enum { LANES = 32, LARGEST_BLOCK = 2 * HR_BLOCK_OF_4_BITS };
+enum { LANES = 32 };
 typedef float lanes[LANES];
 
 typedef struct job {
@@ -94,8 +94,8 @@ static void round_block(const job *j, lanes *errors, int64_t panel, int64_t inde
     const int64_t first = index * m->block_size, count = hr_min(m->block_size, m->depth - first);
     const int64_t width = hr_min(LANES, m->columns - panel * LANES), *dims = m->codes.shape.dims;
     const float lowest = -(float)(1 << (m->bits - 1));
-    lanes targets[LARGEST_BLOCK], scales;
-    float importance[LARGEST_BLOCK], largest = 0;
+    lanes targets[HR_LARGEST_BLOCK], scales;
+    float importance[HR_LARGEST_BLOCK], largest = 0;
     for (int64_t i = 0, k = first; i < count; i++, k++) {
         for (int n = 0; n < LANES; n++)
             targets[i][n] = errors[k][n] =
@@ -163,7 +163,6 @@ hr_status hr_round_blocks(hr_block_matrix *m) {
     const int64_t panels = hr_ceil_div(m->columns, LANES);
     float *weights = NULL,
           *factors = moments ? hr_alloc(m->depth * moments->size, sizeof(float)) : NULL;
-    m->block_size = hr_choose_block_size(m->depth, m->bits);
     hr_status status = hr_block_matrix_load(m, &weights);
     job j = {m,
              weights,

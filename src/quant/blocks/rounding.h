@@ -12,15 +12,9 @@ typedef struct hr_input_moments {
     float *sums; /* [groups][size][size] */
 } hr_input_moments;
 
-enum { HR_BLOCK_OF_4_BITS = 32 };
+enum { HR_USUAL_BLOCK = 32, HR_LARGEST_BLOCK = 64 };
 
-static inline int64_t hr_choose_block_size(int64_t depth, int bits) {
-    if (depth <= HR_BLOCK_OF_4_BITS / 2) return HR_BLOCK_OF_4_BITS / 2;
-    return bits == 8 && depth % (2L * HR_BLOCK_OF_4_BITS) == 0 ? 2 * HR_BLOCK_OF_4_BITS
-                                                               : HR_BLOCK_OF_4_BITS;
-}
-
-/* Sets the matrix's codes, scales and error for its number of bits. Scales of 4-bit blocks are
+/* Sets the matrix's codes, scales and error for its bits and block size. Scales of 4-bit blocks are
  * searched. With moments, each weight's rounding error is passed on to those after it, as in GPTQ.
  */
 hr_status hr_round_blocks(hr_block_matrix *matrix);

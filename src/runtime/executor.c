@@ -6,9 +6,9 @@
 #include "base/machine.h"
 #include "base/map.h"
 
-/* A run at a new shape adds 2 to the restlessness, and one at a recent shape takes 1 away. Above
+/* A run at a new shape adds 2 to the churn, and one at a recent shape takes 1 away. Above
  * this, shapes come again too seldom for their plans to be worth the memory. */
-enum { RESTLESS = 2 * HR_RECENT_SHAPES, LEAST_PLAN_BUDGET = 2 << 20 };
+enum { HIGH_CHURN = 2 * HR_RECENT_SHAPES, LEAST_PLAN_BUDGET = 2 << 20 };
 
 hr_status hr_executor_init(hr_executor *executor, hr_cache *store, size_t plan_budget) {
     *executor = (hr_executor){.store = store, .machine_bytes = hr_machine_bytes()};
@@ -97,11 +97,11 @@ static void note_shapes(hr_executor *executor, size_t key_size) {
     bool is_recent = false;
     for (int i = 0; i < HR_RECENT_SHAPES; i++) is_recent |= executor->recent_shapes[i] == hash;
     if (is_recent) {
-        executor->restlessness -= executor->restlessness > 0;
+        executor->shape_churn -= executor->shape_churn > 0;
         return;
     }
     executor->recent_shapes[executor->new_shape_count++ % HR_RECENT_SHAPES] = hash;
-    if (executor->restlessness < 2 * RESTLESS) executor->restlessness += 2;
+    if (executor->shape_churn < 2 * HIGH_CHURN) executor->shape_churn += 2;
 }
 
 /* Keeps only as many plans as are small beside the memory that a run needs in any case. */
@@ -118,11 +118,11 @@ hr_status hr_executor_change_plan(hr_executor *executor, size_t key_size, hr_cac
     executor->packed_in_use += (*plan)->borrowed_bytes;
     if (!before) return HR_OK;
     hr_executor_let_go(executor, before);
-    bool was_calm = executor->restlessness <= RESTLESS;
+    bool was_low = executor->shape_churn <= HIGH_CHURN;
     if (executor->adapts_budget) note_shapes(executor, key_size);
-    if (executor->restlessness > RESTLESS) {
+    if (executor->shape_churn > HIGH_CHURN) {
         shed_plans(executor);
-        if (was_calm) hr_return_free_memory();
+        if (was_low) hr_return_free_memory();
     }
     keep_store_within_budget(executor);
     return HR_OK;

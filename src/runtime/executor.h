@@ -27,7 +27,7 @@ typedef struct hr_executor {
     size_t packed_in_use;              /* bytes, by the latest plan of each segment */
 
     bool adapts_budget; /* whether few plans are kept while shapes seldom come again */
-    int restlessness;   /* rises with new shapes, and falls with recent ones */
+    int shape_churn;    /* rises with new shapes, and falls with recent ones */
     uint64_t recent_shapes[HR_RECENT_SHAPES], new_shape_count, last_noted_run;
 } hr_executor;
 

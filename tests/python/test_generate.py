@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import headrace
-from decoder_support import CONFIG, Judge, empty_past, step, tiny, tokens
+from decoder_support import CONFIG, Judge, empty_past, feeds_for, step, tiny, tokens
 from llama import FORMS
 from support import make_model, node
 
@@ -151,3 +151,10 @@ def test_the_loop_in_c(tool, tmp_path, greedy):
         *map(str, PROMPT),
     ]
     assert list(map(int, subprocess.check_output(command).split())) == greedy
+
+
+def test_only_the_last_position_reaches_the_output_layer():
+    model = headrace.load(tiny("grouped"))._keep_last_position(0)
+    steps = model.plan(feeds_for(model, tokens(5), 0, empty_past("grouped")))["steps"]
+    (head,) = (each for each in steps if any(n["name"] == "lm_head" for n in each["nodes"]))
+    assert head["outputs"][0]["shape"] == [1, 1, CONFIG.vocab_size]

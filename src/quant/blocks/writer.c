@@ -1,6 +1,7 @@
 #include "quant/blocks/writer.h"
 
 #include "formats/compose.h"
+#include "ops/copy_graph.h"
 #include "ops/quant/blocks.h"
 
 static hr_value *emit_stored(hr_emitter *e, const hr_block_matrix *m, const hr_tensor *tensor,
@@ -71,29 +72,12 @@ static void emit_node(hr_emitter *e, const hr_node *node, hr_value **inputs, hr_
     }
 }
 
-static hr_status copy_graph(const hr_graph *source, const hr_node_copier *copier,
-                            hr_graph **out_graph) {
-    HR_TRY(hr_graph_create(out_graph));
-    hr_emitter e = {*out_graph};
-    hr_value **inputs = hr_pool_alloc(&e.graph->pool, source->input_count + source->output_count,
-                                      sizeof(hr_value *));
-    if (!inputs) return HR_NO_MEMORY;
-    hr_value **outputs = inputs + source->input_count;
-    for (int i = 0; i < source->input_count; i++)
-        HR_TRY(hr_graph_add_input(e.graph, source->inputs[i], &inputs[i]));
-    hr_emit_graph_by(&e, source, inputs, outputs, copier);
-    for (int i = 0; i < source->output_count && e.status == HR_OK; i++)
-        e.status = hr_graph_add_output(e.graph, source->outputs[i], outputs[i]);
-    return e.status;
-}
-
 hr_status hr_write_blocks(const hr_graph *source, const hr_block_layers *layers,
                           hr_graph **out_graph) {
     /* The first copy still holds the weights that it no longer reads. */
     hr_graph *first = NULL;
-    hr_status status = copy_graph(source, &(hr_node_copier){emit_node, layers}, &first);
-    if (status == HR_OK)
-        status = copy_graph(first, &(hr_node_copier){emit_node, &(hr_block_layers){0}}, out_graph);
+    hr_status status = hr_rebuild_graph(source, &(hr_node_copier){emit_node, layers}, &first);
+    if (status == HR_OK) status = hr_rebuild_graph(first, NULL, out_graph);
     hr_graph_release(first);
     return status;
 }

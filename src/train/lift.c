@@ -330,10 +330,9 @@ hr_status hr_lift_parameters(hr_trainee *trainee, const hr_graph *model,
                              const hr_train_settings *settings) {
     trainee->input_count = model->input_count;
     hr_ties ties = {settings};
-    hr_ties_survey(&ties, model);
     hr_stage *stages = NULL;
     if (settings->loss == HR_OUTPUT_LOSS && !(stages = hr_find_stages(model))) return HR_NO_MEMORY;
-    hr_status status = HR_OK;
+    hr_status status = hr_ties_survey(&ties, model);
     for (int number = 1, is_done = false; status == HR_OK && !is_done; number++) {
         lifter l = {.trainee = trainee, settings, &ties, stages, number};
         hr_trainee_drop_graph(trainee);

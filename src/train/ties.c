@@ -4,7 +4,32 @@
 
 typedef enum relation { APART, TIED, UNCLEAR } relation;
 
-void hr_ties_survey(hr_ties *ties, const hr_graph *graph) {
+/* For "/left/block/fc/Add" and "/right/block/fc/Add", a hash of "/left" and "/right" in any order.
+ */
+static uint64_t parents_of(const hr_node *a, const hr_node *b) {
+    size_t one = strlen(a->name), other = strlen(b->name);
+    while (one && other && a->name[one - 1] == b->name[other - 1]) {
+        one--;
+        other--;
+    }
+    return hr_hash(0, a->name, one) + hr_hash(0, b->name, other);
+}
+
+/* Values that are not all the same show a real tie, and so a module with two parents. */
+static hr_status note_shared_modules(hr_ties *ties, const hr_value *stored) {
+    const hr_use *first = stored->uses;
+    if (!stored->tensor.data || !first || !first->next || !first->node ||
+        *first->node->name != '/' || hr_is_uniform(&stored->tensor))
+        return HR_OK;
+    for (const hr_use *use = first->next; use; use = use->next) {
+        if (!use->node || use->node->op != first->node->op) continue;
+        uint64_t key = parents_of(first->node, use->node);
+        HR_TRY(hr_map_put(&ties->sharing_parents, &key, sizeof key, ties));
+    }
+    return HR_OK;
+}
+
+hr_status hr_ties_survey(hr_ties *ties, const hr_graph *graph) {
     for (const hr_node *node = graph->first; node; node = node->next) {
         if (!hr_node_is(node, "Identity") || !node->inputs[0]->tensor.data ||
             hr_is_named_by_exporter(node->outputs[0]->name))
@@ -12,10 +37,14 @@ void hr_ties_survey(hr_ties *ties, const hr_graph *graph) {
         ties->names_merged = true;
         ties->has_copies = ties->has_copies || !hr_is_uniform(&node->inputs[0]->tensor);
     }
+    for (const hr_value *value = graph->newest_value; value; value = value->older)
+        HR_TRY(note_shared_modules(ties, value));
+    return HR_OK;
 }
 
 void hr_ties_clear(hr_ties *ties) {
     hr_map_free(&ties->by_fingerprint);
+    hr_map_free(&ties->sharing_parents);
     hr_pool_free(&ties->pool);
 }
 
@@ -98,7 +127,10 @@ static relation relate_under_one_name(const hr_ties *ties, const hr_candidate *a
     const char *reader = b->reading->node->name;
     if (are_in_one_module(a, b) && (!b->is_uniform || !hr_is_named_by_exporter(b->name)))
         return TIED;
-    if (*reader == '/' && ties->names_merged) return TIED;
+    uint64_t parents = parents_of(a->reading->node, b->reading->node);
+    if (*reader == '/' &&
+        (ties->names_merged || hr_map_get(&ties->sharing_parents, &parents, sizeof parents)))
+        return TIED;
     if (count <= LARGEST_MERGED && hr_name_starts_with(reader, "node_")) return APART;
     return b->is_uniform && (count > 1 || !hr_role_is_of_arithmetic(b->role)) ? APART : TIED;
 }

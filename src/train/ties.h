@@ -28,10 +28,11 @@ typedef struct hr_ties {
     bool names_merged; /* the file gives each merged parameter its name back, by an Identity */
     bool has_copies;   /* of whole layers: some of those hold values that are not all the same */
     hr_map by_fingerprint;
+    hr_map sharing_parents; /* pairs of scopes that are seen to share a module */
     hr_pool pool;
 } hr_ties;
 
-void hr_ties_survey(hr_ties *ties, const hr_graph *graph);
+hr_status hr_ties_survey(hr_ties *ties, const hr_graph *graph);
 void hr_ties_clear(hr_ties *ties);
 
 /* Finds or makes the candidate's, and says whether that holds the transpose of its values. The same

@@ -86,6 +86,17 @@ def test_shared_layers_stay_one_and_copies_part(scope, bias, expected):
     assert paths(headrace.Trainer(twice(scope, bias))) == expected
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_fresh_norm_is_shared_with_the_block_that_holds_it(is_shared):
+    net, y = Net(x=floats("n", 4)), "x"
+    gain = net.constant(np.ones(4, np.float32), "left.block.norm.weight")
+    for parent in "left", "right":
+        y = named(net, f"/{parent}/block/norm/Norm", net.LayerNormalization(y, gain))
+        weights = f"{'left' if is_shared else parent}.block.fc.weight"
+        y = linear(net, y, f"/{parent}/block/fc", net.weight(4, 4, name=weights))
+    assert len(paths(headrace.Trainer(net.model()))) == (2 if is_shared else 4)
+
+
 def test_equal_weights_that_nothing_explains_are_asked_about():
     model = twice("/b", None)
     with pytest.raises(headrace.Error, match=r"'a.weight' and 'b.weight'.*keep_tied or untie"):

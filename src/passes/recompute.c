@@ -30,6 +30,13 @@ static bool reaches_product(chain *c, const hr_value *scores) {
     return false;
 }
 
+/* x / sqrt(mean(x * x) + epsilon), of a spelled-out RMS norm, whose gradient keeps x anyway. */
+static bool divides_rows(const hr_node *node) {
+    if (!hr_node_is(node, "Div") || !hr_made_by(node->inputs[1], "Sqrt")) return false;
+    const hr_shape *divisor = &node->inputs[1]->tensor.shape;
+    return divisor->rank > 1 && divisor->dims[divisor->rank - 1] == 1;
+}
+
 static bool find_chain(hr_node *node, chain *c) {
     *c = (chain){{node}, 1};
     if (node->input_count == 0 || !node->inputs[0] || node->output_count != 1) return false;
@@ -38,6 +45,11 @@ static bool find_chain(hr_node *node, chain *c) {
     if (hr_node_is(node, "LayerNormalization")) return is_saved_for(x, "LayerNormalizationGrad");
     if (hr_node_is(node, "Gelu") || hr_node_is(node, "Swish") || hr_node_is(node, "HardSwish"))
         return is_saved_for(x, "ActivationGrad");
+    if (divides_rows(node)) return true;
+    if (hr_node_is(node, "Mul") && !x->is_constant && divides_rows(x->producer)) {
+        c->nodes[c->count++] = x->producer;
+        return !node->inputs[1]->producer || node->inputs[1]->is_constant;
+    }
     /* Every batch norm could go this way, but at a tenth of a mobile network's time. What is about
      * to be pooled is the largest. */
     hr_node *norm = c->nodes[c->count++] = hr_made_by(x, "BatchNormalization");

@@ -12,7 +12,7 @@ endif()
 
 # Optimising vectors that are wider than the registers takes longer than any other compilation.
 hr_add_microkernels(generic16 16 ".;integer;training" -Og)
-hr_add_microkernels(generic_vnni 16 integer -Og -DHR_VNNI -DHR_AMX)
+hr_add_microkernels(generic_vnni 16 "integer;amx" -Og -DHR_VNNI -DHR_AMX)
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 foreach(source ${tests})

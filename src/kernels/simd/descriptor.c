@@ -9,6 +9,8 @@
 extern const hr_simd hr_microkernels_baseline, hr_microkernels_avx2, hr_microkernels_avx512;
 extern const hr_integer_microkernels hr_integer_avx2_vnni, hr_integer_avx512_vnni;
 
+extern const hr_split_gemm hr_split_avx512_vnni;
+
 static hr_simd descriptor;
 static bool may_use_amx = true;
 static pthread_once_t chosen_once = PTHREAD_ONCE_INIT;
@@ -43,6 +45,9 @@ static void choose(void) {
     };
     describe(by_isa[hr_cpu_isa()].table, by_isa[hr_cpu_isa()].integer, NULL);
     if (hr_cpu_isa() != HR_ISA_AMX) descriptor.tiles[HR_GEMM_U8S8_AMX] = NULL;
+#if HR_COMPILES_AVX_VNNI
+    if (hr_cpu_isa() == HR_ISA_AMX) descriptor.split = &hr_split_avx512_vnni;
+#endif
 }
 
 static void ask_for_amx(void) {

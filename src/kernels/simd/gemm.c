@@ -83,6 +83,7 @@ static void multiply_skipping_taps(const task *t, const hr_gemm_block *block) {
         hr_accumulate(&part.strip);
     }
     part.strip.segment_count = 0; /* only stores */
+    part.splits = false;
     part.strip.head.clamps = block->strip.head.clamps;
     hr_multiply(t->gemm->simd, &part);
 }

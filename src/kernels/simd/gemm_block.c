@@ -26,19 +26,19 @@ int64_t hr_pass_depth(const hr_simd *simd) {
 }
 
 /* Two middling tiles keep the units busier than a whole one and a sliver. */
-static void sweep(const hr_gemm_tile *tile, hr_gemm_strip *strip, int64_t rows) {
+static void sweep(const hr_gemm_tile *tile, hr_gemm_strip *strip, int64_t first, int64_t rows) {
     if (tile->any_rows) {
-        tile->any_rows(strip, 0, rows);
+        tile->any_rows(strip, first, rows);
         return;
     }
     const uint32_t tallest = (uint32_t)tile->rows, rest = (uint32_t)rows % tallest;
     const int64_t whole =
         (uint32_t)rows / tallest - (rows > tallest && rest && rest <= tallest / 3);
-    if (whole) tile->by_rows[tallest - 1](strip, 0, whole);
+    if (whole) tile->by_rows[tallest - 1](strip, first, whole);
     for (int64_t row = whole * tallest, height; row < rows; row += height) {
         height = rows - row > tallest ? (rows - row + 1) / 2 : rows - row;
         while (!tile->by_rows[height - 1]) height--;
-        tile->by_rows[height - 1](strip, row, 1);
+        tile->by_rows[height - 1](strip, first + row, 1);
     }
 }
 
@@ -63,6 +63,33 @@ static void follow_runs(const hr_gemm_block *block, int64_t column, hr_gemm_stri
     strip->run = panel->run;
 }
 
+static void multiply_split(const hr_simd *simd, const hr_gemm_block *block,
+                           const hr_gemm_tile *tile, hr_gemm_strip *strip, int64_t vectors) {
+    char *b_parts =
+        (char *)block->room + hr_split_bytes(block->rows, strip->depth * strip->segment_count);
+    uint32_t left = simd->split->multiply(strip, block->rows, vectors, block->room, b_parts);
+    for (int64_t row = 0; left; left >>= 1, row += HR_SPLIT_SIDE)
+        if (left & 1) sweep(tile, strip, row, hr_min(HR_SPLIT_SIDE, block->rows - row));
+}
+
+bool hr_splitting_pays(const hr_simd *simd, const hr_gemm_block *block) {
+    const hr_gemm_strip *strip = &block->strip;
+    if (!simd->split || block->b.format != HR_GEMM_F32 ||
+        (strip->segment_count > 1 && strip->depth % simd->lanes))
+        return false;
+    /* In cycles. */
+    const double rows = (double)block->rows,
+                 columns = (double)hr_round_up(block->columns, simd->lanes),
+                 depth = (double)(strip->depth * strip->segment_count),
+                 whole_rows = (double)hr_round_up(block->rows, HR_SPLIT_SIDE / 2),
+                 whole_depth =
+                     (double)hr_round_up(strip->depth * strip->segment_count, HR_SPLIT_SIDE);
+    const double on_tiles =
+        whole_depth * (whole_rows * columns / 64 + (whole_rows + columns) * 0.35) +
+        whole_rows * columns / 4 + 500;
+    return on_tiles < rows * columns * depth / 32 && hr_may_use_amx();
+}
+
 static void multiply_pass(const hr_simd *simd, const hr_gemm_block *block) {
     const hr_weights *b = &block->b;
     const int lane_bits = __builtin_ctz((unsigned)simd->lanes);
@@ -70,6 +97,7 @@ static void multiply_pass(const hr_simd *simd, const hr_gemm_block *block) {
     hr_gemm_strip strip = block->strip;
     strip.b_pitch = b->pitch;
     strip.group = b->group;
+    const bool splits = block->splits && simd->split->split_rows(&strip, block->rows, block->room);
     for (int64_t done = 0; done < block->columns; done += b->panel) {
         const int64_t column = block->column + done,
                       width = hr_min(b->panel, block->columns - done),
@@ -88,7 +116,11 @@ static void multiply_pass(const hr_simd *simd, const hr_gemm_block *block) {
             strip.ahead_step = next ? (uintptr_t)hr_min(HR_CACHE_LINE, bytes / tiles + 1) : 0;
             strip.ahead = (uintptr_t)(next ? next : strip.b) - strip.ahead_step;
         }
-        sweep(&simd->tiles[b->format][last_vector], &strip, block->rows);
+        const hr_gemm_tile *tile = &simd->tiles[b->format][last_vector];
+        if (splits)
+            multiply_split(simd, block, tile, &strip, last_vector + 1);
+        else
+            sweep(tile, &strip, 0, block->rows);
     }
 }
 
@@ -96,7 +128,11 @@ static int64_t widened_depth(const hr_simd *simd) {
     return hr_max(hr_pass_depth(simd) & -HR_LONGEST_GROUP, HR_LONGEST_GROUP);
 }
 
-size_t hr_room_bytes(const hr_simd *simd, const hr_weights *b, int64_t count) {
+size_t hr_room_bytes(const hr_simd *simd, const hr_gemm_block *largest, int64_t count) {
+    const hr_weights *b = &largest->b;
+    if (largest->splits)
+        return hr_split_bytes(hr_round_up(largest->rows, HR_SPLIT_SIDE) + b->panel,
+                              hr_min(b->depth, 3 * hr_pass_depth(simd) / 2 + HR_SPLIT_SIDE));
     int64_t most_steps = 0;
     for (int64_t i = 0; b->runs && i < count * hr_ceil_div(b->columns, b->panel); i++)
         most_steps = hr_max(most_steps, b->runs[i].steps);
@@ -140,13 +176,14 @@ void hr_multiply(const hr_simd *simd, const hr_gemm_block *block) {
     const int64_t depth = whole->depth, segments = whole->segment_count, total = depth * segments,
                   deepest = hr_pass_depth(simd);
     if (block->b.format != HR_GEMM_F32 || total <= deepest + deepest / 2 ||
-        block->rows <= 2 * (int64_t)HR_TALLEST_TILE) {
+        (block->rows <= 2 * (int64_t)HR_TALLEST_TILE && !block->splits)) {
         multiply_pass(simd, block);
         return;
     }
     /* A pass is part of one long segment, or several short ones. */
-    const int64_t pass_depth =
-                      depth > deepest ? hr_round_up(hr_even_part(depth, deepest), 16) : depth,
+    const int64_t pass_depth = depth > deepest
+                                   ? hr_round_up(hr_even_part(depth, deepest), HR_SPLIT_SIDE)
+                                   : depth,
                   pass_segments = depth > deepest ? 1 : hr_even_part(segments, deepest / depth);
     hr_gemm_block pass = *block;
     for (int64_t done = 0; done < total;) {

@@ -10,6 +10,7 @@ typedef struct hr_gemm_block {
     int64_t rows, column, columns; /* of B; the first is that of a panel */
     int64_t first_step;            /* of B, which A's first segment meets */
     const void *next_b;            /* what the next block will read first, to prefetch; or NULL */
+    bool splits;                   /* f32 runs as hr_split_gemm says */
     void *room;                    /* hr_room_bytes of scratch */
 } hr_gemm_block;
 
@@ -18,8 +19,11 @@ hr_gemm_block hr_dense_block(const hr_weights *b, const float *a, int64_t a_pitc
                              float *c, int64_t c_pitch);
 void hr_multiply(const hr_simd *simd, const hr_gemm_block *block);
 
-/* For `count` matrices like `b`, one after the other. */
-size_t hr_room_bytes(const hr_simd *simd, const hr_weights *b, int64_t count);
+/* For blocks up to this size, of `count` matrices B that lie one after the other. */
+size_t hr_room_bytes(const hr_simd *simd, const hr_gemm_block *largest, int64_t count);
+
+/* Whether blocks like this one are quicker with `splits`. */
+bool hr_splitting_pays(const hr_simd *simd, const hr_gemm_block *block);
 
 /* The steps in a pass along the depth, after which the sums go to memory. */
 int64_t hr_pass_depth(const hr_simd *simd);

@@ -74,7 +74,8 @@ static hr_region largest_block(const hr_gemm *g) {
     /* While all of B stays in L2, the blocks of A and C stay in L1. Otherwise A stays in L2, and B
      * streams past. */
     const bool is_resident =
-        !hr_is_widened(b->format) && !g->pass && b->depth * b->columns <= l2 * 5 / 16 &&
+        !g->whole.splits && !hr_is_widened(b->format) && !g->pass &&
+        b->depth * b->columns <= l2 * 5 / 16 &&
         (g->rows > 2 * (int64_t)HR_TALLEST_BLOCK || b->depth * b->columns <= l1);
     const int64_t rows = is_resident ? l1 * 3 / 4 / hr_max(pass, b->columns) : l2 * 13 / 32 / pass;
     return (hr_region){0, hr_clamp(rows, hr_min(4 * g->tile_rows, 32), HR_TALLEST_BLOCK), 0,
@@ -83,7 +84,9 @@ static hr_region largest_block(const hr_gemm *g) {
 
 /* In cycles. Operands are counted for what fetching them adds to the arithmetic. */
 static double task_time(const hr_gemm *g, double rows, double columns) {
-    const double fetch_a = g->prologue ? 0.4 : 0.1, fetch_b = g->pass ? 0.5 : 0.25, overhead = 300;
+    const double splitting = g->whole.splits ? 0.7 : 0, overhead = 300,
+                 fetch_a = (g->prologue ? 0.4 : 0.1) + splitting,
+                 fetch_b = (g->pass ? 0.5 : 0.25) + splitting;
     const double step = rows * columns / (2 * g->simd->lanes) + rows * fetch_a + columns * fetch_b;
     return step * (double)g->whole.b.depth / (double)g->depth_parts + overhead;
 }
@@ -141,6 +144,8 @@ static void plan_scratch(hr_gemm *g) {
     const hr_weights *b = &g->whole.b;
     const bool is_outer = b->format == HR_GEMM_F32_OUTER;
     const int64_t fitting = g->simd->caches.l1 * 5 / 8 / HR_STEP_BYTES / g->block_rows / b->panel;
+    hr_gemm_block largest = g->whole;
+    largest.rows = g->block_rows;
     if (g->store)
         g->store_columns = g->stores_whole_rows
                                ? g->block_columns
@@ -151,7 +156,7 @@ static void plan_scratch(hr_gemm *g) {
     if (g->prologue)
         g->b_offset += hr_align((size_t)(g->block_rows * g->whole.strip.a_pitch) + HR_STEP_BYTES);
     g->room_offset = g->b_offset + float_bytes(g->pass * hr_skewed_pitch(g->block_columns));
-    g->thread_bytes = g->room_offset + hr_room_bytes(g->simd, b, g->count);
+    g->thread_bytes = g->room_offset + hr_room_bytes(g->simd, &largest, g->count);
 
     g->packed_offset = g->im2col ? hr_padded_bytes(g->im2col) : 0;
     g->partials_offset =
@@ -171,7 +176,11 @@ void hr_plan_gemm(hr_gemm *g) {
         g->pass = hr_min(b->depth, OUTER_PASS);
     else if (!b->data && !g->im2col && (g->count > 1 || g->rows <= HR_TALLEST_BLOCK))
         g->pass = hr_even_part(b->depth, hr_pass_depth(g->simd));
-    g->tile_rows = hr_tile_rows(g->simd, b);
+    hr_gemm_block usual = g->whole;
+    usual.rows = hr_min(g->rows, HR_TALLEST_BLOCK);
+    usual.columns = hr_min(b->columns, g->store && !g->stores_whole_rows ? b->panel : WIDEST_BLOCK);
+    g->whole.splits = hr_splitting_pays(g->simd, &usual);
+    g->tile_rows = g->whole.splits ? HR_SPLIT_SIDE / 2 : hr_tile_rows(g->simd, b);
     g->splits_columns = b->columns > g->rows && !g->prologue;
     const hr_region largest = largest_block(g);
     g->depth_parts = choose_depth_parts(g, largest, threads);

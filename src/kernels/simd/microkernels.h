@@ -112,6 +112,27 @@ typedef struct hr_gemm_tile {
     hr_gemm_microkernel *any_rows; /* in place of those: it is given the count of rows */
 } hr_gemm_tile;
 
+/* An f32 GEMM on AMX. Each f32 is cut into three bf16 parts that add up to it exactly, and the six
+ * largest of the nine products are summed in f32. The other three are below the rounding of one f32
+ * product, so the result is as accurate as one from multiply-adds. Segments are whole vectors,
+ * unless there is only one. */
+typedef struct hr_split_gemm {
+    /* Returns false, and does nothing, unless denormals are being flushed. */
+    bool (*split_rows)(const hr_gemm_strip *strip, int64_t rows, char *a_parts);
+    /* One panel. It leaves alone each HR_SPLIT_SIDE rows that would get a NaN, which is what an
+     * infinity's parts make, and returns a bit for those. */
+    uint32_t (*multiply)(hr_gemm_strip *strip, int64_t rows, int64_t vectors, const char *a_parts,
+                         char *b_parts);
+} hr_split_gemm;
+
+enum { HR_SPLIT_SIDE = 32 };
+
+/* Of the parts of so many rows of A, or columns of B. */
+static inline size_t hr_split_bytes(int64_t count, int64_t depth) {
+    return (size_t)(((count + HR_SPLIT_SIDE - 1) & -HR_SPLIT_SIDE) *
+                    ((depth + HR_SPLIT_SIDE - 1) & -HR_SPLIT_SIDE) * 6);
+}
+
 /* Copies a square of up to one vector each way, turned round: element k of column n, at
  * from[column_offsets[n] + k], goes to rows[k][n]. A row that is NULL is left out. */
 typedef struct hr_transposition {
@@ -230,6 +251,7 @@ typedef struct hr_simd {
     hr_caches caches; /* from which the block sizes follow */
     /* By format, and then by vectors less 1. NULL for a format that this CPU does not use. */
     const hr_gemm_tile *tiles[HR_GEMM_FORMATS];
+    const hr_split_gemm *split; /* or NULL */
     /* Row i starts at from + offsets[i], which need not be aligned. Zeros fill the last vector. */
     void (*gather_rows)(hr_rows to, const float *from, const int64_t *offsets, int64_t rows,
                         int64_t length);

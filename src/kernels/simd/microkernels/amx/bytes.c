@@ -1,40 +1,6 @@
-/* The 8-bit GEMM on AMX: two by two tile registers of sums. Tests build it on a model of those. */
+/* The 8-bit GEMM on AMX: two by two tile registers of sums. */
 #include "kernels/simd/microkernels/integer/bytes.h"
-
-#if defined(HR_AMX)
-enum { SIDE = 16, TILE_BYTES = SIDE * HR_STEP_BYTES };
-
-#if defined(__AMX_INT8__)
-static void configure(void) {
-    static const _Alignas(64) struct {
-        uint8_t palette, unused[15];
-        uint16_t bytes[16];
-        uint8_t rows[16];
-    } eight_squares = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
-    __asm__ volatile("ldtilecfg %0" : : "m"(eight_squares) : "memory");
-}
-#else
-static _Thread_local int32_t model[8][SIDE][SIDE];
-
-static void multiply_squares(int c, int a, int b) {
-    for (int i = 0; i < SIDE * SIDE * TILE_BYTES; i++) {
-        const int row = i / TILE_BYTES / SIDE, column = i / TILE_BYTES % SIDE, k = i % TILE_BYTES;
-        const int product =
-            ((uint8_t *)model[a][row])[k] * ((int8_t *)&model[b][k / 4][column])[k % 4];
-        model[c][row][column] = (int32_t)((uint32_t)model[c][row][column] + (uint32_t)product);
-    }
-}
-/* NOLINTBEGIN(bugprone-reserved-identifier) */
-#define _tile_loadd(t, from, pitch)                                                                \
-    for (int r = 0; r < SIDE; r++)                                                                 \
-    memcpy(model[t][r], (const char *)(from) + r * (pitch), TILE_BYTES)
-#define _tile_stored(t, to, pitch)                                                                 \
-    for (int r = 0; r < SIDE; r++) memcpy((char *)(to) + r * (pitch), model[t][r], TILE_BYTES)
-#define _tile_dpbusd multiply_squares
-#define _tile_release()
-#define configure()
-/* NOLINTEND(bugprone-reserved-identifier) */
-#endif
+#include "kernels/simd/microkernels/amx/tiles.h"
 
 /* Registers 0 to 3 hold the sums, 4 and 5 rows of A, and 6 and 7 columns of B. */
 HR_INLINE void multiply_tile(bool is_tall, bool is_wide, hr_gemm_strip *s, int64_t row,
@@ -80,7 +46,7 @@ HR_INLINE void multiply_rows(int64_t vectors, hr_gemm_strip *s, int64_t rows) {
         if (row < rows) multiply_tile(false, vector + 1 < vectors, s, row, vector, vectors);
     }
     _tile_release();
-    __asm__ volatile("" : : : "memory");
+    MEMORY_BARRIER();
 }
 
 void HR_FOR_ISA(gather)(const hr_byte_rows *rows) {
@@ -120,4 +86,3 @@ const hr_gemm_tile HR_FOR_ISA(amx_tiles)[HR_WIDEST_TILE] = {
     {2 * SIDE, 95, .any_rows = multiply_2},
     {2 * SIDE, 75, .any_rows = multiply_3},
     {2 * SIDE, 100, .any_rows = multiply_4}};
-#endif

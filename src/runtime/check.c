@@ -125,6 +125,8 @@ static hr_status recompute_jittered(const hr_binding *reference, int round) {
         status = hr_tensor_assign(&saved[i], hr_fallback_input(reference, i));
     if (status == HR_OK) {
         for (int i = 0; i < count; i++) hr_jitter(hr_fallback_input(reference, i), round, i);
+        if (count && may_quantize_input(reference->step->nodes[0]))
+            hr_jitter_as_bytes(hr_fallback_input(reference, 0), round);
         status = hr_fallback_recompute(reference, 0);
         for (int i = 0; i < count; i++) hr_tensor_copy(hr_fallback_input(reference, i), &saved[i]);
     }

@@ -46,6 +46,20 @@ void hr_jitter(const hr_tensor *tensor, int round, int stream) {
     }
 }
 
+void hr_jitter_as_bytes(const hr_tensor *tensor, int round) {
+    enum { LONGEST_BLOCK = 128 };
+    const uint64_t key = hr_random_bits(round, 0);
+    float *values = tensor->data;
+    for (int64_t first = 0, count = hr_shape_count(&tensor->shape); first < count;
+         first += LONGEST_BLOCK) {
+        const int64_t end = first + LONGEST_BLOCK < count ? first + LONGEST_BLOCK : count;
+        float largest = 0;
+        for (int64_t i = first; i < end; i++) largest = fmaxf(largest, fabsf(values[i]));
+        for (int64_t i = first; i < end; i++)
+            values[i] += largest / INT8_MAX * (float)(hr_random_fraction(key, i) - 0.5);
+    }
+}
+
 static bool accepts(hr_step *step) {
     const hr_op *op = step->nodes[0]->op;
     return !op->view && !(op->flags & (HR_OP_MOVES_DATA | HR_OP_READS_SHAPE_ONLY)) &&

@@ -11,6 +11,7 @@
 
 extern const hr_simd hr_microkernels_baseline, hr_microkernels_generic16, hr_microkernels_avx2;
 extern const hr_integer_microkernels hr_integer_generic_vnni;
+extern const hr_split_gemm hr_split_generic_vnni;
 
 enum { ROWS = 2 * HR_TALLEST_TILE + 3, DEPTH = 7, PITCH = HR_WIDEST_PANEL + 16, UNTOUCHED = 12345 };
 
@@ -103,6 +104,45 @@ static void check_tiles(const hr_simd *table, const hr_integer_microkernels *int
     }
 }
 
+/* Each operand has 24 bits against a power of two in the other, so that all parts count. */
+static void check_split(const hr_simd *simd, int64_t rows, int64_t columns, int64_t depth) {
+    enum { MOST = 66 };
+    static float a[MOST * MOST], b[MOST * HR_WIDEST_PANEL], c[MOST * PITCH];
+    static _Alignas(HR_CACHE_LINE) char room[1 << 17];
+    const int64_t width = hr_round_up(columns, simd->lanes);
+    for (int side = 0; side < 2; side++) {
+        for (int64_t i = 0; i < rows * depth; i++)
+            a[i] =
+                side ? (float)(i % depth == i / depth * 5 % depth) : (float)(i * 40503 % 16777213);
+        for (int64_t i = 0; i < depth * width; i++)
+            b[i] =
+                side ? (float)(i * 40503 % 16777213) : (float)(i / width == i % width * 7 % depth);
+        for (int i = 0; i < MOST * PITCH; i++) c[i] = UNTOUCHED;
+        const hr_weights w = {HR_GEMM_F32, depth, columns, width, (const char *)b};
+        hr_gemm_block block = hr_dense_block(&w, a, depth, rows, c, PITCH);
+        block.splits = true;
+        block.room = room;
+        hr_multiply(simd, &block);
+        for (int i = 0; i < MOST * PITCH; i++) {
+            const int64_t row = i / PITCH, column = i % PITCH;
+            const float expected = row >= rows || column >= columns ? UNTOUCHED
+                                   : side ? b[row * 5 % depth * width + column]
+                                          : a[row * depth + column * 7 % depth];
+            if (c[i] != expected)
+                fail_msg("%d x %d x %d: at %d", (int)rows, (int)columns, (int)depth, i);
+        }
+    }
+}
+
+static void f32_in_three_parts_is_exact(void **state) {
+    static const int64_t sizes[] = {1, 15, 16, 17, 32, 33, 48, 64};
+    hr_simd table = hr_microkernels_generic16;
+    table.caches = hr_cpu_caches();
+    table.split = &hr_split_generic_vnni;
+    for (int i = 0; i < 64; i++)
+        check_split(&table, sizes[i / 8], sizes[i % 8], sizes[(i + i / 8) % 8] + i % 2);
+}
+
 static void every_tile_is_exact(void **state) {
     const hr_simd native = *hr_cpu_descriptor();
     check_tiles(&native, NULL);
@@ -115,6 +155,7 @@ static void every_tile_is_exact(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_tile_is_exact)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_tile_is_exact),
+                                       cmocka_unit_test(f32_in_three_parts_is_exact)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -18,11 +18,15 @@ def run(nodes, x, constants, threads):
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), SHAPES)
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-def test_weights_of_16_bits(rng, dtype, rows, depth, columns):
+@pytest.mark.parametrize("perm", [[0, 1], [1, 0]])
+def test_weights_of_16_bits(rng, dtype, perm, rows, depth, columns):
     x = rng.standard_normal((rows, depth)).astype(np.float32)
     w = (rng.standard_normal((depth, columns)) * 10 ** rng.uniform(-7, 0, columns)).astype(dtype)
-    nodes = [node("Cast", ["w"], ["wide"], to=1), node("MatMul", ["x", "wide"], ["s"])]
-    y, step = run([*nodes, node("Relu", ["s"], ["y"])], x, {"w": w}, 1 + rows % 3)
+    nodes = [node("Cast", ["w"], ["wide"], to=1), node("Transpose", ["wide"], ["b"], perm=perm)]
+    nodes.append(node("MatMul", ["x", "b"], ["s"]))
+    y, step = run(
+        [*nodes, node("Relu", ["s"], ["y"])], x, {"w": w.transpose(perm).copy()}, 1 + rows % 3
+    )
     assert w.size <= 4096 or step["implementation"] == "16-bit weights"
     wide = w.astype(np.float64)
     assert np.all(np.abs(y - np.maximum(x @ wide, 0)) <= 1e-6 * (np.abs(x) @ np.abs(wide)))
@@ -79,3 +83,26 @@ def test_rounded_activations_do_not_hide_what_is_not_finite(rng, value):
     )
     assert not np.isfinite(y[1]).any()
     np.testing.assert_allclose(y[::2], [[0] * 20, [64] * 20], 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(128, 768, 200), (100, 3000, 64), (250, 77, 330)])
+@pytest.mark.parametrize("scale", [1, 1e-15, 1e15])
+def test_f32_keeps_its_accuracy_on_any_unit(rng, shape, scale):
+    """With AMX it is multiplied in three parts. Multiply-adds err by up to 6e-7 on these."""
+    x = (rng.standard_normal(shape[:2]) * scale).astype(np.float32)
+    w = (rng.standard_normal(shape[1:]) * scale).astype(np.float32)
+    y, _ = run([node("MatMul", ["x", "w"], ["y"])], x, {"w": w}, 1)
+    exact = x.astype(np.float64) @ w
+    assert np.linalg.norm(y - exact) < 7e-7 * np.linalg.norm(exact)
+
+
+def test_f32_copies_exactly_and_keeps_infinities(rng):
+    x = rng.standard_normal((100, 256)).astype(np.float32)
+    w = np.eye(256, dtype=np.float32)[rng.permutation(256)]
+    nodes = [node("MatMul", ["x", "w"], ["y"])]
+    np.testing.assert_array_equal(run(nodes, x, {"w": w}, 1)[0], x @ w)
+    w = rng.standard_normal(w.shape).astype(np.float32)
+    x[3, 5], x[70, 255], w[9, 200] = np.inf, np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        exact = np.einsum("ik,kj->ij", x.astype(np.float64), w)
+    np.testing.assert_allclose(run(nodes, x, {"w": w}, 1)[0], exact, 0, 1e-4)

@@ -39,8 +39,7 @@ static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) 
         if (b->format == HR_GEMM_F32)
             hr_pack_panels(g->simd, &g->view, from, column, count, b->panel, (float *)to);
         else
-            hr_pack_halves(g->simd, &g->view, from, column, count,
-                           b->format == HR_GEMM_F16 ? HR_F16 : HR_BF16, (uint16_t *)to);
+            hr_pack_halves(g->simd, &g->view, j->b, column, count, to);
     }
 }
 

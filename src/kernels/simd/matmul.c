@@ -82,14 +82,21 @@ static void lay_out(hr_step *step) {
     if (!p->is_packed) hr_want_unblocked(&step->inputs[!p->swaps]);
 }
 
-/* Weights that were widened from 16 bits, and since then only moved, are packed in those. */
-static hr_gemm_format format_of(const hr_value *weights) {
+/* Weights that were widened from 16 bits, and perhaps transposed then, are packed from those. */
+static const hr_value *narrow_source(const hr_value *weights, bool *is_transposed) {
     const hr_node *node = weights->producer;
-    if (!node) return HR_GEMM_F32;
-    if (node->op->view) return format_of(node->inputs[0]);
+    const int64_t *perm;
+    const bool turns =
+        hr_node_is(node, "Transpose") && (!hr_attr_ints(node, "perm", &perm) || perm[0] == 1);
+    if (turns) node = node->inputs[0]->producer;
     if (!hr_node_is(node, "Cast") || !hr_dtype_is_half(node->inputs[0]->tensor.dtype))
-        return HR_GEMM_F32;
-    return node->inputs[0]->tensor.dtype == HR_F16 ? HR_GEMM_F16 : HR_GEMM_BF16;
+        return weights;
+    *is_transposed ^= turns;
+    return node->inputs[0];
+}
+
+static hr_gemm_format format_of(hr_dtype dtype) {
+    return dtype == HR_F16 ? HR_GEMM_F16 : dtype == HR_BF16 ? HR_GEMM_BF16 : HR_GEMM_F32;
 }
 
 /* The two axes of a matrix. */
@@ -108,21 +115,21 @@ static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     const params *p = binding->step->params;
     const hr_value *constant = binding->step->nodes[0]->inputs[1];
-    const hr_tensor stored = hr_tensor_describe(HR_F32, &binding->calls[0].in[1]->shape, NULL),
+    bool turns_right = p->transposes[!p->swaps] != p->swaps;
+    if (p->is_packed) constant = narrow_source(constant, &turns_right);
+    const hr_tensor stored = hr_tensor_describe(
+                        constant->tensor.dtype,
+                        p->is_packed ? &constant->tensor.shape : &(hr_shape){0}, NULL),
                     *out = binding->out[0], *left = binding->in[p->swaps],
                     *right = p->is_packed ? &stored : binding->in[!p->swaps];
     HR_TRY(hr_bind_epilogue(binding, &p->epilogue, &s->epilogue));
     const matrix a = matrix_of(left, p->transposes[p->swaps] != p->swaps),
-                 b = matrix_of(right, p->transposes[!p->swaps] != p->swaps),
-                 c = matrix_of(out, p->swaps);
+                 b = matrix_of(right, turns_right), c = matrix_of(out, p->swaps);
     const int64_t all_rows = hr_shape_count(&out->shape) / c.across.size;
     const bool is_outer = a.across.size > 1 && a.across.step != 1,
                is_flat = p->is_one_product && out->shape.rank > 2;
     hr_gemm *g = &s->gemm;
-    hr_describe_gemm(g,
-                     is_outer       ? HR_GEMM_F32_OUTER
-                     : p->is_packed ? format_of(constant)
-                                    : HR_GEMM_F32,
+    hr_describe_gemm(g, is_outer ? HR_GEMM_F32_OUTER : format_of(right->dtype),
                      is_flat ? all_rows : c.down.size,
                      hr_matrix_view(b.down.size, b.down.step, b.across.size, b.across.step));
     if (!is_flat) {

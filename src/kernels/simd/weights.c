@@ -1,6 +1,6 @@
 #include "kernels/simd/weights.h"
 
-#include "tensor/dtype.h"
+#include "tensor/copy.h"
 
 enum { ROWS_AT_ONCE = 128 };
 
@@ -103,14 +103,17 @@ void hr_pack_panels(const hr_simd *simd, const hr_weights_view *view, const void
 }
 
 void hr_pack_halves(const hr_simd *simd, const hr_weights_view *view, const void *data,
-                    int64_t column, int64_t count, hr_dtype dtype, uint16_t *packed) {
-    enum { STEPS = 32 };
-    _Alignas(HR_CACHE_LINE) float floats[STEPS * HR_WIDEST_PANEL];
-    const hr_view_axis depth = view->depth[HR_INNER];
+                    int64_t column, int64_t count, void *packed) {
+    const hr_view_axis depth = view->depth[HR_INNER], columns = view->columns[HR_INNER];
     const int64_t width = hr_round_up(count, simd->lanes);
-    for (int64_t k = 0; k < depth.size; k += STEPS) {
-        const hr_weights_view slice = hr_slice_view(view, k, hr_min(STEPS, depth.size - k));
-        hr_pack_columns(simd, &slice, data, column, count, (hr_rows){floats, width});
-        hr_convert(packed + k * width, dtype, floats, HR_F32, slice.depth[HR_INNER].size * width);
-    }
+    const hr_tensor from = {.data = (char *)data + column * columns.step * 2,
+                            .dtype = HR_F16,
+                            .shape = {2, {depth.size, count}},
+                            .strides = {depth.step, columns.step}},
+                    to = {.data = packed,
+                          .dtype = HR_F16,
+                          .shape = from.shape,
+                          .strides = {width, 1}};
+    if (count < width) memset(packed, 0, (size_t)(depth.size * width) * 2);
+    hr_tensor_copy(&to, &from);
 }

@@ -72,8 +72,8 @@ void hr_pack_columns(const hr_simd *simd, const hr_weights_view *view, const voi
 /* The same as panels, each `panel` wide. */
 void hr_pack_panels(const hr_simd *simd, const hr_weights_view *view, const void *data,
                     int64_t column, int64_t count, int64_t panel, float *packed);
-/* One panel of a matrix whose f32 values all came from that 16-bit type. */
+/* One panel of a matrix of 16-bit values. */
 void hr_pack_halves(const hr_simd *simd, const hr_weights_view *view, const void *data,
-                    int64_t column, int64_t count, hr_dtype dtype, uint16_t *packed);
+                    int64_t column, int64_t count, void *packed);
 
 #endif

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "kernels/fallback.h"
-#include "ops/quant/blocks.h"
 #include "ops/quant/grid.h"
 #include "runtime/compare.h"
 #include "runtime/jitter.h"
@@ -27,14 +26,9 @@ static double tolerance_of(hr_dtype dtype) {
                               : 0;
 }
 
-/* Whether the file lets a fast kernel round the node's activations to 8 bits. */
-static bool may_quantize_input(const hr_node *node) {
-    return hr_node_is(node, "MatMulNBits") && hr_block_weights_of(node).allows_int8;
-}
-
 static hr_tolerance step_tolerance(const hr_step *step, hr_dtype dtype) {
     for (int n = 0; hr_dtype_is_float(dtype) && n < step->node_count; n++)
-        if (may_quantize_input(step->nodes[n]))
+        if (hr_may_quantize_input(step->nodes[n]))
             return (hr_tolerance){int8_input_tolerance, least_magnitude, true};
     return (hr_tolerance){tolerance_of(dtype), least_magnitude, hr_dtype_is_half(dtype)};
 }
@@ -125,7 +119,7 @@ static hr_status recompute_jittered(const hr_binding *reference, int round) {
         status = hr_tensor_assign(&saved[i], hr_fallback_input(reference, i));
     if (status == HR_OK) {
         for (int i = 0; i < count; i++) hr_jitter(hr_fallback_input(reference, i), round, i);
-        if (count && may_quantize_input(reference->step->nodes[0]))
+        if (count && hr_may_quantize_input(reference->step->nodes[0]))
             hr_jitter_as_bytes(hr_fallback_input(reference, 0), round);
         status = hr_fallback_recompute(reference, 0);
         for (int i = 0; i < count; i++) hr_tensor_copy(hr_fallback_input(reference, i), &saved[i]);
@@ -191,7 +185,7 @@ static double tolerance_within(const hr_graph *graph) {
     double tolerance = 0;
     for (const hr_node *node = graph->first; node; node = node->next) {
         if (draws_without_seed(node)) return INFINITY;
-        if ((node->op->flags & HR_OP_QUANTIZES) || may_quantize_input(node))
+        if ((node->op->flags & HR_OP_QUANTIZES) || hr_may_quantize_input(node))
             tolerance = fmax(tolerance, quantized_tolerance);
         tolerance =
             fmax(tolerance, whole_model_factor * tolerance_of(node->outputs[0]->tensor.dtype));

@@ -4,6 +4,7 @@
 
 #include "kernels/plain.h"
 #include "ops/math/random.h"
+#include "ops/quant/blocks.h"
 
 static const double f32_share = 1e-4, f64_share = 1e-10;
 
@@ -46,8 +47,13 @@ void hr_jitter(const hr_tensor *tensor, int round, int stream) {
     }
 }
 
+bool hr_may_quantize_input(const hr_node *node) {
+    return hr_node_is(node, "MatMulNBits") && hr_block_weights_of(node).allows_int8;
+}
+
 void hr_jitter_as_bytes(const hr_tensor *tensor, int round) {
     enum { LONGEST_BLOCK = 128 };
+    if (tensor->dtype != HR_F32) return;
     const uint64_t key = hr_random_bits(round, 0);
     float *values = tensor->data;
     for (int64_t first = 0, count = hr_shape_count(&tensor->shape); first < count;
@@ -85,8 +91,25 @@ static bool voids_reference(const hr_binding *binding) {
     return true;
 }
 
+/* On a copy, as other steps read the activations too. */
+static hr_status run_on_jittered_bytes(const hr_binding *binding) {
+    hr_tensor *activations = binding->in[0], copy = {0};
+    void *const data = activations->data;
+    hr_status status = hr_tensor_assign(&copy, activations);
+    if (status == HR_OK) {
+        hr_jitter_as_bytes(&copy, current_round);
+        activations->data = copy.data;
+        status = hr_plain_kernel.run(binding);
+        activations->data = data;
+    }
+    hr_tensor_clear(&copy);
+    return status;
+}
+
 static hr_status run(const hr_binding *binding) {
-    HR_TRY(hr_plain_kernel.run(binding));
+    HR_TRY(current_round != HR_NO_JITTER && hr_may_quantize_input(binding->step->nodes[0])
+               ? run_on_jittered_bytes(binding)
+               : hr_plain_kernel.run(binding));
     is_void = is_void || voids_reference(binding);
     hr_jitter(binding->out[0], current_round, binding->step->nodes[0]->id);
     return HR_OK;

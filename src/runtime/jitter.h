@@ -12,6 +12,8 @@ enum { HR_NO_JITTER = 0, HR_JITTER_ROUNDS = 12 };
 /* Moves the f32 and f64 elements of a row-major tensor. Numbers with few bits stay, as zeros, masks
  * and counts are exact in any kernel. `stream` tells tensors apart. */
 void hr_jitter(const hr_tensor *tensor, int round, int stream);
+/* Whether the file lets a fast kernel round the node's activations to 8 bits. */
+bool hr_may_quantize_input(const hr_node *node);
 /* Moves f32 elements as far as rounding blocks of them to 8 bits does. */
 void hr_jitter_as_bytes(const hr_tensor *tensor, int round);
 

@@ -86,9 +86,11 @@ static void lay_out(hr_step *step) {
 static const hr_value *narrow_source(const hr_value *weights, bool *is_transposed) {
     const hr_node *node = weights->producer;
     const int64_t *perm;
-    const bool turns =
-        hr_node_is(node, "Transpose") && (!hr_attr_ints(node, "perm", &perm) || perm[0] == 1);
-    if (turns) node = node->inputs[0]->producer;
+    bool turns = false;
+    if (hr_node_is(node, "Transpose")) {
+        turns = !hr_attr_ints(node, "perm", &perm) || perm[0] == 1;
+        node = node->inputs[0]->producer;
+    }
     if (!hr_node_is(node, "Cast") || !hr_dtype_is_half(node->inputs[0]->tensor.dtype))
         return weights;
     *is_transposed ^= turns;

@@ -287,7 +287,7 @@ HR_API void hr_options_release(hr_options *options);
  *   output +     a value, inner ones included, to return in place of the model's own outputs
  *   weights      the weight file of a Paddle or MXNet model, where several could match
  *
- * Those of training and quantising are listed at hr_trainer_create and hr_quantizer_create. A call
+ * Those of training and quantizing are listed at hr_trainer_create and hr_quantizer_create. A call
  * ignores the options that are not its business. In a pattern, * stands for any text and ? for any
  * character. */
 HR_API hr_status hr_options_set(hr_options *options, const char *name, const char *value);
@@ -691,7 +691,7 @@ HR_API hr_status hr_trainer_build(const hr_trainer *trainer, const hr_options *o
  * it with hr_text_release. */
 HR_API hr_status hr_trainer_describe(const hr_trainer *trainer, char **out_json);
 
-/* ---- Quantising ------------------------------------------------------------------------------ */
+/* ---- Quantizing ------------------------------------------------------------------------------ */
 
 /* Makes a model's convolutions, products and large embeddings 8-bit, in standard ONNX operators. */
 typedef struct hr_quantizer hr_quantizer;
@@ -716,14 +716,14 @@ HR_API void hr_quantizer_release(hr_quantizer *quantizer);
 HR_API hr_status hr_quantizer_add_sample(hr_quantizer *quantizer, hr_tensor *const *inputs,
                                          size_t input_count);
 
-/* A new, quantised model, to run or to save. */
+/* A new, quantized model, to run or to save. */
 HR_API hr_status hr_quantizer_build(hr_quantizer *quantizer, const hr_options *options,
                                     hr_model **out_model);
 
 /* A JSON object about the latest build: "mode", "samples" (how many batches were added),
  * "int8_share" (of the multiply-adds), "notices", "outputs" (each with "name", "error" and
  * "cosine") and "layers" (worst first, each with "name", "op", "quantized", "error" and, if it is
- * not quantised, "reason"). An error is the root mean square of the difference from f32 over that
+ * not quantized, "reason"). An error is the root mean square of the difference from f32 over that
  * of the f32 values, or null where it could not be measured. Release it with hr_text_release. */
 HR_API hr_status hr_quantizer_describe(const hr_quantizer *quantizer, char **out_json);
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 def one_command_per_file(build: str) -> dict[str, dict[str, str]]:
-    """A SIMD routine is compiled for each instruction set, and AVX2 stands for them all."""
+    """A microkernel is compiled for each instruction set, and AVX2 stands for them all."""
     entries = json.loads(Path(build, "compile_commands.json").read_text())
     entries.sort(key=lambda entry: "-DHR_ISA=avx2 " in entry["command"])
     return {entry["file"]: entry for entry in entries}

@@ -27,7 +27,7 @@ def _roff_paragraph(paragraph: str) -> Iterator[str]:
 
 def man_page(tool: Help) -> Iterator[str]:
     yield f'.TH HEADRACE 1 "" "headrace {tool.version}" "User Commands"'
-    yield ".SH NAME\nheadrace \\- run, train and quantise neural networks on CPUs"
+    yield ".SH NAME\nheadrace \\- run, train and quantize neural networks on CPUs"
     yield ".SH SYNOPSIS\n.nf"
     yield from (_roff(command.usage) for command in tool.commands)
     yield ".fi\n.SH DESCRIPTION"

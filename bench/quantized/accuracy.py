@@ -1,4 +1,4 @@
-"""Quantises trained models in both modes, and scores them on data that calibration did not see.
+"""Quantizes trained models in both modes, and scores them on data that calibration did not see.
 
 Each score is that of the saved file, on headrace and on ONNX Runtime. The exit status is 1 if a
 model misses its target.

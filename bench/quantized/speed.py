@@ -1,4 +1,4 @@
-"""Times headrace and its peers in turn on the same quantised files, beside headrace in f32.
+"""Times headrace and its peers in turn on the same quantized files, beside headrace in f32.
 
 "speed" is the faster peer's time over headrace's, and "f32/int8" that of headrace's f32 over the
 same, as medians over rounds in which each has one turn. The errors are the root mean square of the
@@ -46,7 +46,7 @@ from worker import Setup, Worker
 class Subject(NamedTuple):
     model: str
     mode: str | None
-    """None for a file that comes quantised."""
+    """None for a file that comes quantized."""
     f32_model: str | None = None
 
 
@@ -149,7 +149,7 @@ def parse_arguments() -> argparse.Namespace:
     add_baseline(parser)
     add = parser.add_argument
     add("--bits", type=integers, default=(7, 8), help="of the weights (default: 7,8)")
-    add("--rewrite", action="store_true", help="quantise again, though the cache has the files")
+    add("--rewrite", action="store_true", help="quantize again, though the cache has the files")
     return parser.parse_args()
 
 

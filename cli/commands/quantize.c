@@ -24,7 +24,7 @@ static const flag_group data_flags = {
                    }};
 
 static const flag_group method_flags = {
-    "Quantisation",
+    "Quantization",
     (const flag_spec[]){
         {"mode", "NAME",
          "static, dynamic, blocks, or auto (default): blocks for a language model, or else static "
@@ -42,7 +42,7 @@ static const flag_group method_flags = {
 static const flag_group result_flags = {
     "Results",
     (const flag_spec[]){
-        {"out", "OUT.onnx", "where to write the quantised model", .letter = 'o'},
+        {"out", "OUT.onnx", "where to write the quantized model", .letter = 'o'},
         {"top", "K", "list the K layers that cause most error; default: 10", check_count},
         {"json", NULL, "report as JSON, with every layer"},
         {0},
@@ -106,7 +106,7 @@ static void print_outputs(const json_t *outputs) {
     table_print(&table);
 }
 
-/* Lists those that are quantised, or those that are not. */
+/* Lists those that are quantized, or those that are not. */
 static void print_layers(const json_t *layers, bool is_quantized, size_t limit) {
     text_table table = {"llrl"};
     size_t count = 0;
@@ -152,7 +152,7 @@ static void execute(const arguments *args) {
     hr_quantizer *quantizer;
     require(hr_quantizer_create(model, options, &quantizer));
     calibrate(quantizer, model, args);
-    if (is_terminal()) print_status("quantising and measuring errors");
+    if (is_terminal()) print_status("quantizing and measuring errors");
     require(hr_quantizer_build(quantizer, NULL, &quantized));
     require(hr_model_save(quantized, path));
 

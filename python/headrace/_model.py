@@ -19,7 +19,7 @@ class Serializable(Protocol):
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable
 
-# The options that say how a model runs. Only these pass on to a trainer or a quantiser: one such as
+# The options that say how a model runs. Only these pass on to a trainer or a quantizer: one such as
 # `classes`, left from an earlier training, would draw the trained classifier anew.
 ENGINE_OPTIONS = frozenset(
     {"threads", "wait", "precision", "layout", "kernels", "plain_op", "plain_node", "fusion"}
@@ -122,7 +122,7 @@ def load(source: Source, threads: int = 0, **options: object) -> Model:
 def starting_point(
     source: Model | Source, options: dict[str, Any]
 ) -> tuple[Model, dict[str, object]]:
-    """The model to train or quantise, and the options for that: its engine's, then `options`."""
+    """The model to train or quantize, and the options for that: its engine's, then `options`."""
     if not isinstance(source, Model):
         source = load(source, **options)
     elif misplaced := sorted(FILE_OPTIONS & options.keys()):

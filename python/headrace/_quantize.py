@@ -1,4 +1,4 @@
-"""Quantising a model to 8 bits, and the forms in which its calibration data may come."""
+"""Quantizing a model to 8 bits, and the forms in which its calibration data may come."""
 
 from __future__ import annotations
 

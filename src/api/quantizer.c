@@ -37,7 +37,7 @@ hr_status hr_quantizer_add_sample(hr_quantizer *quantizer, hr_tensor *const *inp
 hr_status hr_quantizer_build(hr_quantizer *quantizer, const hr_options *options,
                              hr_model **out_model) {
     HR_REQUIRE(quantizer && out_model);
-    /* The author's metadata, such as a list of classes, goes on to the quantised model. */
+    /* The author's metadata, such as a list of classes, goes on to the quantized model. */
     hr_import source = hr_model_origin(quantizer->model);
     hr_import origin = {.format = strcmp(source.format, "onnx") == 0 ? "onnx" : "built",
                         .metadata = json_deep_copy(source.metadata),

@@ -105,7 +105,7 @@ hr_value *hr_multiply_in_integers(hr_emitter *e, const hr_node *node) {
     const hr_node *dequantizer = hr_made_by(node->inputs[0], "DequantizeLinear");
     hr_uniform_grid grid;
     weights w;
-    if (!hr_dequantises_bytes(dequantizer) || !find_weights(node, &w) ||
+    if (!hr_dequantizes_bytes(dequantizer) || !find_weights(node, &w) ||
         w.depth > INT32_MAX / LARGEST_PRODUCT)
         return NULL;
     hr_uniform_grid_of(dequantizer, &grid);

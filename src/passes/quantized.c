@@ -27,7 +27,7 @@ static hr_value *emit_on(hr_emitter *e, const hr_node *node, hr_value *x) {
 
 static const hr_node *dequantizer_of(const hr_value *value) {
     const hr_node *node = value ? hr_made_by(value, "DequantizeLinear") : NULL;
-    return hr_dequantises_bytes(node) ? node : NULL;
+    return hr_dequantizes_bytes(node) ? node : NULL;
 }
 
 /* The bytes that a quantizer would only restore from `x`, or NULL. */
@@ -59,7 +59,7 @@ static hr_value *concatenate_bytes(hr_emitter *e, const hr_node *quantizer) {
 }
 
 hr_value *hr_keep_bytes(hr_emitter *e, const hr_node *node) {
-    if (hr_quantises_to_bytes(node)) {
+    if (hr_quantizes_to_bytes(node)) {
         hr_value *bytes = restored(node, node->inputs[0]);
         return bytes ? bytes : concatenate_bytes(e, node);
     }
@@ -92,7 +92,7 @@ hr_value *hr_dequantize_at_use(hr_emitter *e, const hr_node *node) {
 /* ---- Tables ---- */
 
 static bool is_pointwise(const hr_node *node) {
-    if (hr_quantises_to_bytes(node) || hr_dequantises_bytes(node)) return true;
+    if (hr_quantizes_to_bytes(node) || hr_dequantizes_bytes(node)) return true;
     return node && (node->op->flags & HR_OP_ELEMENTWISE) && !(node->op->flags & HR_OP_RANDOM) &&
            node->outputs[0]->tensor.dtype == HR_F32 && node->input_count <= MOST_INPUTS;
 }
@@ -136,7 +136,7 @@ static hr_value *emit_table(hr_emitter *e, hr_value *value, const hr_value *sour
 /* Vectors do one simple operation sooner than a table does. */
 static bool is_simple(const hr_value *value, const hr_value *source) {
     const hr_node *node = value->producer;
-    if (hr_dequantises_bytes(node)) return node->inputs[0] == source;
+    if (hr_dequantizes_bytes(node)) return node->inputs[0] == source;
     if (!hr_node_is(node, "Relu") && !hr_node_is(node, "Clip") && !hr_node_is(node, "Add") &&
         !hr_node_is(node, "Mul"))
         return false;
@@ -152,7 +152,7 @@ hr_value *hr_tabulate(hr_emitter *e, const hr_node *node) {
     enum { MOST_VISITS = 48 };
     int budget = MOST_VISITS;
     hr_value *result = node->outputs[0],
-             *source = hr_quantises_to_bytes(node) ? find_source(result, &budget) : result;
+             *source = hr_quantizes_to_bytes(node) ? find_source(result, &budget) : result;
     if (source == result || source->tensor.shape.rank != result->tensor.shape.rank ||
         is_simple(node->inputs[0], source))
         return NULL;

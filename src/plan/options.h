@@ -18,7 +18,7 @@ struct hr_options {
     int64_t run_bytes;   /* 0 for the machine's memory */
     int64_t cache_bytes; /* -1 for the default */
     const char *weights;
-    hr_names of_tasks; /* for training and quantising to read: a name, its value, a name... */
+    hr_names of_tasks; /* for training and quantizing to read: a name, its value, a name... */
 
     /* Not public. */
     bool keeps_layouts;            /* outputs stay in their kernel's layout, as in eager calls */

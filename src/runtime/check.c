@@ -80,7 +80,7 @@ static hr_status compare_across_ties(const hr_bound_step *step) {
 }
 
 static bool quantizes_its_own_result(const hr_step *step) {
-    return step->node_count > 1 && hr_quantises_to_bytes(step->nodes[step->node_count - 1]);
+    return step->node_count > 1 && hr_quantizes_to_bytes(step->nodes[step->node_count - 1]);
 }
 
 /* The same where the last node is a quantizer: a byte may be the other neighbour of a tie. */

@@ -26,7 +26,7 @@ static inline bool hr_dtype_is_integer(hr_dtype dtype) {
  * integers wrap. Anything but zero is true. */
 void hr_convert(void *to, hr_dtype to_dtype, const void *from, hr_dtype from_dtype, int64_t count);
 
-/* As hr_convert, on the whole team. */
+/* As hr_convert, on the thread pool. */
 void hr_convert_parallel(void *to, hr_dtype to_dtype, const void *from, hr_dtype from_dtype,
                          int64_t count);
 

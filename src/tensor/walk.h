@@ -55,7 +55,7 @@ static inline void hr_walk_next(const hr_walk *walk, hr_cursor *cursor) {
 typedef void hr_row_function(void *argument, const hr_walk *walk, const int64_t *offsets,
                              int64_t length);
 
-/* Visits every element of a simplified walk once, on the whole team. Long rows are split. */
+/* Visits every element of a simplified walk once, on the thread pool. Long rows are split. */
 void hr_walk_parallel(const hr_walk *walk, int64_t cost_per_element, hr_row_function *function,
                       void *argument);
 

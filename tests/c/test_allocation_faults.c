@@ -284,7 +284,7 @@ static void training(void **state) {
                                           "head.*=0.1", NULL});
 }
 
-static void quantising(void **state) {
+static void quantizing(void **state) {
     assert_loses_nothing(quantize, NULL, one_thread);
 }
 
@@ -308,7 +308,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(tensor_files),
         cmocka_unit_test(eager_calls),
         cmocka_unit_test(training),
-        cmocka_unit_test(quantising),
+        cmocka_unit_test(quantizing),
         cmocka_unit_test(reports_with_janssons_allocations),
     };
     if (!make_scratch_folder(folder)) return 1;

@@ -115,7 +115,7 @@ static void only_a_tie_may_be_rounded_either_way(void **state) {
     expect_failure(run_planted("QuantizeLinear", x, NUMBERS(1, 7, 4, 100)), "[0,0] of [1,4]");
 
     expect_failure(run_planted("Round", x, NUMBERS(3, 8, 4, 100)), "[0,1] of [1,4]");
-    /* The step passes. Where nothing quantises, the outputs are still held to f32's tolerance. */
+    /* The step passes. Where nothing quantizes, the outputs are still held to f32's tolerance. */
     expect_failure(run_planted("Round", x, NUMBERS(3, 7, 3, 100)),
                    "output 'y' differs from that of the graph as imported");
 }

@@ -25,9 +25,9 @@ typedef struct trial {
     hr_tensor *y, *dy, *grads[MOST_INPUTS]; /* in f64 */
 } trial;
 
-static eager_sizes draw_sizes(uint64_t *seed, bool needs_team) {
+static eager_sizes draw_sizes(uint64_t *seed, bool needs_threads) {
     static const int64_t channels[] = {3, 8, 17, 20};
-    if (needs_team)
+    if (needs_threads)
         return (eager_sizes){
             {['N'] = 2, ['C'] = 33, ['K'] = 5, ['H'] = 23, ['W'] = 22, ['T'] = 1000}};
     eager_sizes sizes = {0};
@@ -204,9 +204,9 @@ static void run_trial(trial *t, int threads) {
                 t->c->inputs, hr_dtype_name(t->setting.dtype), (int)t->layout, threads,
                 (unsigned long)t->seed);
     /* Sizes that wake a second thread are dear, so one layout of each case gets them. */
-    bool needs_team =
+    bool needs_threads =
         threads > 1 && t->setting.dtype == HR_F32 && t->layout == (t->c - eager_cases) % HR_STRIDED;
-    eager_sizes sizes = draw_sizes(&t->seed, needs_team);
+    eager_sizes sizes = draw_sizes(&t->seed, needs_threads);
     eager_inputs drawn = hold_inputs(draw_inputs(&t->seed, t->c, &sizes, t->setting.dtype));
     run_plain(t, &drawn);
     t->op = held_operator(t->c->name, t->c->attributes, t->setting.kernels, threads);

@@ -1,4 +1,4 @@
-/* A quantised network in check mode: at each vector width, and on oneDNN's integer primitives.
+/* A quantized network in check mode: at each vector width, and on oneDNN's integer primitives.
  * Without VNNI those are exact for weights of 7 bits or, with signed activations, for even ones. */
 #include <math.h>
 #include <setjmp.h>
@@ -63,7 +63,7 @@ static hr_value *constant(network *n, hr_dtype dtype, hr_shape shape, int larges
     return value;
 }
 
-static hr_value *dequantised(network *n, hr_value *integers, double scale) {
+static hr_value *dequantized(network *n, hr_value *integers, double scale) {
     return hr_emit_binary(&n->e, "DequantizeLinear", integers,
                           hr_emit_scalar(&n->e, HR_F32, scale));
 }
@@ -80,8 +80,8 @@ static hr_value *conv(network *n, hr_value *x, int64_t outputs, int64_t side, in
     const hr_shape shape = {4, {outputs, x->tensor.shape.dims[1] / groups, side, side}};
     const int largest = n->variant->largest_weight;
     const double scale = 1.7 / largest / (double)side / sqrt((double)shape.dims[1]);
-    hr_value *w = dequantised(n, constant(n, HR_I8, shape, largest), scale),
-             *bias = dequantised(n, constant(n, HR_I32, (hr_shape){1, {outputs}}, 900), scale);
+    hr_value *w = dequantized(n, constant(n, HR_I8, shape, largest), scale),
+             *bias = dequantized(n, constant(n, HR_I32, (hr_shape){1, {outputs}}, 900), scale);
     return hr_emit(&n->e, "Conv", HR_IN(x, w, bias),
                    HR_ATTRS(hr_int("group", groups), hr_text("auto_pad", "SAME_UPPER")));
 }

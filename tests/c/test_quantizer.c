@@ -1,4 +1,4 @@
-/* The order of calls on a quantiser. tests/python/test_quantize.py judges what it writes. */
+/* The order of calls on a quantizer. tests/python/test_quantize.py judges what it writes. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -22,7 +22,7 @@ static hr_tensor *matrix(float step) {
     return tensor;
 }
 
-/* Of y = x w. The quantiser alone keeps the model alive. */
+/* Of y = x w. The quantizer alone keeps the model alive. */
 static hr_quantizer *quantizer_of(const hr_tensor *w) {
     hr_builder *builder;
     hr_value *operands[2], *y;
@@ -67,7 +67,7 @@ static void assert_multiplies(hr_model *model, hr_tensor *x, const hr_tensor *w)
     hr_model_release(model);
 }
 
-static void samples_may_follow_a_build_and_models_outlive_the_quantiser(void **state) {
+static void samples_may_follow_a_build_and_models_outlive_the_quantizer(void **state) {
     hr_tensor *x = matrix(1), *w = matrix(2);
     hr_quantizer *quantizer = quantizer_of(w);
     hr_model *models[3] = {build(quantizer, "\"mode\":\"dynamic\",\"samples\":0")};
@@ -81,7 +81,7 @@ static void samples_may_follow_a_build_and_models_outlive_the_quantiser(void **s
     hr_tensor_release(w);
 }
 
-static void a_refused_call_leaves_the_quantiser_usable(void **state) {
+static void a_refused_call_leaves_the_quantizer_usable(void **state) {
     hr_tensor *x = matrix(1), *w = matrix(2), *not_finite = matrix(NAN);
     hr_quantizer *quantizer = quantizer_of(w);
     char *report;
@@ -99,7 +99,7 @@ static void a_refused_call_leaves_the_quantiser_usable(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(samples_may_follow_a_build_and_models_outlive_the_quantiser),
-        cmocka_unit_test(a_refused_call_leaves_the_quantiser_usable)};
+        cmocka_unit_test(samples_may_follow_a_build_and_models_outlive_the_quantizer),
+        cmocka_unit_test(a_refused_call_leaves_the_quantizer_usable)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

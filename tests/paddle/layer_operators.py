@@ -357,7 +357,7 @@ else:
     )
     SCALED = {"Out": "float32", "OutScale": "float32"}
 
-    def quantised(x, **k):
+    def quantized(x, **k):
         scale = x.abs().mean().reshape([1])
         settings = {"is_test": True, **k}
         stored = {"X": x, "InScale": scale}
@@ -380,8 +380,8 @@ else:
         return results
 
     vary(
-        "quantised",
-        quantised,
+        "quantized",
+        quantized,
         [{}, {"bit_length": 4, "round_type": 0}, {"round_type": 1}],
         normal(2, 3, 4),
     )

@@ -1,4 +1,4 @@
-"""The Python side of training and quantising: conversions, callbacks, threads and lifetimes."""
+"""The Python side of training and quantizing: conversions, callbacks, threads and lifetimes."""
 
 import gc
 import re

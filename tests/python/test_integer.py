@@ -57,7 +57,9 @@ def test_sums_are_exact_at_the_extremes(rng, size):
     if size <= 64 and isa not in ("baseline", "neon"):
         assert step["implementation"].removesuffix(", AMX") == "8-bit"
     elif isa != "avx2_vnni":  # which an old compiler builds without VNNI
-        assert step["implementation"].removesuffix(", AMX") == ("8-bit" if isa in ("avx512_vnni", "amx") else "16-bit")
+        assert step["implementation"].removesuffix(", AMX") == (
+            "8-bit" if isa in ("avx512_vnni", "amx") else "16-bit"
+        )
 
 
 @pytest.mark.parametrize("pair", [(127, 1), (127, 2), (-128, 0), (-128, -1), (127, -128)])
@@ -136,7 +138,7 @@ def test_random_convolutions(seed):
 
 
 class Layers:
-    """Writes a graph in the QDQ form. Its input `x` is bytes, and `self.x` is them dequantised."""
+    """Writes a graph in the QDQ form. Its input `x` is bytes, and `self.x` is them dequantized."""
 
     def __init__(self, rng, dtype, *shape):
         self.rng, self.dtype, self.nodes, self.constants, self.feeds = rng, dtype, [], {}, {}
@@ -166,7 +168,7 @@ class Layers:
         return self.add("DequantizeLinear", self.add("QuantizeLinear", x, *grid), *grid)
 
     def weights(self, shape, axis=0):
-        """Dequantised weights, and a bias that fits them and the input."""
+        """Dequantized weights, and a bias that fits them and the input."""
         columns = shape[axis]
         scales = np.float32(
             self.rng.uniform(1, 2, columns) / 80 / (np.prod(shape) / columns) ** 0.5
@@ -214,7 +216,7 @@ ACTIVATIONS = {
 
 @pytest.mark.parametrize("activation", ACTIVATIONS.values(), ids=ACTIVATIONS)
 @pytest.mark.parametrize(("group", "kernel"), [(1, "product"), (4, "product"), (20, "depthwise")])
-def test_a_convolution_takes_its_activation_and_quantiser(g, activation, group, kernel):
+def test_a_convolution_takes_its_activation_and_quantizer(g, activation, group, kernel):
     y = activation(g, g.conv(20, 20 // group, 3, 3, group=group))
     assert g.judge(g.rounded(y)) == [kernel, "elementwise"]
 
@@ -344,12 +346,12 @@ def test_a_dynamic_layer_is_one_product(rng, offset):
     y = g.add("Mul", y, g.add("Mul", "scale", np.float32(rng.random(50) / 300)))
     y = g.add("Gelu", g.add("Add", np.float32(rng.random(50)), y))
     kernels = g.judge(y, step=0)
-    assert kernels[1] == "dynamic_quantise"
+    assert kernels[1] == "dynamic_quantize"
     assert kernels[-1] == "product"
 
 
 @pytest.mark.parametrize("dtype", BYTES)
-def test_a_quantiser_rounds_ties_to_even_and_saturates(dtype):
+def test_a_quantizer_rounds_ties_to_even_and_saturates(dtype):
     x = np.float32([*np.arange(-300, 300.5, 0.5), 3e9, -3e9, np.inf, -np.inf]) / 4
     constants = {"scale": np.float32(0.25), "zero": dtype(7)}
     source = make_model(

@@ -108,7 +108,7 @@ def test_each_int8_layer_agrees_to_one_step():
         assert steps.max() <= 1 and steps.mean() < 0.01, layer.name
 
 
-def test_the_int8_model_agrees_within_its_quantisation_steps():
+def test_the_int8_model_agrees_within_its_quantization_steps():
     path, (feeds,) = path_of("yunet_int8"), SAMPLES["yunet_int8"]()
     graph = onnx.load(path).graph
     constants = constants_of(graph)

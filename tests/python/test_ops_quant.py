@@ -1,4 +1,4 @@
-"""Linear quantisation and the integer products."""
+"""Linear quantization and the integer products."""
 
 import numpy as np
 import pytest

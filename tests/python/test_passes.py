@@ -231,7 +231,7 @@ def test_sizes_are_worked_out_when_a_shape_is_bound(rng):
 
 
 @pytest.mark.parametrize("zero", [np.uint8(100), np.int8(-3)])
-def test_a_quantiser_and_its_inverse_stay_in_floats(rng, zero):
+def test_a_quantizer_and_its_inverse_stay_in_floats(rng, zero):
     grid = (0.01, np.asarray(zero))
     pooled = ("MaxPool", ("QuantizeLinear", "x", *grid), {"kernel_shape": [2, 2]})
     found = operators_after_passes(("DequantizeLinear", pooled, *grid), normal(rng, 1, 8, 5, 5))
@@ -305,7 +305,7 @@ def test_only_zeros_are_a_convolutions_own_padding(rng, fill, expected):
     assert operators_after_passes(term, normal(rng, 1, 3, 6, 6)) == expected
 
 
-def test_quantised_weights_may_be_transposed_after_their_dequantiser(rng):
+def test_quantized_weights_may_be_transposed_after_their_dequantizer(rng):
     grid = (0.05, np.asarray(np.uint8(128)))
     x = ("DequantizeLinear", "x", *grid)
     integers, scales = rng.integers(-60, 60, (7, 20), np.int8), rng.random(7, np.float32)

@@ -1,4 +1,4 @@
-"""The quantiser. onnx.checker judges its files, and ONNX Runtime their values."""
+"""The quantizer. onnx.checker judges its files, and ONNX Runtime their values."""
 
 import gzip
 from collections import Counter
@@ -181,11 +181,11 @@ def test_the_report_gives_the_true_error_and_share(file, mode):
 
 
 @pytest.mark.parametrize(
-    ("mode", "quantiser"), [("static", "QuantizeLinear"), ("dynamic", "DynamicQuantizeLinear")]
+    ("mode", "quantizer"), [("static", "QuantizeLinear"), ("dynamic", "DynamicQuantizeLinear")]
 )
-def test_a_transformer_has_one_quantiser_for_three_projections(file, mode, quantiser):
+def test_a_transformer_has_one_quantizer_for_three_projections(file, mode, quantizer):
     report = quantize(attention(), file, TOKENS, mode=mode)
-    assert operators(file)[quantiser] == 1
+    assert operators(file)[quantizer] == 1
     kept = {name for name, layer in layers(report).items() if not layer["quantized"]}
     assert kept == {"scores", "mix"}
     assert file.stat().st_size < 0.3 * len(attention())
@@ -292,7 +292,7 @@ def test_weights_that_layers_share_are_stored_once(file, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_layers_round_a_branch_are_quantised(file, mode):
+def test_layers_round_a_branch_are_quantized(file, mode):
     def branch(name, *nodes):
         return make_graph(nodes, {}, {name: (F32, ["n", 32])})
 
@@ -365,7 +365,7 @@ def test_weights_that_are_not_finite_stay_in_f32(file):
     assert any(np.array_equal(each, last) for each in stored(file, F32))
 
 
-def test_a_quantised_model_is_not_quantised_again(file, tmp_path):
+def test_a_quantized_model_is_not_quantized_again(file, tmp_path):
     quantize(cnn(), file, PICTURES)
     assert quantize(file, tmp_path / "again.onnx", PICTURES)["int8_share"] == 0
     assert error_of(run(tmp_path / "again.onnx", PICTURES), run(file, PICTURES)) < 0.01

@@ -13,7 +13,7 @@ static const hr_pd_rule *find_rule(const hr_pd_program *program, const char *typ
         hr_pd_shape_rules,       hr_pd_fill_rules,   hr_pd_index_rules,
         hr_pd_reduction_rules,   hr_pd_image_rules,  hr_pd_recurrent_rules,
         hr_pd_sequence_rules,    hr_pd_box_rules,    hr_pd_suppression_rules,
-        hr_pd_quantisation_rules};
+        hr_pd_quantization_rules};
     for (int i = 0; i < HR_COUNT_OF(families); i++)
         for (const hr_pd_rule *rule = families[i]; rule->translate; rule++)
             if (hr_find_word(program->is_pir ? rule->pir_names : rule->names, type) >= 0)

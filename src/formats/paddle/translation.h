@@ -32,7 +32,7 @@ typedef struct hr_pd_rule {
 extern const hr_pd_rule hr_pd_elementwise_rules[], hr_pd_reduction_rules[], hr_pd_layer_rules[],
     hr_pd_window_rules[], hr_pd_image_rules[], hr_pd_shape_rules[], hr_pd_index_rules[],
     hr_pd_fill_rules[], hr_pd_recurrent_rules[], hr_pd_sequence_rules[], hr_pd_box_rules[],
-    hr_pd_suppression_rules[], hr_pd_quantisation_rules[];
+    hr_pd_suppression_rules[], hr_pd_quantization_rules[];
 
 /* The offsets that cut a variable's rows. Those of a feed are emitted when first asked for. */
 typedef struct hr_pd_lod {

@@ -10,8 +10,8 @@ enum { TASK_COLUMNS = 2048 };
 static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
     if (!hr_claim_eltwise(step, HR_MAY_QUANTIZE, step->params)) return false;
-    if (step->preferred_layout == HR_CHANNELS_LAST || hr_quantises_to_bytes(node) ||
-        hr_dequantises_bytes(node))
+    if (step->preferred_layout == HR_CHANNELS_LAST || hr_quantizes_to_bytes(node) ||
+        hr_dequantizes_bytes(node))
         return true;
     return hr_step_decline(step, "a blocked layout is preferred");
 }

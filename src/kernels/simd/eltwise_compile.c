@@ -77,7 +77,7 @@ static int source_of(compiler *c, hr_value *value) {
     int source = find_result(c, value);
     if (source != HR_NO_SOURCE) return source;
     hr_node *producer = value->producer;
-    if (!hr_dequantises_bytes(producer) || !hr_value_sole_user(value) ||
+    if (!hr_dequantizes_bytes(producer) || !hr_value_sole_user(value) ||
         !hr_step_may_join(c->step, producer))
         return operand_of(c, value);
     source = dequantize(c, producer->inputs[0], hr_quantization_of(producer));
@@ -110,11 +110,11 @@ static int translate_where(compiler *c, const hr_node *node) {
 
 /* Returns the source of the node's result. */
 static int translate(compiler *c, const hr_node *node) {
-    if ((c->program->abilities & HR_MAY_QUANTIZE) && hr_quantises_to_bytes(node))
+    if ((c->program->abilities & HR_MAY_QUANTIZE) && hr_quantizes_to_bytes(node))
         return emit_unary(c,
                           (hr_instruction){HR_QUANTIZE, .quantization = hr_quantization_of(node)},
                           source_of(c, node->inputs[0]));
-    if (hr_dequantises_bytes(node)) return dequantize(c, node->inputs[0], hr_quantization_of(node));
+    if (hr_dequantizes_bytes(node)) return dequantize(c, node->inputs[0], hr_quantization_of(node));
     if (!(node->op->flags & HR_OP_ELEMENTWISE) || node->outputs[0]->tensor.dtype != HR_F32)
         return HR_NO_SOURCE;
     if (hr_node_is(node, "Sum") && node->input_count > 1) return translate_sum(c, node);

@@ -76,7 +76,7 @@ static hr_rows dequantize(const hr_simd *simd, const hr_quantization *q, hr_rows
     }
     const int64_t joined = x.pitch == columns && y.pitch == columns ? rows : 1;
     for (int64_t r = 0; r < rows; r += joined)
-        simd->integer->dequantise(y.data + r * y.pitch, byte_row(x, r), joined * columns, q);
+        simd->integer->dequantize(y.data + r * y.pitch, byte_row(x, r), joined * columns, q);
     return y;
 }
 
@@ -84,7 +84,7 @@ static void quantize(const hr_simd *simd, const hr_quantization *q, hr_rows y, h
                      int64_t rows, int64_t columns) {
     const int64_t joined = x.pitch == columns && y.pitch == columns ? rows : 1;
     for (int64_t r = 0; r < rows; r += joined)
-        simd->integer->quantise(byte_row(y, r), x.data + r * x.pitch, joined * columns, q);
+        simd->integer->quantize(byte_row(y, r), x.data + r * x.pitch, joined * columns, q);
 }
 
 /* Returns where the result lies. */

@@ -13,13 +13,13 @@ bool hr_uniform_grid_of(const hr_node *node, hr_uniform_grid *out_grid) {
            out_grid->scale < 1e12;
 }
 
-bool hr_quantises_to_bytes(const hr_node *node) {
+bool hr_quantizes_to_bytes(const hr_node *node) {
     hr_uniform_grid grid;
     return hr_node_is(node, "QuantizeLinear") && hr_holds_bytes(node->outputs[0]) &&
            hr_uniform_grid_of(node, &grid);
 }
 
-bool hr_dequantises_bytes(const hr_node *node) {
+bool hr_dequantizes_bytes(const hr_node *node) {
     hr_uniform_grid grid;
     return hr_node_is(node, "DequantizeLinear") && hr_holds_bytes(node->inputs[0]) &&
            hr_uniform_grid_of(node, &grid);

@@ -1,4 +1,4 @@
-/* The scales and zero points of quantisers, for passes and fast kernels. */
+/* The scales and zero points of quantizers, for passes and fast kernels. */
 #ifndef HR_OPS_QUANT_GRID_H
 #define HR_OPS_QUANT_GRID_H
 
@@ -19,8 +19,8 @@ static inline bool hr_holds_bytes(const hr_value *value) {
 bool hr_uniform_grid_of(const hr_node *node, hr_uniform_grid *out_grid);
 
 /* Whether the node is that operator, between f32 and 8 bits on such a grid. Both accept NULL. */
-bool hr_quantises_to_bytes(const hr_node *node);
-bool hr_dequantises_bytes(const hr_node *node);
+bool hr_quantizes_to_bytes(const hr_node *node);
+bool hr_dequantizes_bytes(const hr_node *node);
 
 /* The grid of DynamicQuantizeLinear, for values from `low` <= 0 to `high` >= 0. */
 hr_uniform_grid hr_dynamic_grid(float low, float high);

@@ -1,4 +1,4 @@
-/* One run between f32 and the integer type QUANTIZED. Types that are quantised here define LOWEST
+/* One run between f32 and the integer type QUANTIZED. Types that are quantized here define LOWEST
  * and HIGHEST too. */
 
 static void TYPED(dequantize)(const job *j, run r) {

@@ -3,7 +3,7 @@
 #include "base/parallel.h"
 #include "tensor/lod.h"
 
-enum { ROUTINE_BUDGET = 64 << 20, SHARED_STORE_BUDGET = 128 << 20 };
+enum { COMPILED_CALL_BUDGET = 64 << 20, SHARED_STORE_BUDGET = 128 << 20 };
 
 /* Equal primitives and packed weights serve all operators. It lasts as long as the process. */
 static hr_status find_shared_store(hr_cache **out_store) {
@@ -27,20 +27,20 @@ hr_status hr_operator_init(hr_operator *op, const char *name, const char *attrib
     op->options.keeps_layouts = true;
     op->threads = hr_options_threads(&op->options);
     bool has_budget = op->options.cache_bytes >= 0;
-    size_t budget = has_budget ? (size_t)op->options.cache_bytes / 2 : ROUTINE_BUDGET;
+    size_t budget = has_budget ? (size_t)op->options.cache_bytes / 2 : COMPILED_CALL_BUDGET;
     if (has_budget) HR_TRY(hr_cache_create(budget, true, &op->own_store));
     hr_cache *store = op->own_store;
     if (!store) HR_TRY(find_shared_store(&store));
-    /* A routine's runner holds its plan, and a plan must not outlast its routine. */
+    /* A compiled call's runner holds its plan, and a plan must not outlast its compiled call. */
     HR_TRY(hr_executor_init(&op->executor, store, 0));
-    return hr_cache_create(budget, false, &op->routines);
+    return hr_cache_create(budget, false, &op->compiled_calls);
 }
 
 void hr_operator_release(hr_operator *op) {
     if (!op) return;
     hr_cache_release(op->latest[0]);
     hr_cache_release(op->latest[1]);
-    hr_cache_destroy(op->routines);
+    hr_cache_destroy(op->compiled_calls);
     hr_executor_clear(&op->executor);
     hr_cache_destroy(op->own_store);
     hr_options_clear(&op->options);
@@ -101,7 +101,7 @@ static hr_status start_call(hr_operator *op, const hr_eager_tensors *tensors, in
     return HR_OK;
 }
 
-/* ---- Finding the routine ---- */
+/* ---- Finding the compiled call ---- */
 
 static int64_t *put_type(int64_t *key, const hr_tensor *tensor) {
     *key++ = tensor->kind | tensor->dtype << 8 | tensor->shape.rank << 16;
@@ -126,7 +126,7 @@ static int64_t *put_operand(int64_t *key, const hr_eager_call *call, int index) 
     return key + count;
 }
 
-/* The key holds all that a routine is made from. Layouts are its runner's business. */
+/* The key holds all that a compiled call is made from. Layouts are its runner's business. */
 static hr_status build_key(hr_operator *op, const hr_eager_call *call, size_t *out_size) {
     enum { MOST_PER_TENSOR = 4 + HR_MAX_RANK + HR_LONGEST_LITERAL };
     int kept_count = call->trace ? call->trace->kept_count : 0;
@@ -153,21 +153,21 @@ typedef struct order {
     const hr_eager_call *call;
 } order;
 
-static hr_status make_routine(void *argument, hr_cache_item *out_item) {
+static hr_status make_compiled_call(void *argument, hr_cache_item *out_item) {
     const order *made = argument;
-    return hr_routine_create(made->call, &made->op->executor, &made->op->options, out_item);
+    return hr_compiled_call_create(made->call, &made->op->executor, &made->op->options, out_item);
 }
 
-/* The routine that this one replaces is to be released only after the run, so that the weights
- * which it has packed are still there to be found. */
-static hr_status choose_routine(hr_operator *op, const hr_eager_call *call,
-                                const hr_cache_item **out_replaced) {
+/* The compiled call that this one replaces is to be released only after the run, so that the
+ * weights which it has packed are still there to be found. */
+static hr_status choose_compiled_call(hr_operator *op, const hr_eager_call *call,
+                                      const hr_cache_item **out_replaced) {
     const hr_cache_item **latest = &op->latest[call->pass == HR_PASS_BACKWARD], *before = *latest;
     size_t size;
     HR_TRY(build_key(op, call, &size));
     if (!before || !hr_cache_item_has_key(before, op->key, size)) {
-        HR_TRY(hr_cache_acquire(op->routines, op->key, size, make_routine, &(order){op, call},
-                                latest));
+        HR_TRY(hr_cache_acquire(op->compiled_calls, op->key, size, make_compiled_call,
+                                &(order){op, call}, latest));
         *out_replaced = before;
     }
     op->last_run = (*latest)->payload;
@@ -202,7 +202,7 @@ static hr_status run_forward(hr_operator *op, const hr_eager_call *call, hr_save
     HR_TRY(find_lod(op, call, &lod));
     if (saved) HR_TRY(hr_saved_take_operands(saved, op->last_run, call));
     hr_tensor_retain(lod); /* its tensor may be the output */
-    hr_status status = hr_routine_run(op->last_run, call);
+    hr_status status = hr_compiled_call_run(op->last_run, call);
     if (lod && status == HR_OK) hr_tensor_share_lod(call->outputs[0], lod);
     hr_tensor_release(lod);
     if (!saved || status != HR_OK) return status;
@@ -214,7 +214,7 @@ static hr_status run_forward(hr_operator *op, const hr_eager_call *call, hr_save
 /* ---- Backward ---- */
 
 static hr_status run_backward(hr_operator *op, const hr_eager_call *call) {
-    HR_TRY(hr_routine_run(op->last_run, call));
+    HR_TRY(hr_compiled_call_run(op->last_run, call));
     for (int i = 0; i < call->output_count; i++)
         if (call->requests[i] != HR_SKIP && call->outputs[i]->kind == HR_DENSE)
             hr_tensor_share_lod(call->outputs[i], call->operands[i]->lod);
@@ -225,7 +225,7 @@ static hr_status run(hr_operator *op, const hr_eager_call *call, hr_saved *saved
     const hr_cache_item *replaced = NULL;
     hr_thread_scope scope;
     hr_threads_enter(&scope, op->threads, op->options.workers_sleep);
-    hr_status status = choose_routine(op, call, &replaced);
+    hr_status status = choose_compiled_call(op, call, &replaced);
     if (status == HR_OK)
         status = call->trace ? run_backward(op, call) : run_forward(op, call, saved);
     hr_threads_leave(&scope);

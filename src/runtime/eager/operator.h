@@ -1,4 +1,4 @@
-/* An operator of the public API: a recipe, and the routines that its calls have needed. */
+/* An operator of the public API: a recipe, and the compiled calls that its calls have needed. */
 #ifndef HR_RUNTIME_EAGER_OPERATOR_H
 #define HR_RUNTIME_EAGER_OPERATOR_H
 
@@ -12,9 +12,9 @@ struct hr_operator {
     uint64_t serial;
     hr_cache *own_store; /* NULL where it uses the one that operators share */
     hr_executor executor;
-    hr_cache *routines;
+    hr_cache *compiled_calls;
     const hr_cache_item *latest[2]; /* forward and backward */
-    hr_routine *last_run;
+    hr_compiled_call *last_run;
     hr_tensor *outer_lod; /* the latest that a sequence pool gave */
 
     /* Room for the call in progress. */

@@ -61,8 +61,9 @@ static hr_status make_room(hr_saved *saved, const hr_trace *trace) {
     return HR_OK;
 }
 
-hr_status hr_saved_take_operands(hr_saved *saved, hr_routine *routine, const hr_eager_call *call) {
-    const hr_trace *trace = &routine->trace;
+hr_status hr_saved_take_operands(hr_saved *saved, hr_compiled_call *compiled,
+                                 const hr_eager_call *call) {
+    const hr_trace *trace = &compiled->trace;
     HR_TRY(make_room(saved, trace));
     int next = 0;
     for (int i = 0; i < call->operand_count; i++) {
@@ -75,7 +76,7 @@ hr_status hr_saved_take_operands(hr_saved *saved, hr_routine *routine, const hr_
             describe(&saved->values[i], call->operands[i]);
         }
     }
-    hr_tensor **result = routine->results + routine->target_count;
+    hr_tensor **result = compiled->results + compiled->target_count;
     for (int i = call->operand_count; i < saved->value_count; i++)
         if (trace->kept[next++].output < 0) *result++ = saved->values[i].tensor;
     return HR_OK;

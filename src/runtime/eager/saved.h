@@ -3,7 +3,7 @@
 #ifndef HR_RUNTIME_EAGER_SAVED_H
 #define HR_RUNTIME_EAGER_SAVED_H
 
-#include "runtime/eager/routine.h"
+#include "runtime/eager/compiled_call.h"
 
 typedef struct hr_saved_value {
     hr_tensor *tensor;
@@ -18,9 +18,10 @@ struct hr_saved {
     size_t value_capacity, kept_capacity;
 };
 
-/* Before a run, which may overwrite them: takes the operands, and gives the routine tensors for the
- * inner values. */
-hr_status hr_saved_take_operands(hr_saved *saved, hr_routine *routine, const hr_eager_call *call);
+/* Before a run, which may overwrite them: takes the operands, and gives the compiled call tensors
+ * for the inner values. */
+hr_status hr_saved_take_operands(hr_saved *saved, hr_compiled_call *compiled,
+                                 const hr_eager_call *call);
 /* After it. */
 hr_status hr_saved_take_outputs(hr_saved *saved, const hr_eager_call *call);
 

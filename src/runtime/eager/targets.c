@@ -1,5 +1,5 @@
-/* Running a routine so that each write request is kept, and a failure changes no output. */
-#include "runtime/eager/routine.h"
+/* Running a compiled call so that each write request is kept, and a failure changes no output. */
+#include "runtime/eager/compiled_call.h"
 
 static hr_status check_target(const hr_eager_call *call, int index, const hr_tensor *result) {
     const hr_tensor *output = call->outputs[index];
@@ -30,19 +30,19 @@ static hr_tensor *destination_of(hr_target *target) {
     return target->pinned.buffer ? &target->pinned : target->tensor;
 }
 
-static hr_status open_target(hr_routine *routine, const hr_eager_call *call, int position) {
-    hr_target *target = &routine->targets[position];
+static hr_status open_target(hr_compiled_call *compiled, const hr_eager_call *call, int position) {
+    hr_target *target = &compiled->targets[position];
     hr_tensor *output = call->outputs[target->index];
-    HR_TRY(
-        check_target(call, target->index, &routine->unit->graph->outputs[position]->value->tensor));
+    HR_TRY(check_target(call, target->index,
+                        &compiled->unit->graph->outputs[position]->value->tensor));
     target->tensor = output;
     if (!output)
         HR_TRY(hr_tensor_new(&target->tensor));
     else if (call->requests[target->index] != HR_WRITE && output->kind == HR_DENSE &&
              !hr_tensor_is_callers(output))
         HR_TRY(pin(target));
-    routine->results[position] =
-        output && routine->may_fail ? target->staging : destination_of(target);
+    compiled->results[position] =
+        output && compiled->may_fail ? target->staging : destination_of(target);
     return HR_OK;
 }
 
@@ -66,31 +66,31 @@ static void close_target(hr_target *target, hr_tensor **output, bool has_result)
     target->pinned.buffer = target->replacement = NULL;
 }
 
-static hr_status run(hr_routine *routine, const hr_eager_call *call) {
-    const hr_tensor **feed = routine->feeds;
+static hr_status run(hr_compiled_call *compiled, const hr_eager_call *call) {
+    const hr_tensor **feed = compiled->feeds;
     for (int i = 0; i < call->operand_count; i++)
         if (call->operands[i]) *feed++ = call->operands[i];
     for (int i = 0; i < call->output_count; i++)
         if (call->requests[i] == HR_ADD_TO) *feed++ = call->outputs[i];
-    for (int i = 0; i < routine->target_count; i++) HR_TRY(open_target(routine, call, i));
-    routine->runner->executor->run_count++;
-    HR_TRY(hr_runner_run(routine->runner, routine->feeds, routine->results));
-    if (!routine->may_fail) return HR_OK;
+    for (int i = 0; i < compiled->target_count; i++) HR_TRY(open_target(compiled, call, i));
+    compiled->runner->executor->run_count++;
+    HR_TRY(hr_runner_run(compiled->runner, compiled->feeds, compiled->results));
+    if (!compiled->may_fail) return HR_OK;
     /* Some sizes are known only now. */
-    for (int i = 0; i < routine->target_count; i++)
-        HR_TRY(check_target(call, routine->targets[i].index, routine->results[i]));
-    for (int i = 0; i < routine->target_count; i++) {
-        hr_target *target = &routine->targets[i];
-        if (routine->results[i] == target->staging)
+    for (int i = 0; i < compiled->target_count; i++)
+        HR_TRY(check_target(call, compiled->targets[i].index, compiled->results[i]));
+    for (int i = 0; i < compiled->target_count; i++) {
+        hr_target *target = &compiled->targets[i];
+        if (compiled->results[i] == target->staging)
             HR_TRY(hr_hand_over(destination_of(target), target->staging));
     }
     return HR_OK;
 }
 
-hr_status hr_routine_run(hr_routine *routine, const hr_eager_call *call) {
-    hr_status status = run(routine, call);
-    for (int i = 0; i < routine->target_count; i++) {
-        hr_target *target = &routine->targets[i];
+hr_status hr_compiled_call_run(hr_compiled_call *compiled, const hr_eager_call *call) {
+    hr_status status = run(compiled, call);
+    for (int i = 0; i < compiled->target_count; i++) {
+        hr_target *target = &compiled->targets[i];
         close_target(target, &call->outputs[target->index], status == HR_OK);
     }
     return status;

@@ -29,7 +29,7 @@ static const char *new_value_name(onnx_encoder *encoder, const char *wanted) {
     return claim_name(encoder, &encoder->value_names, wanted, "value");
 }
 
-/* Quantised constants stay so, for runtimes that look for DequantizeLinear before an operator. */
+/* Quantized constants stay so, for runtimes that look for DequantizeLinear before an operator. */
 static bool is_stored(const hr_value *value) {
     return hr_onnx_is_packed(value) ||
            (value->tensor.data && !hr_node_is(value->producer, "DequantizeLinear"));

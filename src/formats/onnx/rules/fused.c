@@ -100,7 +100,7 @@ static void skip_rms_normalization(onnx_call *call) {
 }
 
 enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, NORM_SCALE, NORM_SHIFT, MASK, POSITION_IDS };
-/* The quantised form has, in place of POSITION_IDS, a scale and then a zero point per table. */
+/* The quantized form has, in place of POSITION_IDS, a scale and then a zero point per table. */
 enum { TO_TABLE_SCALE = 6, TO_TABLE_ZERO = 11 };
 
 static bool has_quantized_tables(const onnx_call *call) {

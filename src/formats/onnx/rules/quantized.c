@@ -1,4 +1,4 @@
-/* Quantised operators of both domains. Most are DequantizeLinear, the operator on floats, and
+/* Quantized operators of both domains. Most are DequantizeLinear, the operator on floats, and
  * QuantizeLinear. */
 #include "formats/compose.h"
 #include "formats/onnx/translate.h"

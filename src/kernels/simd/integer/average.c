@@ -1,4 +1,4 @@
-/* DequantizeLinear, AveragePool or GlobalAveragePool, and any quantiser, channels-last. The rows of
+/* DequantizeLinear, AveragePool or GlobalAveragePool, and any quantizer, channels-last. The rows of
  * a window are added up in one line of floats, which is then pooled along its length. */
 #include "kernels/simd/integer/kernels.h"
 #include "ops/nn/pool.h"
@@ -23,13 +23,13 @@ static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
     hr_node *pool = hr_step_follower(step);
     const int rank = node->inputs[0]->tensor.shape.rank;
-    if (!hr_dequantises_bytes(node) || rank < 3 || rank > 4 ||
+    if (!hr_dequantizes_bytes(node) || rank < 3 || rank > 4 ||
         (!hr_node_is(pool, "AveragePool") && !hr_node_is(pool, "GlobalAveragePool")))
         return hr_step_decline(step, "it takes averages of bytes along one or two axes");
     hr_step_add_input(step, node->inputs[0]);
     hr_step_add_node(step, pool);
     p->from = hr_quantization_of(node);
-    hr_claim_quantiser(step, &p->to);
+    hr_claim_quantizer(step, &p->to);
     return true;
 }
 
@@ -59,7 +59,7 @@ static void add_rows(const state *s, const uint8_t *x, int64_t rows, int64_t len
         const int64_t count = hr_min(BLOCK, length - at);
         const hr_rows total = {sums + at, 0, 1};
         for (int64_t r = 0; r < rows; r++) {
-            s->simd->integer->dequantise(r ? next : sums + at, x + r * pitch + at, count, &steps);
+            s->simd->integer->dequantize(r ? next : sums + at, x + r * pitch + at, count, &steps);
             if (r) s->simd->combine(HR_POST_ADD, total, total, (hr_rows){next, 0, 1}, 1, count);
         }
     }
@@ -84,7 +84,7 @@ static void average_lines(void *argument, int64_t begin, int64_t end, int thread
         row.y = y->dtype == HR_F32 ? (float *)y->data + line * out_length : means;
         s->simd->average_pool(&row);
         if (y->dtype != HR_F32)
-            s->simd->integer->quantise((uint8_t *)y->data + line * out_length, means, out_length,
+            s->simd->integer->quantize((uint8_t *)y->data + line * out_length, means, out_length,
                                        &((const params *)s->binding->step->params)->to);
     }
 }

@@ -24,9 +24,9 @@ static void measure(void *argument, int64_t begin, int64_t end, int thread) {
                                                     hr_min(end * BLOCK, j->count) - begin * BLOCK);
 }
 
-static void quantise(void *argument, int64_t begin, int64_t end, int thread) {
+static void quantize(void *argument, int64_t begin, int64_t end, int thread) {
     const job *j = argument;
-    j->microkernels->quantise(j->y + begin * BLOCK, j->x + begin * BLOCK,
+    j->microkernels->quantize(j->y + begin * BLOCK, j->x + begin * BLOCK,
                               hr_min(end * BLOCK, j->count) - begin * BLOCK, &j->grid);
 }
 
@@ -44,13 +44,13 @@ static hr_status run(const hr_binding *binding) {
     }
     hr_uniform_grid grid = hr_dynamic_grid(all.low, all.high);
     j.grid = hr_quantization_for(HR_U8, grid);
-    hr_parallel_for(hr_ceil_div(j.count, BLOCK), BLOCK, quantise, &j);
+    hr_parallel_for(hr_ceil_div(j.count, BLOCK), BLOCK, quantize, &j);
     hr_give_dynamic_grid(grid, binding->out, binding->step->output_count);
     return HR_OK;
 }
 
 const hr_kernel hr_integer_dynamic_kernel = {
-    .name = "simd_dynamic_quantise",
+    .name = "simd_dynamic_quantize",
     .provider = HR_PROVIDER_SIMD,
     .ops = (const char *const[]){"DynamicQuantizeLinear", NULL},
     .accepts = hr_accept_any,

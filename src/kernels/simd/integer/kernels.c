@@ -27,9 +27,9 @@ void hr_quantization_clamp(hr_quantization *grid, float low, float high) {
     grid->low = (int)hr_min(level_of(grid, low), grid->high);
 }
 
-bool hr_claim_quantiser(hr_step *step, hr_quantization *out_grid) {
+bool hr_claim_quantizer(hr_step *step, hr_quantization *out_grid) {
     hr_node *node = hr_step_follower(step);
-    if (!hr_quantises_to_bytes(node)) return false;
+    if (!hr_quantizes_to_bytes(node)) return false;
     hr_step_add_node(step, node);
     *out_grid = hr_quantization_of(node);
     return true;

@@ -17,13 +17,13 @@ static inline uint8_t hr_flip_of(hr_dtype dtype) {
 }
 
 hr_quantization hr_quantization_for(hr_dtype dtype, hr_uniform_grid grid);
-/* Of a node for which hr_quantises_to_bytes or hr_dequantises_bytes holds. */
+/* Of a node for which hr_quantizes_to_bytes or hr_dequantizes_bytes holds. */
 hr_quantization hr_quantization_of(const hr_node *node);
-/* Narrows the bounds of a grid as a clamp before its quantiser does. */
+/* Narrows the bounds of a grid as a clamp before its quantizer does. */
 void hr_quantization_clamp(hr_quantization *grid, float low, float high);
 
-/* For `accepts`: adds the quantiser that follows the step's result, if there is one. */
-bool hr_claim_quantiser(hr_step *step, hr_quantization *out_grid);
+/* For `accepts`: adds the quantizer that follows the step's result, if there is one. */
+bool hr_claim_quantizer(hr_step *step, hr_quantization *out_grid);
 
 /* The `lay_out` of a step that maps input 0 to output 0 in the order of memory. */
 void hr_lay_out_flat(hr_step *step);

@@ -88,11 +88,11 @@ struct hr_integer_microkernels {
     void (*depthwise)(const hr_depthwise_line *line);
     /* The scales and shifts give steps of the grid, whose own scale is not used. Whatever the sums
      * are, those must fit in 32 bits. */
-    void (*requantise)(const hr_scaled_sums *block, const hr_quantization *grid, uint8_t *y,
+    void (*requantize)(const hr_scaled_sums *block, const hr_quantization *grid, uint8_t *y,
                        int64_t pitch);
     void (*rescale)(const hr_scaled_sums *block, const hr_epilogue_head *head, hr_rows y);
-    void (*quantise)(uint8_t *y, const float *x, int64_t count, const hr_quantization *grid);
-    void (*dequantise)(float *y, const uint8_t *x, int64_t count, const hr_quantization *grid);
+    void (*quantize)(uint8_t *y, const float *x, int64_t count, const hr_quantization *grid);
+    void (*dequantize)(float *y, const uint8_t *x, int64_t count, const hr_quantization *grid);
     /* The grids are those of a, b and y. The sums, in steps of y, must fit in 32 bits. */
     void (*add)(uint8_t *y, const uint8_t *a, const uint8_t *b, int64_t count,
                 const hr_quantization grids[3]);

@@ -166,7 +166,7 @@ void hr_requantize(const hr_requantizer *r, int32_t *sums, int64_t pitch, hr_reg
     const hr_rows y = {(float *)((char *)out->data + corner * (int64_t)hr_dtype_size(out->dtype)),
                        r->columns, 1};
     if (r->is_direct) {
-        r->simd->integer->requantise(&block, &r->grid, (uint8_t *)y.data, y.pitch);
+        r->simd->integer->requantize(&block, &r->grid, (uint8_t *)y.data, y.pitch);
     } else if (out->dtype == HR_I32) {
         for (int64_t row = 0; row < region.rows; row++)
             memcpy(y.data + row * y.pitch, sums + row * pitch,

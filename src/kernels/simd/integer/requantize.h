@@ -1,6 +1,6 @@
 /* From the sums of ConvInteger or MatMulInteger to the result of their step:
  *
- *     [Add of an i32 bias], Cast to f32, [Mul and Add per channel], [any epilogue], [quantiser]
+ *     [Add of an i32 bias], Cast to f32, [Mul and Add per channel], [any epilogue], [quantizer]
  *
  * Port 0 is the activations. The weights and their zero points are constants. */
 #ifndef HR_KERNELS_SIMD_INTEGER_REQUANTIZE_H

@@ -1,4 +1,4 @@
-/* Routines that reduce or mix whole rows. */
+/* Microkernels that reduce or mix whole rows. */
 #include "base/integer.h"
 #include "kernels/simd/microkernels/declarations.h"
 

@@ -31,7 +31,7 @@ extern const hr_gemm_tile HR_FOR_ISA(byte_tiles)[], HR_FOR_ISA(word_tiles)[],
 
 /* clang-format off */
 #define HR_INTEGER_MICROKERNELS(X, t)                                                              \
-    X(t, pair_up) X(t, depthwise) X(t, requantise) X(t, rescale) X(t, quantise) X(t, dequantise)   \
+    X(t, pair_up) X(t, depthwise) X(t, requantize) X(t, rescale) X(t, quantize) X(t, dequantize)   \
     X(t, add) X(t, stage) X(t, interleave) X(t, maxima) X(t, extremes)
 HR_INTEGER_MICROKERNELS(HR_DECLARE, hr_integer_microkernels)
 HR_DECLARE(hr_integer_microkernels, quantize_groups)

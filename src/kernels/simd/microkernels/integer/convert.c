@@ -34,7 +34,7 @@ HR_INLINE void store_rows(halves bytes, uint8_t *top, uint8_t *bottom, int64_t w
     store_half(bottom, bytes.parts[1], width);
 }
 
-HR_INLINE void requantise_panel(const hr_scaled_sums *block, int64_t column, int64_t width,
+HR_INLINE void requantize_panel(const hr_scaled_sums *block, int64_t column, int64_t width,
                                 const rounder *r, uint8_t *y, int64_t pitch) {
     const factors f = factors_at(block, column);
     const int32_t *sums = block->sums + column;
@@ -50,13 +50,13 @@ HR_INLINE void requantise_panel(const hr_scaled_sums *block, int64_t column, int
     store_half(y, to_bytes(whole, r).parts[0], width);
 }
 
-void HR_FOR_ISA(requantise)(const hr_scaled_sums *block, const hr_quantization *grid, uint8_t *y,
+void HR_FOR_ISA(requantize)(const hr_scaled_sums *block, const hr_quantization *grid, uint8_t *y,
                             int64_t pitch) {
     const rounder r = rounder_of(grid);
     const int64_t rest = block->columns % PANEL, whole = block->columns - rest;
     for (int64_t column = 0; column < whole; column += PANEL)
-        requantise_panel(block, column, PANEL, &r, y, pitch);
-    if (rest) requantise_panel(block, whole, rest, &r, y, pitch);
+        requantize_panel(block, column, PANEL, &r, y, pitch);
+    if (rest) requantize_panel(block, whole, rest, &r, y, pitch);
 }
 
 HR_INLINE void rescale_panel(const hr_scaled_sums *block, int64_t column, int64_t width,
@@ -89,7 +89,7 @@ void HR_FOR_ISA(rescale)(const hr_scaled_sums *block, const hr_epilogue_head *he
 }
 
 /* It divides, because a product with the reciprocal can round across a tie. */
-HR_INLINE void quantise_vector(uint8_t *y, const float *x, vec scale, const rounder *r) {
+HR_INLINE void quantize_vector(uint8_t *y, const float *x, vec scale, const rounder *r) {
     uvec whole[4];
     HR_UNROLL
     for (int i = 0; i < 4; i++)
@@ -97,18 +97,18 @@ HR_INLINE void quantise_vector(uint8_t *y, const float *x, vec scale, const roun
     store_rows(to_bytes(whole, r), y, y + PANEL, PANEL);
 }
 
-void HR_FOR_ISA(quantise)(uint8_t *y, const float *x, int64_t count, const hr_quantization *grid) {
+void HR_FOR_ISA(quantize)(uint8_t *y, const float *x, int64_t count, const hr_quantization *grid) {
     const rounder r = rounder_of(grid);
     const vec scale = splat(grid->scale);
     for (; count >= VECTOR_BYTES; count -= VECTOR_BYTES, x += VECTOR_BYTES, y += VECTOR_BYTES)
-        quantise_vector(y, x, scale, &r);
+        quantize_vector(y, x, scale, &r);
     if (!count) return;
     float rest[VECTOR_BYTES];
     uint8_t bytes[VECTOR_BYTES];
     HR_UNROLL
     for (int64_t i = 0; i < VECTOR_BYTES; i += LANES)
         store(rest + i, i < count ? load_some(x + i, count - i) : splat(0));
-    quantise_vector(bytes, rest, scale, &r);
+    quantize_vector(bytes, rest, scale, &r);
     copy_few(y, bytes, count);
 }
 
@@ -116,7 +116,7 @@ HR_INLINE vec centred(const uint8_t *x, const hr_quantization *grid) {
     return to_floats((load_widened(x) ^ grid->flip) - (uint32_t)grid->zero);
 }
 
-void HR_FOR_ISA(dequantise)(float *y, const uint8_t *x, int64_t count,
+void HR_FOR_ISA(dequantize)(float *y, const uint8_t *x, int64_t count,
                             const hr_quantization *grid) {
     const hr_quantization g = *grid;
     int64_t i = 0;

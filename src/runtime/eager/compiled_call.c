@@ -1,10 +1,10 @@
-#include "runtime/eager/routine.h"
+#include "runtime/eager/compiled_call.h"
 
 #include "base/integer.h"
 #include "passes/autodiff.h"
 
-/* What a routine's graphs, program and plan take, roughly. */
-enum { ROUTINE_BYTES = 128 << 10 };
+/* What a compiled call's graphs, program and plan take, roughly. */
+enum { COMPILED_CALL_BYTES = 128 << 10 };
 
 /* A graph in the making that starts with the forward nodes of the call. */
 typedef struct draft {
@@ -119,10 +119,10 @@ static hr_status emit_all_gradients(draft *d, int seed_count) {
     return d->e.status;
 }
 
-static hr_status list_kept(draft *d, int seed_count, hr_routine *routine) {
+static hr_status list_kept(draft *d, int seed_count, hr_compiled_call *compiled) {
     int first_node = d->e.graph->node_count;
     HR_TRY(emit_all_gradients(d, seed_count));
-    hr_kept *kept = hr_pool_alloc(&routine->pool, d->value_count, sizeof *kept);
+    hr_kept *kept = hr_pool_alloc(&compiled->pool, d->value_count, sizeof *kept);
     bool *is_kept = take_room(d, d->value_count, sizeof(bool));
     bool *is_needed = kept && is_kept ? find_needed_nodes(d->e.graph) : NULL;
     if (!is_needed) return HR_NO_MEMORY;
@@ -137,17 +137,17 @@ static hr_status list_kept(draft *d, int seed_count, hr_routine *routine) {
     for (const hr_value *value = d->e.graph->newest_value; value; value = value->older)
         if (value->producer && value->id < d->value_count && is_kept[value->id])
             kept[count++] = (hr_kept){value->id, -1, written_output(d, value)};
-    routine->trace = (hr_trace){d->operand_count, d->result_count, kept, count};
+    compiled->trace = (hr_trace){d->operand_count, d->result_count, kept, count};
     return HR_OK;
 }
 
-static hr_status find_trace(const hr_eager_call *call, int seed_count, hr_routine *routine) {
+static hr_status find_trace(const hr_eager_call *call, int seed_count, hr_compiled_call *compiled) {
     draft d;
     hr_status status = start_draft(&d, call);
-    if (status == HR_OK) status = list_kept(&d, seed_count, routine);
+    if (status == HR_OK) status = list_kept(&d, seed_count, compiled);
     hr_graph_release(d.e.graph);
     /* Some rules take no gradient for their later outputs, such as a normalisation's statistics. */
-    return status == HR_UNSUPPORTED && seed_count > 1 ? find_trace(call, 1, routine) : status;
+    return status == HR_UNSUPPORTED && seed_count > 1 ? find_trace(call, 1, compiled) : status;
 }
 
 /* ---- The graph that runs ---- */
@@ -162,16 +162,16 @@ static hr_status add_to_output(draft *d, int index, hr_value **value) {
     return d->e.status;
 }
 
-static hr_status add_requested(draft *d, hr_value *const *values, hr_routine *routine) {
+static hr_status add_requested(draft *d, hr_value *const *values, hr_compiled_call *compiled) {
     const hr_eager_call *call = d->call;
-    routine->targets = hr_pool_alloc(&routine->pool, call->output_count, sizeof(hr_target));
-    if (!routine->targets) return HR_NO_MEMORY;
+    compiled->targets = hr_pool_alloc(&compiled->pool, call->output_count, sizeof(hr_target));
+    if (!compiled->targets) return HR_NO_MEMORY;
     for (int i = 0; i < call->output_count; i++) {
         hr_value *value = values[i];
         if (call->requests[i] == HR_SKIP) continue;
         if (call->requests[i] == HR_ADD_TO) HR_TRY(add_to_output(d, i, &value));
         HR_TRY(add_output(d, value));
-        routine->targets[routine->target_count++].index = i;
+        compiled->targets[compiled->target_count++].index = i;
     }
     return HR_OK;
 }
@@ -191,15 +191,15 @@ static hr_status make_constant(draft *d, int index, uint64_t id) {
     return HR_OK;
 }
 
-static hr_status finish_forward(draft *d, hr_routine *routine) {
+static hr_status finish_forward(draft *d, hr_compiled_call *compiled) {
     const hr_eager_call *call = d->call;
-    if (call->pass == HR_PASS_FORWARD) HR_TRY(find_trace(call, call->output_count, routine));
-    HR_TRY(add_requested(d, d->results, routine));
-    for (int i = 0; i < routine->trace.kept_count; i++) {
-        hr_kept kept = routine->trace.kept[i];
+    if (call->pass == HR_PASS_FORWARD) HR_TRY(find_trace(call, call->output_count, compiled));
+    HR_TRY(add_requested(d, d->results, compiled));
+    for (int i = 0; i < compiled->trace.kept_count; i++) {
+        hr_kept kept = compiled->trace.kept[i];
         if (kept.operand < 0 && kept.output < 0) HR_TRY(add_output(d, value_with_id(d, kept.id)));
     }
-    routine->lod_source = hr_recipe_lod_source(
+    compiled->lod_source = hr_recipe_lod_source(
         call->recipe, (hr_values){d->operands, d->operand_count}, d->results[0]);
     for (int i = 0; i < d->operand_count; i++) {
         uint64_t id = d->operands[i] ? hr_operand_constant_id(call, i) : 0;
@@ -238,7 +238,7 @@ static hr_status check_reads(const draft *d) {
                     : hr_fail(HR_INTERNAL, "the gradient reads an input that was not saved");
 }
 
-static hr_status finish_backward(draft *d, hr_routine *routine) {
+static hr_status finish_backward(draft *d, hr_compiled_call *compiled) {
     const hr_eager_call *call = d->call;
     hr_value **given = take_room(d, call->operand_count, sizeof(hr_value *));
     hr_value **grads = take_room(d, call->output_count, sizeof(hr_value *));
@@ -252,7 +252,7 @@ static hr_status finish_backward(draft *d, hr_routine *routine) {
         HR_TRY(add_input(d, call->operands[i], &given[i]));
     }
     HR_TRY(emit_requested_gradients(d, given + first_seed, grads));
-    HR_TRY(add_requested(d, grads, routine));
+    HR_TRY(add_requested(d, grads, compiled));
     for (int i = 0, next = d->operand_count; i < call->trace->kept_count; i++)
         if (call->trace->kept[i].operand < 0)
             hr_graph_replace_uses(d->e.graph, value_with_id(d, call->trace->kept[i].id),
@@ -279,7 +279,7 @@ static bool may_fail(const hr_graph *graph) {
 
 /* It may come to hold a copy of each result, and may be the last to hold a constant. */
 static size_t cost_of(const hr_graph *graph) {
-    size_t bytes = ROUTINE_BYTES;
+    size_t bytes = COMPILED_CALL_BYTES;
     for (const hr_value *value = graph->newest_value; value; value = value->older)
         if (value->tensor.data) bytes += hr_tensor_bytes(&value->tensor);
     for (int i = 0; i < graph->output_count; i++) {
@@ -289,40 +289,41 @@ static size_t cost_of(const hr_graph *graph) {
     return bytes;
 }
 
-static void destroy_routine(void *payload) {
-    hr_routine *routine = payload;
-    hr_runner_destroy(routine->runner);
-    hr_unit_destroy(routine->unit);
-    for (int i = 0; i < routine->target_count; i++) hr_tensor_release(routine->targets[i].staging);
-    hr_pool_free(&routine->pool);
-    hr_free(routine);
+static void destroy_compiled_call(void *payload) {
+    hr_compiled_call *compiled = payload;
+    hr_runner_destroy(compiled->runner);
+    hr_unit_destroy(compiled->unit);
+    for (int i = 0; i < compiled->target_count; i++)
+        hr_tensor_release(compiled->targets[i].staging);
+    hr_pool_free(&compiled->pool);
+    hr_free(compiled);
 }
 
-static hr_status finish_routine(draft *d, hr_executor *executor, const hr_options *options,
-                                hr_routine *routine) {
+static hr_status compile(draft *d, hr_executor *executor, const hr_options *options,
+                         hr_compiled_call *compiled) {
     hr_graph *graph = d->e.graph;
-    HR_TRY(d->call->trace ? finish_backward(d, routine) : finish_forward(d, routine));
-    routine->may_fail = options->check || may_fail(graph);
-    routine->feeds = hr_pool_alloc(&routine->pool, graph->input_count, sizeof(hr_tensor *));
-    routine->results = hr_pool_alloc(&routine->pool, graph->output_count, sizeof(hr_tensor *));
-    if (!routine->feeds || !routine->results) return HR_NO_MEMORY;
-    for (int i = 0; routine->may_fail && i < routine->target_count; i++)
-        HR_TRY(hr_tensor_new(&routine->targets[i].staging));
-    HR_TRY(hr_unit_create(graph, options, &routine->unit));
-    return hr_runner_create(executor, routine->unit, &routine->runner);
+    HR_TRY(d->call->trace ? finish_backward(d, compiled) : finish_forward(d, compiled));
+    compiled->may_fail = options->check || may_fail(graph);
+    compiled->feeds = hr_pool_alloc(&compiled->pool, graph->input_count, sizeof(hr_tensor *));
+    compiled->results = hr_pool_alloc(&compiled->pool, graph->output_count, sizeof(hr_tensor *));
+    if (!compiled->feeds || !compiled->results) return HR_NO_MEMORY;
+    for (int i = 0; compiled->may_fail && i < compiled->target_count; i++)
+        HR_TRY(hr_tensor_new(&compiled->targets[i].staging));
+    HR_TRY(hr_unit_create(graph, options, &compiled->unit));
+    return hr_runner_create(executor, compiled->unit, &compiled->runner);
 }
 
-hr_status hr_routine_create(const hr_eager_call *call, hr_executor *executor,
-                            const hr_options *options, hr_cache_item *out_item) {
-    hr_routine *routine = hr_alloc(1, sizeof *routine);
-    if (!routine) return HR_NO_MEMORY;
+hr_status hr_compiled_call_create(const hr_eager_call *call, hr_executor *executor,
+                                  const hr_options *options, hr_cache_item *out_item) {
+    hr_compiled_call *compiled = hr_alloc(1, sizeof *compiled);
+    if (!compiled) return HR_NO_MEMORY;
     draft d;
     hr_status status = start_draft(&d, call);
-    if (status == HR_OK) status = finish_routine(&d, executor, options, routine);
+    if (status == HR_OK) status = compile(&d, executor, options, compiled);
     if (status == HR_OK)
-        *out_item = (hr_cache_item){routine, cost_of(d.e.graph), destroy_routine};
+        *out_item = (hr_cache_item){compiled, cost_of(d.e.graph), destroy_compiled_call};
     else
-        destroy_routine(routine);
+        destroy_compiled_call(compiled);
     hr_graph_release(d.e.graph);
     return status;
 }

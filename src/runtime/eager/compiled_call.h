@@ -1,9 +1,10 @@
-/* A routine: the small graph of one eager call, made for its types, shapes and write requests.
+/* A compiled call: the small graph of one eager call, made for its types, shapes and write
+ * requests.
  *
  * The graph's inputs are the operands that are there, and then the outputs that are added to. Its
  * outputs are those that are not skipped, and then the inner values that backward will read. */
-#ifndef HR_RUNTIME_EAGER_ROUTINE_H
-#define HR_RUNTIME_EAGER_ROUTINE_H
+#ifndef HR_RUNTIME_EAGER_COMPILED_CALL_H
+#define HR_RUNTIME_EAGER_COMPILED_CALL_H
 
 #include "runtime/eager/recipe.h"
 #include "runtime/executor.h"
@@ -48,7 +49,7 @@ typedef struct hr_target {
     hr_buffer *replacement; /* of a buffer that something else still reads */
 } hr_target;
 
-typedef struct hr_routine {
+typedef struct hr_compiled_call {
     hr_pool pool;
     hr_unit *unit;
     hr_runner *runner;
@@ -59,18 +60,19 @@ typedef struct hr_routine {
     int target_count;
     const hr_tensor **feeds; /* by graph input */
     hr_tensor **results;     /* by graph output */
-} hr_routine;
+} hr_compiled_call;
 
-/* The payload of the item is the routine. The executor and the options must outlive it. */
-hr_status hr_routine_create(const hr_eager_call *call, hr_executor *executor,
-                            const hr_options *options, hr_cache_item *out_item);
+/* The payload of the item is the compiled call. The executor and the options must outlive it. */
+hr_status hr_compiled_call_create(const hr_eager_call *call, hr_executor *executor,
+                                  const hr_options *options, hr_cache_item *out_item);
 
 /* Runs within a thread scope. The caller has put tensors for the inner values into `results`. */
-hr_status hr_routine_run(hr_routine *routine, const hr_eager_call *call);
+hr_status hr_compiled_call_run(hr_compiled_call *compiled, const hr_eager_call *call);
 
 enum { HR_LONGEST_LITERAL = 2 * HR_MAX_RANK }; /* elements */
 
-/* Whether the operand's content decides shapes, and so belongs to the routine's description. */
+/* Whether the operand's content decides shapes, and so belongs to the compiled call's description.
+ */
 static inline bool hr_operand_is_literal(const hr_eager_call *call, int index) {
     const hr_tensor *operand = call->operands[index];
     return index < 32 && (call->recipe->shape_operands >> index & 1) &&
@@ -86,7 +88,7 @@ static inline hr_tensor hr_copy_literal(const hr_tensor *operand,
     return copy;
 }
 
-/* The identity of an operand that the routine holds as a constant; otherwise 0. */
+/* The identity of an operand that the compiled call holds as a constant; otherwise 0. */
 static inline uint64_t hr_operand_constant_id(const hr_eager_call *call, int index) {
     const hr_tensor *operand = call->operands[index];
     if (!operand->constant_id || call->trace) return 0;

@@ -1,4 +1,4 @@
-/* PaddleSlim's simulated quantisation, which rounds floats and leaves them floats. */
+/* PaddleSlim's simulated quantization, which rounds floats and leaves them floats. */
 #include <math.h>
 
 #include "formats/paddle/translation.h"
@@ -29,7 +29,7 @@ static hr_value *from_levels(hr_pd_translation *t, hr_value *levels, hr_value *s
 }
 
 /* Without a stored scale it is the largest magnitude. The variant is set for one per channel. */
-static hr_value *fake_quantise(hr_pd_translation *t, hr_value *x) {
+static hr_value *fake_quantize(hr_pd_translation *t, hr_value *x) {
     hr_value *scale = hr_pd_optional(t, "InScale");
     if (!scale) {
         int64_t axes[HR_MAX_RANK],
@@ -44,22 +44,22 @@ static hr_value *fake_quantise(hr_pd_translation *t, hr_value *x) {
     return from_levels(t, to_levels(t, x, scale, hr_get_int(t->attrs, "round_type", 1)), scale);
 }
 
-static hr_value *quantise(hr_pd_translation *t, hr_value *x) {
+static hr_value *quantize(hr_pd_translation *t, hr_value *x) {
     if (hr_get_int(t->attrs, "only_observer", 0)) return x;
     return to_levels(t, x, line_up(t, hr_pd_input(t, "Scale"), x),
                      hr_get_int(t->attrs, "round_type", 0));
 }
 
-static hr_value *dequantise(hr_pd_translation *t, hr_value *x) {
+static hr_value *dequantize(hr_pd_translation *t, hr_value *x) {
     return hr_get_int(t->attrs, "only_observer", 0)
                ? x
                : from_levels(t, x, line_up(t, hr_pd_input(t, "Scale"), x));
 }
 
-const hr_pd_rule hr_pd_quantisation_rules[] = {
+const hr_pd_rule hr_pd_quantization_rules[] = {
     {"fake_quantize_dequantize_abs_max fake_quantize_dequantize_moving_average_abs_max", "",
-     .translate = fake_quantise},
-    {"fake_channel_wise_quantize_dequantize_abs_max", "", .translate = fake_quantise, "channels"},
-    {"quantize_linear", "", "X", "Y", quantise},
-    {"dequantize_linear", "", "X", "Y", dequantise},
+     .translate = fake_quantize},
+    {"fake_channel_wise_quantize_dequantize_abs_max", "", .translate = fake_quantize, "channels"},
+    {"quantize_linear", "", "X", "Y", quantize},
+    {"dequantize_linear", "", "X", "Y", dequantize},
     {0}};

@@ -44,8 +44,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   endif()
   hr_add_microkernels(avx512_vnni 16 "integer;${amx_folder}" ${avx512} -mavx512vnni -DHR_VNNI ${amx})
 endif()
-list(TRANSFORM instruction_sets REPLACE ".+" "$<TARGET_OBJECTS:hr_microkernels_\\0>" OUTPUT_VARIABLE routine_objects)
-add_library(hr_microkernels STATIC ${routine_objects})
+list(TRANSFORM instruction_sets REPLACE ".+" "$<TARGET_OBJECTS:hr_microkernels_\\0>" OUTPUT_VARIABLE microkernel_objects)
+add_library(hr_microkernels STATIC ${microkernel_objects})
 set_target_properties(hr_microkernels PROPERTIES LINKER_LANGUAGE C)
 
 # Tests link these objects directly, to reach what the shared library hides.

@@ -169,7 +169,9 @@ class Worker:
         self, python: str = sys.executable, script: str = __file__, build: Path | None = None
     ) -> None:
         """`build` is the folder of another build of headrace, to import in place of this one."""
-        environment = os.environ | ({"PYTHONPATH": str(build / "python")} if build else {})
+        environment = dict(os.environ)
+        if build:
+            environment["PYTHONPATH"] = f"{build / 'python'}:{os.environ.get('PYTHONPATH', '')}"
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             self._process = subprocess.Popen(

@@ -22,7 +22,7 @@ from typing import Any
 import learner
 from tasks import TASKS, Task
 
-from arguments import add_names, add_timing
+from arguments import add_baseline, add_names, add_timing
 from catalog import CACHE
 from compare import describe_machine, in_turns, make_row
 from steps import print_profile
@@ -31,9 +31,9 @@ from worker import Worker
 WARM_UP_ROUNDS = 2
 
 
-def new_worker(for_torch: bool) -> closing[Worker]:
+def new_worker(for_torch: bool, build: Path | None = None) -> closing[Worker]:
     python = os.environ.get("TORCH_PYTHON", sys.executable) if for_torch else sys.executable
-    return closing(Worker(python, learner.__file__))
+    return closing(Worker(python, learner.__file__, build))
 
 
 def exported(task: Task) -> Path:
@@ -50,7 +50,7 @@ def exported(task: Task) -> Path:
     return path
 
 
-def measure(task: Task, threads: int, rounds: int) -> dict[str, Any]:
+def measure(task: Task, threads: int, rounds: int, baseline: Path | None) -> dict[str, Any]:
     path = exported(task)
     with ExitStack() as stack:
         workers = {
@@ -58,6 +58,9 @@ def measure(task: Task, threads: int, rounds: int) -> dict[str, Any]:
             for name in ("headrace", *task.variants)
         }
         loss = workers["headrace"].call("start_headrace", task, path, {"threads": threads})
+        if baseline:
+            workers["baseline"] = stack.enter_context(new_worker(False, baseline))
+            workers["baseline"].call("start_headrace", task, path, {"threads": threads})
         for variant in task.variants:
             expected = workers[variant].call("start_torch", task, variant, threads)
             if not math.isclose(loss, expected, rel_tol=0.05 if task.adapted else 1e-3):
@@ -90,6 +93,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add_names(parser, TASKS)
     add_timing(parser, threads=(len(os.sched_getaffinity(0)),), rounds=9)
+    add_baseline(parser)
     parser.add_argument("--batch", type=int, help="instead of each model's own")
     parser.add_argument("--size", type=int, help="of pictures or sentences, likewise")
     return parser.parse_args()
@@ -104,7 +108,7 @@ def main() -> None:
         if arguments.profile is not None:
             profile(task, threads, arguments.rounds, arguments.profile)
             continue
-        results.append(measure(task, threads, arguments.rounds))
+        results.append(measure(task, threads, arguments.rounds, arguments.baseline))
         print_result(results[-1])
     if arguments.json:
         report = {"machine": describe_machine([]), "results": results}

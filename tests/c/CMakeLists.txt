@@ -24,6 +24,8 @@ foreach(source ${tests})
   endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name})
+  # LeakSanitizer misreads glibc's thread-local blocks of a library that is loaded late, and crashes.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
 endforeach()
 
 target_link_options(test_integer_widths PRIVATE LINKER:--wrap=hr_dnnl_has_isa)

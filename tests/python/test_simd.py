@@ -102,9 +102,31 @@ def test_direct_convolution(seed):
     rng = np.random.default_rng(seed)
     attributes, size = random_window(rng, rng.integers(1, 4), (1, 2, 5))
     groups, inputs, outputs = rng.choice([1, 1, 3]), rng.choice([2, 3, 17, 70]), rng.integers(4, 40)
+    if inputs <= 3 and attributes["kernel_shape"][-1] == 5:
+        inputs += 3  # or it could be a first layer, which slides
     x = normal(rng, rng.integers(1, 3), groups * inputs, *size)
     w = normal(rng, groups * outputs, inputs, *attributes["kernel_shape"])
     judge_conv(rng, "Conv", x, w, "simd_conv", group=int(groups), **attributes)
+
+
+@pytest.mark.parametrize("outputs", [8, 9, 24, 37])
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (3, 2), (5, 1), (7, 2)])
+@pytest.mark.parametrize("width", [6, 14, 17])
+def test_a_first_layer_need_not_fill_its_vectors(outputs, side, stride, width):
+    rng = np.random.default_rng(outputs)
+    x, w = normal(rng, 2, 3, 9, width), normal(rng, outputs, 3, side, side)
+    judge_conv(rng, "Conv", x, w, "simd_sliding", strides=[stride] * 2, pads=[side // 2] * 4)
+
+
+@pytest.mark.parametrize("shape", [(1, 24, 160, 161), (2, 70, 90, 91)])
+def test_threads_share_out_the_pixels_of_a_global_pool(shape):
+    rng = np.random.default_rng(0)
+    nodes = [
+        node("Conv", ["x", "w"], ["t"], group=shape[1]),
+        node("GlobalAveragePool", ["t"], ["y"]),
+    ]
+    feeds, constants = {"x": normal(rng, *shape) + 1}, {"w": normal(rng, shape[1], 1, 3, 3)}
+    judge(nodes, feeds, constants, "simd_reduce", step_count=2)
 
 
 @pytest.mark.parametrize(

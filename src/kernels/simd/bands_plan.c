@@ -123,9 +123,9 @@ static hr_sweep plan_sweep(const hr_bands *b, int first, int last) {
         for (int64_t rounds = 1; rounds <= (threads > 1 ? MOST_ROUNDS : 1); rounds *= 2) {
             s.line_parts = hr_clamp(rounds * threads / s.channel_parts, 1, all_lines);
             const int64_t tasks = s.line_parts * s.channel_parts;
-            /* A tenth of a task more stands for the threads' drifting apart. */
+            /* Part of a task more stands for the threads' drifting apart. */
             s.cycles = task_cycles(b, &s, choose_band(b, &s, rings)) *
-                       ((double)hr_ceil_div(tasks, threads) + (threads > 1 ? 0.1 : 0));
+                       ((double)hr_ceil_div(tasks, threads) + (threads > 1 ? 0.4 : 0));
             s.task_cost = cost / tasks + 1;
             if (s.cycles < best.cycles) best = s;
         }

@@ -67,7 +67,6 @@ static inline int64_t hr_skewed_pitch(int64_t length) {
 }
 
 /* For the driver's two files. */
-enum { HR_TALLEST_BLOCK = 240 };
 void hr_pack_gemm(const hr_gemm *gemm, const void *b, char *packed);
 
 #endif

@@ -63,13 +63,29 @@ static void follow_runs(const hr_gemm_block *block, int64_t column, hr_gemm_stri
     strip->run = panel->run;
 }
 
+/* The panel that starts `done` columns into the block. Two buffers take turns. */
+static hr_split_panel split_panel_at(const hr_simd *simd, const hr_gemm_block *block,
+                                     int64_t done) {
+    if (done >= block->columns) return (hr_split_panel){0};
+    const int64_t depth = block->strip.depth * block->strip.segment_count, panel = block->b.panel;
+    return (hr_split_panel){
+        (const float *)panel_at(simd, &block->b, block->column + done, block->first_step),
+        hr_ceil_div(hr_min(panel, block->columns - done), simd->lanes),
+        (char *)block->room + hr_split_bytes(block->rows, depth) +
+            (size_t)(done / panel % 2) * hr_split_bytes(panel, depth)};
+}
+
 static void multiply_split(const hr_simd *simd, const hr_gemm_block *block,
-                           const hr_gemm_tile *tile, hr_gemm_strip *strip, int64_t vectors) {
-    char *b_parts =
-        (char *)block->room + hr_split_bytes(block->rows, strip->depth * strip->segment_count);
-    uint32_t left = simd->split->multiply(strip, block->rows, vectors, block->room, b_parts);
-    for (int64_t row = 0; left; left >>= 1, row += HR_SPLIT_SIDE)
-        if (left & 1) sweep(tile, strip, row, hr_min(HR_SPLIT_SIDE, block->rows - row));
+                           const hr_gemm_tile *tile, hr_gemm_strip *strip, int64_t done) {
+    bool is_left[HR_TALLEST_BLOCK];
+    const hr_split_panel panel = split_panel_at(simd, block, done);
+    if (!done) simd->split->split_panel(strip, panel);
+    simd->split->multiply(strip, block->rows, block->room, panel,
+                          split_panel_at(simd, block, done + block->b.panel), is_left);
+    for (int64_t row = 0, end = 0; row < block->rows; row = ++end) {
+        while (end < block->rows && is_left[end]) end++;
+        if (end > row) sweep(tile, strip, row, end - row);
+    }
 }
 
 bool hr_splitting_pays(const hr_simd *simd, const hr_gemm_block *block) {
@@ -87,7 +103,8 @@ bool hr_splitting_pays(const hr_simd *simd, const hr_gemm_block *block) {
     const double on_tiles =
         whole_depth * (whole_rows * columns / 64 + (whole_rows + columns) * 0.35) +
         whole_rows * columns / 4 + 500;
-    return on_tiles < rows * columns * depth / 32 && hr_may_use_amx();
+    /* With a wide margin, as AMX loses more than multiply-adds do beside a busy hyperthread. */
+    return on_tiles * 1.45 < rows * columns * depth / 32 && hr_may_use_amx();
 }
 
 static void multiply_pass(const hr_simd *simd, const hr_gemm_block *block) {
@@ -118,7 +135,7 @@ static void multiply_pass(const hr_simd *simd, const hr_gemm_block *block) {
         }
         const hr_gemm_tile *tile = &simd->tiles[b->format][last_vector];
         if (splits)
-            multiply_split(simd, block, tile, &strip, last_vector + 1);
+            multiply_split(simd, block, tile, &strip, done);
         else
             sweep(tile, &strip, 0, block->rows);
     }
@@ -131,8 +148,9 @@ static int64_t widened_depth(const hr_simd *simd) {
 size_t hr_room_bytes(const hr_simd *simd, const hr_gemm_block *largest, int64_t count) {
     const hr_weights *b = &largest->b;
     if (largest->splits)
-        return hr_split_bytes(hr_round_up(largest->rows, HR_SPLIT_SIDE) + b->panel,
-                              hr_min(b->depth, 3 * hr_pass_depth(simd) / 2 + HR_SPLIT_SIDE));
+        return hr_split_bytes(hr_round_up(largest->rows, HR_SPLIT_SIDE) +
+                                  2 * (int64_t)HR_WIDEST_PANEL,
+                              hr_min(b->depth, 3 * hr_pass_depth(simd) / 4 + HR_SPLIT_SIDE));
     int64_t most_steps = 0;
     for (int64_t i = 0; b->runs && i < count * hr_ceil_div(b->columns, b->panel); i++)
         most_steps = hr_max(most_steps, b->runs[i].steps);
@@ -174,7 +192,7 @@ void hr_multiply(const hr_simd *simd, const hr_gemm_block *block) {
     }
     const hr_gemm_strip *whole = &block->strip;
     const int64_t depth = whole->depth, segments = whole->segment_count, total = depth * segments,
-                  deepest = hr_pass_depth(simd);
+                  deepest = hr_pass_depth(simd) / (block->splits ? 2 : 1);
     if (block->b.format != HR_GEMM_F32 || total <= deepest + deepest / 2 ||
         (block->rows <= 2 * (int64_t)HR_TALLEST_TILE && !block->splits)) {
         multiply_pass(simd, block);

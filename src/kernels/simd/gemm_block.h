@@ -4,6 +4,8 @@
 
 #include "kernels/simd/weights.h"
 
+enum { HR_TALLEST_BLOCK = 240 };
+
 typedef struct hr_gemm_block {
     hr_gemm_strip strip; /* A, C and the head, at the block's first row and column */
     hr_weights b;

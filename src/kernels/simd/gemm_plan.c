@@ -4,7 +4,13 @@
 #include "base/parallel.h"
 #include "kernels/simd/gemm.h"
 
-enum { WIDEST_BLOCK = 256, OUTER_PASS = 128, OUTER_BLOCK = 384, MOST_ROUNDS_MORE = 3 };
+enum {
+    WIDEST_BLOCK = 256,
+    WIDEST_SPLIT_BLOCK = 768, /* A is split again for each */
+    OUTER_PASS = 128,
+    OUTER_BLOCK = 384,
+    MOST_ROUNDS_MORE = 3
+};
 
 void hr_describe_gemm(hr_gemm *g, hr_gemm_format format, int64_t rows, hr_weights_view view) {
     const hr_simd *simd = hr_cpu_descriptor();
@@ -71,6 +77,7 @@ static hr_region largest_block(const hr_gemm *g) {
     const int64_t l1 = g->simd->caches.l1 / HR_STEP_BYTES, l2 = g->simd->caches.l2 / HR_STEP_BYTES,
                   pass = hr_min(b->depth, hr_pass_depth(g->simd));
     if (b->format == HR_GEMM_F32_OUTER) return (hr_region){0, OUTER_BLOCK, 0, OUTER_BLOCK};
+    if (b->format == HR_GEMM_U8S8_AMX) return (hr_region){0, HR_TALLEST_BLOCK, 0, WIDEST_BLOCK};
     /* While all of B stays in L2, the blocks of A and C stay in L1. Otherwise A stays in L2, and B
      * streams past. */
     const bool is_resident =
@@ -79,7 +86,9 @@ static hr_region largest_block(const hr_gemm *g) {
         (g->rows > 2 * (int64_t)HR_TALLEST_BLOCK || b->depth * b->columns <= l1);
     const int64_t rows = is_resident ? l1 * 3 / 4 / hr_max(pass, b->columns) : l2 * 13 / 32 / pass;
     return (hr_region){0, hr_clamp(rows, hr_min(4 * g->tile_rows, 32), HR_TALLEST_BLOCK), 0,
-                       is_resident || g->stores_whole_rows ? b->columns + b->panel : WIDEST_BLOCK};
+                       is_resident || g->stores_whole_rows ? b->columns + b->panel
+                       : g->whole.splits                   ? WIDEST_SPLIT_BLOCK
+                                                           : WIDEST_BLOCK};
 }
 
 /* In cycles. Operands are counted for what fetching them adds to the arithmetic. */
@@ -91,7 +100,7 @@ static double task_time(const hr_gemm *g, double rows, double columns) {
     return step * (double)g->whole.b.depth / (double)g->depth_parts + overhead;
 }
 
-/* Tries the grids of blocks whose tasks fill a whole number of rounds on the threads. A quarter of
+/* Tries the grids of blocks whose tasks fill a whole number of rounds on the threads. Most of
  * a task more stands for the threads' drifting apart, which smaller tasks even out. */
 static void choose_grid(hr_gemm *g, hr_region largest, int64_t threads) {
     const hr_weights *b = &g->whole.b;
@@ -111,7 +120,7 @@ static void choose_grid(hr_gemm *g, hr_region largest, int64_t threads) {
                           columns = hr_min(hr_ceil_div(panels, across) * b->panel, b->columns),
                           own_rounds = hr_ceil_div(copies * across * down, threads);
             const double time =
-                task_time(g, (double)rows, (double)columns) * ((double)own_rounds + 0.25);
+                task_time(g, (double)rows, (double)columns) * ((double)own_rounds + 0.7);
             if (time >= least) continue;
             least = time;
             g->row_blocks = down;

@@ -112,6 +112,12 @@ typedef struct hr_gemm_tile {
     hr_gemm_microkernel *any_rows; /* in place of those: it is given the count of rows */
 } hr_gemm_tile;
 
+typedef struct hr_split_panel {
+    const float *from; /* NULL for none */
+    int64_t vectors;
+    char *parts;
+} hr_split_panel;
+
 /* An f32 GEMM on AMX. Each f32 is cut into three bf16 parts that add up to it exactly, and the six
  * largest of the nine products are summed in f32. The other three are below the rounding of one f32
  * product, so the result is as accurate as one from multiply-adds. Segments are whole vectors,
@@ -119,10 +125,11 @@ typedef struct hr_gemm_tile {
 typedef struct hr_split_gemm {
     /* Returns false, and does nothing, unless denormals are being flushed. */
     bool (*split_rows)(const hr_gemm_strip *strip, int64_t rows, char *a_parts);
-    /* One panel. It leaves alone each HR_SPLIT_SIDE rows that would get a NaN, which is what an
-     * infinity's parts make, and returns a bit for those. */
-    uint32_t (*multiply)(hr_gemm_strip *strip, int64_t rows, int64_t vectors, const char *a_parts,
-                         char *b_parts);
+    void (*split_panel)(const hr_gemm_strip *strip, hr_split_panel panel);
+    /* Multiplies by a panel that is split, and splits the next meanwhile. It leaves alone each row
+     * that would get a NaN, which is what an infinity's parts make, and says so in `is_left`. */
+    void (*multiply)(const hr_gemm_strip *strip, int64_t rows, const char *a_parts,
+                     hr_split_panel panel, hr_split_panel next, bool *is_left);
 } hr_split_gemm;
 
 enum { HR_SPLIT_SIDE = 32 };

@@ -21,6 +21,7 @@ typedef struct state {
      * units. */
     int64_t sequence_parts;
     bool splits_steps;
+    int joined_gates;   /* that are one matrix of `gates` */
     float *sums, *work; /* [time and sequence][direction][gate][unit]; then each direction's */
 } state;
 
@@ -82,9 +83,6 @@ static hr_status reshape(hr_binding *binding) {
                      hr_matrix_view(layer->input_size, 1, width, layer->input_size));
     hr_gemm_groups(&s->inputs, directions, 0, width * layer->input_size);
     HR_TRY(hr_pack_constant(binding, &s->inputs, node->inputs[HR_RNN_W]));
-    hr_describe_gemm(&s->gates, HR_GEMM_F32, layer->batch, hr_matrix_view(size, 1, size, size));
-    hr_gemm_groups(&s->gates, directions * layer->gates, 0, size * size);
-    HR_TRY(hr_pack_constant(binding, &s->gates, node->inputs[HR_RNN_R]));
     const hr_packing biases = {.name = "recurrent biases",
                                .sources = {hr_node_input(node, HR_RNN_BIAS)},
                                .bytes = (size_t)(2 * directions * width) * sizeof(float),
@@ -102,6 +100,11 @@ static hr_status reshape(hr_binding *binding) {
                  hr_ceil_div(layer->batch, FEWEST_SEQUENCES));
     s->splits_steps =
         hr_threads_for(directions * step_cost(s) / BARRIER_COST) > directions * s->sequence_parts;
+    s->joined_gates = s->splits_steps || layer->cell == HR_CELL_GRU ? 1 : layer->gates;
+    const int64_t columns = s->joined_gates * size;
+    hr_describe_gemm(&s->gates, HR_GEMM_F32, layer->batch, hr_matrix_view(size, 1, columns, size));
+    hr_gemm_groups(&s->gates, directions * width / columns, 0, columns * size);
+    HR_TRY(hr_pack_constant(binding, &s->gates, node->inputs[HR_RNN_R]));
     binding->scratch_bytes =
         s->inputs.scratch_bytes +
         (size_t)(directions * layer->batch * (layer->steps * width + WORK_MATRICES * size)) *
@@ -136,15 +139,15 @@ static int64_t state_offset(const hr_recurrent *layer, int64_t direction, int64_
                                                        : direction * layer->batch + sequence);
 }
 
-/* Adds R times `x` to the sums of one gate. */
+/* Adds R times `x` to the sums of one gate, and those joined to it. */
 static void multiply_gate(const state *s, int64_t direction, int64_t gate, hr_rows x, hr_rows sums,
                           bool accumulates, hr_region r) {
     const int64_t index = direction * s->layer.gates + gate;
     hr_gemm_block block =
         hr_dense_block(&s->gates.whole.b, x.data, x.pitch, r.rows, sums.data, sums.pitch);
-    block.b.data += (size_t)index * hr_weights_bytes(s->gates.simd, &block.b);
+    block.b.data += (size_t)(index / s->joined_gates) * hr_weights_bytes(s->gates.simd, &block.b);
     block.column = r.column;
-    block.columns = r.columns;
+    block.columns = r.columns * s->joined_gates;
     if (accumulates) hr_accumulate(&block.strip);
     if (s->state_biases)
         block.strip.head.bias = s->state_biases + index * s->layer.hidden_size + r.column;
@@ -181,7 +184,7 @@ static void advance(const state *s, int64_t direction, int64_t step, int64_t tim
         .peepholes = peepholes ? (float *)peepholes->data + 3 * direction * size + r.column : NULL};
     const hr_rows before = work_of(s, direction, step % 2, all_units);
     const bool is_gru = layer->cell == HR_CELL_GRU;
-    for (int gate = 0; half == 0 && gate < layer->gates - is_gru; gate++)
+    for (int gate = 0; half == 0 && gate < layer->gates - is_gru; gate += s->joined_gates)
         multiply_gate(s, direction, gate, before, hr_gate(&cell, gate), true, r);
     if (is_gru && layer->linear_before_reset)
         multiply_gate(s, direction, 2, before, cell.spare, false, r);

@@ -5,7 +5,7 @@
 #include "kernels/simd/simd.h"
 #include "ops/rules.h"
 
-enum { COLUMN_GROUP = 64 };
+enum { COLUMN_GROUP = 64, FEWEST_PART_ROWS = 64 };
 
 typedef struct params {
     uint32_t axes;
@@ -16,6 +16,7 @@ typedef struct state {
     const hr_simd *simd;
     const hr_binding *binding;
     int64_t outer, length, inner;
+    int64_t parts; /* of the length, where there are too few sums for the threads */
     float divisor;
 } state;
 
@@ -58,11 +59,19 @@ static void lay_out(hr_step *step) {
     step->outputs[0].format = hr_format_of_order(order, out_rank);
 }
 
+static int64_t task_count(const state *s) {
+    return s->outer * s->parts * hr_ceil_div(s->inner, COLUMN_GROUP);
+}
+
+static int64_t task_cost(const state *s) {
+    return s->length / s->parts * hr_min(s->inner, COLUMN_GROUP) / 2 + 4;
+}
+
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     const hr_step *step = binding->step;
     const hr_shape *x = &binding->in[0]->shape;
-    *s = (state){hr_cpu_descriptor(), binding, 1, 1, 1};
+    *s = (state){hr_cpu_descriptor(), binding, 1, 1, 1, 1};
     int64_t *unreduced = &s->outer;
     for (int position = 0; position < x->rank; position++) {
         int axis = hr_format_axis(step->inputs[0].format, position);
@@ -74,7 +83,30 @@ static hr_status reshape(hr_binding *binding) {
             *unreduced *= x->dims[axis];
     }
     s->divisor = hr_node_is(step->nodes[0], "ReduceSum") ? 1 : (float)s->length;
+    const int64_t tasks = hr_max(task_count(s), 1), threads = hr_threads_for(tasks * task_cost(s));
+    if (s->inner > 1)
+        s->parts = hr_clamp(threads / tasks, 1, hr_max(s->length / FEWEST_PART_ROWS, 1));
+    if (s->parts > 1)
+        binding->scratch_bytes = (size_t)(s->outer * s->parts * s->inner) * sizeof(float);
     return HR_OK;
+}
+
+/* A task is a group of the columns of one part of one outer index. */
+static void sum_parts(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    float *x = s->binding->in[0]->data,
+          *y = s->parts > 1 ? s->binding->scratch : s->binding->out[0]->data;
+    const float divisor = s->parts > 1 ? 1 : s->divisor;
+    const int64_t groups = hr_ceil_div(s->inner, COLUMN_GROUP);
+    for (int64_t task = begin, count; task < end; task += count) {
+        const int64_t part = task / groups, first = task % groups * COLUMN_GROUP,
+                      row = part * s->length / s->parts,
+                      rows = (part + 1) * s->length / s->parts - row;
+        count = hr_min(end - task, groups - task % groups);
+        s->simd->sum_rows(y + part * s->inner + first,
+                          (hr_rows){x + row * s->inner + first, s->inner, 1}, NULL, rows,
+                          hr_min(count * COLUMN_GROUP, s->inner - first), divisor);
+    }
 }
 
 /* Where the reduced axes are the innermost. */
@@ -85,25 +117,14 @@ static void sum_runs(void *argument, int64_t begin, int64_t end, int thread) {
         y[i] = s->simd->sum(x + i * s->length, s->length) / s->divisor;
 }
 
-/* A task is a group of the columns of one outer index. */
-static void sum_columns(void *argument, int64_t begin, int64_t end, int thread) {
-    const state *s = argument;
-    float *x = s->binding->in[0]->data, *y = s->binding->out[0]->data;
-    int64_t groups = hr_ceil_div(s->inner, COLUMN_GROUP);
-    for (int64_t task = begin, count; task < end; task += count) {
-        int64_t outer = task / groups, first = task % groups * COLUMN_GROUP;
-        count = hr_min(end - task, groups - task % groups);
-        s->simd->sum_rows(y + outer * s->inner + first,
-                          (hr_rows){x + outer * s->length * s->inner + first, s->inner, 1}, NULL,
-                          s->length, hr_min(count * COLUMN_GROUP, s->inner - first), s->divisor);
-    }
-}
-
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
-    hr_parallel_for(s->outer * hr_ceil_div(s->inner, COLUMN_GROUP),
-                    s->length * hr_min(s->inner, COLUMN_GROUP) / 2 + 4,
-                    s->inner == 1 ? sum_runs : sum_columns, s);
+    hr_parallel_for(task_count(s), task_cost(s), s->inner == 1 ? sum_runs : sum_parts, s);
+    for (int64_t i = 0; s->parts > 1 && i < s->outer; i++)
+        s->simd->sum_rows(
+            (float *)binding->out[0]->data + i * s->inner,
+            (hr_rows){(float *)binding->scratch + i * s->parts * s->inner, s->inner, 1}, NULL,
+            s->parts, s->inner, s->divisor);
     return HR_OK;
 }
 

@@ -37,8 +37,7 @@ bool hr_suits_sliding(const hr_node *node) {
     const int64_t groups = hr_attr_int(node, "group", 1), inputs = w->dims[1],
                   outputs = w->dims[0] / groups;
     if (!has_unrolled_window(node, inputs, outputs)) return false;
-    if (groups == 1)
-        return inputs <= FIRST_LAYER_INPUTS && outputs >= lanes && outputs % lanes == 0;
+    if (groups == 1) return inputs <= FIRST_LAYER_INPUTS && 2 * outputs >= lanes;
     return inputs <= WIDEST_GROUP &&
            (outputs % lanes == 0 || source_of(inputs, outputs, lanes) == HR_GROUPS_OF_FOUR);
 }

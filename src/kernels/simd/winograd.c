@@ -299,23 +299,30 @@ static block tiles_in(const state *s, char *memory, int64_t first, int64_t count
                    (bool *)(inputs + s->plan.positions * s->plan.input_stride)};
 }
 
+/* The block of tiles whose inputs the thread has in its scratch, or -1. */
+static int64_t *transformed_part(const state *s, int thread) {
+    return (int64_t *)((char *)s->epilogue.binding->scratch + s->plan.threads_offset +
+                       s->plan.thread_bytes * (size_t)(thread + 1) - HR_CACHE_LINE);
+}
+
 static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     const hr_winograd_plan *plan = &s->plan;
     char *shared = s->epilogue.binding->scratch,
          *own = shared + plan->threads_offset + plan->thread_bytes * (size_t)thread;
+    const int64_t across = hr_ceil_div(plan->weights.columns, plan->block_columns);
     for (int64_t task = begin; task < end; task++) {
-        const int64_t part = task % plan->tile_blocks,
-                      first = plan->tiles * part / plan->tile_blocks;
+        const int64_t part = task / across, first = plan->tiles * part / plan->tile_blocks;
         block b = tiles_in(s, plan->is_shared ? shared : own + plan->inputs_offset, first,
                            plan->tiles * (part + 1) / plan->tile_blocks - first);
         b.scratch = own;
-        b.column = task / plan->tile_blocks * plan->block_columns;
+        b.column = task % across * plan->block_columns;
         b.columns = hr_min(plan->block_columns, plan->weights.columns - b.column);
         if (plan->is_shared) {
             b.inputs += first * plan->weights.depth;
             b.is_even += first;
-        } else {
+        } else if (*transformed_part(s, thread) != part) {
+            *transformed_part(s, thread) = part;
             transform_inputs(&b, 0, b.count, thread);
         }
         multiply_block(&b);
@@ -341,6 +348,7 @@ static hr_status run(const hr_binding *binding) {
         block all = tiles_in(s, binding->scratch, 0, plan->tiles);
         hr_parallel_for(plan->tiles, 2 * plan->positions * b->depth, transform_inputs, &all);
     }
+    for (int i = 0; !plan->is_shared && i < hr_thread_count(); i++) *transformed_part(s, i) = -1;
     const int64_t tasks = plan->tile_blocks * hr_ceil_div(b->columns, plan->block_columns);
     hr_parallel_balanced(
         tasks, hr_cost_of_products(plan->tiles * plan->positions * b->depth * b->columns / tasks),

@@ -7,7 +7,8 @@
 enum {
     FEWEST_BLOCK_TILES = 24, /* so that each weight is used often enough to pay for its load */
     MOST_BLOCK_TILES = 96,
-    SKEW = 16 /* between positions, to spread them over the cache's sets */
+    MOST_REPEATS = 4, /* of the inputs' transform */
+    SKEW = 16         /* between positions, to spread them over the cache's sets */
 };
 
 /* In cycles of a core with two multiply-add units. A tile size of 1 is the direct way. */
@@ -33,14 +34,16 @@ static void plan_tasks(hr_winograd_plan *p, int64_t threads, bool is_constant) {
     const hr_weights *b = &p->weights;
     const int64_t room = simd->caches.l2 / (int64_t)sizeof(float) / p->positions,
                   panels = hr_ceil_div(b->columns, b->panel);
-    p->is_shared = p->tiles <= hr_max(MOST_BLOCK_TILES, FEWEST_BLOCK_TILES / 2 * threads);
-    if (!p->is_shared) {
+    if (p->tiles > hr_max(MOST_BLOCK_TILES, FEWEST_BLOCK_TILES / 2 * threads)) {
         const int64_t fitting =
             hr_clamp(room * 9 / 16 / (b->depth + b->columns), FEWEST_BLOCK_TILES, MOST_BLOCK_TILES);
         p->tile_blocks = hr_round_up(hr_ceil_div(p->tiles, fitting), threads);
         p->block_columns = panels * b->panel;
         return;
     }
+    /* Transforming the inputs again costs less than fetching them from another core's cache, unless
+     * the thread then has few columns to use them for. */
+    p->is_shared = threads > MOST_REPEATS;
     const int64_t fitting = hr_max(room / 4 / p->tiles / b->panel, 1),
                   blocks =
                       is_constant ? hr_round_up(hr_ceil_div(panels, fitting), threads) : panels;
@@ -76,7 +79,7 @@ static void plan_scratch(hr_winograd_plan *p, bool is_constant) {
         bytes_of(p, hr_max(p->product_stride,
                            b->depth + hr_ceil_div(9 * b->depth * b->panel, p->positions)));
     p->inputs_offset = p->weights_offset + (p->streams_weights ? p->weight_bytes : 0);
-    p->thread_bytes = p->inputs_offset + (p->is_shared ? 0 : input_bytes);
+    p->thread_bytes = p->inputs_offset + (p->is_shared ? 0 : input_bytes + HR_CACHE_LINE);
     p->packed_offset = p->is_shared ? input_bytes : 0;
     p->threads_offset =
         p->packed_offset + (is_constant || p->streams_weights ? 0 : p->weight_bytes);

@@ -10,8 +10,8 @@ typedef struct hr_winograd_plan {
     hr_weights weights;                        /* of one position */
     int64_t positions, tiles_down, tiles_across, tiles;
     int64_t tile_blocks, block_columns;
-    /* With few tiles, all inputs are transformed first, and the tasks share out the weights.
-     * Otherwise a task transforms its own, and has all channels. */
+    /* With few tiles the tasks share out the weights, and otherwise each has all channels. All
+     * inputs are transformed first if this is set, and otherwise by each thread that needs them. */
     bool is_shared;
     /* Weights that change are transformed on each run: where there is one block of tiles, a panel
      * at a time just before its products, and otherwise all at first. */

@@ -104,7 +104,7 @@ typedef struct hr_dnnl_module {
 typedef void hr_dnnl_module_opener(const hr_dnnl_host *host, hr_dnnl_module *out_module);
 __attribute__((visibility("default"))) hr_dnnl_module_opener hr_dnnl_open_module;
 
-hr_dnnl_runtime hr_dnnl_start_runtime(const hr_dnnl_host *host);
+hr_dnnl_runtime hr_dnnl_start_runtime(const hr_dnnl_host *services);
 
 #ifdef __cplusplus
 }

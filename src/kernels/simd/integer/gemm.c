@@ -66,7 +66,7 @@ static void stage_rows(const hr_gemm *gemm, int64_t row, int64_t rows, void *to)
                                s->im2col.element_size);
 }
 
-/* AMX reads rows that are evenly spaced, so it gets a copy of the windows. */
+/* AMX reads rows that are evenly spaced, so windows are copied for it. */
 static void copy_windows(const hr_gemm *gemm, int64_t row, int64_t rows, void *to) {
     const state *s = gemm->owner;
     const hr_im2col *m = &s->im2col;
@@ -118,7 +118,9 @@ static hr_status reshape(hr_binding *binding) {
     g->whole.b = w.packed;
     g->whole.strip.head.bias = (const float *)s->requantizer.initial;
     if (w.packed.runs) HR_TRY(list_steps(binding->pool, &g->whole.strip));
-    if (w.packed.format == HR_GEMM_U8S8_AMX) {
+    const bool uses_amx = w.packed.format == HR_GEMM_U8S8_AMX;
+    if (uses_amx && (!im2col->is_pointwise || im2col->is_copy || im2col->flip ||
+                     form.channels != w.packed.depth * HR_STEP_BYTES)) {
         g->prologue = copy_windows;
         g->whole.strip.depth = w.packed.depth;
         g->whole.strip.a_pitch = w.packed.depth * HR_STEP_BYTES | HR_CACHE_LINE;
@@ -132,9 +134,7 @@ static hr_status reshape(hr_binding *binding) {
     g->owner = s;
     hr_plan_gemm(g);
     binding->scratch_bytes = g->scratch_bytes;
-    binding->implementation = g->prologue == copy_windows ? "8-bit, AMX"
-                              : w.element_size == 1       ? "8-bit"
-                                                          : "16-bit";
+    binding->implementation = uses_amx ? "8-bit, AMX" : w.element_size == 1 ? "8-bit" : "16-bit";
     return HR_OK;
 }
 

@@ -316,11 +316,14 @@ hr_status hr_pack_integer_weights(hr_binding *binding, const hr_weights_form *fo
                                   hr_integer_weights *w) {
     const hr_node *node = binding->step->nodes[0];
     const hr_simd *simd = hr_cpu_descriptor();
-    /* The tiles for bytes have the shapes of those for 16 bits. */
-    w->packed = hr_describe_weights(simd, HR_GEMM_S16, 0, form->columns, 1);
-    packer p = {form, w->packed.panel, hr_ceil_div(form->columns, w->packed.panel)};
-    p.suits_amx = form->groups == 1 && form->columns >= AMX_SIDE &&
-                  form->taps * form->channels > AMX_SIDE && hr_may_use_amx();
+    const bool suits_amx = form->groups == 1 && form->columns >= AMX_SIDE &&
+                           form->taps * form->channels > 2 * (int64_t)AMX_SIDE && hr_may_use_amx();
+    /* The other tiles for bytes have the shapes of those for 16 bits. */
+    w->packed =
+        hr_describe_weights(simd, suits_amx ? HR_GEMM_U8S8_AMX : HR_GEMM_S16, 0, form->columns, 1);
+    w->packed.format = HR_GEMM_S16;
+    packer p = {form, w->packed.panel, hr_ceil_div(form->columns, w->packed.panel),
+                .suits_amx = suits_amx};
     hr_packing packing = {.name = "integer panels",
                           .sources = {node->inputs[1], hr_node_input(node, 3)},
                           .detail = form,

@@ -28,6 +28,7 @@ typedef struct sweep {
 typedef struct run_shape {
     hr_slide_source source;
     int kernel, stride, length;
+    bool is_partial; /* the channels do not fill the vector */
 } run_shape;
 
 /* Addresses are numbers here, as those of the padding lie outside the image. */
@@ -66,7 +67,8 @@ HR_INLINE uintptr_t next_column(uintptr_t *base, const pitches *pitch, int index
 /* One row of taps. Of the columns that the run reads, from `x` on, [begin, end) are in the
  * input. */
 HR_INLINE void add_row(run_shape shape, vec *sums, uintptr_t x, pitches pitch, int64_t begin,
-                       int64_t end, int64_t input, const float *weights, int64_t tap_size) {
+                       int64_t end, int64_t input, int64_t count, const float *weights,
+                       int64_t tap_size) {
     const int kernel = shape.kernel, stride = shape.stride,
               span = (shape.length - 1) * stride + kernel;
     vec taps[WIDEST_KERNEL];
@@ -76,7 +78,7 @@ HR_INLINE void add_row(run_shape shape, vec *sums, uintptr_t x, pitches pitch, i
     for (int j = 0; j < span; j++) {
         const uintptr_t address = next_column(&x, &pitch, j);
         if ((j < kernel / 2 && j < begin) || (j >= span - kernel / 2 && j >= end)) continue;
-        vec column = read_pixel(shape.source, address, input, LANES);
+        vec column = read_pixel(shape.source, address, input, count);
         HR_UNROLL
         for (int t = 0; t < kernel; t++) {
             int output = (j - t) / stride;
@@ -122,7 +124,8 @@ HR_INLINE void add_taps(run_shape shape, const sweep *w, const lane_group *g, ve
     int64_t input = 0;
     do {
         if (shape.kernel)
-            add_row(shape, sums, x, g->x, -start, w->s.across.in - start, input, weights, tap_size);
+            add_row(shape, sums, x, g->x, -start, w->s.across.in - start, input, g->count, weights,
+                    tap_size);
         else
             add_any_row(shape, &w->s.across, sums, x, g->x.of[1], start, input, g->count, weights,
                         tap_size);
@@ -208,10 +211,16 @@ typedef void runner(const sweep *w, int64_t out, int64_t runs, int64_t c);
 #define RUNNER(name, ...)                                                                          \
     static void name(const sweep *w, int64_t out, int64_t runs, int64_t c) {                       \
         const run_shape shape = {__VA_ARGS__};                                                     \
-        slide_vector(shape, w, out, runs, c, shape.kernel ? LANES : w->s.channels - c);            \
+        const int64_t left = w->s.channels - c;                                                    \
+        slide_vector(shape, w, out, runs, c,                                                       \
+                     !shape.kernel      ? left                                                     \
+                     : shape.is_partial ? left & (LANES - 1)                                       \
+                                        : LANES);                                                  \
     }
 #define SHORT_RUNNERS(name, ...)                                                                   \
-    RUNNER(name##_shortest, __VA_ARGS__, SHORTEST_RUN) RUNNER(name##_usual, __VA_ARGS__, USUAL_RUN)
+    RUNNER(name##_shortest, __VA_ARGS__, SHORTEST_RUN)                                             \
+    RUNNER(name##_usual, __VA_ARGS__, USUAL_RUN)                                                   \
+    RUNNER(name##_partial, __VA_ARGS__, USUAL_RUN, true)
 #define RUNNERS(name, ...)                                                                         \
     SHORT_RUNNERS(name, __VA_ARGS__) RUNNER(name##_longest, __VA_ARGS__, LONGEST_RUN)
 
@@ -233,21 +242,27 @@ RUNNER(shared_any, HR_SHARED_CHANNELS, 0, 0, USUAL_RUN)
 typedef struct window {
     hr_slide_source source;
     int kernel, stride;
-    runner *shortest, *usual, *longest; /* the last, where the taps leave it the registers */
+    runner *partial, *shortest, *usual,
+        *longest; /* the last, where the taps leave it the registers */
 } window;
 
 static const window unrolled[] = {
-    {HR_OWN_CHANNELS, 3, 1, own_3_1_shortest, own_3_1_usual, own_3_1_longest},
-    {HR_OWN_CHANNELS, 3, 2, own_3_2_shortest, own_3_2_usual, own_3_2_longest},
-    {HR_OWN_CHANNELS, 5, 1, own_5_1_shortest, own_5_1_usual, own_5_1_longest},
-    {HR_OWN_CHANNELS, 5, 2, own_5_2_shortest, own_5_2_usual, own_5_2_longest},
-    {HR_OWN_CHANNELS, 7, 1, own_7_1_shortest, own_7_1_usual},
-    {HR_GROUPS_OF_FOUR, 3, 1, fours_3_1_shortest, fours_3_1_usual, fours_3_1_longest},
-    {HR_GROUPS_OF_FOUR, 3, 2, fours_3_2_shortest, fours_3_2_usual, fours_3_2_longest},
-    {HR_SHARED_CHANNELS, 3, 1, shared_3_1_shortest, shared_3_1_usual, shared_3_1_longest},
-    {HR_SHARED_CHANNELS, 3, 2, shared_3_2_shortest, shared_3_2_usual, shared_3_2_longest},
-    {HR_SHARED_CHANNELS, 5, 1, shared_5_1_shortest, shared_5_1_usual, shared_5_1_longest},
-    {HR_SHARED_CHANNELS, 7, 2, shared_7_2_shortest, shared_7_2_usual},
+    {HR_OWN_CHANNELS, 3, 1, own_3_1_partial, own_3_1_shortest, own_3_1_usual, own_3_1_longest},
+    {HR_OWN_CHANNELS, 3, 2, own_3_2_partial, own_3_2_shortest, own_3_2_usual, own_3_2_longest},
+    {HR_OWN_CHANNELS, 5, 1, own_5_1_partial, own_5_1_shortest, own_5_1_usual, own_5_1_longest},
+    {HR_OWN_CHANNELS, 5, 2, own_5_2_partial, own_5_2_shortest, own_5_2_usual, own_5_2_longest},
+    {HR_OWN_CHANNELS, 7, 1, own_7_1_partial, own_7_1_shortest, own_7_1_usual},
+    {HR_GROUPS_OF_FOUR, 3, 1, fours_3_1_partial, fours_3_1_shortest, fours_3_1_usual,
+     fours_3_1_longest},
+    {HR_GROUPS_OF_FOUR, 3, 2, fours_3_2_partial, fours_3_2_shortest, fours_3_2_usual,
+     fours_3_2_longest},
+    {HR_SHARED_CHANNELS, 3, 1, shared_3_1_partial, shared_3_1_shortest, shared_3_1_usual,
+     shared_3_1_longest},
+    {HR_SHARED_CHANNELS, 3, 2, shared_3_2_partial, shared_3_2_shortest, shared_3_2_usual,
+     shared_3_2_longest},
+    {HR_SHARED_CHANNELS, 5, 1, shared_5_1_partial, shared_5_1_shortest, shared_5_1_usual,
+     shared_5_1_longest},
+    {HR_SHARED_CHANNELS, 7, 2, shared_7_2_partial, shared_7_2_shortest, shared_7_2_usual},
 };
 
 static void slide_unrolled(const window *runners, const sweep *w, int64_t channels) {
@@ -286,9 +301,12 @@ static void slide_lines(const sweep *w) {
         if (runners->source != w->s.source || runners->kernel != across->kernel ||
             runners->stride != across->stride)
             continue;
-        if (has_usual_edges(across))
-            slide_unrolled(runners, w, done = w->s.channels / LANES * LANES);
-        break;
+        if (!has_usual_edges(across)) break;
+        slide_unrolled(runners, w, done = w->s.channels / LANES * LANES);
+        if (done == w->s.channels || across->out < USUAL_RUN) break;
+        runners->partial(w, 0, across->out / USUAL_RUN, done);
+        if (across->out % USUAL_RUN) runners->partial(w, across->out - USUAL_RUN, 1, done);
+        return;
     }
     for (; done < w->s.channels; done += LANES)
         any_window[w->s.source](w, 0, hr_ceil_div(across->out, USUAL_RUN), done);

@@ -2,14 +2,14 @@
 #include "kernels/simd/microkernels/integer/bytes.h"
 #include "kernels/simd/microkernels/amx/tiles.h"
 
-/* Registers 0 to 3 hold the sums, 4 and 5 rows of A, and 6 and 7 columns of B. */
-HR_INLINE void multiply_tile(bool is_tall, bool is_wide, hr_gemm_strip *s, int64_t row,
-                             int64_t vector, int64_t vectors) {
-    const int64_t a_pitch = s->a_pitch, b_pitch = vectors * TILE_BYTES,
+/* Registers 0 to 3 hold the sums, 4 and 5 rows of A, and 6 and 7 columns of B. The panel stays in
+ * L1 while A streams past. */
+HR_INLINE void multiply_tile(bool is_tall, bool is_wide, hr_gemm_strip *s, int64_t row) {
+    const int64_t a_pitch = s->a_pitch, b_pitch = is_wide ? 2 * TILE_BYTES : TILE_BYTES,
                   c_pitch = s->c_pitch * HR_STEP_BYTES;
-    const char *a = s->a + row * a_pitch, *b = s->b + vector * TILE_BYTES;
-    const float *bias = s->head.bias + vector * SIDE;
-    char *c = (char *)(s->c + row * s->c_pitch + vector * SIDE);
+    const char *a = s->a + row * a_pitch, *b = s->b;
+    const float *bias = s->head.bias;
+    char *c = (char *)(s->c + row * s->c_pitch);
     uintptr_t ahead = s->ahead;
     _tile_loadd(0, bias, 0);
     if (is_wide) _tile_loadd(1, bias + SIDE, 0);
@@ -17,12 +17,12 @@ HR_INLINE void multiply_tile(bool is_tall, bool is_wide, hr_gemm_strip *s, int64
     if (is_tall && is_wide) _tile_loadd(3, bias + SIDE, 0);
     for (const char *end = a + s->depth * HR_STEP_BYTES; a < end;
          a += TILE_BYTES, b += SIDE * b_pitch) {
-        _tile_loadd(4, a, a_pitch);
+        _tile_stream_loadd(4, a, a_pitch);
         _tile_loadd(6, b, b_pitch);
         _tile_dpbusd(0, 4, 6);
         if (is_wide) _tile_loadd(7, b + TILE_BYTES, b_pitch);
         if (is_wide) _tile_dpbusd(1, 4, 7);
-        if (is_tall) _tile_loadd(5, a + SIDE * a_pitch, a_pitch);
+        if (is_tall) _tile_stream_loadd(5, a + SIDE * a_pitch, a_pitch);
         if (is_tall) _tile_dpbusd(2, 5, 6);
         if (is_tall && is_wide) _tile_dpbusd(3, 5, 7);
         for (uintptr_t i = 0; i < s->ahead_step; i++) prefetch(ahead += HR_CACHE_LINE);
@@ -34,16 +34,16 @@ HR_INLINE void multiply_tile(bool is_tall, bool is_wide, hr_gemm_strip *s, int64
     if (is_tall && is_wide) _tile_stored(3, c + SIDE * c_pitch + TILE_BYTES, c_pitch);
 }
 
-HR_INLINE void multiply_rows(int64_t vectors, hr_gemm_strip *s, int64_t rows) {
+HR_INLINE void multiply_rows(bool is_wide, hr_gemm_strip *s, int64_t rows) {
+    const int64_t whole = rows & -2 * SIDE;
     /* In cache lines for each turn, which reads two squares of B. */
     if (s->ahead_step)
         s->ahead_step = (uintptr_t)hr_min(hr_ceil_div(2 * SIDE, hr_ceil_div(rows, 2 * SIDE)), SIDE);
-    configure();
-    for (int64_t vector = 0; vector < vectors; vector += 2) {
-        int64_t row = 0;
-        for (; row + SIDE < rows; row += 2 * SIDE)
-            multiply_tile(true, vector + 1 < vectors, s, row, vector, vectors);
-        if (row < rows) multiply_tile(false, vector + 1 < vectors, s, row, vector, vectors);
+    if (whole) configure(2 * SIDE);
+    for (int64_t row = 0; row < whole; row += 2 * SIDE) multiply_tile(true, is_wide, s, row);
+    if (whole < rows) {
+        configure(rows - whole);
+        multiply_tile(rows - whole > SIDE, is_wide, s, whole);
     }
     _tile_release();
     MEMORY_BARRIER();
@@ -72,17 +72,13 @@ void HR_FOR_ISA(gather)(const hr_byte_rows *rows) {
     }
 }
 
-#define ANY_ROWS(vectors)                                                                          \
-    static void multiply_##vectors(hr_gemm_strip *strip, int64_t row, int64_t rows) {              \
-        multiply_rows(vectors, strip, rows);                                                       \
-    }
-ANY_ROWS(1)
-ANY_ROWS(2)
-ANY_ROWS(3)
-ANY_ROWS(4)
+static void multiply_narrow(hr_gemm_strip *strip, int64_t row, int64_t rows) {
+    multiply_rows(false, strip, rows);
+}
+
+static void multiply_wide(hr_gemm_strip *strip, int64_t row, int64_t rows) {
+    multiply_rows(true, strip, rows);
+}
 
 const hr_gemm_tile HR_FOR_ISA(amx_tiles)[HR_WIDEST_TILE] = {
-    {2 * SIDE, 50, .any_rows = multiply_1},
-    {2 * SIDE, 95, .any_rows = multiply_2},
-    {2 * SIDE, 75, .any_rows = multiply_3},
-    {2 * SIDE, 100, .any_rows = multiply_4}};
+    {2 * SIDE, 50, .any_rows = multiply_narrow}, {2 * SIDE, 100, .any_rows = multiply_wide}};

@@ -45,16 +45,59 @@ static bool split_rows(const hr_gemm_strip *s, int64_t rows, char *parts) {
     return true;
 }
 
-static void split_panel(const hr_gemm_strip *s, int64_t vectors, char *parts) {
-    const int64_t depth = s->depth * s->segment_count, chunks = chunks_of(s),
-                  pitch = vectors * LANES;
-    for (int64_t chunk = 0; chunk < chunks; chunk++) {
-        for (int64_t row = 0, k = chunk * STEPS; row < SIDE; row++, k++) {
-            const float *from = (const float *)s->b + k * pitch;
-            char *to = parts + chunk * CHUNK + row * TILE_BYTES;
-            for (int64_t v = 0; v < vectors; v++, to += chunks * CHUNK)
-                split(to, k < depth ? load(from + v * LANES) : splat(0),
-                      k + SIDE < depth ? load(from + SIDE * pitch + v * LANES) : splat(0));
+/* Vector work that is done a little at a time while the tile unit is busy. */
+typedef struct background {
+    hr_split_panel next;
+    int64_t depth, chunks, line, lines_per_turn; /* a line is one row of each of a chunk's tiles */
+    hr_gemm_strip strip;
+    const float *sums; /* of `row`, which is the next to store */
+    int64_t vectors, row, end_row, rows_per_turn;
+    bool *is_left;
+} background;
+
+HR_INLINE void split_lines(background *w, int64_t count) {
+    const int64_t pitch = w->next.vectors * LANES, end = hr_min(w->line + count, w->chunks * SIDE);
+    for (uint64_t line = (uint64_t)w->line; (int64_t)line < end; line++) {
+        const int64_t chunk = (int64_t)(line / SIDE), k = (int64_t)line + chunk * SIDE;
+        const float *from = w->next.from + k * pitch;
+        char *to = w->next.parts + chunk * CHUNK + line % SIDE * TILE_BYTES;
+        /* Linear, and two chunks on: weights come from memory. */
+        uintptr_t ahead = (uintptr_t)w->next.from + (line + STEPS) * 2 * pitch * sizeof(float);
+        for (int64_t v = 0; v < w->next.vectors; v++, to += w->chunks * CHUNK) {
+            prefetch(ahead);
+            prefetch(ahead + HR_CACHE_LINE);
+            ahead += 2 * (uintptr_t)HR_CACHE_LINE;
+            split(to, k < w->depth ? load(from + v * LANES) : splat(0),
+                  k + SIDE < w->depth ? load(from + SIDE * pitch + v * LANES) : splat(0));
+        }
+    }
+    w->line = end;
+}
+
+static background splitting(const hr_gemm_strip *s, hr_split_panel panel) {
+    return (background){panel, s->depth * s->segment_count, panel.from ? chunks_of(s) : 0};
+}
+
+static void split_panel(const hr_gemm_strip *s, hr_split_panel panel) {
+    background w = splitting(s, panel);
+    split_lines(&w, w.chunks * SIDE);
+}
+
+HR_INLINE void store_rows(background *w, int64_t count) {
+    const hr_gemm_strip *s = &w->strip;
+    for (const int64_t end = hr_min(w->row + count, w->end_row); w->row < end;
+         w->row++, w->sums += HR_WIDEST_PANEL) {
+        vec poison = splat(0);
+        for (int64_t v = 0; v < w->vectors; v++) poison += load(w->sums + v * LANES) * 0.0f;
+        if ((w->is_left[w->row] = any_lane(poison != 0.0f))) continue;
+        for (int64_t v = 0, at = 0; v < w->vectors; v++, at += LANES) {
+            const int64_t lanes = v + 1 < w->vectors ? LANES : s->last_lanes;
+            vec y = load(w->sums + at);
+            if (s->head.bias) y += load_some(s->head.bias + at, lanes);
+            if (s->head.residual)
+                y += load_some(s->head.residual + w->row * s->head.residual_pitch + at, lanes);
+            store_some(s->c + w->row * s->c_pitch + at,
+                       s->head.clamps ? clamp(y, s->head.low, s->head.high) : y, lanes);
         }
     }
 }
@@ -74,84 +117,57 @@ HR_INLINE void add_product_of_parts(bool is_tall, bool is_wide, const char *a, i
     if (is_tall && is_wide) _tile_dpbf16ps(3, 5, 7);
 }
 
-HR_INLINE void multiply_tile(bool is_tall, bool is_wide, hr_gemm_strip *s, const char *a,
+HR_INLINE void multiply_tile(bool is_tall, bool is_wide, background *w, const char *a,
                              const char *b, int64_t next, float *sums) {
     enum { KEPT = -1, PITCH = HR_WIDEST_PANEL * sizeof(float) };
-    uintptr_t ahead = s->ahead;
     _tile_zero(0);
     _tile_zero(1);
     _tile_zero(2);
     _tile_zero(3);
     for (const char *end = a + next; a < end; a += CHUNK, b += CHUNK) {
         add_product_of_parts(is_tall, is_wide, a, 0, b, 2, next);
+        split_lines(w, (w->lines_per_turn + 1) / 2);
         add_product_of_parts(is_tall, is_wide, a, KEPT, b, 1, next);
         add_product_of_parts(is_tall, is_wide, a, 1, b, KEPT, next);
-        for (uintptr_t i = 0; i < s->ahead_step; i++) prefetch(ahead += HR_CACHE_LINE);
+        split_lines(w, w->lines_per_turn / 2);
         add_product_of_parts(is_tall, is_wide, a, KEPT, b, 0, next);
         add_product_of_parts(is_tall, is_wide, a, 0, b, KEPT, next);
+        store_rows(w, w->rows_per_turn);
         add_product_of_parts(is_tall, is_wide, a, 2, b, KEPT, next);
     }
-    s->ahead = ahead;
     _tile_stored(0, sums, PITCH);
     if (is_wide) _tile_stored(1, sums + SIDE, PITCH);
     if (is_tall) _tile_stored(2, sums + SIDE * HR_WIDEST_PANEL, PITCH);
     if (is_tall && is_wide) _tile_stored(3, sums + SIDE * HR_WIDEST_PANEL + SIDE, PITCH);
 }
 
-static bool store_sums(const hr_gemm_strip *strip, const float *sums, int64_t first, int64_t rows,
-                       int64_t vectors) {
-    const hr_gemm_strip s = *strip;
-    vec poison[HR_WIDEST_TILE] = {0}, biases[HR_WIDEST_TILE] = {0};
-    for (int64_t r = 0; r < rows; r++) {
-        HR_UNROLL
-        for (int v = 0; v < HR_WIDEST_TILE; v++)
-            if (v < vectors) poison[v] += load(sums + r * HR_WIDEST_PANEL + v * LANES) * 0.0f;
-    }
-    if (any_lane(poison[0] + poison[1] + poison[2] + poison[3] != 0.0f)) return false;
-    for (int64_t v = 0; s.head.bias && v < vectors; v++)
-        biases[v] = load_some(s.head.bias + v * LANES, v + 1 < vectors ? LANES : s.last_lanes);
-    for (int64_t r = 0, row = first; r < rows; r++, row++) {
-        HR_UNROLL
-        for (int v = 0; v < HR_WIDEST_TILE; v++) {
-            const int64_t count = v + 1 < vectors ? LANES : s.last_lanes;
-            if (v == vectors) break;
-            vec y = load(sums + r * HR_WIDEST_PANEL + v * LANES) + biases[v];
-            if (s.head.residual)
-                y += load_some(s.head.residual + row * s.head.residual_pitch + v * LANES, count);
-            store_some(s.c + row * s.c_pitch + v * LANES,
-                       s.head.clamps ? clamp(y, s.head.low, s.head.high) : y, count);
-        }
-    }
-    return true;
-}
-
-static uint32_t multiply(hr_gemm_strip *s, int64_t rows, int64_t vectors, const char *a_parts,
-                         char *b_parts) {
-    _Alignas(HR_CACHE_LINE) float sums[STEPS * HR_WIDEST_PANEL];
-    const int64_t next = chunks_of(s) * CHUNK;
-    uint32_t left = 0;
-    hr_gemm_strip own = *s;
-    /* In cache lines for each turn, which reads 32 steps of two vectors. */
-    own.ahead_step =
-        s->ahead_step ? (uintptr_t)hr_ceil_div(2 * STEPS, hr_ceil_div(rows, STEPS)) : 0;
-    split_panel(s, vectors, b_parts);
-    configure();
+static void multiply(const hr_gemm_strip *s, int64_t rows, const char *a_parts,
+                     hr_split_panel panel, hr_split_panel next_panel, bool *is_left) {
+    _Alignas(HR_CACHE_LINE) float sums[2][STEPS * HR_WIDEST_PANEL];
+    const int64_t next = chunks_of(s) * CHUNK, pairs = (panel.vectors + 1) / 2;
+    background w = splitting(s, next_panel);
+    w.strip = *s;
+    w.vectors = panel.vectors;
+    w.is_left = is_left;
+    w.lines_per_turn = hr_ceil_div(SIDE, hr_ceil_div(rows, STEPS) * pairs);
+    w.rows_per_turn = hr_ceil_div(STEPS, chunks_of(s) * pairs);
+    configure(STEPS);
     for (int64_t row = 0; row < rows; row += STEPS) {
-        for (int64_t v = 0; v < vectors; v += 2) {
-            const char *a = a_parts + row / SIDE * next, *b = b_parts + v * next;
-            const bool is_tall = row + SIDE < rows, is_wide = v + 1 < vectors;
+        float *own = sums[row / STEPS % 2];
+        for (int64_t v = 0; v < panel.vectors; v += 2) {
+            const char *a = a_parts + row / SIDE * next, *b = panel.parts + v * next;
+            const bool is_tall = row + SIDE < rows, is_wide = v + 1 < panel.vectors;
             if (is_tall && is_wide)
-                multiply_tile(true, true, &own, a, b, next, sums + v * LANES);
+                multiply_tile(true, true, &w, a, b, next, own + v * LANES);
             else
-                multiply_tile(is_tall, is_wide, &own, a, b, next, sums + v * LANES);
+                multiply_tile(is_tall, is_wide, &w, a, b, next, own + v * LANES);
         }
         MEMORY_BARRIER();
-        left |= (uint32_t)!store_sums(s, sums, row, hr_min(STEPS, rows - row), vectors)
-                << row / STEPS;
-        MEMORY_BARRIER();
+        w.sums = own;
+        w.end_row = hr_min(row + STEPS, rows);
     }
+    store_rows(&w, STEPS);
     _tile_release();
-    return left;
 }
 
-const hr_split_gemm HR_FOR_ISA(split) = {split_rows, multiply};
+const hr_split_gemm HR_FOR_ISA(split) = {split_rows, split_panel, multiply};

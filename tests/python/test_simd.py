@@ -103,7 +103,7 @@ def test_direct_convolution(seed):
     attributes, size = random_window(rng, rng.integers(1, 4), (1, 2, 5))
     groups, inputs, outputs = rng.choice([1, 1, 3]), rng.choice([2, 3, 17, 70]), rng.integers(4, 40)
     if inputs <= 3 and attributes["kernel_shape"][-1] == 5:
-        inputs += 3  # or it could be a first layer, which slides
+        inputs = 17  # or it could be a first layer, which slides
     x = normal(rng, rng.integers(1, 3), groups * inputs, *size)
     w = normal(rng, groups * outputs, inputs, *attributes["kernel_shape"])
     judge_conv(rng, "Conv", x, w, "simd_conv", group=int(groups), **attributes)

@@ -142,10 +142,15 @@ static void pack_pass(task *t, int64_t k, hr_gemm_block *pass) {
     else
         hr_pack_columns(g->simd, &view, t->b, r.column, r.columns, b);
     const int64_t a_pitch = g->whole.strip.a_pitch;
-    view = hr_matrix_view(depth, a_pitch / HR_STEP_BYTES, g->rows, 1);
-    hr_pack_columns(g->simd, &view, t->a + k * a_pitch, r.row, r.rows, a);
-    pass->strip.a = (const char *)a.data;
-    pass->strip.a_pitch = a.pitch * HR_STEP_BYTES;
+    /* Rows that follow one another need no copy, unless they would crowd a few of the cache's sets.
+     */
+    pass->strip.a = t->a + k * a_pitch;
+    if (a_pitch != r.rows * HR_STEP_BYTES || a_pitch % (8 * HR_CACHE_LINE) == 0) {
+        view = hr_matrix_view(depth, a_pitch / HR_STEP_BYTES, g->rows, 1);
+        hr_pack_columns(g->simd, &view, pass->strip.a, r.row, r.rows, a);
+        pass->strip.a = (const char *)a.data;
+        pass->strip.a_pitch = a.pitch * HR_STEP_BYTES;
+    }
     pass->b.pitch = b.pitch * HR_STEP_BYTES;
     look_ahead(t, k, pass);
 }

@@ -8,6 +8,8 @@ enum {
     WIDEST_BLOCK = 256,
     WIDEST_SPLIT_BLOCK = 768, /* A is split again for each */
     OUTER_PASS = 128,
+    LONG_DEPTH = 4096, /* for each thread: then more parts cost next to nothing */
+
     OUTER_BLOCK = 384,
     MOST_ROUNDS_MORE = 3
 };
@@ -93,9 +95,10 @@ static hr_region largest_block(const hr_gemm *g) {
 
 /* In cycles. Operands are counted for what fetching them adds to the arithmetic. */
 static double task_time(const hr_gemm *g, double rows, double columns) {
-    const double splitting = g->whole.splits ? 0.7 : 0, overhead = 300,
-                 fetch_a = (g->prologue ? 0.4 : 0.1) + splitting,
-                 fetch_b = (g->pass ? 0.5 : 0.25) + splitting;
+    const bool packs_a = g->whole.b.format == HR_GEMM_F32_OUTER;
+    const double handling = g->whole.splits || packs_a ? 0.7 : 0, overhead = 300,
+                 fetch_a = (g->prologue || packs_a ? 0.4 : 0.1) + handling,
+                 fetch_b = (g->pass ? 0.5 : 0.25) + handling;
     const double step = rows * columns / (2 * g->simd->lanes) + rows * fetch_a + columns * fetch_b;
     return step * (double)g->whole.b.depth / (double)g->depth_parts + overhead;
 }
@@ -112,7 +115,8 @@ static void choose_grid(hr_gemm *g, hr_region largest, int64_t threads) {
     double least = INFINITY;
     g->row_blocks = fewest_down;
     g->column_blocks = fewest_across;
-    for (int64_t across = fewest_across; threads > 1 && across <= most_across; across++) {
+    for (int64_t across = fewest_across;
+         threads > 1 && g->depth_parts == 1 && across <= most_across; across++) {
         const int64_t fewest_rounds = hr_ceil_div(copies * across * fewest_down, threads);
         for (int64_t rounds = fewest_rounds; rounds <= fewest_rounds + MOST_ROUNDS_MORE; rounds++) {
             const int64_t down = hr_min(rounds * threads / (copies * across), tiles),
@@ -139,7 +143,8 @@ static int64_t choose_depth_parts(const hr_gemm *g, hr_region largest, int64_t t
                            hr_ceil_div(g->whole.columns, largest.columns);
     int64_t parts = 1;
     if (g->whole.b.format != HR_GEMM_F32_OUTER || g->epilogue) return parts;
-    while (parts * OUTER_PASS < g->whole.b.depth && blocks * parts % threads &&
+    const bool is_long = threads > 1 && g->whole.b.depth >= LONG_DEPTH * threads;
+    while (parts * g->pass < g->whole.b.depth && (is_long || blocks * parts % threads) &&
            blocks * parts < 4 * threads)
         parts++;
     return parts;

@@ -13,6 +13,7 @@ typedef struct part {
     hr_phases phases[HR_MAX_SPATIAL];
     hr_im2col im2col;
     hr_gemm gemm;
+    float *bias; /* for each column of each group */
     struct part *next;
 } part;
 
@@ -22,14 +23,14 @@ struct state {
     part *parts;
     int part_count;
     int64_t phase_count; /* that some tap reaches */
-    bool has_holes;      /* others stay zero */
+    bool has_holes;      /* which none does */
 };
 
 static bool accepts(hr_step *step) {
     if (hr_node_is(step->nodes[0], "ConvGradInput") &&
         hr_window_has_only(step->nodes[0], "strides", 1))
         return false;
-    return hr_claim_conv(step, 0, step->params);
+    return hr_claim_conv(step, HR_HEAD_CLAMPS, step->params);
 }
 
 /* `count` runs of `length` floats, which lie `step` apart from `start` on in a line of `size`. */
@@ -66,7 +67,7 @@ static void scatter_runs(const part *p, int64_t group, hr_rows sums, hr_region r
     float *line = (float *)s->epilogue.binding->out[0]->data + pixel * channels;
     copy_runs(line, axes[2].out * channels, at[2] * channels + group * outputs + r.column % outputs,
               axes[2].stride * channels, sums, r.rows, r.columns);
-    if (!p->gemm.stores_whole_rows) return;
+    if (!p->gemm.stores_whole_rows || !hr_has_more_than_head(&s->epilogue)) return;
     const int64_t first = hr_max(at[2], 0),
                   end = hr_min(at[2] + r.rows * axes[2].stride, axes[2].out);
     hr_run_epilogue(&s->epilogue, (hr_rows){line + first * channels, channels, 1},
@@ -105,7 +106,9 @@ static hr_status add_parts(hr_binding *binding, const hr_filter *filter, int axi
     *p = (part){s, {phases[0], phases[1], phases[2]}, .next = s->parts};
     s->parts = p;
     s->phase_count += phases[0].count * phases[1].count * phases[2].count;
-    return hr_describe_conv(binding, filter, binding->in[0], &p->im2col, &p->gemm);
+    HR_TRY(hr_describe_conv(binding, filter, binding->in[0], &p->im2col, &p->gemm));
+    p->bias = hr_pool_alloc(binding->pool, p->gemm.count * p->gemm.whole.columns, sizeof(float));
+    return p->bias ? HR_OK : HR_NO_MEMORY;
 }
 
 static hr_status reshape(hr_binding *binding) {
@@ -133,9 +136,27 @@ static hr_rows pixels_from(const state *s, int64_t first) {
     return (hr_rows){(float *)s->epilogue.binding->out[0]->data + first * channels, channels, 1};
 }
 
-static void clear_pixels(void *argument, int64_t begin, int64_t end, int thread) {
-    const hr_rows y = pixels_from(argument, begin);
-    memset(y.data, 0, (size_t)((end - begin) * y.pitch) * sizeof(float));
+/* With what the head makes of a sum of 0. */
+static void fill_pixels(void *argument, int64_t begin, int64_t end, int thread) {
+    const state *s = argument;
+    const hr_rows y = pixels_from(s, begin);
+    const hr_epilogue_head head = hr_epilogue_head_at(&s->epilogue, 0, 0);
+    for (int64_t c = 0; c < y.pitch; c++) y.data[c] = head.bias ? head.bias[c] : 0;
+    if (head.clamps)
+        s->epilogue.simd->activate((hr_activation){HR_ACT_CLIP, head.low, head.high}, y, y, 1,
+                                   y.pitch);
+    for (int64_t done = 1; done < end - begin; done *= 2)
+        memcpy(y.data + done * y.pitch, y.data,
+               (size_t)(hr_min(done, end - begin - done) * y.pitch) * sizeof(float));
+}
+
+static void set_head(part *p) {
+    hr_epilogue_head head = hr_epilogue_head_at(&p->state->epilogue, 0, 0);
+    const int64_t outputs = hr_filter_outputs(&p->state->filter), columns = p->gemm.whole.columns;
+    for (int64_t c = 0; head.bias && c < p->gemm.count * columns; c += outputs)
+        memcpy(p->bias + c, head.bias + c / columns * outputs, (size_t)outputs * sizeof(float));
+    if (head.bias) head.bias = p->bias;
+    p->gemm.whole.strip.head = head;
 }
 
 static void run_epilogue(void *argument, int64_t begin, int64_t end, int thread) {
@@ -148,10 +169,12 @@ static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
     const int64_t channels = s->epilogue.columns,
                   pixels = hr_shape_count(&binding->out[0]->shape) / channels;
-    if (s->has_holes) hr_parallel_for(pixels, channels, clear_pixels, s);
-    for (const part *p = s->parts; p; p = p->next)
+    if (s->has_holes) hr_parallel_for(pixels, channels, fill_pixels, s);
+    for (part *p = s->parts; p; p = p->next) {
+        set_head(p);
         hr_run_gemm(&p->gemm, binding->in[0]->data, hr_changing_weights(binding, &s->filter), NULL,
                     binding->scratch);
+    }
     if (hr_has_more_than_head(&s->epilogue) && !(s->parts && s->parts->gemm.stores_whole_rows))
         hr_parallel_for(pixels, channels, run_epilogue, s);
     return HR_OK;

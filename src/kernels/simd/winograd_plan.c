@@ -36,7 +36,7 @@ static void plan_tasks(hr_winograd_plan *p, int64_t threads, bool is_constant) {
                   panels = hr_ceil_div(b->columns, b->panel);
     if (p->tiles > hr_max(MOST_BLOCK_TILES, FEWEST_BLOCK_TILES / 2 * threads)) {
         const int64_t fitting =
-            hr_clamp(room * 9 / 16 / (b->depth + b->columns), FEWEST_BLOCK_TILES, MOST_BLOCK_TILES);
+            hr_clamp(room / 4 / (b->depth + b->columns), FEWEST_BLOCK_TILES, MOST_BLOCK_TILES);
         p->tile_blocks = hr_round_up(hr_ceil_div(p->tiles, fitting), threads);
         p->block_columns = panels * b->panel;
         return;

@@ -107,7 +107,8 @@ static void check_tiles(const hr_simd *table, const hr_integer_microkernels *int
 /* Each operand has 24 bits against a power of two in the other, so that all parts count. */
 static void check_split(const hr_simd *simd, int64_t rows, int64_t columns, int64_t depth) {
     enum { MOST = 66 };
-    static float a[MOST * MOST], b[MOST * HR_WIDEST_PANEL], c[MOST * PITCH];
+    static float a[MOST * MOST], b[MOST * HR_WIDEST_PANEL], packed[MOST * HR_WIDEST_PANEL],
+        c[MOST * PITCH];
     static _Alignas(HR_CACHE_LINE) char room[1 << 17];
     const int64_t width = hr_round_up(columns, simd->lanes);
     for (int side = 0; side < 2; side++) {
@@ -118,7 +119,10 @@ static void check_split(const hr_simd *simd, int64_t rows, int64_t columns, int6
             b[i] =
                 side ? (float)(i * 40503 % 16777213) : (float)(i / width == i % width * 7 % depth);
         for (int i = 0; i < MOST * PITCH; i++) c[i] = UNTOUCHED;
-        const hr_weights w = {HR_GEMM_F32, depth, columns, width, (const char *)b};
+        const int64_t panel = side ? simd->lanes : width;
+        for (int64_t i = 0; i < depth * width; i++)
+            packed[(i % width / panel * depth + i / width) * panel + i % width % panel] = b[i];
+        const hr_weights w = {HR_GEMM_F32, depth, columns, panel, (const char *)packed};
         hr_gemm_block block = hr_dense_block(&w, a, depth, rows, c, PITCH);
         block.splits = true;
         block.room = room;

@@ -13,7 +13,7 @@ enum {
 };
 
 /* Bytes that a cycle moves. */
-static const double l2_speed = 32, l3_speed = 5;
+static const double l2_speed = 32, l3_speed = 5, core_to_core_speed = 1.5;
 
 static int64_t channels_of(const hr_stage *stage) {
     return stage->epilogue.columns;
@@ -103,8 +103,8 @@ static double task_cycles(const hr_bands *b, const hr_sweep *s, size_t ring_byte
 static double handover_cycles(const hr_bands *b, const hr_stage *last, int64_t threads) {
     const int64_t bytes = b->images * last->down.out * last->across.out * channels_of(last) *
                           (int64_t)sizeof(float) / threads;
-    return (threads > 1 ? BARRIER_CYCLES : 0) +
-           (double)bytes / (bytes <= l2_bytes(b) / 2 && threads == 1 ? l2_speed : l3_speed);
+    if (threads > 1) return BARRIER_CYCLES + (double)bytes / core_to_core_speed;
+    return (double)bytes / (bytes <= l2_bytes(b) / 2 ? l2_speed : l3_speed);
 }
 
 static hr_sweep plan_sweep(const hr_bands *b, int first, int last) {
@@ -114,7 +114,7 @@ static hr_sweep plan_sweep(const hr_bands *b, int first, int last) {
     const int64_t cost = (int64_t)fmin(8 * whole, 1e18), threads = hr_threads_for(cost),
                   all_lines = b->images * b->stages[last]->down.out;
     if (hr_runs_by_itself(b, &s)) {
-        s.cycles = whole / (double)threads * (threads > 1 ? 1.1 : 1);
+        s.cycles = whole / (double)threads * (threads > 1 ? 1.25 : 1);
         best = s;
     }
     const int64_t most_parts = hr_min(slice_count(b, &s), threads > 1 ? MOST_ROUNDS * threads : 1);

@@ -181,6 +181,19 @@ static void plan_scratch(hr_gemm *g) {
     g->scratch_bytes = g->threads_offset + g->thread_bytes * (size_t)hr_thread_count();
 }
 
+/* For the block that a task will get, if each thread has two. */
+static bool splitting_pays(const hr_gemm *g, int64_t threads) {
+    hr_gemm_block usual = g->whole;
+    usual.rows = g->rows;
+    usual.columns = g->whole.b.columns;
+    int64_t *longer = usual.rows > usual.columns ? &usual.rows : &usual.columns;
+    if (threads > 1) *longer = hr_ceil_div(*longer, hr_ceil_div(2 * threads, g->count));
+    usual.rows = hr_min(usual.rows, HR_TALLEST_BLOCK);
+    usual.columns =
+        hr_min(usual.columns, g->store && !g->stores_whole_rows ? usual.b.panel : WIDEST_BLOCK);
+    return hr_splitting_pays(g->simd, &usual);
+}
+
 void hr_plan_gemm(hr_gemm *g) {
     const hr_weights *b = &g->whole.b;
     const int64_t threads =
@@ -190,10 +203,7 @@ void hr_plan_gemm(hr_gemm *g) {
         g->pass = hr_min(b->depth, OUTER_PASS);
     else if (!b->data && !g->im2col && (g->count > 1 || g->rows <= HR_TALLEST_BLOCK))
         g->pass = hr_even_part(b->depth, hr_pass_depth(g->simd));
-    hr_gemm_block usual = g->whole;
-    usual.rows = hr_min(g->rows, HR_TALLEST_BLOCK);
-    usual.columns = hr_min(b->columns, g->store && !g->stores_whole_rows ? b->panel : WIDEST_BLOCK);
-    g->whole.splits = hr_splitting_pays(g->simd, &usual);
+    g->whole.splits = splitting_pays(g, threads);
     g->tile_rows = g->whole.splits ? HR_SPLIT_SIDE / 2 : hr_tile_rows(g->simd, b);
     g->splits_columns = b->columns > g->rows && !g->prologue;
     const hr_region largest = largest_block(g);

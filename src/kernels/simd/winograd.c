@@ -270,6 +270,8 @@ static void multiply_block(block *b) {
     if (plan->streams_weights)
         transform_panel(s, s->epilogue.binding->in[1]->data, b->column, own_weights);
     b->weights = plan->streams_weights ? own_weights : s->weights + b->column * weights.depth;
+    const bool has_next = !plan->streams_weights && b->column + b->columns < weights.columns;
+    const float *next_block = b->weights + (has_next ? b->columns * weights.depth : 0);
     weights.columns = b->columns;
     hr_gemm_block product =
         hr_dense_block(&weights, NULL, weights.depth, b->count, NULL, plan->block_columns);
@@ -277,7 +279,8 @@ static void multiply_block(block *b) {
         product.strip.a = (const char *)(b->inputs + i * plan->input_stride);
         product.strip.c = products + i * plan->product_stride;
         product.b.data = (const char *)(b->weights + i * plan->weight_stride);
-        product.next_b = b->weights + (i + 1) % plan->positions * plan->weight_stride;
+        product.next_b =
+            i + 1 < plan->positions ? b->weights + (i + 1) * plan->weight_stride : next_block;
         hr_multiply(s->epilogue.simd, &product);
     }
     bool are_even = true;

@@ -44,7 +44,7 @@ static void plan_tasks(hr_winograd_plan *p, int64_t threads, bool is_constant) {
     /* Transforming the inputs again costs less than fetching them from another core's cache, unless
      * the thread then has few columns to use them for. */
     p->is_shared = threads > MOST_REPEATS;
-    const int64_t fitting = hr_max(room / 4 / p->tiles / b->panel, 1),
+    const int64_t fitting = threads > 1 ? 1 : hr_max(room / 4 / p->tiles / b->panel, 1),
                   blocks =
                       is_constant ? hr_round_up(hr_ceil_div(panels, fitting), threads) : panels;
     p->block_columns = hr_ceil_div(panels, blocks) * b->panel;

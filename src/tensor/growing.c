@@ -145,6 +145,7 @@ bool hr_tensor_share_growing(hr_tensor *to, const hr_tensor *from) {
 }
 
 hr_status hr_tensor_close_gaps(hr_tensor *tensor) {
+    if (tensor->shape.rank != 4) return HR_OK;
     hr_tensor view = {0}, dense = {0};
     hr_status status = HR_OK;
     if (hr_tensor_share_growing(&view, tensor) && !hr_tensor_is_row_major(&view))

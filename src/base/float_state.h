@@ -32,9 +32,11 @@ static inline uint64_t hr_float_state(void) {
 static inline void hr_restore_float_state(uint64_t state) {}
 #endif
 
-/* Writing the register stalls the core, so that is left out where only flags would change. */
+/* Writing the register stalls the core, and so does raising a flag anew, so those are kept. */
 static inline void hr_set_float_state(uint64_t state) {
-    if ((hr_float_state() ^ state) & ~(uint64_t)HR_EXCEPTION_FLAGS) hr_restore_float_state(state);
+    const uint64_t present = hr_float_state(),
+                   changes = (present ^ state) & ~(uint64_t)HR_EXCEPTION_FLAGS;
+    if (changes) hr_restore_float_state(present ^ changes);
 }
 
 /* Only between hr_threads_enter and hr_threads_leave, which gives the caller its own state back. */

@@ -244,15 +244,16 @@ static hr_status run_segment(segment_run *run) {
     HR_TRY(take_memory(runner, plan->arena_bytes));
     HR_TRY(point_into_arena(runner->executor, runner->depth, plan));
     HR_TRY(point_into_table(run, plan));
+    bool flushes = false; /* as between all segments */
     for (int i = 0; i < plan->running_count; i++) {
         hr_bound_step *step = plan->running[i];
         HR_TRY(check_cancelled(runner->executor));
         if (step->grows) HR_TRY(grow_cache(run, plan, step));
-        hr_flush_denormals(step->task->step.flushes_denormals);
+        if (flushes != step->task->step.flushes_denormals) hr_flush_denormals(flushes = !flushes);
         HR_TRY(options->profile || options->check ? run_watched(step, options->profile)
                                                   : step->binding.kernel->run(&step->binding));
     }
-    hr_flush_denormals(false);
+    if (flushes) hr_flush_denormals(false);
     for (size_t i = 0; i < run->segment->export_count; i++) {
         if (plan->exports[i].is_direct) continue;
         hr_tensor *entry = run->table[run->segment->exports[i].entry];

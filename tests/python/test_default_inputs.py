@@ -6,6 +6,7 @@ import pytest
 
 import headrace
 from support import assert_close, make_model, node
+from tool_support import Tool
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 STORED = {"w": np.eye(4, dtype=np.float32), "k": np.float32([2]), "shape": np.int64([2, 6])}
@@ -36,6 +37,15 @@ def test_any_of_them_may_be_fed_in_any_run(tmp_path):
         feeds = {"x": X} | {name: others[name] for name in names}
         assert_close(model.run(feeds)["y"], expected(**STORED | feeds))
     assert [port.name for port in model.inputs] == ["x"]
+
+
+def test_the_tool_feeds_them_by_name_or_from_an_archive(tool, tmp_path):
+    onnx.save(with_defaults(), tmp_path / "model.onnx")
+    np.savez(tmp_path / "in.npz", x=X, w=X.T @ X)
+    np.save(tmp_path / "shape.npy", np.int64([12, 1]))
+    words = "-i", "in.npz", "-i", "shape=shape.npy", "--fill", "k=5"
+    got = Tool(tool, tmp_path).outputs("model.onnx", *words)["y"]
+    assert_close(got, expected(X, X.T @ X, np.float32([5]), (12, 1)))
 
 
 def test_they_are_constants_unless_fed():

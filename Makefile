@@ -81,7 +81,7 @@ test-older-onnx: python $(DEPS)/onnx-1.21/ready
 test-aarch64: override BUILD := $(BUILD)-aarch64
 test-aarch64: $(DEPS)/aarch64/ready ## cross-compile, and run the C tests under qemu; ARGS go to ctest
 	@scripts/setup.sh OFF
-	$(CONFIGURE) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DHR_ONEDNN=OFF -DHR_TOOL=OFF -DHR_TESTS=ON
+	$(CONFIGURE) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DHR_ONEDNN=OFF -DHR_DATA=OFF -DHR_TOOL=OFF -DHR_TESTS=ON
 	$(COMPILE)
 	$(CTEST) $(ARGS)
 

@@ -24,8 +24,7 @@ typedef struct hr_executor {
     uint64_t run_count;
     atomic_bool is_cancelled;
     size_t bytes_taken, machine_bytes; /* by the run in progress, and the default limit of that */
-    uint64_t uncounted_steps;
-    size_t packed_in_use; /* bytes, by the latest plan of each segment */
+    size_t packed_in_use;              /* bytes, by the latest plan of each segment */
 
     bool adapts_budget; /* whether few plans are kept while shapes seldom come again */
     int shape_churn;    /* rises with new shapes, and falls with recent ones */

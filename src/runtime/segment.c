@@ -264,11 +264,7 @@ static hr_status run_segment(segment_run *run) {
             HR_TRY(hr_tensor_assign(entry, result));
         hr_tensor_share_lod(entry, result->lod);
     }
-    runner->executor->uncounted_steps += (uint64_t)plan->running_count;
-    if (runner->depth == 0) { /* the counter is shared by all threads, and subgraphs are many */
-        hr_counter_add(HR_COUNTER_STEPS_RUN, runner->executor->uncounted_steps);
-        runner->executor->uncounted_steps = 0;
-    }
+    hr_counter_add(HR_COUNTER_STEPS_RUN, plan->running_count);
     if (plan->reorder_count) hr_counter_add(HR_COUNTER_REORDERS_RUN, plan->reorder_count);
     /* The arena is free again, and the sizes that depend on data are now known. */
     runner->executor->bytes_taken = taken;

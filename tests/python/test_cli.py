@@ -60,7 +60,7 @@ def test_help_and_version(cli):
         ("run m extra", "'extra'"),
         ("run m --fast", "no option --fast"),
         ("run m -z", "no option -z"),
-        ("quantize m", "did you mean quantize?"),
+        ("quantise m", "did you mean quantize?"),
         ("run m --thread 1", "did you mean --threads?"),
         ("run m --gray", "did you mean --grey?"),
         ("train m --weight_decay=1", "did you mean --weight-decay?"),

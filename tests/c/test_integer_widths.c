@@ -132,7 +132,8 @@ static hr_tensor *run(network *n, hr_tensor *x, hr_value *result, const char *co
     if (hr_model_create(n->e.graph, &options, &model) || hr_context_create(model, &context) ||
         hr_context_run(context, &x, 1, &y, 1) || hr_context_describe(context, &plan))
         fail_msg("%s", hr_last_error());
-    for (; *expected; expected++) assert_non_null(strstr(plan, *expected));
+    for (; *expected; expected++)
+        if (!strstr(plan, *expected)) fail_msg("%s is not in %s", *expected, plan);
     assert_null(strstr(plan, "fallback"));
 
     hr_text_release(plan);
@@ -167,9 +168,10 @@ static void ties_go_to_even_before_the_zero_point_is_added(void **state) {
                     HR_IN(hr_emit_cast(e, y, HR_F32), hr_emit_scalar(e, HR_F32, 2),
                           hr_emit_scalar(e, HR_U8, zero)),
                     HR_NO_ATTRS);
-        const hr_kernel *first = n.variant->first_kernel;
+        /* Without VNNI, oneDNN may have only reference code for this, and then hands it over. */
+        const hr_kernel *first = native.tiles[HR_GEMM_U8S8] ? n.variant->first_kernel : NULL;
         hr_tensor *halves =
-            run(&n, x, y, (const char *[]){first ? first->name : "simd_integer_product", NULL});
+            run(&n, x, y, (const char *[]){first ? first->name : "_integer_product", NULL});
         for (int i = 0; i < ROWS * SIDE; i++)
             assert_int_equal(hr_tensor_int(halves, i), lrint(i / 2.0) + zero);
         hr_tensor_release(halves);

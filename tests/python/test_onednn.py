@@ -39,6 +39,10 @@ def step_of(plan, op):
 
 def assert_ran(plan, op, kernel):
     step = step_of(plan, op)
+    # With AVX2 some windows need oneDNN's GEMM convolution, which its threadpool build lacks.
+    is_avx2 = headrace.library_info()["isa"].startswith("avx2")
+    if op == "Conv" and is_avx2 and "only slow code" in str(step["declined"]):
+        pytest.skip("the result agrees, but oneDNN has no fast code for this convolution")
     assert step["kernel"] == f"onednn_{kernel}" or not IS_GENERATED, step["declined"]
     assert step["implementation"] or not IS_GENERATED
     return step

@@ -5,7 +5,7 @@
  *
  * Errors. A function that can fail returns an hr_status, and hr_last_error() then says why. Its
  * `out_` parameters then receive nothing to release. One that returns no status needs a valid
- * object. The library never aborts, exits or prints.
+ * object. The library does not abort, exit or print, though oneDNN may: see docs/serving.md.
  *
  * Ownership. Arguments are borrowed for the call, unless the function says otherwise. What is
  * stored through an `out_` parameter is the caller's, to give to the _release function of its type;
@@ -270,18 +270,18 @@ HR_API void hr_options_release(hr_options *options);
  *   threads      a count; 0 (default) is the smaller of the affinity mask and the cgroup quota
  *   layout       preferred by convolutions: channels_last (default), nChw8c or nChw16c
  *   kernels      all (default); onednn or simd for that provider and plain; plain for plain alone
- *   plain_op +   an operator kind, such as Conv, to run on its plain kernel
- *   plain_node + a node, by name, to run on its plain kernel
+ *   plain_op +   an operator kind, such as Conv, to run on its reference kernel
+ *   plain_node + a node, by name, to run on its reference kernel
  *   fusion       on (default) or off: whether one step may cover several nodes
  *   passes       on (default) or off: whether the graph is rewritten before it is planned
- *   check        on or off (default): run the plain kernel beside every fast step, and the graph
- *                as imported at the end; a run fails with HR_MISMATCH at the first difference
+ *   check        on or off (default): compare every fast step with the reference kernels, and the
+ *                outputs with the graph as imported; the first difference is an HR_MISMATCH
  *   profile      on or off (default): time each step, for hr_context_describe
  *   precision    f32 (default), or bf16 for convolutions and products where the CPU has it; where
  *                it has not, they stay in f32 and the model gets a notice
- *   wait         spin (default): idle workers spin during a run and for up to 1 ms after it; sleep:
+ *   wait         spin (default): idle workers spin during a run and for a few ms after it; sleep:
  *                they sleep at once, which costs latency and suits a shared machine
- *   cache_bytes  the budget for plans, primitives and packed weights beyond the latest run's
+ *   cache_bytes  how much memory may hold plans and packed weights for shapes of earlier runs
  *   run_bytes    the most working memory, outputs included, that one run may take; 0 (default) for
  *                the machine's memory
  *   output +     a value, inner ones included, to return in place of the model's own outputs
@@ -355,11 +355,11 @@ HR_API bool hr_port_is_optional(const hr_port *port);
 HR_API hr_dtype hr_port_dtype(const hr_port *port);
 /* -1 where the file does not say. */
 HR_API int hr_port_rank(const hr_port *port);
-/* -1 for a size that is free. */
+/* -1 for a dynamic dimension. */
 HR_API int64_t hr_port_dim(const hr_port *port, int axis);
-/* The name of a free size, such as "batch", or NULL. */
+/* The name of a dynamic dimension, such as "batch", or NULL. */
 HR_API const char *hr_port_dim_name(const hr_port *port, int axis);
-/* The size that the file suggests for a free dimension, or -1. */
+/* The size that the file suggests for a dynamic dimension, or -1. */
 HR_API int64_t hr_port_dim_hint(const hr_port *port, int axis);
 /* How many levels of LoD the input needs. */
 HR_API int hr_port_lod_levels(const hr_port *port);
@@ -438,7 +438,7 @@ HR_API hr_status hr_context_describe(const hr_context *context, char **out_json)
 /* ---- Eager calls ----------------------------------------------------------------------------- */
 
 /* An operator with its attributes and options, and all that its calls have prepared: a call with
- * types and shapes that it has seen creates nothing. docs/eager.md lists the operators. */
+ * types and shapes that it has seen creates nothing. See docs/reference/eager.md. */
 typedef struct hr_operator hr_operator;
 
 /* A new operator. `name` is an eager one, such as "conv", or one of hr_library_describe_operators,
@@ -507,7 +507,7 @@ typedef struct hr_value hr_value;
 HR_API hr_status hr_builder_create(hr_builder **out_builder);
 HR_API void hr_builder_release(hr_builder *builder);
 
-/* A size of -1 is free. */
+/* A size of -1 is a dynamic dimension. */
 HR_API hr_status hr_builder_add_input(hr_builder *builder, const char *name, hr_kind kind,
                                       hr_dtype dtype, int rank, const int64_t *dims, int lod_levels,
                                       hr_value **out_value);
@@ -596,7 +596,7 @@ HR_API hr_status hr_trainer_create(const hr_model *model, const hr_options *opti
 HR_API void hr_trainer_release(hr_trainer *trainer);
 
 /* What a batch consists of: the model's inputs, then the labels if the loss has any.
- * docs/losses.md gives their forms. One that is optional may be NULL or absent. */
+ * docs/reference/losses.md gives their forms. One that is optional may be NULL or absent. */
 HR_API size_t hr_trainer_input_count(const hr_trainer *trainer);
 /* Borrowed from the trainer, and NULL past the end. */
 HR_API const hr_port *hr_trainer_input(const hr_trainer *trainer, size_t index);

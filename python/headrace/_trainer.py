@@ -83,7 +83,7 @@ class Trainer:
     def step(self, inputs: object, labels: object = None) -> Metrics:
         """Learns from a batch, given in any form that Model.run takes. A failure changes nothing.
 
-        `labels` are class numbers or probabilities for cross_entropy; docs/losses.md has the rest.
+        `labels` are class numbers or probabilities for cross_entropy; see docs/reference/losses.md.
         """
         return self._run(inputs, labels, learns=True)
 

@@ -1,5 +1,5 @@
 /* What a model file may ask for. Each lies far above what real models need, and is checked before
- * the memory for it is taken. docs/reliability.md lists them. */
+ * the memory for it is taken. docs/serving.md lists them. */
 #ifndef HR_FORMATS_LIMITS_H
 #define HR_FORMATS_LIMITS_H
 

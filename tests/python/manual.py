@@ -1,4 +1,4 @@
-"""Finds the examples in the manual. docs/building.md says how a page marks them."""
+"""Finds the examples in the manual. docs/internals/testing.md says how a page marks them."""
 
 import re
 import textwrap
@@ -52,6 +52,9 @@ def parse(page, text):
         yield Example(page, line, language, code, marks.get("setup", ""), marks.get("skip"))
 
 
+def pages():
+    return [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
 def examples():
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    return [example for page in pages for example in parse(page.name, page.read_text())]
+    return [example for page in pages() for example in parse(page.name, page.read_text())]

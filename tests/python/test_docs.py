@@ -11,6 +11,7 @@ import pytest
 
 import headrace
 import manual
+import operator_table
 import stand_ins
 from support import ROOT, shared_model
 
@@ -96,6 +97,11 @@ def test_the_make_targets_of_the_manual_exist():
     makefiles = [ROOT / "Makefile", *ROOT.glob("*/*/*.mk")]
     targets = {t for path in makefiles for t in re.findall(r"(?m)^([\w-]+):", path.read_text())}
     assert set().union(*(example.make_targets for example in manual.examples())) <= targets
+
+
+def test_the_operator_table_is_current():
+    page = ROOT / "docs" / "reference" / "operators.md"
+    assert page.read_text() == operator_table.page(), "run make docs"
 
 
 def test_the_marks_are_read():

@@ -1,4 +1,4 @@
-"""The promises of docs/reliability.md that need a process of their own, or Python."""
+"""The promises of docs/serving.md that need a process of their own, or Python."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The project's own checks must be able to fail, and generated pages must be current."""
+"""The project's own checks must be able to fail."""
 
 import json
 import subprocess
@@ -7,13 +7,7 @@ import numpy as np
 import pytest
 
 import check_includes
-import operator_table
 from agreement import relative_error
-from support import ROOT
-
-
-def test_the_operator_table_is_current():
-    assert (ROOT / "docs" / "operators.md").read_text() == operator_table.page(), "run make docs"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-/* The type in which an operator computes when its inputs differ. docs/eager.md has the table. */
+/* The type in which an operator computes when its inputs differ: docs/reference/eager.md. */
 #ifndef HR_RUNTIME_EAGER_PROMOTION_H
 #define HR_RUNTIME_EAGER_PROMOTION_H
 

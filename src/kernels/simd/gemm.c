@@ -133,7 +133,10 @@ static void pack_pass(task *t, int64_t k, hr_gemm_block *pass) {
     hr_weights_view view = hr_slice_view(&g->view, k, depth);
     pass->b = (hr_weights){pass->b.format, depth, r.columns, pass->b.panel, (const char *)b.data};
     if (pass->b.format != HR_GEMM_F32_OUTER) {
-        hr_pack_panels(g->simd, &view, t->b, r.column, r.columns, pass->b.panel, b.data);
+        if (g->make_panels)
+            g->make_panels(g, t->b, (hr_region){k, depth, r.column, r.columns}, b.data);
+        else
+            hr_pack_panels(g->simd, &view, t->b, r.column, r.columns, pass->b.panel, b.data);
         pass->strip.a = t->a + r.row * pass->strip.a_pitch + k * HR_STEP_BYTES;
         return;
     }

@@ -23,6 +23,8 @@ struct hr_gemm {
 
     /* If set, this makes rows of A, a pitch apart. */
     void (*prologue)(const hr_gemm *gemm, int64_t row, int64_t rows, void *to);
+    /* If set, this makes f32 panels of a part of B, whose first step is a multiple of 32. */
+    void (*make_panels)(const hr_gemm *gemm, const void *b, hr_region part, float *to);
     /* If set, this takes each block of sums, in place of C. As much room again follows them. */
     void (*store)(const hr_gemm *gemm, int64_t index, hr_rows sums, hr_region region);
     bool stores_whole_rows;

@@ -201,6 +201,8 @@ void hr_plan_gemm(hr_gemm *g) {
     /* B is packed by each task for itself, unless many would pack the same. */
     if (b->format == HR_GEMM_F32_OUTER)
         g->pass = hr_min(b->depth, OUTER_PASS);
+    else if (g->make_panels)
+        g->pass = hr_round_up(hr_even_part(b->depth, hr_pass_depth(g->simd) / 2), HR_SPLIT_SIDE);
     else if (!b->data && !g->im2col && (g->count > 1 || g->rows <= HR_TALLEST_BLOCK))
         g->pass = hr_even_part(b->depth, hr_pass_depth(g->simd));
     g->whole.splits = splitting_pays(g, threads);

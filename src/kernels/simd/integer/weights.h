@@ -2,7 +2,7 @@
  *
  * With VNNI they stay 8-bit if they fit. Without, they do where that is cheaper, and are then cut
  * so that no 16-bit sum of products can be wrong, whatever the activations are.
- * docs/integer-kernels.md has the proof. */
+ * docs/internals/integer-kernels.md has the proof. */
 #ifndef HR_KERNELS_SIMD_INTEGER_WEIGHTS_H
 #define HR_KERNELS_SIMD_INTEGER_WEIGHTS_H
 

@@ -18,6 +18,7 @@ COMPILE = cmake --build $(BUILD) -j $(JOBS)
 CTEST = cd $(BUILD) && ctest -j $(JOBS) --output-on-failure --no-tests=error
 WITH_PYTHON = -DHR_PYTHON=ON -DPython_EXECUTABLE=$(shell command -v $(PYTHON))
 RUN_PYTHON = PYTHONPATH=$(HEADRACE_BUILD)/python $(PYTHON)
+RUN_BENCH = PYTHONPATH=$(HEADRACE_BUILD)/python:bench $(PYTHON)
 OWN_VENV = $(if $(filter $(DEPS)/%,$(PYTHON)),$(DEPS)/venv/ready)
 OWN_TORCH = $(if $(filter $(DEPS)/%,$(TORCH_PYTHON)),$(DEPS)/torch/ready)
 VERSION = $(shell sed -n 's/^.define HR_VERSION_[A-Z]* //p' include/headrace.h | paste -sd.)
@@ -25,9 +26,18 @@ DIST_NAME = headrace-$(VERSION)-linux-$(shell uname -m)
 C_FILES = $(shell find $(wildcard include src cmake cli data ep python tests examples bench) \
                        -name '*.[ch]' -o -name '*.inc' -o -name '*.cpp')
 
+# A suite is a target named bench.NAME or check.NAME, in a .mk file beside its code.
+SUITE_FILES := $(wildcard bench/*.mk bench/*/*.mk tests/*.mk tests/*/*.mk)
+SUITES := $(shell sed -n 's/^\([a-z]*\.[a-z0-9-]*\):.*/\1/p' $(SUITE_FILES))
+HASH := \#
+# Prints the name and the comment of each target that starts with $(1), from the files $(2).
+describe = sed -n 's/^$(1)\([a-z0-9-]*\):.*$(HASH) /  \1\t/p' $(2) | expand -t 19
+list_suites = { echo 'make $@ SUITE=NAME [ARGS=...], where NAME is one of:'; \
+                $(call describe,$@\.,$(SUITE_FILES)) | sort; [ '$(SUITE)' = list ]; }
+
 .PHONY: all setup python demo install uninstall dist wheel test test-c test-python test-older-onnx \
-        test-aarch64 test-matrix test-fresh lint lint-c lint-python lint-layers lint-format format docs \
-        record-names models sweep bench bench-eager bench-scaling clean distclean help
+        bench check lint lint-c lint-python lint-layers lint-format format docs record-names models \
+        clean distclean help $(SUITES)
 # The tasks share one build folder, and CMake runs its own jobs.
 .NOTPARALLEL:
 
@@ -42,13 +52,13 @@ python: setup $(OWN_VENV) ## build the Python package into build/python
 	$(CONFIGURE) $(WITH_PYTHON)
 	$(COMPILE)
 
-demo: all ## classify pictures with a small trained model
+demo: all ## classify images with a small trained model
 	examples/demo/run.sh $(BUILD)/bin/headrace
 
-install: all ## install the library, its header and the tool under PREFIX
+install: all ## install the library, its header and the tool under PREFIX; uninstall undoes it
 	cmake --install $(BUILD) --prefix '$(PREFIX)'
 
-uninstall: ## remove the files of the latest make install
+uninstall:
 	sed 's|^|$(DESTDIR)|' $(BUILD)/install_manifest.txt | xargs -d '\n' rm -f
 
 dist: override BUILD := $(BUILD)-dist
@@ -63,7 +73,7 @@ dist: setup ## pack a relocatable installation, with oneDNN inside, into dist/
 wheel: setup $(OWN_VENV) ## build the Python package, with the tool and oneDNN inside, into dist/
 	CMAKE_ARGS='-DHR_ONEDNN=$(ONEDNN) $(CMAKE_FLAGS)' $(PYTHON) -m pip wheel -q --no-deps -w dist .
 
-test: test-c test-python test-older-onnx ## run the C and the Python tests
+test: test-c test-python test-older-onnx ## run the tests; test-c and test-python run one language's
 
 test-c: setup
 	@scripts/packages.sh libcmocka-dev xz-utils
@@ -78,18 +88,11 @@ test-python: python
 test-older-onnx: python $(DEPS)/onnx-1.21/ready
 	PYTHONPATH=$(DEPS)/onnx-1.21 $(PYTHON) -m pytest -q tests/python/test_onnx_backend.py
 
-test-aarch64: override BUILD := $(BUILD)-aarch64
-test-aarch64: $(DEPS)/aarch64/ready ## cross-compile, and run the C tests under qemu; ARGS go to ctest
-	@scripts/setup.sh OFF
-	$(CONFIGURE) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DHR_ONEDNN=OFF -DHR_DATA=OFF -DHR_TOOL=OFF -DHR_TESTS=ON
-	$(COMPILE)
-	$(CTEST) $(ARGS)
+bench: $(filter bench.$(or $(SUITE),f32),$(SUITES)) ## run the benchmark SUITE (default f32) with ARGS; SUITE=list names them
+	@$(if $^,,$(list_suites))
 
-test-matrix: ## run the tests with gcc and clang, on oneDNN 3.2 and on the newest
-	scripts/matrix.sh
-
-test-fresh: ## as root: run demo and test in a new Debian root with only gcc, make, git and Python
-	scripts/fresh_root.sh $(DEPS)/fresh
+check: $(filter check.$(SUITE),$(SUITES)) ## run the longer check SUITE with ARGS; SUITE=list names them
+	@$(if $^,,$(list_suites))
 
 lint: lint-format lint-python lint-layers lint-c ## check formatting, types, static analysis and the direction of calls
 
@@ -115,42 +118,27 @@ format: $(OWN_VENV) ## format all C and Python
 	@clang-format -i $(C_FILES)
 	$(PYTHON) -m ruff format --quiet .
 
-docs: python ## write docs/operators.md from the operator records
+docs: python ## write docs/reference/operators.md from the operator records
 	$(RUN_PYTHON) scripts/operator_table.py >$(BUILD)/operators.md
-	mv $(BUILD)/operators.md docs/operators.md
+	mv $(BUILD)/operators.md docs/reference/operators.md
 
-record-names: python ## add new C, Python and tool names to those that the tests hold on to
+# Adds new C, Python and tool names to those that the tests hold on to.
+record-names: python
 	$(RUN_PYTHON) scripts/public_names.py $(BUILD) >$(BUILD)/public_names.txt
 	LC_ALL=C sort -u -o tests/python/public_names.txt tests/python/public_names.txt $(BUILD)/public_names.txt
 
-# The two scripts call `make models` for whatever they need and do not find.
-sweep: python ## compare with ONNX Runtime on 40 exported models; ARGS=--help lists options
-	$(RUN_PYTHON) bench/sweep.py $(ARGS)
-
-bench: python ## time against ONNX Runtime and OpenVINO; ARGS=--help lists options
-	@$(if $(OWN_VENV),$(PYTHON) -m pip install -q --disable-pip-version-check openvino matplotlib)
-	$(RUN_PYTHON) bench/compare.py $(ARGS)
-
-bench-scaling: python ## how time and memory grow with the batch, the picture and the length
-	$(RUN_PYTHON) bench/scaling.py $(ARGS)
-
-bench-eager: setup ## time eager calls: their overhead, layouts and each operator family
-	@scripts/packages.sh libcmocka-dev
-	$(CONFIGURE) -DHR_TESTS=ON
-	$(COMPILE) --target bench_eager
-	$(BUILD)/bench/eager $(ARGS)
-
-models: $(OWN_TORCH) ## export the models of the sweep, or only those in NAMES
+# Exports the benchmarks' models, or only those in NAMES. bench/cases.py calls it for any that it lacks.
+models: $(OWN_TORCH)
 	$(TORCH_PYTHON) bench/export.py $(NAMES)
 
-clean: ## remove what was built
+clean: ## remove what was built; distclean removes the downloads too
 	rm -rf $(BUILD) $(BUILD)-dist $(BUILD)-aarch64 build-tsan build-openmp dist
 
-distclean: clean ## remove the downloads too
+distclean: clean
 	rm -rf $(DEPS)
 
-help: ## list these tasks
-	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
+help:
+	@$(call describe,,Makefile)
 
 $(DEPS)/venv/ready: scripts/requirements.txt
 	@scripts/packages.sh python3-dev python3-venv
@@ -162,13 +150,8 @@ $(DEPS)/onnx-1.21/ready: $(OWN_VENV)
 	$(PYTHON) -m pip install -q --disable-pip-version-check --no-deps --upgrade --target $(@D) 'onnx==1.21.*'
 	touch $@
 
-$(DEPS)/aarch64/ready:
-	scripts/aarch64.sh $(@D)
-	touch $@
-
 $(DEPS)/torch/ready:
 	scripts/torch.sh $(@D)
 	touch $@
 
-# Tasks that lie beside their tests or benchmarks.
--include $(wildcard tests/*/*.mk bench/*/*.mk)
+include $(SUITE_FILES)

@@ -1,4 +1,4 @@
-"""Checks that includes point one way, as docs/architecture.md lays the folders out.
+"""Checks that includes point one way, as docs/internals/architecture.md lays the folders out.
 
 Given a build folder, it checks the symbols of the object files too: a layer could otherwise call
 into one above it through the public header.

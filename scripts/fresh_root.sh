@@ -1,7 +1,7 @@
 #!/bin/sh
 # fresh_root.sh FOLDER [TASK]...: runs make tasks (demo and test by default) on the latest commit, in
 # a Debian root that has only a compiler, make, git and Python. It needs to be root. FOLDER/base is
-# made once and kept; each run starts from a new copy of it. SUITE names the Debian release.
+# made once and kept; each run starts from a new copy of it. RELEASE names the Debian release.
 set -eu
 folder=$(realpath -m "${1:?usage: fresh_root.sh FOLDER [TASK]...}")
 shift
@@ -16,7 +16,7 @@ if [ ! -f "$base.ready" ]; then
     mkdir -p "$base"
     # Whatever is mounted in a namespace of its own goes away with it, after an interruption too.
     unshare --mount debootstrap --variant=minbase --include=gcc,libc6-dev,make,git,python3,ca-certificates \
-        "${SUITE:-bookworm}" "$base" >"$base.log"
+        "${RELEASE:-bookworm}" "$base" >"$base.log"
     touch "$base.ready"
 fi
 rm -rf --one-file-system "$root"

@@ -17,7 +17,7 @@ take() {
     ! grep -q 'THREADING_RUNTIME DNNL_RUNTIME_THREADPOOL' "${header%/*}/dnnl_config.h" || scripts/packages.sh g++
     echo "setup: using oneDNN $major.$minor from $2"
     [ "$minor" -ge 10 ] ||
-        echo "setup: this old oneDNN is slower than 3.13, which conda-forge has (see docs/building.md)"
+        echo "setup: this old oneDNN is slower than 3.13, which conda-forge has (see docs/installing.md)"
 }
 
 from_conda_forge() {

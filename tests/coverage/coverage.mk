@@ -3,9 +3,7 @@ COVERAGE_BUILD ?= build-coverage
 COVERAGE_FLAGS = -DCMAKE_C_FLAGS_RELEASE='-Og --coverage' \
                  $(foreach kind,EXE SHARED MODULE,-DCMAKE_$(kind)_LINKER_FLAGS=--coverage)
 
-.PHONY: coverage
-
-coverage: $(DEPS)/gcovr/ready ## run the tests and report the lines of src/ that they do not reach
+check.coverage: $(DEPS)/gcovr/ready ## run the tests and report the lines of src/ that they do not reach
 	@if [ -d $(COVERAGE_BUILD) ]; then find $(COVERAGE_BUILD) -name '*.gcda' -delete; fi
 	$(MAKE) test-c test-python BUILD=$(COVERAGE_BUILD) CMAKE_FLAGS="$(COVERAGE_FLAGS)"
 	PYTHONPATH=$(DEPS)/gcovr $(PYTHON) -m gcovr --config tests/coverage/gcovr.cfg -j $(JOBS) \

@@ -1,8 +1,6 @@
 FUZZ_BUILD ?= build-fuzz
 
-.PHONY: fuzz
-
-fuzz: setup $(OWN_VENV) ## fuzz every reader and the planner; ARGS=--help lists options
+check.fuzz: setup $(OWN_VENV) ## fuzz every reader and the planner
 	@scripts/packages.sh clang libclang-rt-dev libomp-dev llvm
 	CC=clang cmake -S tests/fuzz -B $(FUZZ_BUILD) --log-level=WARNING -DHR_ONEDNN=$(ONEDNN)
 	cmake --build $(FUZZ_BUILD) -j $(JOBS) --target fuzzer

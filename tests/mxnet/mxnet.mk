@@ -5,18 +5,16 @@ MXNET_CASES = $(HEADRACE_BUILD)/mxnet-cases
 RECORD_MXNET = rm -rf $(MXNET_CASES); MXNET_SUBGRAPH_BACKEND=NONE MXNET_SUBGRAPH_VERBOSE=0 \
 	$(MXNET_PYTHON) tests/mxnet/record.py $(MXNET_CASES)
 
-.PHONY: judge-mxnet mxnet-fixtures bench-mxnet
-
-judge-mxnet: python $(OWN_MXNET) ## compare with MXNet 1.9.1
+check.mxnet: python $(OWN_MXNET) ## compare with MXNet 1.9.1
 	$(RECORD_MXNET)
 	HEADRACE_MXNET_CASES=$(MXNET_CASES) $(PYTHON) -m pytest -q tests/python/test_mxnet*.py
 
-mxnet-fixtures: $(OWN_MXNET) ## record again the small MXNet cases that the tests use
+check.mxnet-fixtures: $(OWN_MXNET) ## record again the small MXNet cases that the tests use
 	$(RECORD_MXNET) --small
 	tar -C $(MXNET_CASES) --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner \
 		-cJf tests/mxnet/recorded.tar.xz .
 
-bench-mxnet: python $(OWN_MXNET) ## time against MXNet
+bench.mxnet: python $(OWN_MXNET) ## time against MXNet
 	$(RUN_PYTHON) bench/mxnet_peer.py --mxnet-python $(MXNET_PYTHON) $(ARGS)
 
 # GluonCV's own list of requirements would bring an OpenCV that needs a display.

@@ -10,18 +10,16 @@ PADDLE_CASES = $(HEADRACE_BUILD)/paddle-cases
 RECORD_PADDLE = rm -rf $(PADDLE_CASES); for python in $(PADDLES); do \
 	$$python tests/paddle/record.py $(PADDLE_CASES) $(1) || exit; done
 
-.PHONY: judge-paddle paddle-fixtures bench-paddle
-
-judge-paddle: python $(OWN_PADDLES) ## compare with PaddlePaddle 1.8, 2.6 and 3
+check.paddle: python $(OWN_PADDLES) ## compare with PaddlePaddle 1.8, 2.6 and 3
 	$(call RECORD_PADDLE)
 	HEADRACE_PADDLE_CASES=$(PADDLE_CASES) $(PYTHON) -m pytest -q tests/python/test_paddle*.py
 
-paddle-fixtures: $(OWN_PADDLES) ## record again the small cases that the tests use
+check.paddle-fixtures: $(OWN_PADDLES) ## record again the small cases that the tests use
 	$(call RECORD_PADDLE,--small)
 	tar -C $(PADDLE_CASES) --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner \
 		-cJf tests/paddle/recorded.tar.xz .
 
-bench-paddle: python $(filter %/paddle3/ready,$(OWN_PADDLES)) ## time against Paddle Inference
+bench.paddle: python $(filter %/paddle3/ready,$(OWN_PADDLES)) ## time against Paddle Inference
 	$(RUN_PYTHON) bench/paddle_peer.py --paddle-python $(PADDLE3_PYTHON) $(ARGS)
 
 $(DEPS)/paddle1/ready:

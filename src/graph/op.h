@@ -9,7 +9,7 @@ typedef struct hr_value hr_value;
 typedef struct hr_emitter hr_emitter;
 typedef struct hr_body_runner hr_body_runner;
 
-/* One node with its tensors, as a shape rule and a plain kernel see it. */
+/* One node with its tensors, as a shape rule and a reference kernel see it. */
 typedef struct hr_call {
     const hr_node *node;
     const hr_tensor *const *in; /* NULL where an optional input is left out */
@@ -56,7 +56,7 @@ enum hr_op_flag {
     HR_OP_ELEMENTWISE = 1 << 3,
     /* Inputs may be arrays, sparse rows or absent. Otherwise all are dense. */
     HR_OP_TAKES_ANY_KIND = 1 << 4,
-    /* Has bodies. The outputs are unknown until it runs, and the rule is called only then. */
+    /* Has subgraphs. The outputs are unknown until it runs, and the rule is called only then. */
     HR_OP_HAS_BODIES = 1 << 5,
     /* Equal inputs may give different outputs: never folded, merged or checked. */
     HR_OP_RANDOM = 1 << 6,
@@ -90,7 +90,11 @@ enum hr_op_flag {
     /* Loses little in bf16, so it may stay in that between narrowed layers. */
     HR_OP_SUITS_BF16 = 1 << 19,
     /* Output 0 has the rank of input 0 (of every input, if variadic). */
-    HR_OP_KEEPS_RANK = 1 << 20
+    HR_OP_KEEPS_RANK = 1 << 20,
+    /* Multiplies input 0 by input 1 as matrices of the same type: MatMul and Gemm. */
+    HR_OP_MATMUL = 1 << 21,
+    /* A recurrent layer, with the inputs that ops/signal/recurrent.h lists. */
+    HR_OP_RECURRENT = 1 << 22
 };
 
 enum { HR_VARIADIC = 1 << 24 };
@@ -116,9 +120,10 @@ typedef struct hr_op {
      * other input's data may decide a shape. */
     hr_status (*infer)(hr_call *call);
 
-    /* The plain kernel. Tensors are row-major and aligned, except as the flags say. It allocates
-     * nothing, checks every index that comes from data before it writes anything, and is not called
-     * when all outputs are empty (unless dynamic). An operator with `view` needs none. */
+    /* The reference kernel. Tensors are row-major and aligned, except as the flags say. It
+     * allocates nothing, checks every index that comes from data before it writes anything, and is
+     * not called when all outputs are empty (unless dynamic). An operator with `view` needs none.
+     */
     hr_status (*run)(const hr_call *call);
 
     /* For an operator whose outputs are views of input 0. `view` comes with the type and shape of
@@ -167,7 +172,7 @@ static inline bool hr_op_moves_input(const hr_op *op, int index) {
 /* Runs the shape rule, with the checks that all operators share. The outputs end row-major. The
  * message of a failure names the node. */
 hr_status hr_call_infer(hr_call *call);
-/* Runs the plain kernel of a call that has been inferred, widening f16 and bf16 round it. */
+/* Runs the reference kernel of a call that has been inferred, widening f16 and bf16 around it. */
 hr_status hr_call_run(const hr_call *call);
 /* Output `index` of an operator with a `view`. Returns its offset from the input, in bytes. */
 int64_t hr_call_view(const hr_call *call, int index, hr_tensor *out_view);
@@ -188,8 +193,8 @@ struct hr_body_runner {
                      const hr_tensor *const *inputs, hr_tensor *const *outputs);
 };
 
-/* Runs the body in `attribute`, captures included among `inputs`. The outputs are resized, and are
- * none of the inputs. It fails if the run has been cancelled. */
+/* Runs the subgraph in `attribute`, captures included among `inputs`. The outputs are resized, and
+ * are none of the inputs. It fails if the run has been cancelled. */
 static inline hr_status hr_run_body(const hr_call *call, const char *attribute,
                                     const hr_tensor *const *inputs, hr_tensor *const *outputs) {
     return call->bodies->run(call->bodies, call->node, attribute, inputs, outputs);

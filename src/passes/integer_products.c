@@ -101,7 +101,7 @@ static hr_value *emit_sums(hr_emitter *e, const hr_node *node, const hr_node *de
 
 hr_value *hr_multiply_in_integers(hr_emitter *e, const hr_node *node) {
     bool is_conv = hr_node_is(node, "Conv");
-    if (!is_conv && !hr_node_is(node, "MatMul") && !hr_node_is(node, "Gemm")) return NULL;
+    if (!is_conv && !(node->op->flags & HR_OP_MATMUL)) return NULL;
     const hr_node *dequantizer = hr_made_by(node->inputs[0], "DequantizeLinear");
     hr_uniform_grid grid;
     weights w;

@@ -5,6 +5,7 @@
 #include "base/parse.h"
 #include "formats/onnx/export/export.h"
 #include "passes/rewrite.h"
+#include "quant/tables.h"
 
 /* ---- The simplified graph ---- */
 
@@ -58,21 +59,16 @@ static bool is_recurrent(const hr_node *node) {
     return hr_node_is(node, "LSTM") || hr_node_is(node, "GRU") || hr_node_is(node, "RNN");
 }
 
-static bool is_product(const hr_node *node) {
-    return hr_node_is(node, "MatMul") || hr_node_is(node, "Gemm");
-}
-
 static bool multiplies(const hr_node *node) {
-    return is_product(node) || is_recurrent(node) || hr_node_is(node, "Conv") ||
+    return (node->op->flags & HR_OP_MATMUL) || is_recurrent(node) || hr_node_is(node, "Conv") ||
            hr_node_is(node, "ConvTranspose");
 }
 
-static bool reads_large_table(const hr_node *node) {
-    enum { FEWEST_ELEMENTS = 1 << 18, SHORTEST_ROW = 16 };
-    if (!hr_node_is(node, "Gather") || hr_attr_int(node, "axis", 0) != 0) return false;
+static bool reads_quantizable_table(const hr_node *node) {
+    enum { SHORTEST_ROW = 16 };
+    if (!hr_reads_large_table(node)) return false;
     const hr_tensor *table = &node->inputs[0]->tensor;
-    return node->inputs[0]->is_constant && table->dtype == HR_F32 && table->shape.rank == 2 &&
-           table->shape.dims[1] >= SHORTEST_ROW && hr_shape_count(&table->shape) >= FEWEST_ELEMENTS;
+    return table->dtype == HR_F32 && table->shape.dims[1] >= SHORTEST_ROW;
 }
 
 /* Whether the value is a constant with one number for all columns, or one for each. */
@@ -137,9 +133,9 @@ static const char *read_layer(hr_layer *layer, int largest_weight) {
         layer->inputs = layer->weights->tensor.shape.dims[1];
         return NULL;
     }
-    layer->kind = is_product(node)           ? HR_LAYER_PRODUCT
-                  : hr_node_is(node, "Conv") ? HR_LAYER_CONV
-                                             : HR_LAYER_OTHER;
+    layer->kind = node->op->flags & HR_OP_MATMUL ? HR_LAYER_PRODUCT
+                  : hr_node_is(node, "Conv")     ? HR_LAYER_CONV
+                                                 : HR_LAYER_OTHER;
     layer->weights = node->inputs[1];
     if (layer->kind == HR_LAYER_OTHER) return "runtimes have no 8-bit kernel for this operator";
     if (is_dequantized(node->inputs[0]) &&
@@ -189,7 +185,7 @@ static int count_nested_layers(const hr_node *outer) {
 }
 
 static bool is_layer(const hr_node *node) {
-    return !node->outputs[0]->is_constant && (multiplies(node) || reads_large_table(node));
+    return !node->outputs[0]->is_constant && (multiplies(node) || reads_quantizable_table(node));
 }
 
 static hr_status find_layers(hr_network *network) {

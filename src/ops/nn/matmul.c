@@ -261,10 +261,11 @@ static void gemm_gradient(hr_backward *backward) {
 }
 
 const hr_op hr_matmul_ops[] = {
-    {"MatMul", "", 2, 2, 1, HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE, .infer = infer_matmul,
-     .run = run_matmul, .gradient = matmul_gradient, .flops = matmul_flops, .roles = "w"},
-    {"Gemm", "alpha:f beta:f transA:i transB:i", 2, 3, 1, HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE,
-     .infer = infer_gemm, .run = run_gemm, .gradient = gemm_gradient, .flops = gemm_flops,
-     .roles = "wwb"},
+    {"MatMul", "", 2, 2, 1, HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE | HR_OP_MATMUL,
+     .infer = infer_matmul, .run = run_matmul, .gradient = matmul_gradient, .flops = matmul_flops,
+     .roles = "w"},
+    {"Gemm", "alpha:f beta:f transA:i transB:i", 2, 3, 1,
+     HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE | HR_OP_MATMUL, .infer = infer_gemm, .run = run_gemm,
+     .gradient = gemm_gradient, .flops = gemm_flops, .roles = "wwb"},
     {0},
 };

@@ -4,25 +4,15 @@
 #include "base/parse.h"
 #include "graph/constant.h"
 #include "graph/decoder.h"
+#include "quant/tables.h"
 
-enum { FEWEST_TABLE_ELEMENTS = 1 << 18, SHORTEST_DEPTH = 16 };
+enum { SHORTEST_DEPTH = 16 };
 
 typedef struct finder {
     hr_block_layers *layers;
     const hr_quant_settings *settings;
     hr_block_layer **end;
 } finder;
-
-static bool is_product(const hr_node *node) {
-    return hr_node_is(node, "MatMul") || hr_node_is(node, "Gemm");
-}
-
-static bool is_table(const hr_node *node) {
-    if (!hr_node_is(node, "Gather") || hr_attr_int(node, "axis", 0) != 0) return false;
-    const hr_tensor *table = &node->inputs[0]->tensor;
-    return node->inputs[0]->is_constant && hr_dtype_is_float(table->dtype) &&
-           table->shape.rank == 2 && hr_shape_count(&table->shape) >= FEWEST_TABLE_ELEMENTS;
-}
 
 hr_status hr_block_matrix_load(const hr_block_matrix *m, float **out_weights) {
     enum { TILE = 32 };
@@ -47,7 +37,7 @@ hr_status hr_block_matrix_load(const hr_block_matrix *m, float **out_weights) {
 static const char *obstacle_of(const finder *f, const hr_node *node, const hr_block_matrix *m) {
     const hr_tensor *weights = &m->weights->tensor;
     const char *pattern;
-    if (!is_product(node) && !is_table(node))
+    if (!(node->op->flags & HR_OP_MATMUL) && !hr_reads_large_table(node))
         return "only matrix multiplications have weights in blocks";
     if (!m->weights->is_constant) return "its second operand is not constant";
     if (hr_node_is(m->weights->producer, "DequantizeLinear"))
@@ -99,7 +89,7 @@ static hr_status add_layer(finder *f, const hr_node *node, bool is_nested,
         hr_pool_alloc(&f->layers->pool, 1, sizeof *layer);
     if (!layer) return HR_NO_MEMORY;
     f->end = &layer->next;
-    *layer = (hr_block_layer){node, .is_table = is_table(node), .is_nested = is_nested};
+    *layer = (hr_block_layer){node, .is_table = hr_reads_large_table(node), .is_nested = is_nested};
     hr_block_matrix m = {node->inputs[!layer->is_table && node->input_count > 1],
                          layer->is_table || hr_attr_int(node, "transB", 0),
                          hr_block_layer_name(node)};
@@ -114,7 +104,7 @@ static hr_status add_layer(finder *f, const hr_node *node, bool is_nested,
 static hr_status find_in(finder *f, const hr_graph *graph, bool is_nested) {
     hr_block_layer *layer = NULL;
     for (const hr_node *node = graph->first; node; node = node->next) {
-        if (((node->op->flags & HR_OP_GEMM_LIKE) || is_table(node)) &&
+        if (((node->op->flags & HR_OP_GEMM_LIKE) || hr_reads_large_table(node)) &&
             !node->outputs[0]->is_constant && !(node->op->flags & HR_OP_NOT_ONNX))
             HR_TRY(add_layer(f, node, is_nested, &layer));
         for (int i = 0; i < node->attrs.count; i++)
@@ -142,7 +132,8 @@ void hr_block_layers_clear(hr_block_layers *layers) {
 }
 
 hr_block_matrix *hr_block_matrix_of_copy(const hr_block_layers *layers, const hr_node *node) {
-    if (!is_product(node) || !node->inputs[1]->is_constant || hr_attr_int(node, "transA", 0))
+    if (!(node->op->flags & HR_OP_MATMUL) || !node->inputs[1]->is_constant ||
+        hr_attr_int(node, "transA", 0))
         return NULL;
     const hr_value *weights = node->inputs[1];
     const hr_value *narrow =

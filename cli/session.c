@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "default_inputs.h"
 #include "description.h"
 #include "outputs.h"
 #include "samples.h"
@@ -107,51 +107,9 @@ hr_model *open_model(const arguments *args, const char *mode) {
     return model;
 }
 
-/* The names that the flags give values to: as NAME=VALUE, or as members of an archive. A bad file
- * is reported when it is read for use. */
-static json_t *given_names(const arguments *args) {
-    json_t *names = json_object();
-    for (const argument *given = args->given; given < args->given + args->count; given++) {
-        const bool is_file = strcmp(given->flag->name, "input") == 0;
-        if (!is_file && strcmp(given->flag->name, "fill") != 0) continue;
-        for (const char *end = given->value; (end = strchr(end, '=')); end++) {
-            char *name = format_text("%.*s", (int)(end - given->value), given->value);
-            json_object_set_new_nocheck(names, name, json_true());
-            free(name);
-        }
-        struct stat file; /* a pipe can be read only once */
-        hr_bundle *bundle;
-        if (!is_file || stat(given->value, &file) != 0 || !S_ISREG(file.st_mode) ||
-            hr_bundle_load(given->value, &bundle) != HR_OK)
-            continue;
-        for (size_t i = 0; i < hr_bundle_count(bundle); i++)
-            json_object_set_new_nocheck(names, hr_bundle_name(bundle, i), json_true());
-        hr_bundle_release(bundle);
-    }
-    return names;
-}
-
-/* Takes over the model. The result has as inputs too the default inputs that are given. */
-static hr_model *with_given_defaults(hr_model *model, const arguments *args) {
-    size_t defaults = 0, count = 0;
-    while (hr_model_default_input(model, defaults)) defaults++;
-    if (!defaults) return model;
-    json_t *given = given_names(args);
-    const char **names = allocate(defaults, sizeof *names);
-    for (size_t i = 0; i < defaults; i++) {
-        const char *name = hr_port_name(hr_model_default_input(model, i));
-        if (json_object_get(given, name)) names[count++] = name;
-    }
-    hr_model *wider = model;
-    if (count) require(hr_model_with_inputs(model, names, count, &wider));
-    if (count) hr_model_release(model);
-    free(names);
-    json_decref(given);
-    return wider;
-}
-
 model_session open_session(const arguments *args, const char *mode) {
-    model_session session = {.model = with_given_defaults(open_model(args, mode), args)};
+    model_session session = {.model = open_model(args, mode)};
+    add_given_default_inputs(&session, args);
     require(hr_context_create(session.model, &session.context));
     session.input_count = hr_model_input_count(session.model);
     session.output_count = hr_model_output_count(session.model);
@@ -205,6 +163,9 @@ void close_session(model_session *session) {
     running_context = NULL;
     for (size_t i = 0; i < session->input_count; i++) hr_tensor_release(session->inputs[i]);
     for (size_t i = 0; i < session->output_count; i++) hr_tensor_release(session->outputs[i]);
+    for (size_t i = 0; i < session->archive_count; i++)
+        hr_bundle_release(session->archives[i].bundle);
+    free(session->archives);
     free(session->inputs);
     free(session->outputs);
     hr_context_release(session->context);

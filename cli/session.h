@@ -7,11 +7,18 @@
 /* What to open, and how to run it. */
 extern const flag_group model_flags, engine_flags;
 
+typedef struct loaded_archive {
+    const char *path;
+    hr_bundle *bundle;
+} loaded_archive;
+
 typedef struct session {
     hr_model *model;
     hr_context *context;
     hr_tensor **inputs, **outputs; /* in the model's order; NULL until given or run */
     size_t input_count, output_count;
+    loaded_archive *archives; /* see default_inputs.h */
+    size_t archive_count;
 } model_session;
 
 /* The library options among the flags. The caller releases them. */

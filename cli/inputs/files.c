@@ -1,4 +1,5 @@
 /* Which input an image, or each tensor of a file, is for. */
+#include "default_inputs.h"
 #include "inputs/sources.h"
 #include "text.h"
 
@@ -52,8 +53,8 @@ void load_input_file(model_session *session, const input_file *file) {
         return;
     }
     hr_data_options *options = options_for(file, index);
-    hr_bundle *bundle;
-    require(hr_arrays_load(path, session->model, options, &bundle));
+    hr_bundle *bundle = take_loaded_archive(session, path);
+    if (!bundle) require(hr_arrays_load(path, session->model, options, &bundle));
     hr_data_options_release(options);
     size_t count = hr_bundle_count(bundle), used = use_named_tensors(session, file, bundle);
     if (!used) {

@@ -92,7 +92,17 @@ static bool place_by_number(const hrd_table *table, size_t numbers, size_t names
     return true;
 }
 
-/* Adds nothing unless it is a table of class numbers and names, or `is_csv` and of names alone. */
+/* Higher for a heading that is likelier to stand over the names; 0 for any other. */
+static size_t heading_rank(const char *heading) {
+    static const char *const headings[] = {"category",   "class",        "label", "label_name",
+                                           "class_name", "display_name", "name"};
+    for (size_t i = 0; heading && i < COUNT_OF(headings); i++)
+        if (strcasecmp(heading, headings[i]) == 0) return i + 1;
+    return 0;
+}
+
+/* Of several columns of text, the names are in the one with the best heading, or else the last.
+ * Adds nothing unless it is a table of class numbers and names, or `is_csv` and of names alone. */
 static hr_status add_table(hrd_table *table, bool is_csv, hrd_texts *names) {
     if (table->row_count < 2 || table->separator == ' ' ||
         hrd_table_survey(table, hrd_options_or_defaults(NULL), 0) != HR_OK)
@@ -101,8 +111,8 @@ static hr_status add_table(hrd_table *table, bool is_csv, hrd_texts *names) {
     for (size_t i = 0; i < table->width; i++) {
         const table_column *column = &table->columns[i];
         if (column->role == ROLE_IGNORED || column->wholes == table->row_count) continue;
-        name = i;
-        texts++;
+        if (!texts++ || heading_rank(column->name) >= heading_rank(table->columns[name].name))
+            name = i;
     }
     const char **placed = hrd_alloc(table->row_count, sizeof *placed);
     if (!placed) return HR_NO_MEMORY;

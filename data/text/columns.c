@@ -44,8 +44,11 @@ hr_status hrd_open_data_file(const char *path, const hr_data_options *options, h
     status = hrd_table_split(table, text);
     hr_text_release(text);
     TRY(status);
-    if (!table->row_count || !has_values(table)) return hr_bundle_load(path, out_bundle);
-    return hrd_table_survey(table, options, 0);
+    if (table->row_count && has_values(table)) return hrd_table_survey(table, options, 0);
+    status = hr_bundle_load(path, out_bundle);
+    if (status != HR_BAD_FILE || !table->row_count) return status;
+    return hrd_reject("%s; it is no table either, as its last row, on line %zu, holds no number",
+                      hr_last_error(), table->rows[table->row_count - 1].line);
 }
 
 static size_t count_role(const hrd_table *table, column_role role) {
@@ -284,9 +287,11 @@ hr_status hrd_take_features(hrd_table *table, const hr_port *port, const char *n
     if (count == width)
         shape = declared_shape(port);
     else if (width && hr_port_rank(port) == 2)
-        return hrd_reject("input '%s' takes %s, but %s has %zu columns of features; remove the "
-                          "others, or to train, list them as FILE:a,b,c",
-                          hr_port_name(port), hrd_show_port(port).text, table->path, count);
+        return hrd_reject("input '%s' takes %s, but %s has %zu columns of features; %s",
+                          hr_port_name(port), hrd_show_port(port).text, table->path, count,
+                          count < width
+                              ? "is one missing, empty, or taken for an index or labels?"
+                              : "remove the others, or to train, list them as FILE:a,b,c");
     shape.dims[0] = (int64_t)table->row_count;
     hr_tensor *tensor = NULL;
     hr_status status = read_numbers(table, ROLE_FEATURE, &shape, &tensor);

@@ -1,4 +1,4 @@
-"""Prints every name that users rely on, one a line: public_names.py BUILD."""
+"""Prints the names that the manual shows, and so promises, one a line: public_names.py BUILD."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from pathlib import Path
 import headrace
 from tool_help import read_help
 
-HEADER = Path(__file__).resolve().parents[1] / "include" / "headrace.h"
+ROOT = Path(__file__).resolve().parents[1]
+HEADER = ROOT / "include" / "headrace.h"
 
 
 def exported_functions(build: Path) -> set[str]:
@@ -51,5 +52,28 @@ def public_names(build: Path) -> set[str]:
     return {f"{group} {name}" for group, names in groups.items() for name in names}
 
 
+def shown_words(root: Path = ROOT) -> set[str]:
+    """The identifiers and flags in the code of the user's manual, and in the examples."""
+    pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("docs/reference/*.md")]
+    code = [path.read_text() for path in root.glob("examples/*") if path.suffix in (".c", ".py")]
+    for page in pages:
+        text = re.sub(r"(?s)<!--.*?-->", "", page.read_text())
+        code += re.findall(r"(?s:```.*?```)|`[^`]*`|(?m:^    .*)", text)
+    return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*|\w+", "\n".join(code)))
+
+
+def promised(names: set[str], words: set[str]) -> set[str]:
+    """Those of public_names that `words` show. A C enum is promised whole."""
+    for enum in re.findall(r"enum \w+ \{(.*?)\}", declarations(), re.DOTALL):
+        members = set(re.findall(r"HR_\w+", enum))
+        if members & words:
+            words = words | members
+    return {name for name in names if set(name.split()[-1].split("=")[0].split(".")) <= words}
+
+
+def promised_names(build: Path) -> set[str]:
+    return promised(public_names(build), shown_words())
+
+
 if __name__ == "__main__":
-    print(*sorted(public_names(Path(sys.argv[1]))), sep="\n")
+    print(*sorted(promised_names(Path(sys.argv[1]))), sep="\n")

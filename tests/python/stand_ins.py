@@ -63,12 +63,11 @@ def variables():
     """Those that a Python example may use without defining them."""
     return {
         "array": floats(1, 3, 32, 32),
-        "picture": floats(1, 3, 64, 64),
         "faces": floats(2, 3, 8, 8),
     }
 
 
-def write_picture(path):
+def write_image(path):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(rng.integers(0, 256, (48, 64, 3), np.uint8)).save(path)
 
@@ -103,7 +102,7 @@ def write_all(folder):
     (folder / "imagenet.txt").write_text("".join(f"class {index}\n" for index in range(1000)))
     photos = [f"photos/{kind}/{index}.jpg" for kind in ("cats", "dogs") for index in range(10)]
     for name in ["cat.jpg", "chelsea.png", "people.jpg", *photos]:
-        write_picture(folder / name)
+        write_image(folder / name)
     (folder / "shoes").symlink_to("photos")
     for name, source in REAL_MODELS.items():
         if (MODELS / source).exists():

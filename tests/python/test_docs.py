@@ -1,5 +1,6 @@
 """Runs the examples of README.md and docs/, in order, with a folder and a namespace per page."""
 
+import ctypes
 import os
 import re
 import shutil
@@ -7,7 +8,9 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import headrace
 import manual
@@ -93,10 +96,45 @@ def test_example(example, page_named):
     getattr(page_named(example.page), f"run_{example.language}")(code)
 
 
-def test_the_make_targets_of_the_manual_exist():
-    makefiles = [ROOT / "Makefile", *ROOT.glob("*/*/*.mk")]
-    targets = {t for path in makefiles for t in re.findall(r"(?m)^([\w-]+):", path.read_text())}
-    assert set().union(*(example.make_targets for example in manual.examples())) <= targets
+def test_the_make_targets_and_suites_of_the_manual_exist():
+    makefiles = [ROOT / "Makefile", *ROOT.glob("bench/**/*.mk"), *ROOT.glob("tests/**/*.mk")]
+    targets = {t for path in makefiles for t in re.findall(r"(?m)^([\w.-]+):", path.read_text())}
+    shown = set().union(*(example.make_targets for example in manual.examples()))
+    for page in manual.pages():
+        text = page.read_text()
+        shown |= set(re.findall(r"`make ([a-z][\w-]*)", text))
+    assert shown <= targets
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_links_lead_somewhere_and_to_every_page():
+    reached, broken = {ROOT / "README.md"}, []
+    for page in [*manual.pages(), ROOT / "CHANGELOG.md"]:
+        for link in re.findall(r"\]\((?!https://)([^) ]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = (page.parent / path).resolve() if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+            if target != page:
+                reached.add(target)
+    assert broken == []
+    assert set(manual.pages()) <= reached
+
+
+def test_the_operator_table_has_every_operator_that_the_importer_reads(tool):
+    reads = ctypes.CDLL(tool.parents[1] / "lib" / "libheadrace.so").hr_library_reads_operator
+    reads.argtypes = [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64]
+    reads.restype = ctypes.c_bool
+    known = {schema.name for schema in get_all_operator_schema()}
+    known |= {schema.name for schema in onnx.defs.get_all_schemas()}
+    for domain, listed in operator_table.onnx_operators().items():
+        names = known | listed
+        assert {name for name in names if reads(domain.encode(), name.encode(), 29)} == listed
 
 
 def test_the_operator_table_is_current():

@@ -16,10 +16,6 @@ typedef struct norm {
     bool is_frozen;      /* they do not follow from x */
 } norm;
 
-static bool is_gradient(const hr_node *node) {
-    return hr_node_is(node, "BatchNormalizationGrad") || hr_node_is(node, "LayerNormalizationGrad");
-}
-
 static void start(hr_dnnl_job *job, const norm *n, hr_dnnl_describer *describe) {
     hr_dnnl_start(job, n->binding, describe,
                   (double)hr_shape_count(&n->binding->out[0]->shape) * COST_PER_ELEMENT);
@@ -128,15 +124,15 @@ static bool accepts_batch(hr_step *step) {
     for (int i = 1; i < node->input_count; i++)
         if (node->inputs[i]->tensor.dtype == HR_F64)
             return hr_step_decline(step, "a parameter is f64");
-    for (int i = 1; !is_gradient(node) && i < node->output_count; i++)
+    for (int i = 1; !node->op->is_gradient && i < node->output_count; i++)
         if (node->outputs[i]->tensor.dtype != HR_F32)
             return hr_step_decline(step, "the running statistics are not f32");
-    step->in_place = !is_gradient(node);
-    return hr_dnnl_accepts_inputs(step, 1 + is_gradient(node));
+    step->in_place = !node->op->is_gradient;
+    return hr_dnnl_accepts_inputs(step, 1 + node->op->is_gradient);
 }
 
 static void lay_out_batch(hr_step *step) {
-    int count = 1 + is_gradient(step->nodes[0]);
+    int count = 1 + step->nodes[0]->op->is_gradient;
     hr_dnnl_use_format(step, count,
                        hr_dnnl_image_format(hr_dnnl_arriving_format(step, count),
                                             step->outputs[0].value->tensor.shape.rank));
@@ -165,8 +161,9 @@ static hr_status reshape_batch(hr_binding *binding) {
               .mean = hr_dnnl_input(3),
               .variance = hr_dnnl_input(4),
               .has_statistics = !is_training(node)};
-    n.is_frozen = n.has_statistics && !(is_gradient(node) && hr_attr_int(node, "batch_moments", 0));
-    if (is_gradient(node)) return submit_backward(&n);
+    n.is_frozen =
+        n.has_statistics && !(node->op->is_gradient && hr_attr_int(node, "batch_moments", 0));
+    if (node->op->is_gradient) return submit_backward(&n);
     if (n.has_statistics) return submit_forward(&n, 0, 2, false);
     keep_statistics_in_scratch(&n);
     HR_TRY(submit_forward(&n, 0, 2, true));
@@ -206,9 +203,9 @@ static dnnl_status_t describe_layer_grad(const hr_dnnl_request *r, dnnl_primitiv
 
 static bool accepts_layer(hr_step *step) {
     const hr_node *node = step->nodes[0];
-    if (!is_gradient(node) && node->output_count > 1)
+    if (!node->op->is_gradient && node->output_count > 1)
         return hr_step_decline(step, "the statistics are outputs");
-    step->in_place = !is_gradient(node);
+    step->in_place = !node->op->is_gradient;
     return hr_dnnl_accepts_inputs(step, node->input_count);
 }
 
@@ -224,7 +221,7 @@ static hr_status reshape_layer(hr_binding *binding) {
                                         HR_ROW_MAJOR_FORMAT),
               .parameter_count = layer.columns,
               .statistic_count = layer.rows};
-    if (is_gradient(node)) return submit_backward(&n);
+    if (node->op->is_gradient) return submit_backward(&n);
     for (int i = 1; i < node->input_count; i++)
         if (!hr_layer_norm_is_per_column(&layer, &y->shape, &binding->in[i]->shape))
             return hr_fail(HR_UNSUPPORTED, "the scale or the bias is not one per column");

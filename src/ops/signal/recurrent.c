@@ -203,18 +203,20 @@ static double recurrent_flops(const hr_call *call) {
 }
 
 const hr_op hr_recurrent_ops[] = {
-    {"RNN", SHARED_ATTRIBUTES, 3, 6, 2, .flags = HR_OP_GEMM_LIKE,
+    {"RNN", SHARED_ATTRIBUTES, 3, 6, 2, .flags = HR_OP_GEMM_LIKE | HR_OP_RECURRENT,
      .variant = &(const hr_cell){HR_CELL_RNN}, .infer = infer_recurrent, .run = run_recurrent,
      .gradient = hr_recurrent_gradient, .flops = recurrent_flops, .roles = "-wwb-"},
-    {"GRU", SHARED_ATTRIBUTES " linear_before_reset:i", 3, 6, 2, .flags = HR_OP_GEMM_LIKE,
-     .variant = &(const hr_cell){HR_CELL_GRU}, .infer = infer_recurrent, .run = run_recurrent,
-     .gradient = hr_recurrent_gradient, .flops = recurrent_flops, .roles = "-wwb-"},
-    {"LSTM", SHARED_ATTRIBUTES " input_forget:i", 3, 8, 3, .flags = HR_OP_GEMM_LIKE,
-     .variant = &(const hr_cell){HR_CELL_LSTM}, .infer = infer_recurrent, .run = run_recurrent,
-     .gradient = hr_recurrent_gradient, .flops = recurrent_flops, .roles = "-wwb---b"},
+    {"GRU", SHARED_ATTRIBUTES " linear_before_reset:i", 3, 6, 2,
+     .flags = HR_OP_GEMM_LIKE | HR_OP_RECURRENT, .variant = &(const hr_cell){HR_CELL_GRU},
+     .infer = infer_recurrent, .run = run_recurrent, .gradient = hr_recurrent_gradient,
+     .flops = recurrent_flops, .roles = "-wwb-"},
+    {"LSTM", SHARED_ATTRIBUTES " input_forget:i", 3, 8, 3,
+     .flags = HR_OP_GEMM_LIKE | HR_OP_RECURRENT, .variant = &(const hr_cell){HR_CELL_LSTM},
+     .infer = infer_recurrent, .run = run_recurrent, .gradient = hr_recurrent_gradient,
+     .flops = recurrent_flops, .roles = "-wwb---b"},
     /* An LSTM with a fourth output, shaped like Y: the cell state after every step. */
     {"LSTMWithCells", SHARED_ATTRIBUTES " input_forget:i", 3, 8, 4,
-     HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE, .variant = &(const hr_cell){HR_CELL_LSTM},
+     HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE | HR_OP_RECURRENT, .variant = &(const hr_cell){HR_CELL_LSTM},
      .infer = infer_recurrent, .run = run_recurrent, .gradient = hr_recurrent_gradient,
      .flops = recurrent_flops, .roles = "-wwb---b"},
     {0},

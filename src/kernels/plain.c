@@ -1,5 +1,6 @@
 #include "kernels/plain.h"
 
+#include "ops/shape/scatter.h"
 #include "tensor/copy.h"
 
 bool hr_accept_any(hr_step *step) {
@@ -45,6 +46,7 @@ static void lay_out(hr_step *step) {
         step->in_place = UINT32_MAX;
         return;
     }
+    if (is_static && hr_scatters_in_place(node)) step->in_place = 1;
     bool takes_strides =
         is_static && (node->op->view_order || (node->op->flags & HR_OP_KEEPS_LAYOUT));
     if (takes_strides) lay_out_strided(step);

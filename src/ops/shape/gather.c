@@ -1,5 +1,6 @@
 /* Gather, GatherElements and GatherND, and the scatters that mirror them. */
 #include "ops/shape/rows.h"
+#include "ops/shape/scatter.h"
 #include "tensor/copy.h"
 
 /* A way of indexing: the `variant` of a record. */
@@ -53,12 +54,17 @@ static hr_status run_scatter(const hr_call *call) {
     int how;
     HR_TRY(hr_attr_choice(call->node, "reduction", reductions, &how));
     HR_TRY(indexing_of(call)->map(call, &call->in[0]->shape, &map));
-    hr_tensor_copy(call->out[0], call->in[0]);
+    if (call->out[0]->data != call->in[0]->data) hr_tensor_copy(call->out[0], call->in[0]);
     if (how == MEAN)
         hr_average_rows(&map, call->out[0], call->in[2]);
     else
         hr_put_rows(&map, call->out[0], call->in[2], (hr_combination)how);
     return HR_OK;
+}
+
+/* The kernel sees widened copies of f16 and bf16. */
+bool hr_scatters_in_place(const hr_node *node) {
+    return node && node->op->run == run_scatter && !hr_dtype_is_half(node->inputs[0]->tensor.dtype);
 }
 
 /* The gradient of a gather takes (gradient, indices, shape of the data), and adds rows to zeros. */

@@ -1,8 +1,6 @@
-.PHONY: bench-packages
-
 PACKAGES := $(DEPS)/packages
 
-bench-packages: python $(PACKAGES)/ready ## run packages built on ONNX Runtime with and without the patch; ARGS=--help lists options
+bench.packages: python $(PACKAGES)/ready ## run packages built on ONNX Runtime with and without the patch
 	$(PACKAGES)/bin/python -m compileall -q $(HEADRACE_BUILD)/python # as an installation has it
 	PYTHONPATH=$(HEADRACE_BUILD)/python:bench $(PACKAGES)/bin/python bench/packages/compare_packages.py $(PACKAGES)/data $(ARGS)
 

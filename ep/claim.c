@@ -79,7 +79,9 @@ static bool is_known(const survey *v, const OrtNode *node, size_t *layers) {
     int64_t version = 0;
     for (size_t i = 0; i < v->opsets.count; i++)
         if (strcmp(v->opsets.domains[i], domain) == 0) version = v->opsets.versions[i];
-    bool known = hr_library_reads_operator(domain, op, version);
+    /* ONNX Runtime reads NCHWc tensors in its own CPU's block size, which a part may not show. */
+    bool known = hr_library_reads_operator(domain, op, version) &&
+                 strcmp(domain, "com.microsoft.nchwc") != 0;
     if (is_layer(op)) {
         known = known && has_fast_type(v, node);
         ++*layers;

@@ -71,12 +71,6 @@ def test_all_unsupported_operators_are_listed():
     refused(make_model(nodes, {"x": X}, ["y"]), "Odd.*ai.onnx.ml.Scaler.*Inner")
 
 
-def test_weights_in_the_order_of_an_unknown_cpu_are_refused():
-    nodes = [node("Conv", ["x", "w"], ["y"], domain="com.microsoft.nchwc")]
-    x, w = np.ones((1, 16, 2, 2), np.float32), np.ones((16, 16, 1, 1), np.float32)
-    refused(make_model(nodes, {"x": x}, ["y"], {"w": w}), "nchwc.Conv")
-
-
 def test_inner_values_as_outputs():
     nodes = [node("Neg", ["x"], ["inner"]), node("Odd", ["inner", "other"], ["y"])]
     model = make_model(nodes, {"other": X, "x": X}, ["y"])

@@ -124,8 +124,8 @@ def outcome_of(tool, tolerance, source, target, feeds):
     try:
         error = error_of(target, feeds, expected)
     except headrace.Error as refusal:
-        if "com.microsoft.nchwc" in str(refusal):
-            return "skipped: the file does not say which CPU it is for", None
+        if "blocks of 8 or 16 channels" in str(refusal):
+            return "skipped: the file does not show its block size", None
         return "wrong", str(refusal)
     return ("agrees", None) if error <= tolerance else ("wrong", f"relative error {error:.3g}")
 

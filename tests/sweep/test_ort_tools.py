@@ -64,6 +64,6 @@ def test_files_of_its_tools(build, name, tmp_path):
     model, feeds = build(np.random.default_rng(0))
     (tmp_path / "source.onnx").write_bytes(model)
     outcome, detail = outcome_of(*TOOLS[name], tmp_path / "source.onnx", tmp_path / "m.onnx", feeds)
-    if outcome.startswith("skipped"):
+    if outcome == "skipped: ONNX Runtime fails":
         pytest.skip(f"ONNX Runtime fails: {detail}")
     assert outcome == "agrees", detail

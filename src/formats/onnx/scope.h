@@ -10,6 +10,7 @@ typedef struct onnx_reader {
     onnx_model model;
     hr_onnx_storage storage;
     int depth, emitted_count;
+    int nchwc_block; /* 0 until a node needs it */
 } onnx_reader;
 
 /* The outer values that the bodies of one node use. Starts as {0}. */

@@ -2,6 +2,8 @@
 
 #include "base/integer.h"
 #include "formats/attributes.h"
+#include "formats/onnx/nchwc_block.h"
+#include "formats/onnx/rules/fused.h"
 #include "ops/list.h"
 
 static const onnx_rule *find_in(const onnx_rule *const *tables, const char *op, int64_t opset) {
@@ -23,6 +25,8 @@ static const onnx_rule *find_rule(const onnx_node *node, onnx_opsets opsets) {
         hr_onnx_fused_rules,      hr_onnx_ms_attention_rules, hr_onnx_ms_quantized_rules,
         hr_onnx_ms_decoder_rules, hr_onnx_ms_block_rules,     NULL};
     if (!*node->domain) return find_in(standard, node->op, opsets.standard);
+    if (strcmp(node->domain, ONNX_NCHWC_DOMAIN) == 0)
+        return find_in((const onnx_rule *const[]){hr_onnx_nchwc_rules, NULL}, node->op, 1);
     return strcmp(node->domain, "com.microsoft") == 0
                ? find_in(microsoft, node->op, opsets.microsoft)
                : NULL;

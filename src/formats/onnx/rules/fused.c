@@ -1,5 +1,5 @@
 /* What ONNX Runtime's optimiser fuses into the domain com.microsoft, taken apart again. */
-#include "formats/onnx/translate.h"
+#include "formats/onnx/rules/fused.h"
 
 #include "base/integer.h"
 #include "formats/compose.h"
@@ -38,8 +38,7 @@ static hr_value *activate(onnx_call *call, hr_value *x, const double *parameters
     return ONNX_REFUSE(call, HR_UNSUPPORTED, "the activation '%s' is not supported", op);
 }
 
-/* A convolution, a term to add and an activation. */
-static void fused_conv(onnx_call *call) {
+void hr_onnx_fused_conv(onnx_call *call) {
     const double *parameters;
     int count = hr_attr_floats(&call->own, "activation_params", &parameters);
     hr_value *y = hr_onnx_forward_one(call, "Conv", (hr_values){call->in, 3}, HR_NO_ATTRS);
@@ -139,7 +138,7 @@ const onnx_rule hr_onnx_fused_rules[] = {
     {"EmbedLayerNormalization", "x?xx?xx??", "epsilon:f mask_index_type:i",
      embed_layer_normalization},
     {"FastGelu", "x?", "", gelu, .inner = "tanh"},
-    {"FusedConv", "xx??", "activation:s activation_params:F ...", fused_conv},
+    {"FusedConv", "xx??", "activation:s activation_params:F ...", hr_onnx_fused_conv},
     {"FusedGemm", "xx?", "activation:s activation_alpha:f activation_beta:f activation_gamma:f ...",
      fused_gemm},
     {"FusedMatMul", "xx", "alpha:f transA:i transB:i transBatchA:i transBatchB:i", fused_matmul},

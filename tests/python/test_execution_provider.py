@@ -117,7 +117,10 @@ def test_branches_and_loops_go_whole_with_their_weights(compare):
     for branch in proto.graph.node[0].attribute:  # one name, two values
         branch.g.initializer.append(onnx.numpy_helper.from_array(noise(32, 32), "w"))
     feeds = ({"x": noise(3, 32), "c": np.array(c), "n": np.array(2)} for c in (True, False))
-    assert compare(proto.SerializeToString(), *feeds) == [["If", "Loop"]]
+    # Older versions do not hand a part the inputs that only its subgraphs read, as `x` is here.
+    passes_captures = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 32)
+    parts = compare(proto.SerializeToString(), *feeds)
+    assert parts == ([["If", "Loop"]] if passes_captures else [])
 
 
 def test_what_is_not_supported_splits_the_graph(compare):

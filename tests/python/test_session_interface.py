@@ -84,7 +84,10 @@ def test_failures_of_files_and_nodes_raise_their_classes(runtime, tmp_path):
     with pytest.raises(state.InvalidProtobuf):
         runtime.InferenceSession(b"no model")
     text = "g (float[N,2] x, int64[2] to) => (float[A,B] y) { y = Reshape(x, to) }"
-    with pytest.raises(state.Fail):
+    # The class of a failed node depends on onnxruntime's version. The patch lets it raise its own.
+    with pytest.raises(
+        (state.Fail, state.RuntimeException) if runtime is onnxruntime else state.Fail
+    ):
         open_session(runtime, text).run(None, {"x": X, "to": np.int64([5, 5])})
 
 

@@ -171,7 +171,8 @@ def test_a_script_runs_with_onnxruntime_or_without(tmp_path, start):
 SEARCH = """g (int32[B,S] ids, int32[1] longest) => (int32[{shape}] y) {{
     one = Constant <value = int32[1] {{1}}> ()
     two = Add(one, one)
-    y = com.microsoft.{op} <eos_token_id = 0, pad_token_id = 0, model_type = 0,
+    unit = Cast <to = 1> (one)
+    y = com.microsoft.{op} <eos_token_id = 7, pad_token_id = 7, model_type = 0,
     decoder = step (int32[B,S] input_ids, int32[B,S] position_ids, int32[B,T] attention_mask,
                     float[2,B,1,P,8] past_0) => (float[B,S,8] logits, float[2,B,1,T,8] present_0)
         {{ axes = Constant <value_ints = [0, 2]> ()
@@ -179,12 +180,12 @@ SEARCH = """g (int32[B,S] ids, int32[1] longest) => (int32[{shape}] y) {{
         logits = MatMul(embedded, table)
         head = Unsqueeze(embedded, axes)
         both = Concat <axis = 0> (head, head)
-        present_0 = Concat <axis = 3> (past_0, both) }}> (ids, longest{more}) }}"""
+        present_0 = Concat <axis = 3> (past_0, both) }}> (ids, longest, one{more}) }}"""
 
 
 @pytest.mark.parametrize(
     ("op", "shape", "more"),
-    [("GreedySearch", "B,L", ""), ("BeamSearch", "B,1,L", ", one, two, one")],
+    [("GreedySearch", "B,L", ""), ("BeamSearch", "B,1,L", ", two, one, unit, unit")],
 )
 def test_a_search_operator_falls_back(caplog, op, shape, more):
     table = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
@@ -197,7 +198,7 @@ def test_a_search_operator_falls_back(caplog, op, shape, more):
     (actual,) = onnxruntime.InferenceSession(model).run(None, feed)
     headrace.unpatch_onnxruntime()
     (expected,) = onnxruntime.InferenceSession(model).run(None, feed)
-    assert expected[..., 2:].any()
+    assert expected.shape[-1] == 7
     np.testing.assert_array_equal(actual, expected)
     assert len(caplog.records) == 1
     assert op in caplog.text

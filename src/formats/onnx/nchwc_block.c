@@ -36,7 +36,7 @@ static hr_status read_input(const graph_scan *scan, const onnx_node *node, int i
 
 /* Whether, among the runs of 8 floats from `first` up to `end`, every other one is all zeros. */
 static bool alternate_runs_are_zero(const hr_tensor *tensor, int64_t first, int64_t end) {
-    static const float zeros[NARROW];
+    static const char zeros[NARROW * sizeof(float)];
     for (int64_t run = first; run < end; run += 2)
         if (memcmp((const char *)tensor->data + run * sizeof zeros, zeros, sizeof zeros) != 0)
             return false;

@@ -14,8 +14,10 @@ def integers(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.split("[,x]", text)))
 
 
-def add_names(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
-    """Adds `models`: some of the names, by default all."""
+def add_names(
+    parser: argparse.ArgumentParser, names: Collection[str], usual: Collection[str] = ()
+) -> None:
+    """Adds `models`: some of the names, by default the usual ones, or else all."""
     listing = ", ".join(names)
 
     def known(text: str) -> str:
@@ -27,9 +29,9 @@ def add_names(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
         "models",
         nargs="*",
         type=known,
-        default=list(names),
+        default=list(usual or names),
         metavar="MODEL",
-        help=f"some of {listing} (default: all)",
+        help=f"some of {listing} (default: {', '.join(usual) or 'all'})",
     )
 
 

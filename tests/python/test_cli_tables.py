@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from tool_support import Tool, port
+from tool_support import port
 
 
 @pytest.fixture
-def cli(tool, tmp_path):
-    cli = Tool(tool, tmp_path)
+def cli(cli):
     cli.echo_model(port("x", np.float32, ["n", 3]))
     return cli
 

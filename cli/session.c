@@ -28,9 +28,9 @@ const flag_group engine_flags = {
         {"wait", "NAME", "spin (default) or sleep: what idle workers do"},
         {"precision", "NAME", "f32 (default), or bf16 for heavy layers where the CPU has it"},
         {"layout", "NAME", "channels_last (default), nChw8c or nChw16c"},
-        {"kernels", "NAME", "all (default), onednn, simd or plain"},
-        {"plain-op", "KIND", "run this operator kind on its plain kernel (repeatable)"},
-        {"plain-node", "NAME", "run this node on its plain kernel (repeatable)"},
+        {"kernels", "NAME", "all (default), onednn, simd, or plain for reference kernels alone"},
+        {"plain-op", "KIND", "run this operator kind on its reference kernel (repeatable)"},
+        {"plain-node", "NAME", "run this node on its reference kernel (repeatable)"},
         {"no-fusion", NULL, "give every node a step of its own"},
         {"no-passes", NULL, "run the graph as it was imported"},
         {"cache-bytes", "N", "the budget for plans and packed weights that are not in use"},
@@ -133,16 +133,16 @@ static void catch_interrupt(hr_context *context) {
 }
 
 /* A size or a type that the model does not declare is found wrong only by some inner node. */
-static void point_at_free_inputs(const model_session *session) {
+static void point_at_dynamic_inputs(const model_session *session) {
     for (size_t i = 0; i < session->input_count; i++) {
         const hr_port *port = hr_model_input(session->model, i);
-        bool is_free = hr_port_rank(port) < 0;
+        bool is_dynamic = hr_port_rank(port) < 0;
         for (int axis = 1; axis < hr_port_rank(port); axis++)
-            is_free |= hr_port_dim(port, axis) < 0;
-        if (!is_free) continue;
+            is_dynamic |= hr_port_dim(port, axis) < 0;
+        if (!is_dynamic) continue;
         char *given = show_tensor(session->inputs[i]);
-        notice("input '%s' was %s; the model leaves its sizes free, but may not take these (see "
-               "--shape)",
+        notice("input '%s' was %s; its dimensions are dynamic, but the model may not take these "
+               "sizes (see --shape)",
                hr_port_name(port), given);
         free(given);
     }
@@ -155,7 +155,7 @@ void run_session(model_session *session) {
     if (is_interrupted) fail("interrupted");
     if (status == HR_OK) return;
     char *message = format_text("%s", hr_last_error());
-    if (status == HR_INVALID) point_at_free_inputs(session);
+    if (status == HR_INVALID) point_at_dynamic_inputs(session);
     fail("%s", message);
 }
 

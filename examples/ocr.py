@@ -1,4 +1,4 @@
-"""Prints the text of a picture, with PP-OCR's detection and recognition models as published.
+"""Prints the text of an image, with PP-OCR's detection and recognition models as published.
 
     python examples/ocr.py page.png --detector ch_PP-OCRv3_det --recogniser en_rec \\
         --dictionary en_dict.txt --height 32
@@ -20,7 +20,7 @@ import headrace
 
 Array = NDArray[np.floating[Any]]
 
-SHORTEST_SIDE, LONGEST_SIDE = 480, 1600  # of the picture that the detector sees
+SHORTEST_SIDE, LONGEST_SIDE = 480, 1600  # of the image that the detector sees
 TEXT_THRESHOLD, REGION_THRESHOLD = 0.3, 0.6
 SMALLEST_REGION = 10  # pixels
 STRIDE = 32  # of the detector, whose sides are multiples of it
@@ -37,9 +37,9 @@ class Line(NamedTuple):
 
 
 def run(
-    model: headrace.Model, picture: Image.Image, mean: list[float], deviation: list[float]
+    model: headrace.Model, image: Image.Image, mean: list[float], deviation: list[float]
 ) -> Array:
-    blue_first = np.asarray(picture, np.float32)[..., ::-1] / 255
+    blue_first = np.asarray(image, np.float32)[..., ::-1] / 255
     batch = ((blue_first - mean) / deviation).transpose(2, 0, 1)[None].astype(np.float32)
     outputs = model.run({model.inputs[0].name: batch})
     return np.asarray(outputs[model.outputs[0].name][0])
@@ -69,25 +69,25 @@ def enclose(points: Array) -> Line:
     return Line(centre, frame[0], length + growth, height + growth)
 
 
-def detect(detector: headrace.Model, picture: Image.Image) -> Iterator[Line]:
-    scale = min(max(1, SHORTEST_SIDE / min(picture.size)), LONGEST_SIDE / max(picture.size))
-    width, height = (max(1, round(side * scale / STRIDE)) * STRIDE for side in picture.size)
+def detect(detector: headrace.Model, image: Image.Image) -> Iterator[Line]:
+    scale = min(max(1, SHORTEST_SIDE / min(image.size)), LONGEST_SIDE / max(image.size))
+    width, height = (max(1, round(side * scale / STRIDE)) * STRIDE for side in image.size)
     (chances,) = run(
-        detector, picture.resize((width, height)), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+        detector, image.resize((width, height)), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
     )
     for pixels in regions(chances > TEXT_THRESHOLD):
         confidence = chances[pixels[:, 1], pixels[:, 0]].mean()
         if len(pixels) >= SMALLEST_REGION and confidence > REGION_THRESHOLD:
-            yield enclose((pixels + 0.5) * picture.size / (width, height))
+            yield enclose((pixels + 0.5) * image.size / (width, height))
 
 
-def cut_out(picture: Image.Image, line: Line, height: int) -> Image.Image:
+def cut_out(image: Image.Image, line: Line, height: int) -> Image.Image:
     across = np.array([-line.along[1], line.along[0]])
     corner = line.centre - (line.along * line.length + across * line.height) / 2
     mapping = np.column_stack([line.along, across, corner]).ravel().tolist()
     size = round(line.length), round(line.height)
-    paper = picture.resize((1, 1)).getpixel((0, 0))
-    level = picture.transform(
+    paper = image.resize((1, 1)).getpixel((0, 0))
+    level = image.transform(
         size, Image.Transform.AFFINE, mapping, Image.Resampling.BICUBIC, fillcolor=paper
     )
     return level.resize((max(height, round(height * line.length / line.height)), height))
@@ -113,10 +113,10 @@ def in_rows(lines: list[Line]) -> Iterator[list[Line]]:
         lines = lines[count:]
 
 
-def open_picture(path: Path) -> Image.Image:
+def open_image(path: Path) -> Image.Image:
     """Upright, and with white behind whatever is transparent."""
-    picture = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
-    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    image = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
 
 
 def main() -> None:
@@ -124,22 +124,20 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     add = parser.add_argument
-    add("picture", type=Path)
+    add("image", type=Path)
     add("--detector", type=Path, required=True, help="the folder of a detection model")
     add("--recogniser", type=Path, required=True, help="the folder of a recognition model")
     add("--dictionary", type=Path, help="one letter a line (default: the recogniser's en_dict.txt)")
     add("--height", type=int, help="of the recogniser's input (default: 32 for v2, else 48)")
     arguments = parser.parse_args()
     try:
-        picture = open_picture(arguments.picture)
+        image = open_image(arguments.image)
         detector, recogniser = map(headrace.load, (arguments.detector, arguments.recogniser))
         dictionary = arguments.dictionary or arguments.recogniser / "en_dict.txt"
         letters = ["", *dictionary.read_text("utf-8-sig").splitlines(), " "]
         height = arguments.height or (32 if "rnn" in recogniser.info["operators"] else 48)
-        for row in in_rows(list(detect(detector, picture))):
-            pieces = (
-                recognise(recogniser, cut_out(picture, line, height), letters) for line in row
-            )
+        for row in in_rows(list(detect(detector, image))):
+            pieces = (recognise(recogniser, cut_out(image, line, height), letters) for line in row)
             print(" ".join(pieces))
     except (OSError, ValueError, headrace.Error) as error:
         sys.exit(f"ocr: {error}")

@@ -71,7 +71,7 @@ static void execute(const arguments *args) {
     unsigned time_limit = 30 * (unsigned)(time(NULL) - start + 1);
     json_t *plan = describe_run(session.context);
     const json_t *steps = json_object_get(plan, "steps");
-    print_line("ok: %zu of %zu steps have fast kernels, and these agree with the plain ones",
+    print_line("ok: %zu of %zu steps have fast kernels, and these agree with the reference kernels",
                count_fast_steps(steps), json_array_size(steps));
     print_line("ok: the outputs agree with those of the graph as imported");
     json_decref(plan);
@@ -83,7 +83,7 @@ static void execute(const arguments *args) {
 const command_spec check_command = {
     .name = "check",
     .operands = {"MODEL"},
-    .summary = "Compare every fast kernel with its plain counterpart",
+    .summary = "Compare every fast kernel with its reference kernel",
     .details =
         "The first difference ends the check with status 1, naming the node, the kernel, "
         "the element\n"

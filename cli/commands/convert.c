@@ -12,7 +12,7 @@ const command_spec convert_command = {
     .name = "convert",
     .operands = {"MODEL", "OUT.onnx"},
     .summary = "Write a model as standard ONNX",
-    .details = "Free dimensions stay free. What ONNX cannot express is refused by name.\n\n"
+    .details = "Dynamic dimensions stay dynamic. What ONNX cannot express is refused by name.\n\n"
                "Examples:\n"
                "  headrace convert ch_PP-OCRv4_det_infer/ detector.onnx\n"
                "  headrace convert model-symbol.json embedding.onnx --output fc1_output\n",

@@ -154,7 +154,7 @@ const command_spec info_command = {
     .operands = {"MODEL"},
     .summary = "Describe a model, and with --plan how it runs",
     .details =
-        "In a shape, a name or ? is a free size, and ~N is a size that the file only suggests.\n"
+        "In a shape, a name or ? is a dynamic dimension, and ~N a size that the file suggests.\n"
         "With --plan, --shape or -i the model runs once; inputs not given are made up.\n\n"
         "Examples:\n"
         "  headrace info model.onnx\n"

@@ -173,7 +173,7 @@ const command_spec quantize_command = {
     .name = "quantize",
     .operands = {"MODEL"},
     .usual_flags = "-o OUT.onnx",
-    .summary = "Turn a model's convolutions and products into int8, in standard ONNX",
+    .summary = "Quantize a model's convolutions and matrix multiplications, and save it as ONNX",
     .details =
         "With calibration data, activations get fixed ranges; without, they are measured at each "
         "run.\n\n"

@@ -140,7 +140,7 @@ void gather_inputs(model_session *session, const arguments *args, missing_inputs
         require(hrd_split_source(hrd_model_inputs(session->model), text, &file.path, &file.index));
         load_input_file(session, &file);
     }
-    /* Shapes that the user gave come first, since the free sizes of the rest follow them. */
+    /* Shapes that the user gave come first, since the rest's dynamic dimensions follow them. */
     for (size_t i = 0; i < session->input_count; i++) {
         if (session->inputs[i])
             check_flags_agree(session->inputs[i], &requests[i]);

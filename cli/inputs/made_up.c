@@ -40,7 +40,7 @@ hr_tensor *make_up_input(const model_session *session, const input_request *requ
         fail("input '%s': %s", name, hr_last_error());
     for (int axis = 0; axis < shape.rank; axis++)
         if (guessed >> axis & 1)
-            notice("took %" PRId64 " for the free axis %d of input '%s'; --shape sets it",
+            notice("took %" PRId64 " for the dynamic axis %d of input '%s'; --shape sets it",
                    hr_tensor_dims(tensor)[axis], axis, name);
     return request->has_fill ? fill_like(tensor, request) : tensor;
 }

@@ -27,7 +27,7 @@ typedef struct input_file {
 /* Stores the file's image or tensors as inputs of the session. */
 void load_input_file(model_session *session, const input_file *file);
 
-/* Free sizes follow the session's other inputs where they can. */
+/* Dynamic dimensions follow the session's other inputs where they can. */
 hr_tensor *make_up_input(const model_session *session, const input_request *request);
 
 /* Takes `tensor` as input `index`: all of it, or its next item if that input is a sequence. */

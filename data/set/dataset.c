@@ -98,7 +98,7 @@ static hr_status check_complete(const hr_dataset *data) {
                               "that name; the model takes %s",
                               hr_port_name(port), hrd_show_inputs(data->inputs).text);
         if (data->columns[i].kind != COLUMN_ABSENT && hr_port_kind(port) != HR_DENSE)
-            return hrd_reject("input '%s' takes %s; samples can be given only for plain tensors",
+            return hrd_reject("input '%s' takes %s; samples can be given only for dense tensors",
                               hr_port_name(port), hrd_show_port(port).text);
     }
     return HR_OK;

@@ -98,7 +98,7 @@ hr_status hrd_fill_column(data_column *column, hr_tensor *array, const char *pat
         return hrd_fail(HR_INVALID, "'%s' is given twice, by %s and by %s",
                         hr_port_name(column->target.port), column->origin, path);
     if (hr_tensor_kind(array) != HR_DENSE)
-        return hrd_reject("'%s' of %s is no plain tensor", part, path);
+        return hrd_reject("'%s' of %s is not a dense tensor", part, path);
     if (!(column->origin = hrd_format("%s%s%s", path, *part ? ":" : "", part))) return HR_NO_MEMORY;
     column->array = hr_tensor_retain(array);
     column->kind = hr_tensor_rank(array) ? COLUMN_ROWS : COLUMN_SHARED;

@@ -74,7 +74,7 @@ class Model(_core.Model):
         return warm
 
     def check(self, inputs: object = None) -> dict[str, Any]:
-        """Runs the plain kernel beside every fast step, and returns the outputs if all agree.
+        """Runs the reference kernel beside every fast step, and returns the outputs if all agree.
 
         Otherwise raises Error with Status.MISMATCH, naming the first step that differs.
         """

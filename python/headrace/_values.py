@@ -58,7 +58,7 @@ class Port:
     element_type: str | None
     """The library's name for the type, such as "f32"."""
     shape: Shape | None
-    """A free size is its name, or None if it has none."""
+    """A dynamic dimension is its name, or None if it has none."""
     kind: str
     """One of dense, sequence and sparse_rows."""
     optional: bool

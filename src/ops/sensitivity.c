@@ -22,7 +22,7 @@ static void enqueue(search *s, const hr_value *value, unsigned history) {
     s->queue[s->count++] = (visit){value, history};
 }
 
-/* The inputs of a body line up with the last inputs of its node. */
+/* The inputs of a subgraph line up with the last inputs of its node. */
 static void enter_bodies(search *s, const hr_use *use, unsigned history) {
     const hr_node *node = use->node;
     for (int i = 0; i < node->attrs.count; i++) {

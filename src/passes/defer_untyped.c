@@ -1,11 +1,11 @@
 #include "passes/rewrite.h"
 
-/* A run of consecutive nodes on its way into a body. */
+/* A run of consecutive nodes on its way into a subgraph. */
 typedef struct group {
     hr_node *first, *end;
     int mark;          /* that its nodes have in `marks` */
     int *marks;        /* by node id */
-    hr_value **copies; /* by value id: the same value in the body */
+    hr_value **copies; /* by value id: the same value in the subgraph */
     hr_value **inputs, **outputs;
     size_t input_count, output_count, input_capacity, output_capacity;
 } group;
@@ -81,8 +81,9 @@ static hr_status replace_with_call(hr_emitter *e, group *g, hr_graph *body) {
     return HR_OK;
 }
 
-/* A group takes the untyped nodes up to the next node with bodies, whose results would be untyped
- * in the body too. Typed nodes in between never read from it, so they stay, and run first. */
+/* A group takes the untyped nodes up to the next node with subgraphs, whose results would be
+ * untyped in the subgraph too. Typed nodes in between never read from it, so they stay, and run
+ * first. */
 static hr_status defer_group(hr_emitter *e, group *g, int node_count) {
     g->mark++;
     g->input_count = g->output_count = 0;

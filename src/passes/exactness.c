@@ -12,7 +12,7 @@ bool hr_may_count(const hr_value *weights) {
         }
         return true;
     }
-    /* A recipe is too dear to run for this, so its ingredients decide. */
+    /* A recipe is too slow to run for this, so its ingredients decide. */
     const hr_node *node = weights->producer;
     for (int i = 0; node && i < node->input_count; i++)
         if (node->inputs[i] && !hr_may_count(node->inputs[i])) return false;

@@ -1,4 +1,4 @@
-/* Exchanges of neighbouring operators that let elementwise work join the product before it, and so
+/* Exchanges of neighbouring operators that let elementwise work join the GEMM before it, and so
  * save a pass over a large tensor. */
 #include "ops/nn/window.h"
 #include "passes/exactness.h"
@@ -58,7 +58,7 @@ static bool has_one_reader(const hr_value *value) {
     return readers == 1;
 }
 
-static bool ends_product_chain(const hr_value *value) {
+static bool ends_gemm_chain(const hr_value *value) {
     enum { LONGEST_CHAIN = 4 };
     for (int i = 0; i < LONGEST_CHAIN && !value->is_constant && has_one_reader(value); i++) {
         const hr_node *node = value->producer;
@@ -79,7 +79,7 @@ static hr_value *move_before_transpose(hr_emitter *e, const hr_node *node) {
                                        : NULL;
         const int64_t *order;
         if (!transpose || hr_attr_ints(transpose, "perm", &order) != rank ||
-            !ends_product_chain(transpose->inputs[0]))
+            !ends_gemm_chain(transpose->inputs[0]))
             continue;
         hr_value *other = node->inputs[1 - side];
         const int missing = rank - other->tensor.shape.rank;

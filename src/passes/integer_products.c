@@ -1,4 +1,5 @@
-/* Products of quantized operands. Those with constant weights all take one form:
+/* Convolutions and matrix multiplications of quantized operands. Those with constant weights all
+ * take one form:
  *
  *     ConvInteger or MatMulInteger, [Add of an i32 bias], Cast, Mul by the scales, [Add of a bias]
  */

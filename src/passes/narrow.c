@@ -20,7 +20,7 @@ static bool comes_from_integers(const hr_value *weights) {
             comes_from_integers(node->inputs[0]));
 }
 
-/* Products of two activations are attention, which is one fused step in f32. */
+/* A matrix multiplication of two activations is attention, which is one fused step in f32. */
 static bool is_heavy(const hr_node *node) {
     const unsigned asked = HR_OP_GEMM_LIKE | HR_OP_KEEPS_ROWS | HR_OP_NOT_ONNX;
     bool multiplies = node && (node->op->flags & asked) == (HR_OP_GEMM_LIKE | HR_OP_KEEPS_ROWS) &&

@@ -17,8 +17,8 @@ typedef struct hr_pass_settings {
     bool prefers_elementwise;
 } hr_pass_settings;
 
-/* Leaves `source` as it is. In the result, a node without bodies has only typed inputs. The caller
- * releases it, even after a failure. */
+/* Leaves `source` as it is. In the result, a node without subgraphs has only typed inputs. The
+ * caller releases it, even after a failure. */
 hr_status hr_run_passes(const hr_graph *source, const hr_known_input *inputs,
                         const hr_pass_settings *settings, hr_graph **out_graph);
 

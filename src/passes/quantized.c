@@ -1,4 +1,4 @@
-/* What lies between quantized products: it stays in 8 bits where that is exact, and in floats
+/* What lies between quantized layers: it stays in 8 bits where that is exact, and in floats
  * where it is neither fed by integers nor feeds them. */
 #include "ops/quant/grid.h"
 #include "ops/quant/lookup.h"

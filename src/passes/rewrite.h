@@ -65,9 +65,9 @@ hr_rewrite hr_multiply_in_floats;
 hr_rewrite hr_recognise_activation;
 hr_rewrite hr_recognise_layer_norm;
 /* Folds batch normalisation, and products and sums with a constant per channel, into the weights
- * and bias of the convolution or matrix product before them. */
+ * and bias of the convolution or matrix multiplication before them. */
 hr_rewrite hr_fold_into_weights;
-/* Exchanges neighbours so that elementwise work can join the product before it. */
+/* Exchanges neighbours so that elementwise work can join the GEMM before it. */
 hr_rewrite hr_make_fusable;
 /* Makes one convolution of several narrow ones on the same input. It replaces their results
  * itself. */
@@ -82,7 +82,7 @@ static inline hr_node *hr_made_by(const hr_value *value, const char *op) {
     return value && !value->is_constant && hr_node_is(value->producer, op) ? value->producer : NULL;
 }
 
-/* Moves nodes whose inputs have an unknown type or rank into the bodies of Call nodes, which are
+/* Moves nodes whose inputs have an unknown type or rank into the subgraphs of Call nodes, which are
  * compiled when that is known. */
 void hr_defer_untyped(hr_emitter *e);
 

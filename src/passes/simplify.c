@@ -156,7 +156,7 @@ static hr_value *unscaled(hr_value *value, double *scale) {
 /* Scaling the product of two activations fuses; scaling queries and keys takes a pass over each.
  * The factors of attention are 1 / sqrt(head size) or its root. Others may be there to keep the
  * product in range. */
-static hr_value *move_scales_past_product(hr_emitter *e, const hr_node *node) {
+static hr_value *move_scales_past_matmul(hr_emitter *e, const hr_node *node) {
     double scale = 1;
     if (node->inputs[0]->is_constant || node->inputs[1]->is_constant ||
         node->inputs[0]->tensor.dtype != HR_F32)
@@ -181,7 +181,7 @@ static hr_value *simplify_mean(hr_emitter *e, const hr_node *node) {
                : hr_emit_binary(e, "Squeeze", pooled, HR_INTS(e, 2, 3));
 }
 
-/* Adds to `pads` those of a Pad node that puts zeros round the spatial axes only. */
+/* Adds to `pads` those of a Pad node that puts zeros around the spatial axes only. */
 static bool add_zero_padding(const hr_node *pad, int rank, int64_t *pads) {
     const hr_tensor *amounts = &pad->inputs[1]->tensor;
     double fill = 0;
@@ -247,7 +247,7 @@ static const struct {
     {"ReduceMean", simplify_mean},
     {"Conv", fold_padding},
     {"Einsum", hr_emit_einsum},
-    {"MatMul", move_scales_past_product},
+    {"MatMul", move_scales_past_matmul},
 };
 
 hr_value *hr_simplify(hr_emitter *e, const hr_node *node) {

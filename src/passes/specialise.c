@@ -1,6 +1,6 @@
 #include "passes/rewrite.h"
 
-/* The body that an If is certain to run, or NULL. */
+/* The branch that an If is certain to run, or NULL. */
 static const hr_graph *certain_body(const hr_node *node, hr_value *const *inputs) {
     double condition;
     if (!hr_node_is(node, "If") || !hr_value_scalar(inputs[0], &condition)) return NULL;

@@ -14,7 +14,7 @@ static hr_port typed_port(const hr_port *declared, const hr_tensor *sample) {
     if (port.kind != HR_DENSE || port.is_optional) return port;
     if (!sample) {
         hr_onnx_complete_port(&port);
-        /* Only windows fix a rank. Products take any, so that stays open. */
+        /* Only windows fix a rank. Matrix multiplications take any, so that stays open. */
         if (port.shape.rank <= 2) port.shape = declared->shape;
         return port;
     }
@@ -91,7 +91,7 @@ static void take_following_bias(hr_layer *layer) {
     layer->last = sum;
 }
 
-static const char *read_product(hr_layer *layer) {
+static const char *read_matmul(hr_layer *layer) {
     const hr_shape *shape = &layer->weights->tensor.shape;
     if (shape->rank != 2) return "its weights are not a matrix";
     if (hr_attr_int(layer->node, "transA", 0)) return "its input is transposed";
@@ -133,7 +133,7 @@ static const char *read_layer(hr_layer *layer, int largest_weight) {
         layer->inputs = layer->weights->tensor.shape.dims[1];
         return NULL;
     }
-    layer->kind = node->op->flags & HR_OP_MATMUL ? HR_LAYER_PRODUCT
+    layer->kind = node->op->flags & HR_OP_MATMUL ? HR_LAYER_MATMUL
                   : hr_node_is(node, "Conv")     ? HR_LAYER_CONV
                                                  : HR_LAYER_OTHER;
     layer->weights = node->inputs[1];
@@ -145,7 +145,7 @@ static const char *read_layer(hr_layer *layer, int largest_weight) {
     if (layer->weights->tensor.dtype != HR_F32) return "it is not in f32";
     if (hr_shape_count(&layer->weights->tensor.shape) <= 0) return "it has no weights";
     layer->bias = hr_node_input(node, 2);
-    const char *obstacle = layer->kind == HR_LAYER_CONV ? read_conv(layer) : read_product(layer);
+    const char *obstacle = layer->kind == HR_LAYER_CONV ? read_conv(layer) : read_matmul(layer);
     /* Half of the accumulator is for the bias. */
     if (!obstacle && hr_layer_depth(layer) > INT32_MAX / 2 / UINT8_MAX / largest_weight)
         return "its sums could overflow 32 bits";
@@ -294,7 +294,7 @@ double hr_layer_multiply_adds(const hr_layer *layer, const hr_shape *input,
     if (is_recurrent(node))
         return size_between(input, 0, input->rank - 1) *
                (size_from(weights, 0) + size_from(&node->inputs[2]->tensor.shape, 0));
-    if (layer->kind != HR_LAYER_PRODUCT)
+    if (layer->kind != HR_LAYER_MATMUL)
         return size_from(layer->kind == HR_LAYER_CONV ? output : input, 0) * size_from(weights, 1);
     if (layer->inputs) return size_from(output, 0) * (double)layer->inputs;
     return size_from(output, 0) * (hr_attr_int(node, "transA", 0)

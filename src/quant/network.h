@@ -8,9 +8,9 @@
 
 typedef enum hr_layer_kind {
     HR_LAYER_CONV,
-    HR_LAYER_PRODUCT, /* MatMul or Gemm */
-    HR_LAYER_TABLE,   /* rows gathered from a large constant */
-    HR_LAYER_OTHER    /* multiplies too, but has no 8-bit form */
+    HR_LAYER_MATMUL, /* MatMul or Gemm */
+    HR_LAYER_TABLE,  /* rows gathered from a large constant */
+    HR_LAYER_OTHER   /* multiplies too, but has no 8-bit form */
 } hr_layer_kind;
 
 typedef struct hr_layer {

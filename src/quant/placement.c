@@ -109,8 +109,8 @@ static bool may_stay_rounded(const placer *p, const hr_value *value) {
     return !count.outputs && !count.unfit && (pretends || !count.left_out);
 }
 
-/* Runtimes run a convolution on integers only if its result is rounded. A product needs no such
- * thing, and the last layers keep their precision. */
+/* Runtimes run a convolution on integers only if its result is rounded. A matrix multiplication
+ * needs no such thing, and the last layers keep their precision. */
 static void place_layer(const placer *p, const hr_layer *layer) {
     if (!p->placement->is_integer[layer->node->id] || layer->kind == HR_LAYER_TABLE ||
         layer->last != layer->node)

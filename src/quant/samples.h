@@ -17,8 +17,8 @@ int64_t hr_batch_size(const hr_graph *graph, hr_tensor *const *inputs);
 hr_status hr_copy_samples(const hr_graph *graph, hr_tensor *const *inputs, int64_t size,
                           int64_t begin, int64_t end, hr_tensor **parts);
 
-/* Random inputs, the same at each call. Free sizes are guessed, differently at each `attempt` from
- * 0; HR_UNSUPPORTED once the guesses have run out. */
+/* Random inputs, the same at each call. Dynamic dimensions are guessed, differently at each
+ * `attempt` from 0; HR_UNSUPPORTED once the guesses have run out. */
 hr_status hr_make_up_inputs(const hr_network *network, int attempt, hr_tensor **inputs);
 
 #endif

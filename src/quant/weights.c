@@ -5,7 +5,7 @@
 #include "graph/constant.h"
 
 static bool is_stored_by_input(const hr_layer *layer) {
-    return layer->kind == HR_LAYER_PRODUCT && !hr_attr_int(layer->node, "transB", 0);
+    return layer->kind == HR_LAYER_MATMUL && !hr_attr_int(layer->node, "transB", 0);
 }
 
 hr_status hr_layer_load_weights(const hr_layer *layer, float **out_weights) {
@@ -104,16 +104,16 @@ static void assess(const hr_network *network, hr_layer *layer, const float *weig
 
 static hr_status store_integers(const hr_network *network, hr_layer *layer, const int8_t *steps) {
     int64_t depth = hr_layer_depth(layer), outputs = layer->outputs;
-    bool is_product = layer->kind == HR_LAYER_PRODUCT,
+    bool is_matmul = layer->kind == HR_LAYER_MATMUL,
          is_unsigned = layer->kind == HR_LAYER_CONV && !network->is_static;
-    hr_shape shape = is_product ? (hr_shape){2, {depth, outputs}} : layer->weights->tensor.shape;
+    hr_shape shape = is_matmul ? (hr_shape){2, {depth, outputs}} : layer->weights->tensor.shape;
     hr_tensor_clear(&layer->integers); /* an earlier model may share them */
     layer->integers = (hr_tensor){0};
     HR_TRY(hr_tensor_resize(&layer->integers, is_unsigned ? HR_U8 : HR_I8, &shape));
     uint8_t *to = layer->integers.data;
     for (int64_t n = 0; n < outputs; n++)
         for (int64_t k = 0; k < depth; k++)
-            to[is_product ? k * outputs + n : n * depth + k] =
+            to[is_matmul ? k * outputs + n : n * depth + k] =
                 (uint8_t)(steps[n * depth + k] + (is_unsigned ? HR_UNSIGNED_WEIGHT_ZERO : 0));
     const hr_layer *twin = layer->twin;
     bool is_repeat = twin && twin != layer && !twin->obstacle &&

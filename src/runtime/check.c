@@ -58,7 +58,7 @@ static bool rounds_its_own_result(const hr_step *step) {
 }
 
 /* A sum that is right to its last bits can still fall on the other side of a tie. So each element
- * may instead match what the plain kernels give when rounding leans slightly down, or up. */
+ * may instead match what the reference kernels give when rounding leans slightly down, or up. */
 static hr_status compare_across_ties(const hr_bound_step *step) {
     const hr_tensor *plain = hr_fallback_result(step->reference, 0);
     hr_tensor got = {0}, nearest = {0};

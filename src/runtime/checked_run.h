@@ -4,7 +4,7 @@
 
 #include "runtime/model.h"
 
-/* Runs the context's plain runner and then its own, and compares their outputs. */
+/* Runs the context's reference runner and then its own, and compares their outputs. */
 hr_status hr_run_beside_reference(hr_context *context, const hr_tensor *const *inputs);
 
 #endif

@@ -66,7 +66,7 @@ static hr_status report(const hr_shape *shape, int64_t flat, double got, double 
         index.dims[axis] = flat % shape->dims[axis];
     return hr_fail(
         HR_MISMATCH,
-        "at index %s of %s it gives %.9g, and the plain kernels give %.9g (tolerance %.3g)",
+        "at index %s of %s it gives %.9g, and the reference kernels give %.9g (tolerance %.3g)",
         hr_shape_show(&index).text, hr_shape_show(shape).text, got, expected, bound);
 }
 
@@ -97,7 +97,7 @@ static hr_tolerance for_item(const hr_tensor *item, hr_tolerance tolerance) {
 hr_status hr_compare_tensors(const hr_tensor *got, const hr_tensor *expected,
                              hr_tolerance tolerance) {
     if (!are_alike(got, expected))
-        return hr_fail(HR_MISMATCH, "it is %s%s, and the plain kernels give %s%s",
+        return hr_fail(HR_MISMATCH, "it is %s%s, and the reference kernels give %s%s",
                        hr_dtype_name(got->dtype), hr_shape_show(&got->shape).text,
                        hr_dtype_name(expected->dtype), hr_shape_show(&expected->shape).text);
     for (size_t i = 0; i < got->item_count; i++)

@@ -17,7 +17,7 @@ bool hr_may_quantize_input(const hr_node *node);
 /* Moves f32 elements as far as rounding blocks of them to 8 bits does. */
 void hr_jitter_as_bytes(const hr_tensor *tensor, int round);
 
-/* The plain kernel, with its results jittered in the round that this thread has set. */
+/* The reference kernel, with its results jittered in the round that this thread has set. */
 extern const hr_kernel hr_jitter_kernel;
 void hr_set_jitter_round(int round);
 

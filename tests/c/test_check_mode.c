@@ -91,9 +91,10 @@ static void a_wrong_kernel_is_named(void **state) {
     expect_ok(run_planted("Neg", x, NUMBERS(-2, NAN, -INFINITY, -5.00001)));
     assert_int_equal(run_planted("Neg", x, NUMBERS(-2, NAN, -INFINITY, -4.75)), HR_MISMATCH);
     expect_failure(HR_MISMATCH, "node 'suspect' (Abs): kernel planted");
-    expect_failure(HR_MISMATCH, "[0,3] of [1,4] it gives -4.75, and the plain kernels give -5 ");
+    expect_failure(HR_MISMATCH,
+                   "[0,3] of [1,4] it gives -4.75, and the reference kernels give -5 ");
     expect_failure(run_planted("Neg", x, NUMBERS(-2, NAN, -INFINITY, NAN)),
-                   "nan, and the plain kernels give -5 ");
+                   "nan, and the reference kernels give -5 ");
 }
 
 static void a_small_result_is_not_hidden_by_a_large_one(void **state) {
@@ -135,7 +136,7 @@ static void outputs_are_compared_in_shape_and_item_by_item(void **state) {
     expect_ok(hr_tensor_create_array(TENSORS(row, other), &arrays[1]));
     hold(arrays[0]);
     hold(arrays[1]);
-    expect_failure(hr_check_outputs(graph, &flat, &row), "it is f32[4], and the plain kernels");
+    expect_failure(hr_check_outputs(graph, &flat, &row), "it is f32[4], and the reference kernels");
     expect_ok(hr_check_outputs(graph, &arrays[0], &arrays[0]));
     expect_failure(hr_check_outputs(graph, &arrays[0], &arrays[1]), "it gives 4, and the plain");
     hr_graph_release(graph);

@@ -427,7 +427,7 @@ def test_made_up_inputs_suit_a_text_model(cli, shape):
     )
     report = cli.json("info", model, "--shape", "token_type_ids=2x9")
     assert [each["actual"] for each in report["inputs"]] == ["i64[2,9]"] * 3
-    assert "took 128 for the free axis 1 of input 'input_ids'" in cli("check", model).stderr
+    assert "took 128 for the dynamic axis 1 of input 'input_ids'" in cli("check", model).stderr
     assert "--shape x=" in cli.error("check", cli.echo_model(port("x", "f4", None)))
 
 

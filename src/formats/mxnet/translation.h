@@ -32,7 +32,7 @@ enum hr_mx_trait {
     HR_MX_KEEPS_ALL = HR_MX_KEEPS_BOTH | HR_MX_KEEPS_CHANNELS,
     /* Input 0 has two axes more than the attribute "kernel", or has four. */
     HR_MX_WINDOW = 1 << 6,
-    HR_MX_PICTURE = 1 << 7,
+    HR_MX_IMAGE = 1 << 7,
     /* All inputs but input 1 have three axes. */
     HR_MX_RECURRENT = 1 << 8
 };

@@ -36,7 +36,7 @@ static hr_dtype annotated_dtype(const hr_mx_node *variable) {
 
 static int rank_required_by(const hr_mx_node *node) {
     hr_real_list kernel;
-    if (node->rule->traits & HR_MX_PICTURE) return 4;
+    if (node->rule->traits & HR_MX_IMAGE) return 4;
     if (node->rule->traits & HR_MX_RECURRENT) return 3;
     bool slides = node->rule->traits & HR_MX_WINDOW && !small_number(node, "global_pool", 0) &&
                   hr_mx_parse_tuple(hr_mx_attr(node, "kernel"), &kernel);

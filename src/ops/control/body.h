@@ -1,10 +1,10 @@
-/* What the operators with bodies share. */
+/* What the operators with subgraphs share. */
 #ifndef HR_OPS_CONTROL_BODY_H
 #define HR_OPS_CONTROL_BODY_H
 
 #include "ops/shape/common.h"
 
-/* Checks that the body in `attribute` takes and gives so many values, captures included. */
+/* Checks that the subgraph in `attribute` takes and gives so many values, captures included. */
 hr_status hr_expect_body(const hr_call *call, const char *attribute, int input_count,
                          int output_count);
 

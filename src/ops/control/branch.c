@@ -1,4 +1,4 @@
-/* Operators that run one body once: If, and Call, which runs its body on all its inputs. */
+/* Operators that run one subgraph once: If, and Call, which runs it on all its inputs. */
 #include "ops/control/body.h"
 
 static hr_status infer_if(hr_call *call) {

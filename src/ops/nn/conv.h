@@ -32,7 +32,7 @@ typedef struct hr_conv_problem {
 
 hr_status hr_conv_problem_of(const hr_call *call, hr_conv_problem *out_problem);
 
-/* The plain kernel of all six. */
+/* The reference kernel of all six. */
 hr_status hr_conv_run(const hr_call *call);
 
 #endif

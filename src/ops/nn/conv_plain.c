@@ -1,4 +1,5 @@
-/* Every pass of a convolution as matrix products, on patches that are unfolded a tile at a time.
+/* Every pass of a convolution as matrix multiplications, on patches that are unfolded a tile at a
+ * time.
  *
  * The window slides over the `image`, and each of its positions is one element of the `response`.
  * Conv makes a response from an image, and ConvTranspose an image from a response. Either way the

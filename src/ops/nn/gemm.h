@@ -1,4 +1,4 @@
-/* The plain matrix product, behind MatMul, Gemm, convolutions and recurrent layers. */
+/* The reference matrix multiplication, behind MatMul, Gemm, convolutions and recurrent layers. */
 #ifndef HR_OPS_NN_GEMM_H
 #define HR_OPS_NN_GEMM_H
 

@@ -88,7 +88,7 @@ hr_pooling_span hr_pooling_span_of(const hr_pooling *pooling, int axis, int64_t 
                                                      : count};
 }
 
-/* ---- Plain kernel ---- */
+/* ---- Reference kernel ---- */
 
 /* The inputs of one output. */
 typedef struct box {

@@ -80,7 +80,7 @@ static hr_value *compose_sum(hr_emitter *e, const hr_recipe *recipe, hr_values i
                    given ? HR_ATTRS(hr_floats("scales", scales, count)) : HR_NO_ATTRS);
 }
 
-/* ---- Products ---- */
+/* ---- Matrix multiplications ---- */
 
 static hr_value *emit_dims(hr_emitter *e, hr_value *x, int begin, int end) {
     return hr_emit(e, "Shape", HR_IN(x), HR_ATTRS(hr_int("start", begin), hr_int("end", end)));
@@ -103,7 +103,7 @@ static int row_dims(hr_emitter *e, const hr_recipe *recipe, const char *name, co
 }
 
 /* x, with its dimensions from `rows` on merged, times a matrix. */
-static hr_value *emit_product(hr_emitter *e, hr_value *x, int rows, hr_value *matrix) {
+static hr_value *emit_matmul(hr_emitter *e, hr_value *x, int rows, hr_value *matrix) {
     if (e->status == HR_OK && rows != rank_of(x) - 1)
         x = emit_reshaped(
             e, x, emit_dims(e, x, 0, rows),
@@ -117,7 +117,7 @@ static hr_value *compose_flat_matmul(hr_emitter *e, const hr_recipe *recipe, hr_
     int y_rows = row_dims(e, recipe, "y_num_col_dims", y);
     hr_value *matrix =
         rank_of(y) == 2 ? y : hr_emit(e, "Flatten", HR_IN(y), HR_ATTRS(hr_int("axis", y_rows)));
-    hr_value *product = emit_product(e, x, x_rows, matrix);
+    hr_value *product = emit_matmul(e, x, x_rows, matrix);
     if (y_rows == rank_of(y) - 1) return product;
     return emit_reshaped(e, product, emit_dims(e, x, 0, x_rows),
                          emit_dims(e, y, y_rows, rank_of(y)));
@@ -143,7 +143,7 @@ static hr_value *compose_fc(hr_emitter *e, const hr_recipe *recipe, hr_values in
             return hr_emit_failure(
                 e, hr_fail(HR_INVALID, "input %d is %s; expected a matrix of weights", 2 * i + 1,
                            hr_shape_show(&weights->tensor.shape).text));
-        products[i] = emit_product(e, x, row_dims(e, recipe, "num_flatten_dims", x), weights);
+        products[i] = emit_matmul(e, x, row_dims(e, recipe, "num_flatten_dims", x), weights);
     }
     hr_value *y = count == 1 ? products[0] : emit_named(e, "sum", (hr_values){products, count});
     if (in.count % 2 && e->status == HR_OK) {
@@ -189,7 +189,7 @@ static hr_value *compose_sequence_pool(hr_emitter *e, const hr_recipe *recipe, h
     return hr_emit(e, recipe->op, in, recipe->attrs);
 }
 
-/* As a product, so that the fast kernels do the arithmetic. */
+/* As a matrix multiplication, which has fast kernels. */
 static hr_value *compose_sequence_conv(hr_emitter *e, const hr_recipe *recipe, hr_values in) {
     if (rank_of(in.items[1]) != 2)
         return hr_emit_failure(e, hr_fail(HR_INVALID, "the filter is %s; expected a matrix",

@@ -39,7 +39,7 @@ static hr_value *box_decode(hr_mx_translation *t, hr_value *offsets) {
     return decode(t->e, offsets, anchors, scales, hr_get_real(t->attrs, "clip", -1));
 }
 
-/* The centres of the cells along axis 2 or 3, as shares of the picture. */
+/* The centres of the cells along axis 2 or 3, as shares of the image. */
 static hr_value *cell_centres(hr_mx_translation *t, hr_value *x, int axis) {
     hr_emitter *e = t->e;
     hr_real_list steps = hr_get_reals(t->attrs, "steps"),
@@ -217,7 +217,6 @@ static hr_value *multibox_detection(hr_mx_translation *t, hr_value *chances) {
 const hr_mx_rule hr_mx_detection_rules[] = {
     {"_contrib_box_decode", box_decode},
     {"_contrib_box_nms _contrib_box_non_maximum_suppression _npx_box_nms", box_nms},
-    {"_contrib_MultiBoxPrior MultiBoxPrior _npx_multibox_prior", multibox_prior, NULL,
-     HR_MX_PICTURE},
+    {"_contrib_MultiBoxPrior MultiBoxPrior _npx_multibox_prior", multibox_prior, NULL, HR_MX_IMAGE},
     {"_contrib_MultiBoxDetection MultiBoxDetection _npx_multibox_detection", multibox_detection},
     {0}};

@@ -1,7 +1,7 @@
-/* Resizing, cropping and sampling pictures of shape [N, C, H, W]. */
+/* Resizing, cropping and sampling images of shape [N, C, H, W]. */
 #include "formats/mxnet/translation.h"
 
-static hr_value *picture_size(hr_emitter *e, hr_value *x) {
+static hr_value *image_size(hr_emitter *e, hr_value *x) {
     return dims_of(e, x, 2, 4);
 }
 
@@ -33,7 +33,7 @@ static hr_value *upsampling(hr_mx_translation *t, hr_value *x) {
     hr_value *y = hr_emit(e, "Resize", HR_IN(x, NULL, scales), nearest);
     bool sums = hr_get_choice(t->attrs, "multi_input_mode", "concat sum");
     for (int i = 1; i < t->node->input_count; i++) {
-        hr_value *more = resize_to(e, hr_mx_input(t, i), picture_size(e, y), nearest);
+        hr_value *more = resize_to(e, hr_mx_input(t, i), image_size(e, y), nearest);
         y = sums ? add(e, y, more) : concat(e, 1, HR_IN(y, more));
     }
     return y;
@@ -81,10 +81,10 @@ static hr_value *adaptive_pool(hr_mx_translation *t, hr_value *x) {
 static hr_value *crop(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_value *size = t->node->input_count > 1
-                         ? picture_size(e, hr_mx_input(t, 1))
+                         ? image_size(e, hr_mx_input(t, 1))
                          : hr_emit_ints(e, hr_get_sizes(t->attrs, "h_w", 2, 0).at, 2);
     hr_value *origin = hr_get_int(t->attrs, "center_crop", 0)
-                           ? with_number(e, "Div", subtract(e, picture_size(e, x), size), 2)
+                           ? with_number(e, "Div", subtract(e, image_size(e, x), size), 2)
                            : hr_emit_ints(e, hr_get_sizes(t->attrs, "offset", 2, 0).at, 2);
     return hr_emit(e, "Slice", HR_IN(x, origin, add(e, origin, size), HR_INTS(e, 2, 3)),
                    HR_NO_ATTRS);
@@ -103,7 +103,7 @@ static hr_value *bilinear_sampler(hr_mx_translation *t, hr_value *x) {
                    HR_ATTRS(hr_int("align_corners", 1)));
 }
 
-/* A region is (picture, x1, y1, x2, y2). */
+/* A region is (image, x1, y1, x2, y2). */
 static hr_value *roi_pooling(hr_mx_translation *t, hr_value *x) {
     hr_int_list size = hr_get_sizes(t->attrs, "pooled_size", 2, 0);
     return hr_emit(t->e, "MaxRoiPool", HR_IN(x, hr_mx_input(t, 1)),
@@ -111,35 +111,35 @@ static hr_value *roi_pooling(hr_mx_translation *t, hr_value *x) {
                             hr_float("spatial_scale", hr_get_real(t->attrs, "spatial_scale", 1))));
 }
 
-/* A region of a negative picture is padding, and gives zeros. */
+/* A region of a negative image is padding, and gives zeros. */
 static hr_value *roi_align(hr_mx_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_int_list size = hr_get_sizes(t->attrs, "pooled_size", 2, 0);
     if (hr_get_int(t->attrs, "position_sensitive", 0))
         return HR_REFUSE(t->e, HR_UNSUPPORTED, "position_sensitive is not supported");
     hr_value *regions = hr_mx_input(t, 1),
-             *pictures = hr_emit_cast(e, gather(e, regions, 1, hr_emit_int(e, 0)), HR_I64);
+             *images = hr_emit_cast(e, gather(e, regions, 1, hr_emit_int(e, 0)), HR_I64);
     hr_value *y = hr_emit(
-        e, "RoiAlign", HR_IN(x, slice(e, regions, 1, 1, 5), with_number(e, "Max", pictures, 0)),
+        e, "RoiAlign", HR_IN(x, slice(e, regions, 1, 1, 5), with_number(e, "Max", images, 0)),
         HR_ATTRS(hr_int("output_height", size.at[0]), hr_int("output_width", size.at[1]),
                  hr_int("sampling_ratio", hr_max(hr_get_int(t->attrs, "sample_ratio", 0), 0)),
                  hr_float("spatial_scale", hr_get_real(t->attrs, "spatial_scale", 1)),
                  hr_text("coordinate_transformation_mode",
                          hr_get_int(t->attrs, "aligned", 0) ? "half_pixel" : "output_half_pixel")));
-    return where(e, hr_mx_along(e, with_number(e, "Less", pictures, 0), y, 0),
+    return where(e, hr_mx_along(e, with_number(e, "Less", images, 0), y, 0),
                  hr_emit_scalar_like(e, y, 0), y);
 }
 
-enum { PICTURE = HR_MX_PICTURE | HR_MX_KEEPS_BOTH };
+enum { IMAGE = HR_MX_IMAGE | HR_MX_KEEPS_BOTH };
 
 const hr_mx_rule hr_mx_image_rules[] = {
-    {"UpSampling", upsampling, NULL, PICTURE},
-    {"_contrib_BilinearResize2D", bilinear_resize, NULL, PICTURE},
-    {"_contrib_AdaptiveAvgPooling2D", adaptive_pool, NULL, PICTURE},
-    {"Crop", crop, NULL, PICTURE},
-    {"depth_to_space", depth_to_space, NULL, PICTURE},
-    {"space_to_depth", space_to_depth, NULL, PICTURE},
-    {"BilinearSampler", bilinear_sampler, NULL, PICTURE},
-    {"ROIPooling _npx_roi_pooling", roi_pooling, NULL, PICTURE},
-    {"_contrib_ROIAlign", roi_align, NULL, PICTURE},
+    {"UpSampling", upsampling, NULL, IMAGE},
+    {"_contrib_BilinearResize2D", bilinear_resize, NULL, IMAGE},
+    {"_contrib_AdaptiveAvgPooling2D", adaptive_pool, NULL, IMAGE},
+    {"Crop", crop, NULL, IMAGE},
+    {"depth_to_space", depth_to_space, NULL, IMAGE},
+    {"space_to_depth", space_to_depth, NULL, IMAGE},
+    {"BilinearSampler", bilinear_sampler, NULL, IMAGE},
+    {"ROIPooling _npx_roi_pooling", roi_pooling, NULL, IMAGE},
+    {"_contrib_ROIAlign", roi_align, NULL, IMAGE},
     {0}};

@@ -210,7 +210,7 @@ const hr_mx_rule hr_mx_layer_rules[] = {
     {"InstanceNorm _npx_instance_norm", instance_norm, NULL, NORM},
     {"GroupNorm _npx_group_norm", group_norm, NULL, NORM},
     {"L2Normalization", l2_normalization, NULL, HR_MX_KEEPS_BOTH},
-    {"LRN", local_response, NULL, HR_MX_PICTURE | HR_MX_KEEPS_BOTH},
+    {"LRN", local_response, NULL, HR_MX_IMAGE | HR_MX_KEEPS_BOTH},
     {"softmax _npx_softmax", softmax, "Softmax"},
     {"log_softmax _npx_log_softmax", softmax, "LogSoftmax"},
     {"softmin", softmin, "Softmax"},

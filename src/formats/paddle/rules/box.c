@@ -5,7 +5,7 @@
 
 enum { MOST_PRIORS = 1024, CORNERS = 4 };
 
-/* The (width, height) of a picture or a feature map. */
+/* The (width, height) of an image or a feature map. */
 static hr_value *extent(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     return hr_emit_cast(e, concat(e, 0, HR_IN(dim_of(e, x, 3), dim_of(e, x, 2))), HR_F32);
@@ -64,15 +64,15 @@ static hr_value *prior_box(hr_pd_translation *t, hr_value *map) {
             sizes[count][0] = sizes[count][1] = sqrt(smallest.at[i] * largest.at[i]);
             count++;
         }
-    hr_value *picture = extent(t, hr_pd_input(t, "Image"));
+    hr_value *image = extent(t, hr_pd_input(t, "Image"));
     double steps[] = {hr_get_real(t->attrs, "step_w", 0), hr_get_real(t->attrs, "step_h", 0)};
     hr_value *step = steps[0] != 0 && steps[1] != 0 ? vector_of(e, HR_F32, steps, 2)
-                                                    : divide(e, picture, extent(t, map));
+                                                    : divide(e, image, extent(t, map));
     hr_value *centres =
         multiply(e, affine(e, cell_grid(t, map), 1, hr_get_real(t->attrs, "offset", 0.5)), step);
     hr_value *boxes =
         divide(e, corners(t, unsqueeze(e, centres, 2), pairs_value(t, sizes[0], count), 0),
-               twice(t, picture));
+               twice(t, image));
     if (hr_get_int(t->attrs, "clip", 1)) boxes = hr_emit_clip(e, boxes, 0, 1);
     hr_value *variances = hr_pd_vector(t, "variances", HR_F32);
     hr_pd_set_lod(t, NULL);
@@ -127,15 +127,15 @@ static hr_value *by_anchor(hr_pd_translation *t, hr_value *x, int anchors, int64
     return hr_pd_move_axis(t, reshape(e, x, shape), 2, 4);
 }
 
-/* In pixels of the pictures whose (height, width) are in ImgSize. */
+/* In pixels of the images whose (height, width) are in ImgSize. */
 static hr_value *yolo_corners(hr_pd_translation *t, hr_value *map, hr_value *fields,
                               const hr_real_list *anchors) {
     hr_emitter *e = t->e;
-    hr_value *pictures =
+    hr_value *images =
         gather(e, hr_emit_cast(e, hr_pd_input(t, "ImgSize"), HR_F32), 1, HR_INTS(e, 1, 0));
-    pictures = reshape(e, pictures, HR_INTS(e, 0, 1, 1, 1, 2));
+    images = reshape(e, images, HR_INTS(e, 0, 1, 1, 1, 2));
     double stretch = hr_get_real(t->attrs, "scale_x_y", 1);
-    hr_value *cell_size = divide(e, pictures, extent(t, map));
+    hr_value *cell_size = divide(e, images, extent(t, map));
     hr_value *within =
         affine(e, hr_emit_unary(e, "Sigmoid", first_pair(t, fields)), stretch, (1 - stretch) / 2);
     hr_value *centres = multiply(e, add(e, within, cell_grid(t, map)), cell_size);
@@ -148,7 +148,7 @@ static hr_value *yolo_corners(hr_pd_translation *t, hr_value *map, hr_value *fie
     return concat(
         e, -1,
         HR_IN(with_number(e, "Max", first_pair(t, boxes), 0),
-              hr_emit_binary(e, "Min", second_pair(t, boxes), with_number(e, "Sub", pictures, 1))));
+              hr_emit_binary(e, "Min", second_pair(t, boxes), with_number(e, "Sub", images, 1))));
 }
 
 static hr_value *yolo_box(hr_pd_translation *t, hr_value *map) {

@@ -1,4 +1,4 @@
-/* Resizing, sampling, padding and shuffling of pictures. */
+/* Resizing, sampling, padding and shuffling of images. */
 #include <math.h>
 
 #include "formats/paddle/translation.h"
@@ -95,13 +95,13 @@ static hr_value *roi_align(hr_pd_translation *t, hr_value *x) {
     hr_value *boxes = hr_pd_input(t, "ROIs"), *counts = hr_pd_optional(t, "RoisNum");
     hr_pd_inherit_lod(t, "ROIs");
     hr_value *offsets = counts ? hr_pd_offsets_of_lengths(t, counts) : hr_pd_offsets(t, t->lod, 0);
-    /* A box's picture is the number of pictures that end at or before it. */
+    /* A box's image is the number of images that end at or before it. */
     hr_value *positions = unsqueeze(e, count_to(e, dim_of(e, boxes, 0)), 1);
     hr_value *is_after =
         hr_emit_binary(e, "GreaterOrEqual", positions, slice(e, offsets, 0, 1, INT64_MAX));
-    hr_value *pictures = reduce_along(e, "ReduceSum", hr_emit_cast(e, is_after, HR_I64), 1, false);
+    hr_value *images = reduce_along(e, "ReduceSum", hr_emit_cast(e, is_after, HR_I64), 1, false);
     return hr_emit(
-        e, "RoiAlign", HR_IN(x, boxes, pictures),
+        e, "RoiAlign", HR_IN(x, boxes, images),
         HR_ATTRS(hr_int("output_height", hr_get_int(t->attrs, "pooled_height", 1)),
                  hr_int("output_width", hr_get_int(t->attrs, "pooled_width", 1)),
                  hr_float("spatial_scale", hr_get_real(t->attrs, "spatial_scale", 1)),

@@ -1,4 +1,4 @@
-/* Matrix products, embeddings, normalisations and softmax. */
+/* Matrix multiplications, embeddings, normalisations and softmax. */
 #include "formats/paddle/translation.h"
 
 /* A shape that copies the first `count` dimensions and goes on with `rest`. */
@@ -49,7 +49,7 @@ static hr_value *transpose_if(hr_pd_translation *t, hr_value *x, const char *key
     return hr_get_int(t->attrs, key, 0) && hr_pd_rank(t, x) > 1 ? hr_pd_move_axis(t, x, -1, -2) : x;
 }
 
-static hr_value *matrix_product(hr_pd_translation *t, hr_value *x) {
+static hr_value *scaled_matmul(hr_pd_translation *t, hr_value *x) {
     hr_emitter *e = t->e;
     hr_value *a = transpose_if(t, x, "transpose_X|trans_x|transpose_x");
     hr_value *b =
@@ -59,8 +59,8 @@ static hr_value *matrix_product(hr_pd_translation *t, hr_value *x) {
     return addend ? add(e, y, affine(e, addend, hr_get_real(t->attrs, "beta|Beta", 1), 0)) : y;
 }
 
-static hr_value *add_product(hr_pd_translation *t, hr_value *addend) {
-    return matrix_product(t, hr_pd_input(t, "X"));
+static hr_value *add_matmul(hr_pd_translation *t, hr_value *addend) {
+    return scaled_matmul(t, hr_pd_input(t, "X"));
 }
 
 static hr_value *einsum(hr_pd_translation *t, hr_value *first) {
@@ -173,8 +173,8 @@ static hr_value *affine_channel(hr_pd_translation *t, hr_value *x) {
 const hr_pd_rule hr_pd_layer_rules[] = {
     {"mul", "matmul_with_flatten", "X Y", .translate = mul},
     {"fc", "fc", "Input W Bias", .translate = fully_connected},
-    {"matmul matmul_v2 bmm", "matmul bmm linear_v2", "X Y Input", .translate = matrix_product},
-    {"addmm", "addmm baddbmm", "Input X Y", .translate = add_product},
+    {"matmul matmul_v2 bmm", "matmul bmm linear_v2", "X Y Input", .translate = scaled_matmul},
+    {"addmm", "addmm baddbmm", "Input X Y", .translate = add_matmul},
     {"einsum", "einsum", "Operands", .translate = einsum},
     {"lookup_table", "", "Ids", .translate = lookup_table},
     {"lookup_table_v2", "embedding", "Ids W", .translate = embedding},

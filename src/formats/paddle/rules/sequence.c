@@ -54,7 +54,7 @@ static hr_value *sequence_pool(hr_pd_translation *t, hr_value *x) {
     return y;
 }
 
-/* As a matrix product, which has fast kernels and takes in the bias and the activation. */
+/* As a matrix multiplication, which has fast kernels and takes in the bias and the activation. */
 static hr_value *sequence_conv(hr_pd_translation *t, hr_value *x) {
     if (hr_get_int(t->attrs, "paddingTrainable", 0) ||
         hr_get_int(t->attrs, "contextStride", 1) != 1)

@@ -8,8 +8,7 @@ enum { DETECTION_WIDTH = 6 };
 
 /* The boxes that are left in each class. */
 typedef struct survivors {
-    hr_value
-        *places; /* [K, 3]: picture, class and box, ordered by the first two and then by score */
+    hr_value *places; /* [K, 3]: image, class and box, ordered by the first two and then by score */
     hr_value *scores; /* [K] */
 } survivors;
 
@@ -78,12 +77,12 @@ static hr_value *column(hr_pd_translation *t, hr_value *places, int index) {
     return gather(t->e, places, 1, hr_emit_int(t->e, index));
 }
 
-/* Keeps the best keep_top_k of each picture, and returns how many that leaves in each. Only
+/* Keeps the best keep_top_k of each image, and returns how many that leaves in each. Only
  * matrix_nms leaves them in order of score. */
-static hr_value *keep_best(hr_pd_translation *t, survivors *kept, hr_value *picture_count) {
+static hr_value *keep_best(hr_pd_translation *t, survivors *kept, hr_value *image_count) {
     hr_emitter *e = t->e;
-    hr_value *pictures = unsqueeze(e, count_to(e, picture_count), 1), *best[2];
-    hr_value *belongs = hr_emit_binary(e, "Equal", pictures, column(t, kept->places, 0));
+    hr_value *images = unsqueeze(e, count_to(e, image_count), 1), *best[2];
+    hr_value *belongs = hr_emit_binary(e, "Equal", images, column(t, kept->places, 0));
     take_best(t, where(e, belongs, kept->scores, lowest(t, kept->scores)),
               hr_get_int(t->attrs, "keep_top_k", -1), best);
     hr_value *is_real = hr_emit_binary(e, "Greater", best[0], lowest(t, best[0]));

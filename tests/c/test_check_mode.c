@@ -138,7 +138,8 @@ static void outputs_are_compared_in_shape_and_item_by_item(void **state) {
     hold(arrays[1]);
     expect_failure(hr_check_outputs(graph, &flat, &row), "it is f32[4], and the reference kernels");
     expect_ok(hr_check_outputs(graph, &arrays[0], &arrays[0]));
-    expect_failure(hr_check_outputs(graph, &arrays[0], &arrays[1]), "it gives 4, and the plain");
+    expect_failure(hr_check_outputs(graph, &arrays[0], &arrays[1]),
+                   "it gives 4, and the reference");
     hr_graph_release(graph);
 }
 

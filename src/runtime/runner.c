@@ -119,7 +119,7 @@ static bool is_usable(const hr_runner *runner, const hr_tensor *input, hr_format
     if (input->kind == HR_DENSE)
         return (hr_tensor_has_room(input) || hr_tensor_find_format(input, out_format)) &&
                hr_tensor_is_aligned(input);
-    /* A body sees only sequences that have passed this, or that the run has made. */
+    /* A subgraph sees only sequences that have passed this, or that the run has made. */
     for (size_t i = 0; runner->depth == 0 && i < input->item_count; i++)
         if (!hr_tensor_is_row_major(input->items[i]) || !hr_tensor_is_aligned(input->items[i]))
             return false;
@@ -164,12 +164,6 @@ static hr_status take_tensors(hr_runner *runner, const hr_tensor *const *inputs,
     return HR_OK;
 }
 
-hr_status hr_runner_run_body(hr_runner *runner, const hr_tensor *const *inputs,
-                             hr_tensor *const *outputs) {
-    HR_TRY(take_tensors(runner, inputs, outputs));
-    return hr_run_segments(runner);
-}
-
 static bool overlaps(const hr_tensor *input, const hr_tensor *output) {
     for (size_t i = 0; i < input->item_count; i++)
         if (overlaps(input->items[i], output)) return true;
@@ -204,6 +198,31 @@ static hr_status can_overwrite(hr_runner *runner, int entry, int index, bool *ou
                 output->buffer->data == input->data && output->buffer->origin != HR_BUFFER_MAPPED &&
                 hr_tensor_bytes(result) <= output->buffer->size;
     }
+    return HR_OK;
+}
+
+static void exchange_contents(hr_tensor *a, hr_tensor *b) {
+    enum { SIZE = offsetof(hr_tensor, references) };
+    char held[SIZE];
+    memcpy(held, a, SIZE);
+    memcpy(a, b, SIZE);
+    memcpy(b, held, SIZE);
+}
+
+hr_status hr_runner_run_body(hr_runner *runner, const hr_tensor *const *inputs,
+                             hr_tensor *const *outputs) {
+    const hr_graph *graph = runner->unit->graph;
+    HR_TRY(take_tensors(runner, inputs, outputs));
+    hr_tensor **table = runner->variants->table, **results = table + graph->input_count;
+    for (int i = 0; i < graph->output_count; i++) {
+        bool is_direct = true;
+        for (int entry = 0; is_direct && entry < graph->input_count; entry++)
+            if (table[entry] == outputs[i]) HR_TRY(can_overwrite(runner, entry, i, &is_direct));
+        if (!is_direct) HR_TRY(stand_in(runner, graph->input_count + i, &results[i]));
+    }
+    HR_TRY(hr_run_segments(runner));
+    for (int i = 0; i < graph->output_count; i++)
+        if (results[i] != outputs[i]) exchange_contents(outputs[i], results[i]);
     return HR_OK;
 }
 

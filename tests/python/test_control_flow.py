@@ -187,6 +187,65 @@ def test_scan_output_may_not_change_shape():
         headrace.load(growing_model("w")).run({"start": np.array(True), "x": np.float32([1])})
 
 
+def scatter_loop(before=(), after=(), updates="row", op="ScatterND", dtype=np.float32, **attrs):
+    """Writes row i % 5 of a carried table. `seen` is stacked, and is the row unless given."""
+    table = (dtype, [5, 3])
+    nodes = [
+        node("Mod", ["i", "five"], ["place"]),
+        node("Reshape", ["place", "ones"], ["index"]),
+        node("Expand", ["index", "row_shape"], ["indices"]),
+        node("Cast", ["indices"], ["row"], to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype))),
+        *before,
+        node(
+            op, ["table", "index" if op == "ScatterND" else "indices", updates], ["next"], **attrs
+        ),
+        *(after or [node("Identity", ["row"], ["seen"])]),
+    ]
+    body = loop_body(nodes, {"table": table}, {"next": table, "seen": (dtype, [None, 3])})
+    loop = node("Loop", ["n", "", "x"], ["y", "history"], body=body)
+    constants = {"five": np.int64(5), "ones": np.int64([1, 1]), "row_shape": np.int64([1, 3])}
+    constants |= {"zero": np.int64([0]), "one": np.int64([1])}
+    return make_model([loop], {"n": COUNT, "x": table}, ["y", "history"], constants)
+
+
+SCATTERS = {
+    "rows": {},
+    "elements": {"op": "ScatterElements"},
+    "f16": {"dtype": np.float16},
+    "adds": {"reduction": "add"},
+    "reads first": {
+        "before": [node("GatherND", ["table", "index"], ["old"]), node("Neg", ["old"], ["new"])],
+        "updates": "new",
+    },
+    "updates are a view": {
+        "before": [node("Slice", ["table", "zero", "one"], ["first"])],
+        "updates": "first",
+        "reduction": "add",
+    },
+    "reads the old value later": {"after": [node("Sub", ["next", "table"], ["seen"])]},
+    "stacks the old value": {"after": [node("Identity", ["table"], ["seen"])]},
+    "stacks the new value": {"after": [node("Identity", ["next"], ["seen"])]},
+    "has two segments": {
+        "before": [
+            node("Add", ["indices", "one"], ["positive"]),
+            node("NonZero", ["positive"], ["found"]),
+            node("Gather", ["table", "found"], ["picked"]),
+            node("Flatten", ["picked"], ["rows"], axis=2),
+        ],
+        "after": [node("Add", ["rows", "row"], ["seen"])],
+    },
+}
+
+
+@pytest.mark.parametrize("case", SCATTERS)
+def test_a_loop_scatters_into_what_it_carries(case):
+    x = np.arange(15, dtype=SCATTERS[case].get("dtype", np.float32)).reshape(5, 3)
+    for trips in (1, 2, 8):
+        feeds = {"n": np.array(trips), "x": x.copy()}
+        assert_matches_onnxruntime(scatter_loop(**SCATTERS[case]), feeds)
+        np.testing.assert_array_equal(feeds["x"], x)
+
+
 def test_carried_values_may_swap():
     nodes = [node("Identity", ["b"], ["c"]), node("Add", ["a", "b"], ["d"])]
     body = loop_body(nodes, {"a": COUNT, "b": COUNT}, {"c": COUNT, "d": COUNT})

@@ -3,6 +3,7 @@
 #include "ops/control/body.h"
 #include "ops/control/carried.h"
 #include "ops/math/random.h"
+#include "ops/shape/scatter.h"
 #include "tensor/copy.h"
 
 /* The body takes [counter,] carried values, [planes of scanned inputs,] captures, and gives carried
@@ -12,7 +13,8 @@
  * stacked output; and a log of each one's planes so far.
  *
  * A sequence that the body only appends to grows in the node's output. Each trip is given an empty
- * one in its place, so that its cost does not depend on the length. */
+ * one in its place, so that its cost does not depend on the length. For the same reason, a value
+ * that the body scatters into stays in the first set, as both its input and its output. */
 typedef struct iteration {
     const hr_call *call;
     const hr_graph *body;
@@ -127,8 +129,11 @@ static hr_status log_plane(const iteration *it, int stacked) {
 }
 
 static hr_status run_trip(iteration *it) {
-    hr_tensor **written = it->call->workspace->items + it->trips % 2 * it->carried_count;
-    for (int i = 0; i < it->carried_count; i++) it->out[i] = written[i];
+    for (int i = 0; i < it->carried_count; i++) {
+        bool stays = hr_scatters_in_place(it->body->outputs[i]->value->producer);
+        it->out[i] =
+            it->call->workspace->items[(stays ? 0 : it->trips % 2) * it->carried_count + i];
+    }
     uint64_t outer = hr_random_set_position(0);
     hr_random_set_position(hr_random_bits(outer, it->trips));
     hr_status status = hr_run_body(it->call, "body", it->in, it->out);
@@ -136,9 +141,9 @@ static hr_status run_trip(iteration *it) {
     HR_TRY(status);
     for (int i = 0; i < it->carried_count; i++) {
         if (it->grown[i])
-            HR_TRY(grow(it, it->grown[i], written[i]));
+            HR_TRY(grow(it, it->grown[i], it->out[i]));
         else
-            it->in[it->first_carried + i] = written[i];
+            it->in[it->first_carried + i] = it->out[i];
     }
     for (int i = 0; i < it->stacked_count; i++) HR_TRY(log_plane(it, i));
     it->trips++;

@@ -1,4 +1,4 @@
-/* Checkpoints, in the format that docs/checkpoints.md describes. */
+/* Checkpoints, in the format that docs/reference/checkpoints.md describes. */
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>

@@ -1,6 +1,6 @@
-/* Cross-entropy after an output layer with block-quantized weights. Widening those is dear, so it
- * is done once, a slice of the vocabulary at a time, and the slices are joined as in an online
- * softmax. The gradient by the features is sum(softmax * weights) - weights[label]. */
+/* Cross-entropy after an output layer with block-quantized weights. It goes through those once,
+ * a slice of the vocabulary at a time, and the slices are joined as in an online softmax.
+ * The gradient by the features is sum(softmax * weights) - weights[label]. */
 #include "base/integer.h"
 #include "ops/common/gradient.h"
 #include "train/loss.h"
@@ -9,9 +9,9 @@ enum { SLICES = 16, SLICE_UNIT = 32, MOST_ATTRIBUTES = 8, MOST_INPUTS = 4 };
 
 /* Over the slices so far. Each has a row for each label, and is NULL before the first slice. */
 typedef struct running {
-    hr_value *highest;                 /* logit */
-    hr_value *total, *mixed;           /* of exp(logit - highest), and of that times the weights */
-    hr_value *own_logit, *own_weights; /* of the label */
+    hr_value *highest;       /* logit */
+    hr_value *total, *mixed; /* of exp(logit - highest), and of that times the weights */
+    hr_value *own_logit;     /* of the label */
 } running;
 
 typedef struct slice {
@@ -62,10 +62,7 @@ static void emit_slice(hr_emitter *e, const hr_node *layer, slice *s, hr_value *
     r->total = add_to(e, r->total, kept, hr_emit_binary(e, "ReduceSum", shares, HR_INTS(e, 1)));
     if (!wants_seed) return;
     s->inputs[0] = shares;
-    hr_value *weights = hr_emit(e, "DequantizeBlocks", inputs, attrs);
-    r->mixed = add_to(e, r->mixed, kept, hr_emit_binary(e, "MatMul", shares, weights));
-    own = hr_emit_binary(e, "Gather", weights, hr_emit_binary(e, "Squeeze", place, HR_INTS(e, 1)));
-    r->own_weights = hr_emit_where(e, is_here, own, r->own_weights ? r->own_weights : zero);
+    r->mixed = add_to(e, r->mixed, kept, hr_emit(e, "MatMulNBitsGrad", inputs, attrs));
 }
 
 static hr_value *emit_total(hr_emitter *e, hr_value *column) {
@@ -87,12 +84,12 @@ void hr_emit_loss_by_vocabulary(hr_emitter *e, hr_loss_end *end, const hr_node *
     int64_t classes = hr_attr_int(layer, "N", 0),
             width = hr_round_up(hr_ceil_div(classes, SLICES), SLICE_UNIT);
     hr_value *count = hr_emit_cast(e, hr_emit_unary(e, "Shape", labels), HR_F64);
-    labels = hr_emit_binary(e, "Unsqueeze", labels, HR_INTS(e, 1));
+    hr_value *column = hr_emit_binary(e, "Unsqueeze", labels, HR_INTS(e, 1));
     running r = {0};
     for (int64_t first = 0; first < classes && e->status == HR_OK; first += width) {
         slice s = {{features}, .first = first, .count = hr_min(width, classes - first)};
         cut_weights(e, layer, &s);
-        emit_slice(e, layer, &s, labels, wants_seed, &r);
+        emit_slice(e, layer, &s, column, wants_seed, &r);
     }
     if (e->status != HR_OK || !r.total) return;
     hr_value *losses = hr_emit_binary(e, "Add", hr_emit_binary(e, "Sub", r.highest, r.own_logit),
@@ -103,7 +100,10 @@ void hr_emit_loss_by_vocabulary(hr_emitter *e, hr_loss_end *end, const hr_node *
         hr_emit(e, "Concat", HR_IN(mean, count, correct, count), HR_ATTRS(hr_int("axis", 0)));
     if (!wants_seed) return;
     hr_value *expected = hr_emit_binary(e, "Div", r.mixed, r.total);
+    hr_value *own = hr_emit(
+        e, "DequantizeRows",
+        HR_IN(labels, layer->inputs[1], layer->inputs[2], hr_node_input(layer, 3)), layer->attrs);
     end->starts[0] = features;
-    end->seeds[0] = hr_emit_binary(e, "Div", hr_emit_binary(e, "Sub", expected, r.own_weights),
+    end->seeds[0] = hr_emit_binary(e, "Div", hr_emit_binary(e, "Sub", expected, own),
                                    hr_emit_cast(e, count, HR_F32));
 }

@@ -1,7 +1,7 @@
 /* MatMulNBits with constant weights, which stay as small as they came: see hr_weight_group. */
+#include "kernels/simd/matmul_blocks.h"
+
 #include "base/parallel.h"
-#include "kernels/simd/gemm.h"
-#include "ops/quant/blocks.h"
 
 enum { LONGEST_WITHOUT_VNNI = 32, SHORTEST_GROUP = 8 };
 
@@ -12,7 +12,7 @@ typedef struct state {
     char *packed; /* while it is made */
 } state;
 
-static bool accepts(hr_step *step) {
+bool hr_accept_blocks(hr_step *step) {
     const hr_node *node = step->nodes[0];
     if (!hr_simd_takes_type(step)) return false;
     for (int i = HR_BLOCKS_CODES; i < node->input_count; i++)
@@ -24,9 +24,22 @@ static bool accepts(hr_step *step) {
     return true;
 }
 
-static void lay_out(hr_step *step) {
+void hr_lay_out_blocks(hr_step *step) {
     step->inputs[0].format = HR_ROW_MAJOR_FORMAT;
     hr_lay_out_epilogue(step, step->params, HR_ROW_MAJOR_FORMAT);
+}
+
+hr_status hr_pack_blocks(hr_binding *binding, hr_packing packing, hr_gemm_format format,
+                         const void **out_packed) {
+    const hr_node *node = binding->step->nodes[0];
+    const hr_block_weights w = hr_block_weights_of(node);
+    const int64_t detail[] = {format, w.bits, w.depth, w.columns, w.block_size};
+    for (int i = HR_BLOCKS_CODES; i <= HR_BLOCKS_ZEROS; i++)
+        packing.sources[i - HR_BLOCKS_CODES] = hr_node_input(node, i);
+    packing.detail = detail;
+    packing.detail_size = sizeof detail;
+    packing.takes_unaligned = true;
+    return hr_binding_pack(binding, &packing, out_packed);
 }
 
 /* The codes from step k on that fill four bytes. Those of 2 bits take 4. */
@@ -110,18 +123,11 @@ static hr_status reshape(hr_binding *binding) {
                      hr_matrix_view(w->depth, 0, w->columns, 0));
     g->whole.b.group = group;
     g->epilogue = &s->epilogue;
-    const int64_t detail[] = {format, w->bits, w->depth, w->columns, w->block_size};
     const hr_packing packing = {.name = "blocks",
-                                .sources = {node->inputs[HR_BLOCKS_CODES],
-                                            node->inputs[HR_BLOCKS_SCALES],
-                                            hr_node_input(node, HR_BLOCKS_ZEROS)},
-                                .detail = detail,
-                                .detail_size = sizeof detail,
                                 .bytes = hr_weights_bytes(g->simd, &g->whole.b),
-                                .takes_unaligned = true,
                                 .fill = pack,
                                 .argument = s};
-    HR_TRY(hr_binding_pack(binding, &packing, (const void **)&g->whole.b.data));
+    HR_TRY(hr_pack_blocks(binding, packing, format, (const void **)&g->whole.b.data));
     if (hr_takes_groups(format))
         g->whole.strip.a_pitch = hr_quantized_row_bytes(w->depth, group.steps);
     hr_plan_gemm(g);
@@ -159,8 +165,8 @@ const hr_kernel hr_simd_matmul_blocks_kernel = {
     .ops = (const char *const[]){"MatMulNBits", NULL},
     .params_size = sizeof(hr_eltwise),
     .state_size = sizeof(state),
-    .accepts = accepts,
-    .lay_out = lay_out,
+    .accepts = hr_accept_blocks,
+    .lay_out = hr_lay_out_blocks,
     .reshape = reshape,
     .run = run,
 };

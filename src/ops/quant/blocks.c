@@ -1,6 +1,8 @@
-/* MatMulNBits, and DequantizeBlocks, which gives its weights as an [N, K] matrix of the type of x.
- */
+/* MatMulNBits; MatMulNBitsGrad, which takes dy in place of x and gives dx = dy W; and
+ * DequantizeRows, which takes indices of W's rows in place of x and gives those rows in f32. */
 #include "ops/quant/blocks.h"
+
+#include <string.h>
 
 #include "base/integer.h"
 #include "base/memory.h"
@@ -10,6 +12,8 @@
 #include "ops/rules.h"
 
 enum { X, CODES, SCALES, ZEROS };
+
+#define FLOATS (HR_FLOATS & ~HR_TYPE(HR_F64))
 
 hr_block_weights hr_block_weights_of(const hr_node *node) {
     hr_block_weights w = {
@@ -56,7 +60,7 @@ void hr_dequantize_column(const hr_block_weights *w, int64_t column, float *weig
     }
 }
 
-static hr_status check_weights(const hr_call *call) {
+static hr_status check_weights(const hr_call *call, unsigned x_types) {
     enum { LARGEST = 1 << 28 };
     static const char *const sizes[] = {"K", "N", "block_size"};
     for (int i = 0; i < HR_COUNT_OF(sizes); i++) {
@@ -68,12 +72,11 @@ static hr_status check_weights(const hr_call *call) {
     int64_t bits = hr_attr_int(call->node, "bits", 4);
     if (bits != 2 && bits != 4 && bits != 8)
         return hr_fail(HR_UNSUPPORTED, "bits is %lld; expected 2, 4 or 8", (long long)bits);
-    const unsigned floats = HR_FLOATS & ~HR_TYPE(HR_F64);
     const hr_block_weights w = weights_of_call(call);
-    HR_TRY(hr_expect_type(call, X, floats));
+    HR_TRY(hr_expect_type(call, X, x_types));
     HR_TRY(hr_expect_type(call, CODES, HR_TYPE(HR_U8)));
-    HR_TRY(hr_expect_type(call, SCALES, floats));
-    HR_TRY(hr_expect_type(call, ZEROS, floats | HR_TYPE(HR_U8)));
+    HR_TRY(hr_expect_type(call, SCALES, FLOATS));
+    HR_TRY(hr_expect_type(call, ZEROS, FLOATS | HR_TYPE(HR_U8)));
     HR_TRY(hr_expect_count(call, CODES, w.columns * w.blocks * w.block_bytes));
     HR_TRY(hr_expect_count(call, SCALES, w.columns * w.blocks));
     bool packs_zeros = w.zeros && w.zeros->dtype == HR_U8;
@@ -85,18 +88,26 @@ static size_t column_bytes(const hr_block_weights *w) {
     return hr_align((size_t)w->depth * sizeof(float));
 }
 
-static hr_status infer_matmul(hr_call *call) {
-    HR_TRY(check_weights(call));
+static hr_status infer_product(hr_call *call, int64_t inputs, int64_t outputs) {
+    HR_TRY(check_weights(call, FLOATS));
     HR_TRY(hr_expect_rank(call, X, 1, HR_MAX_RANK));
     const hr_block_weights w = weights_of_call(call);
     hr_shape y = call->in[X]->shape;
-    if (!hr_dim_may_equal(y.dims[y.rank - 1], w.depth))
+    if (!hr_dim_may_equal(y.dims[y.rank - 1], inputs))
         return hr_fail(HR_INVALID, "input 0 is %s; expected %lld in its last dimension",
-                       hr_shape_show(&y).text, (long long)w.depth);
-    y.dims[y.rank - 1] = w.columns;
+                       hr_shape_show(&y).text, (long long)inputs);
+    y.dims[y.rank - 1] = outputs;
     hr_set_output(call, 0, call->in[X]->dtype, &y);
     call->scratch_bytes = column_bytes(&w) * (size_t)hr_thread_count();
     return HR_OK;
+}
+
+static hr_status infer_matmul(hr_call *call) {
+    return infer_product(call, hr_attr_int(call->node, "K", 0), hr_attr_int(call->node, "N", 0));
+}
+
+static hr_status infer_matmul_grad(hr_call *call) {
+    return infer_product(call, hr_attr_int(call->node, "N", 0), hr_attr_int(call->node, "K", 0));
 }
 
 static float dot(const float *a, const float *b, int64_t count) {
@@ -131,12 +142,34 @@ static hr_status run_matmul(const hr_call *call) {
     return HR_OK;
 }
 
-static double count_operations(const hr_call *call) {
-    return 2 * (double)hr_shape_count(&call->in[X]->shape) *
-           (double)hr_attr_int(call->node, "N", 0);
+static void multiply_rows_back(void *argument, int64_t begin, int64_t end, int thread) {
+    const hr_call *call = argument;
+    const hr_block_weights w = weights_of_call(call);
+    const float *dy = call->in[X]->data;
+    float *dx = call->out[0]->data;
+    float *weights = (float *)((char *)call->scratch + column_bytes(&w) * (size_t)thread);
+    memset(dx + begin * w.depth, 0, (size_t)((end - begin) * w.depth) * sizeof *dx);
+    for (int64_t column = 0; column < w.columns; column++) {
+        hr_dequantize_column(&w, column, weights);
+        for (int64_t row = begin; row < end; row++) {
+            const float factor = dy[row * w.columns + column];
+            for (int64_t k = 0; k < w.depth; k++) dx[row * w.depth + k] += factor * weights[k];
+        }
+    }
 }
 
-/* The weights are widened anew in each backward pass, so that only one layer's exist at a time. */
+static hr_status run_matmul_grad(const hr_call *call) {
+    const hr_block_weights w = weights_of_call(call);
+    hr_parallel_for(hr_shape_count(&call->in[X]->shape) / w.columns, w.columns * w.depth,
+                    multiply_rows_back, (void *)call);
+    return HR_OK;
+}
+
+static double count_operations(const hr_call *call) {
+    const hr_shape *y = &call->out[0]->shape;
+    return 2 * (double)hr_shape_count(&call->in[X]->shape) * (double)y->dims[y->rank - 1];
+}
+
 static void matmul_gradient(hr_backward *b) {
     hr_emitter *e = b->emitter;
     hr_value *const *in = b->node->inputs, *dy = b->out_grads[0];
@@ -146,29 +179,28 @@ static void matmul_gradient(hr_backward *b) {
                                                              "'%s' belongs to quantized weights, "
                                                              "which must be frozen",
                                                              in[i]->name)));
-    hr_value *weights =
-        hr_emit(e, "DequantizeBlocks",
+    b->in_grads[X] =
+        hr_emit(e, "MatMulNBitsGrad",
                 HR_IN(dy, in[CODES], in[SCALES], hr_node_input(b->node, ZEROS)), b->node->attrs);
-    b->in_grads[X] = hr_emit_binary(e, "MatMul", dy, weights);
 }
 
-static hr_status infer_dequantize(hr_call *call) {
-    HR_TRY(check_weights(call));
-    const hr_block_weights w = weights_of_call(call);
-    hr_set_output(call, 0, call->in[X]->dtype, &(hr_shape){2, {w.columns, w.depth}});
+static hr_status infer_rows(hr_call *call) {
+    HR_TRY(check_weights(call, HR_INDICES));
+    HR_TRY(hr_expect_rank(call, X, 1, 1));
+    hr_set_output(call, 0, HR_F32,
+                  &(hr_shape){2, {call->in[X]->shape.dims[0], hr_attr_int(call->node, "K", 0)}});
     return HR_OK;
 }
 
-static void dequantize_columns(void *argument, int64_t begin, int64_t end, int thread) {
-    const hr_call *call = argument;
+static hr_status run_rows(const hr_call *call) {
     const hr_block_weights w = weights_of_call(call);
-    for (int64_t column = begin; column < end; column++)
-        hr_dequantize_column(&w, column, (float *)call->out[0]->data + column * w.depth);
-}
-
-static hr_status run_dequantize(const hr_call *call) {
-    const int64_t *dims = call->out[0]->shape.dims;
-    hr_parallel_for(dims[0], dims[1], dequantize_columns, (void *)call);
+    for (int64_t i = 0; i < call->in[X]->shape.dims[0]; i++) {
+        const int64_t row = hr_index_at(call->in[X], i);
+        if (row < 0 || row >= w.columns)
+            return hr_fail(HR_INVALID, "index %lld is outside the %lld rows of the weights",
+                           (long long)row, (long long)w.columns);
+        hr_dequantize_column(&w, row, (float *)call->out[0]->data + i * w.depth);
+    }
     return HR_OK;
 }
 
@@ -178,7 +210,9 @@ const hr_op hr_block_weight_ops[] = {
     {"MatMulNBits", ATTRIBUTES, 3, 4, .flags = HR_OP_NOT_ONNX | HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE,
      .infer = infer_matmul, .run = run_matmul, .gradient = matmul_gradient,
      .flops = count_operations},
-    {"DequantizeBlocks", ATTRIBUTES, 3, 4, .flags = HR_OP_NOT_ONNX, .infer = infer_dequantize,
-     .run = run_dequantize},
+    {"MatMulNBitsGrad", ATTRIBUTES, 3, 4, .flags = HR_OP_NOT_ONNX | HR_OP_GEMM_LIKE,
+     .infer = infer_matmul_grad, .run = run_matmul_grad, .flops = count_operations},
+    {"DequantizeRows", ATTRIBUTES, 3, 4, .flags = HR_OP_NOT_ONNX, .infer = infer_rows,
+     .run = run_rows},
     {0},
 };

@@ -29,7 +29,11 @@ hr_status hr_model_keep_last_position(const hr_model *model, size_t index, hr_mo
                         .metadata = json_incref(source.metadata),
                         .modules = json_incref(source.modules)};
     const hr_status status = hr_keep_last_position(model->graph, (int)index, &origin.graph);
-    if (status == HR_OK) return hr_model_of_origin(&origin, &model->options, out_model);
-    hr_import_clear(&origin);
-    return status;
+    if (status != HR_OK) {
+        hr_import_clear(&origin);
+        return status;
+    }
+    HR_TRY(hr_model_of_origin(&origin, &model->options, out_model));
+    hr_model_share_store(*out_model, model);
+    return HR_OK;
 }

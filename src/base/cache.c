@@ -19,6 +19,7 @@ typedef struct entry {
 
 struct hr_cache {
     bool is_shared;
+    size_t other_owners;
     pthread_mutex_t lock; /* recursive: making one item may need another */
     entry **buckets;
     size_t bucket_count, count;
@@ -127,8 +128,27 @@ static size_t lasting_bytes(const entry *held) {
     return held->item.is_lasting ? held->item.bytes : 0;
 }
 
+hr_cache *hr_cache_retain(hr_cache *cache) {
+    lock(cache);
+    cache->other_owners++;
+    unlock(cache);
+    return cache;
+}
+
+size_t hr_cache_unused_budget(hr_cache *cache) {
+    lock(cache);
+    const size_t budget = cache->idle_budget, idle = cache->idle_bytes;
+    unlock(cache);
+    return idle < budget ? budget - idle : 0;
+}
+
 void hr_cache_destroy(hr_cache *cache) {
     if (!cache) return;
+    lock(cache);
+    const bool is_last = cache->other_owners == 0;
+    cache->other_owners -= !is_last;
+    unlock(cache);
+    if (!is_last) return;
     evict_down_to(cache, 0);
     pthread_mutex_destroy(&cache->lock);
     hr_free(cache->buckets);

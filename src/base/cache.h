@@ -19,7 +19,9 @@ typedef hr_status hr_cache_maker(void *argument, hr_cache_item *out_item);
 
 /* A shared cache takes a lock; any other belongs to one thread at a time. */
 hr_status hr_cache_create(size_t idle_budget, bool is_shared, hr_cache **out_cache);
-/* No item may still be held. Accepts NULL. */
+/* Adds an owner to a shared cache. Each calls hr_cache_destroy. */
+hr_cache *hr_cache_retain(hr_cache *cache);
+/* When the last owner calls it, no item may still be held. Accepts NULL. */
 void hr_cache_destroy(hr_cache *cache);
 
 /* Finds the item, or makes it. Threads that want one item at once get one copy. Hand it back with
@@ -37,6 +39,8 @@ void hr_cache_trim_passing(hr_cache *cache);
 bool hr_cache_evict_oldest(hr_cache *cache);
 
 size_t hr_cache_budget(const hr_cache *cache);
+/* What the items that nobody holds leave of the budget. */
+size_t hr_cache_unused_budget(hr_cache *cache);
 
 size_t hr_cache_lasting_bytes_held(hr_cache *cache);
 

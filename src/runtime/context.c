@@ -10,6 +10,7 @@ static hr_status prepare(hr_context *context) {
     hr_model *model = context->model;
     HR_TRY(hr_executor_init(&context->executor, model->store, model->plan_budget));
     context->executor.adapts_budget = model->options.cache_bytes < 0;
+    context->executor.spares = model->spares;
     int count = model->graph->output_count;
     if (!(context->outputs = hr_alloc(2 * (size_t)count, sizeof(hr_tensor *)))) return HR_NO_MEMORY;
     context->expected = context->outputs + count;
@@ -62,6 +63,7 @@ void hr_context_trim(hr_context *context) {
     hr_runner_trim(context->runner);
     hr_runner_trim(context->plain_runner);
     hr_executor_trim(&context->executor);
+    hr_spare_caches_trim(context->model->spares);
     for (int i = 0; context->plain_runner && i < context->model->graph->output_count; i++)
         hr_tensor_clear(context->expected[i]);
     hr_return_free_memory();

@@ -4,6 +4,7 @@
 #define HR_RUNTIME_EXECUTOR_H
 
 #include "plan/plan.h"
+#include "tensor/growing.h"
 
 typedef struct hr_runner hr_runner;
 
@@ -16,8 +17,9 @@ typedef struct hr_arena {
 
 typedef struct hr_executor {
     hr_cache *plans;
-    hr_cache *store;  /* borrowed: packed weights and primitives */
-    hr_arena *arenas; /* one per depth of body */
+    hr_cache *store;         /* borrowed: packed weights and primitives */
+    hr_spare_caches *spares; /* borrowed; NULL where no KV cache grows */
+    hr_arena *arenas;        /* one per depth of body */
     size_t arena_count;
     int64_t *key; /* room in which a plan's key is built */
     size_t key_capacity;

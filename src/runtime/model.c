@@ -50,6 +50,7 @@ static hr_status prepare(hr_model *model, const hr_options *options) {
                            model->options.plain_nodes.items[i]);
     model->threads = hr_options_threads(&model->options);
     HR_TRY(create_store(model));
+    HR_TRY(hr_spare_caches_create(&model->spares));
     HR_TRY(hr_unit_create(model->graph, &model->options, &model->unit));
     /* In bf16 the steps are checked, but the outputs are meant to differ from those of f32. */
     if (!model->options.check || hr_model_computes_in_bf16(model)) return HR_OK;
@@ -74,9 +75,15 @@ hr_status hr_model_create(hr_graph *graph, const hr_options *options, hr_model *
     return status;
 }
 
+void hr_model_share_store(hr_model *model, const hr_model *source) {
+    hr_cache_destroy(model->store);
+    model->store = hr_cache_retain(source->store);
+}
+
 void hr_model_trim(hr_model *model) {
     if (!model) return;
     hr_cache_trim(model->store, 0);
+    hr_spare_caches_trim(model->spares);
     hr_return_free_memory();
 }
 
@@ -87,6 +94,7 @@ bool hr_model_computes_in_bf16(const hr_model *model) {
 void hr_model_release(hr_model *model) {
     if (!model || atomic_fetch_sub(&model->references, 1) != 1) return;
     hr_cache_destroy(model->store);
+    hr_spare_caches_close(model->spares);
     hr_unit_destroy(model->unit);
     hr_unit_destroy(model->plain_unit);
     hr_options_clear(&model->options);

@@ -13,6 +13,7 @@ struct hr_model {
     size_t allocation_ceiling;       /* during a run; 0 for none */
     atomic_uint_least64_t run_count; /* of all its contexts: seeded nodes draw anew in each run */
     hr_cache *store;
+    hr_spare_caches *spares;
     hr_unit *unit;
     /* In check mode: the graph without passes, on plain kernels. */
     hr_options plain_options;
@@ -24,6 +25,9 @@ struct hr_model {
 
 /* Retains the graph and copies the options, which may be NULL. */
 hr_status hr_model_create(hr_graph *graph, const hr_options *options, hr_model **out_model);
+
+/* Makes a model that has no context yet use the packed weights of one with the same options. */
+void hr_model_share_store(hr_model *model, const hr_model *source);
 
 /* Whether the option precision=bf16 is set, and this CPU can follow it. */
 bool hr_model_computes_in_bf16(const hr_model *model);

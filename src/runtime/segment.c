@@ -208,9 +208,11 @@ static hr_status point_into_table(segment_run *run, hr_plan *plan) {
 /* Only now is it known whether the step appends to its past, or writes into it. */
 static hr_status grow_cache(const segment_run *run, hr_plan *plan, const hr_bound_step *step) {
     const hr_call *call = &step->binding.calls[0];
+    const hr_executor *executor = run->runner->executor;
     const int entry = plan->places[step->task->port_slots[step->task->step.input_count]].entry;
     HR_TRY(hr_tensor_grow(run->table[entry], call->out[0],
-                          hr_cache_only_appends(call) ? call->in[HR_CACHE_PAST] : NULL));
+                          hr_cache_only_appends(call) ? call->in[HR_CACHE_PAST] : NULL,
+                          executor->spares, executor->store));
     for (int i = 0; i < plan->table_slot_count; i++) {
         const int slot = plan->table_slots[i];
         if (plan->places[slot].entry == entry)

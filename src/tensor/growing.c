@@ -15,8 +15,18 @@ typedef struct record {
     void *data;
     hr_dtype dtype;
     hr_shape filled;
+    hr_spare_caches *spares; /* which count it among their references */
+    size_t bytes;
+    bool came_back; /* as a past: its caller will soon need larger ones */
     struct record *next;
 } record;
+
+/* Under the lock. */
+struct hr_spare_caches {
+    record *first;
+    size_t bytes, budget;
+    size_t references; /* the owner, and the buffers in use */
+};
 
 /* The records of all growing buffers, by address. */
 static record *buckets[BUCKETS];
@@ -63,44 +73,110 @@ bool hr_tensor_has_room(const hr_tensor *tensor) {
            has_growing_strides(tensor);
 }
 
-static void forget(void *owner) {
-    record *gone = owner;
-    enter();
-    *link_of(gone->data) = gone->next;
-    leave();
-    hr_free(gone->data);
-    hr_free(gone);
+static void free_records(record *first) {
+    for (record *next; first; first = next) {
+        next = first->next;
+        hr_free(first->data);
+        hr_free(first);
+    }
 }
 
-static hr_status create(const hr_tensor *model, hr_buffer **out_buffer) {
+hr_status hr_spare_caches_create(hr_spare_caches **out_spares) {
+    if (!(*out_spares = hr_alloc(1, sizeof **out_spares))) return HR_NO_MEMORY;
+    (*out_spares)->references = 1;
+    return HR_OK;
+}
+
+/* Nothing more is kept until the next buffer is made. */
+void hr_spare_caches_trim(hr_spare_caches *spares) {
+    enter();
+    record *all = spares->first;
+    *spares = (hr_spare_caches){.references = spares->references};
+    leave();
+    free_records(all);
+}
+
+static void release_spares(hr_spare_caches *spares) {
+    enter();
+    const bool is_last = --spares->references == 0;
+    leave();
+    if (is_last) hr_free(spares);
+}
+
+void hr_spare_caches_close(hr_spare_caches *spares) {
+    if (!spares) return;
+    hr_spare_caches_trim(spares);
+    release_spares(spares);
+}
+
+static void forget(void *owner) {
+    record *gone = owner;
+    hr_spare_caches *spares = gone->spares;
+    enter();
+    *link_of(gone->data) = gone->next;
+    const bool is_kept = !gone->came_back && spares->bytes + gone->bytes <= spares->budget;
+    gone->next = is_kept ? spares->first : NULL;
+    if (is_kept) {
+        spares->first = gone;
+        spares->bytes += gone->bytes;
+    }
+    leave();
+    if (!is_kept) free_records(gone);
+    release_spares(spares);
+}
+
+/* A record with that much memory, or NULL. If no spare fits, the sizes have moved on. */
+static record *take_memory(hr_spare_caches *spares, size_t bytes) {
+    enter();
+    record **link = &spares->first;
+    while (*link && (*link)->bytes != bytes) link = &(*link)->next;
+    record *found = *link;
+    if (found) {
+        *link = found->next;
+        found->next = NULL;
+        spares->bytes -= bytes;
+    }
+    leave();
+    if (found) return found;
+    hr_spare_caches_trim(spares);
+    found = hr_alloc(1, sizeof *found);
+    if (found && (found->data = hr_alloc_aligned(bytes))) return found;
+    hr_free(found);
+    return NULL;
+}
+
+static hr_status create(const hr_tensor *model, hr_spare_caches *spares, size_t spare_budget,
+                        hr_buffer **out_buffer) {
     const size_t bytes =
         hr_saturated_product((size_t)(hr_shape_count(&model->shape) / model->shape.dims[TIME]) *
                                  hr_dtype_size(model->dtype),
                              (size_t)capacity_for(model->shape.dims[TIME]));
-    record *made = hr_alloc(1, sizeof *made);
-    void *data = made ? hr_alloc_aligned(bytes) : NULL;
-    if (!data || hr_buffer_wrap(data, bytes, forget, made, out_buffer) != HR_OK) {
-        hr_free(data);
-        hr_free(made);
+    record *made = take_memory(spares, bytes);
+    if (!made || hr_buffer_wrap(made->data, bytes, forget, made, out_buffer) != HR_OK) {
+        free_records(made);
         return hr_fail_in(HR_NO_MEMORY, "a KV cache of %s", hr_shape_show(&model->shape).text);
     }
     (*out_buffer)->origin = HR_BUFFER_GROWING;
-    *made = (record){*out_buffer, data, model->dtype, model->shape};
+    *made = (record){*out_buffer, made->data, model->dtype, model->shape, spares, bytes};
     enter();
-    *link_of(data) = made;
+    *link_of(made->data) = made;
+    spares->references++;
+    spares->budget = spare_budget;
     leave();
     return HR_OK;
 }
 
 /* The buffer of `past`, with the positions up to `model`'s claimed; or NULL. */
 static hr_buffer *claim(const hr_tensor *past, const hr_tensor *model) {
-    if (capacity_for(past->shape.dims[TIME]) != capacity_for(model->shape.dims[TIME]) ||
-        !has_growing_strides(past))
-        return NULL;
+    const bool fits =
+        capacity_for(past->shape.dims[TIME]) == capacity_for(model->shape.dims[TIME]) &&
+        has_growing_strides(past);
     hr_buffer *buffer = NULL;
     enter();
     record *found = *link_of(past->data);
-    if (found && found->dtype == past->dtype && hr_shape_equal(&found->filled, &past->shape)) {
+    if (found) found->came_back = true;
+    if (fits && found && found->dtype == past->dtype &&
+        hr_shape_equal(&found->filled, &past->shape)) {
         found->filled = model->shape;
         buffer = hr_buffer_retain(found->buffer);
     }
@@ -121,9 +197,10 @@ static void become_view(hr_tensor *tensor, const hr_tensor *model, hr_buffer *bu
     memcpy(tensor->strides, model->strides, sizeof tensor->strides);
 }
 
-hr_status hr_tensor_grow(hr_tensor *tensor, const hr_tensor *model, const hr_tensor *past) {
+hr_status hr_tensor_grow(hr_tensor *tensor, const hr_tensor *model, const hr_tensor *past,
+                         hr_spare_caches *spares, hr_cache *store) {
     hr_buffer *buffer = past ? claim(past, model) : NULL;
-    if (!buffer) HR_TRY(create(model, &buffer));
+    if (!buffer) HR_TRY(create(model, spares, hr_cache_unused_budget(store), &buffer));
     become_view(tensor, model, buffer);
     return HR_OK;
 }

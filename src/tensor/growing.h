@@ -4,7 +4,17 @@
 #ifndef HR_TENSOR_GROWING_H
 #define HR_TENSOR_GROWING_H
 
+#include "base/cache.h"
 #include "tensor/tensor.h"
+
+/* Buffers that were freed without ever coming back as a past. A caller who brings a past of its own
+ * to each run gets them again, since copying it into fresh pages takes several times as long. */
+typedef struct hr_spare_caches hr_spare_caches;
+
+hr_status hr_spare_caches_create(hr_spare_caches **out_spares);
+void hr_spare_caches_trim(hr_spare_caches *spares);
+/* The owner's last call. Buffers that are still in use are freed when they go. Accepts NULL. */
+void hr_spare_caches_close(hr_spare_caches *spares);
 
 /* Sets the strides of such a tensor. They follow from its shape alone, so a plan knows them. */
 void hr_tensor_leave_room(hr_tensor *tensor);
@@ -13,8 +23,10 @@ bool hr_tensor_has_room(const hr_tensor *tensor);
 
 /* Gives `tensor` the type, shape and strides of `model`, which leaves room. Its memory is that of
  * `past` if that can be extended, and new otherwise. `past` may be NULL, and need not hold its
- * buffer: the address is enough, so a view is known again after a trip through NumPy. */
-hr_status hr_tensor_grow(hr_tensor *tensor, const hr_tensor *model, const hr_tensor *past);
+ * buffer: the address is enough, so a view is known again after a trip through NumPy. The spares
+ * take no more than `store` leaves of its budget. */
+hr_status hr_tensor_grow(hr_tensor *tensor, const hr_tensor *model, const hr_tensor *past,
+                         hr_spare_caches *spares, hr_cache *store);
 
 /* If `from` has a growing buffer, makes `to` a view of it and returns true. */
 bool hr_tensor_share_growing(hr_tensor *to, const hr_tensor *from);

@@ -193,3 +193,33 @@ def test_a_bound_cache_is_only_touched_where_it_is_filled(form):
         assert_close(binding.get_outputs()[-1].numpy(), expected[:, start:end], 1e-4)
     assert np.isfinite(caches[KEYS][:, :, :7]).all()
     assert np.isnan(caches[KEYS][:, :, 7:]).all()
+
+
+def test_a_past_from_elsewhere_is_copied_into_memory_that_was_freed():
+    rng, ids, source = np.random.default_rng(0), tokens(1), tiny("grouped")
+    shape = 1, CONFIG.num_key_value_heads, 70, CONFIG.head_size
+
+    def allocations_of_third_run(model):
+        for _ in range(3):
+            past = {name: rng.standard_normal(shape, np.float32) for name in empty_past("grouped")}
+            before = headrace.counters()["allocations"]
+            logits, presents = step(model, ids, 70, past)
+            count = headrace.counters()["allocations"] - before
+            expected, expected_presents = step(Judge(source), ids, 70, past)
+            assert_close(logits, expected, 1e-4)
+            assert_close(presents[KEYS], expected_presents[KEYS], 1e-4)
+            del presents
+        return count
+
+    unkept = allocations_of_third_run(headrace.load(source, cache_bytes=1000))
+    assert allocations_of_third_run(headrace.load(source)) <= unkept - 2 * len(
+        empty_past("grouped")
+    )
+
+
+def test_generate_and_run_pack_the_weights_once():
+    model = headrace.load(tiny("grouped"))
+    step(model, tokens(5), 0, empty_past("grouped"))
+    before = headrace.counters()["weights_packed"]
+    assert len(list(headrace.generate(model, tokens(5), 2))) == 2
+    assert headrace.counters()["weights_packed"] == before

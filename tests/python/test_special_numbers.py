@@ -89,6 +89,43 @@ def test_nan_survives_a_matrix_multiplication_and_its_relu():
         np.testing.assert_array_equal(y[:, 0], [np.nan, 0, 4])
 
 
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("source", ["x_", "t"])
+def test_gelu_leaves_the_largest_numbers_as_they_are(source, dtype):
+    x = np.float32([np.inf, 1.5 * 2.0**127, -(2.0**127), np.nan, 1, -1] * 4)[:, None]
+    nodes = [
+        *(node("Cast", [name], [f"{name}_"], to=TYPES[dtype]) for name in "xw"),
+        node("MatMul", ["x_", "w_"], ["t"]),
+        node("Gelu", [source], ["r"]),
+        node("Cast", ["r"], ["y"], to=TensorProto.FLOAT),
+    ]
+    model = make_model(nodes, {"x": x}, ["y"], {"w": np.ones((1, 16), np.float32)}, opset=22)
+    expected = [np.inf, 1.5 * 2.0**127, 0, np.nan, 0.841345, -0.158655] * 4
+    for kernels in ("all", "onednn"):
+        y = headrace.load(model, kernels=kernels, threads=1).run(x)["y"]
+        np.testing.assert_allclose(y[:, -1], expected, 1e-4 if dtype == "f32" else 1e-2, 1e-30)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("kernels", ["all", "onednn"])
+@pytest.mark.parametrize("special", [-np.inf, np.nan])
+def test_a_max_pool_passes_on_the_gradient_of_every_window(rng, special, kernels, layout):
+    x, dy = normal(rng, 2, 19, 6, 6), normal(rng, 2, 19, 3, 3)
+    if np.isnan(special):
+        x[:, ::2, 3, 2] = special
+    else:
+        x[:, ::2, :4, :4] = special
+    expected = np.zeros_like(x)
+    for n, c, i, j in np.ndindex(dy.shape):
+        window = n, c, slice(max(2 * i - 1, 0), 2 * i + 2), slice(max(2 * j - 1, 0), 2 * j + 2)
+        expected[window].flat[x[window].argmax()] += dy[n, c, i, j]
+    shape = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+    pool = headrace.Operator("MaxPool", options={"kernels": kernels, "threads": 1}, **shape)
+    _, saved = pool.forward(headrace.Tensor(x).convert(layout=layout))
+    (dx,) = pool.backward(saved, dy)
+    np.testing.assert_allclose(dx.numpy(), expected, atol=1e-6)
+
+
 GUARDS = {
     "sum": [node("Add", ["t", "tiny"], ["y"])],
     "log": [node("Add", ["t", "tiny"], ["s"]), node("Log", ["s"], ["y"])],

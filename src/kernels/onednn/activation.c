@@ -4,7 +4,7 @@
 #include "kernels/activation_grad.h"
 #include "kernels/onednn/elementwise.h"
 
-enum { CHEAP = 1, DEAR = 8 };
+enum { CHEAP = 1, SLOW = 8 };
 
 /* oneDNN's alpha and beta are ours, unless the table fixes them. */
 static const struct {
@@ -15,18 +15,18 @@ static const struct {
     [HR_ACT_RELU] = {dnnl_eltwise_relu, dnnl_eltwise_relu_use_dst_for_bwd, CHEAP},
     [HR_ACT_LEAKY_RELU] = {dnnl_eltwise_relu, dnnl_eltwise_relu_use_dst_for_bwd, CHEAP},
     [HR_ACT_CLIP] = {dnnl_eltwise_clip_v2, dnnl_eltwise_clip_v2_use_dst_for_bwd, CHEAP},
-    [HR_ACT_SIGMOID] = {dnnl_eltwise_logistic, dnnl_eltwise_logistic_use_dst_for_bwd, DEAR},
+    [HR_ACT_SIGMOID] = {dnnl_eltwise_logistic, dnnl_eltwise_logistic_use_dst_for_bwd, SLOW},
     [HR_ACT_HARD_SIGMOID] = {dnnl_eltwise_hardsigmoid, .cost = CHEAP},
     [HR_ACT_HARD_SWISH] = {dnnl_eltwise_hardswish, .cost = CHEAP},
-    [HR_ACT_SWISH] = {dnnl_eltwise_swish, .cost = DEAR},
-    [HR_ACT_TANH] = {dnnl_eltwise_tanh, dnnl_eltwise_tanh_use_dst_for_bwd, DEAR},
-    [HR_ACT_GELU_ERF] = {dnnl_eltwise_gelu_erf, .cost = DEAR},
-    [HR_ACT_GELU_TANH] = {dnnl_eltwise_gelu_tanh, .cost = DEAR},
-    [HR_ACT_ELU] = {dnnl_eltwise_elu, dnnl_eltwise_elu_use_dst_for_bwd, DEAR},
+    [HR_ACT_SWISH] = {dnnl_eltwise_swish, .cost = SLOW},
+    [HR_ACT_TANH] = {dnnl_eltwise_tanh, dnnl_eltwise_tanh_use_dst_for_bwd, SLOW},
+    [HR_ACT_GELU_ERF] = {dnnl_eltwise_gelu_erf, .cost = SLOW},
+    [HR_ACT_GELU_TANH] = {dnnl_eltwise_gelu_tanh, .cost = SLOW},
+    [HR_ACT_ELU] = {dnnl_eltwise_elu, dnnl_eltwise_elu_use_dst_for_bwd, SLOW},
     [HR_ACT_SOFTPLUS] = {dnnl_alg_kind_undef}, /* oneDNN's falls below 0 for very negative x */
-    [HR_ACT_MISH] = {dnnl_eltwise_mish, .cost = DEAR},
-    [HR_ACT_EXP] = {dnnl_eltwise_exp, dnnl_eltwise_exp_use_dst_for_bwd, DEAR},
-    [HR_ACT_LOG] = {dnnl_eltwise_log, .cost = DEAR},
+    [HR_ACT_MISH] = {dnnl_eltwise_mish, .cost = SLOW},
+    [HR_ACT_EXP] = {dnnl_eltwise_exp, dnnl_eltwise_exp_use_dst_for_bwd, SLOW},
+    [HR_ACT_LOG] = {dnnl_eltwise_log, .cost = SLOW},
     [HR_ACT_SQRT] = {dnnl_eltwise_sqrt, dnnl_eltwise_sqrt_use_dst_for_bwd, CHEAP},
     [HR_ACT_SQUARE] = {dnnl_eltwise_square, .cost = CHEAP},
     [HR_ACT_RECIPROCAL] = {dnnl_eltwise_pow, .cost = CHEAP, .fixed_alpha = 1, .fixed_beta = -1},
@@ -50,10 +50,11 @@ bool hr_dnnl_has_activation(hr_activation activation) {
            (kind != HR_ACT_LEAKY_RELU || activation.alpha != 0);
 }
 
-/* Those that end in a clip would lose NaN. */
+/* Those that end in a clip would lose NaN, and the input of an exact GELU must be looked at. */
 bool hr_dnnl_fuses_activation(hr_activation activation) {
     const hr_activation_kind kind = activation.kind;
-    return kind != HR_ACT_RELU && kind != HR_ACT_CLIP && kind != HR_ACT_HARD_SIGMOID;
+    return kind != HR_ACT_RELU && kind != HR_ACT_CLIP && kind != HR_ACT_HARD_SIGMOID &&
+           kind != HR_ACT_GELU_ERF;
 }
 
 static dnnl_status_t describe_forward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
@@ -96,7 +97,9 @@ hr_status hr_dnnl_apply_activation(hr_binding *binding, hr_activation activation
     start(&job, binding, describe_forward, activation);
     hr_dnnl_add(&job, DNNL_ARG_SRC, 0, source, vector);
     hr_dnnl_add(&job, DNNL_ARG_DST, HR_DNNL_WRITTEN, hr_dnnl_output(0), vector);
-    return hr_dnnl_submit(&job);
+    HR_TRY(hr_dnnl_submit(&job));
+    if (activation.kind == HR_ACT_GELU_ERF) hr_dnnl_guard_gelu(binding, source);
+    return HR_OK;
 }
 
 static bool accepts(hr_step *step) {

@@ -61,6 +61,7 @@ void hr_dnnl_clip(const hr_tensor *y, const void *x, float low, float high) {
 
 typedef struct search {
     const hr_tensor *tensor;
+    float limit;
     atomic_bool is_found;
 } search;
 
@@ -68,22 +69,39 @@ static void search_range(void *argument, int64_t begin, int64_t end, int thread)
     search *s = argument;
     int found = 0;
     if (s->tensor->dtype == HR_F32) {
-        const float *x = s->tensor->data;
-        for (int64_t i = begin; i < end; i++) found |= x[i] != x[i];
+        const float *x = s->tensor->data, limit = s->limit;
+        for (int64_t i = begin; i < end; i++) found |= !(fabsf(x[i]) <= limit);
     } else {
-        const int16_t *x = s->tensor->data, infinity = half_bits(s->tensor->dtype, INFINITY);
+        const int16_t *x = s->tensor->data, limit = half_bits(s->tensor->dtype, s->limit);
         int16_t largest = 0;
         for (int64_t i = begin; i < end; i++) {
             const int16_t magnitude = (int16_t)(x[i] & MAGNITUDE);
             largest = (int16_t)(magnitude > largest ? magnitude : largest);
         }
-        found = largest > infinity;
+        found = largest > limit;
     }
     if (found) atomic_store(&s->is_found, true);
 }
 
-bool hr_dnnl_holds_nan(const hr_tensor *tensor) {
-    search s = {tensor};
+/* Whether any element is NaN, or of a magnitude above `limit`. */
+static bool exceeds(const hr_tensor *tensor, float limit) {
+    search s = {tensor, limit};
     hr_parallel_for(length_of(tensor), 1, search_range, &s);
     return atomic_load(&s.is_found);
+}
+
+bool hr_dnnl_holds_nan(const hr_tensor *tensor) {
+    return exceeds(tensor, INFINITY);
+}
+
+bool hr_dnnl_gelu_of_extremes(const hr_tensor *y, const void *x) {
+    const float largest_safe = y->dtype == HR_F16 ? 65504 : 1e38F;
+    hr_tensor source = hr_tensor_borrow(y), result = source;
+    source.data = (void *)x;
+    if (!exceeds(&source, largest_safe)) return false;
+    for (int64_t i = 0, length = length_of(y); i < length; i++) {
+        const double value = hr_tensor_float(&source, i);
+        hr_tensor_set_float(&result, i, value * erfc(-value * M_SQRT1_2) / 2);
+    }
+    return true;
 }

@@ -10,4 +10,8 @@ void hr_dnnl_clip(const hr_tensor *y, const void *x, float low, float high);
 
 bool hr_dnnl_holds_nan(const hr_tensor *tensor);
 
+/* With AVX-512, oneDNN's exact GELU overflows near the largest numbers, and makes +inf NaN. If `x`
+ * holds such a number, this computes all of `y` and returns true. `x` is as for the clip. */
+bool hr_dnnl_gelu_of_extremes(const hr_tensor *y, const void *x);
+
 #endif

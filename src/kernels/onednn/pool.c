@@ -11,6 +11,8 @@
 /* oneDNN generates code for each column of the window. */
 enum { WIDEST_WINDOW = 1024 };
 
+enum { PLACE_RANK = 2 + HR_MAX_SPATIAL };
+
 static dnnl_status_t describe_forward(const hr_dnnl_request *r, dnnl_primitive_desc_t *out) {
     const hr_dnnl_problem *p = r->problem;
     return hr_dnnl.pooling_forward_primitive_desc_create(
@@ -84,6 +86,7 @@ static void lay_out(hr_step *step) {
 typedef struct state {
     hr_dnnl_sequence sequence;
     hr_pooling pooling;
+    hr_dnnl_place maxima; /* in a gradient's scratch, laid out like dy */
 } state;
 
 static hr_status reshape(hr_binding *binding) {
@@ -119,36 +122,46 @@ static int64_t offset_of(const hr_tensor *tensor, const int64_t *at) {
     return offset;
 }
 
-static double maximum_at(const hr_pooling *pooling, const hr_tensor *x, const int64_t *output) {
+/* Stores the place in `x` of a window's first maximum, or of its last NaN. */
+static void find_maximum(const hr_pooling *pooling, const hr_tensor *x, const int64_t *output,
+                         int64_t *best) {
     hr_pooling_span spans[HR_MAX_SPATIAL];
-    int64_t at[2 + HR_MAX_SPATIAL] = {output[0], output[1]}, taps = 1;
+    int64_t at[PLACE_RANK] = {output[0], output[1]}, taps = 1;
     for (int a = 0; a < HR_MAX_SPATIAL; a++) {
         spans[a] = hr_pooling_span_of(pooling, a, output[2 + a]);
         taps *= spans[a].count;
     }
     double largest = -INFINITY;
+    memcpy(best, at, sizeof at);
     for (int64_t tap = 0; tap < taps; tap++) {
-        for (int64_t a = 0, rest = tap; a < HR_MAX_SPATIAL; rest /= spans[a++].count)
+        for (int64_t a = HR_MAX_SPATIAL - 1, rest = tap; a >= 0; rest /= spans[a--].count)
             at[2 + a] = spans[a].first + rest % spans[a].count;
         double value = hr_tensor_float(x, offset_of(x, at));
-        if (value > largest || isnan(value)) largest = value;
+        if (tap > 0 && !(value > largest) && !isnan(value)) continue;
+        largest = value;
+        memcpy(best, at, sizeof at);
     }
-    return largest;
+}
+
+/* The place of element `index` of the pooled tensor `y`, counted in row-major order. */
+static void find_output(const hr_pooling *pooling, const hr_tensor *y, int64_t index, int64_t *at) {
+    const hr_window_axis *axes = pooling->window.axes;
+    int64_t sizes[] = {y->shape.dims[0], y->shape.dims[1], axes[0].out, axes[1].out, axes[2].out};
+    for (int axis = PLACE_RANK - 1; axis >= 0; index /= sizes[axis--])
+        at[axis] = index % sizes[axis];
 }
 
 /* oneDNN skips NaN, and starts each maximum from the lowest finite number, which is what a window
  * of only -inf then gives. Results that may be such are worked out again. */
 static void mend_maxima(const hr_pooling *pooling, const hr_tensor *x, hr_tensor *y, bool has_nan) {
-    const hr_window_axis *axes = pooling->window.axes;
-    int64_t sizes[] = {y->shape.dims[0], y->shape.dims[1], axes[0].out, axes[1].out, axes[2].out},
-            at[2 + HR_MAX_SPATIAL];
     const double highest_suspect = -65504; /* the lowest f16 */
     for (int64_t i = 0, count = hr_shape_count(&y->shape); i < count; i++) {
-        for (int64_t axis = HR_COUNT_OF(sizes) - 1, rest = i; axis >= 0; rest /= sizes[axis--])
-            at[axis] = rest % sizes[axis];
+        int64_t at[PLACE_RANK], best[PLACE_RANK];
+        find_output(pooling, y, i, at);
         int64_t offset = offset_of(y, at);
-        if (has_nan || hr_tensor_float(y, offset) <= highest_suspect)
-            hr_tensor_set_float(y, offset, maximum_at(pooling, x, at));
+        if (!has_nan && hr_tensor_float(y, offset) > highest_suspect) continue;
+        find_maximum(pooling, x, at, best);
+        hr_tensor_set_float(y, offset, hr_tensor_float(x, offset_of(x, best)));
     }
 }
 
@@ -181,7 +194,8 @@ static hr_status find_maxima(hr_binding *binding, hr_dnnl_slot *out_workspace) {
     hr_dnnl_add_port(&job, DNNL_ARG_SRC, hr_dnnl_input(1));
     hr_dnnl_operand *maxima = hr_dnnl_add_port(&job, DNNL_ARG_DST, hr_dnnl_input(0));
     maxima->roles |= HR_DNNL_WRITTEN;
-    maxima->place = hr_dnnl_scratch(binding, hr_tensor_bytes(binding->in[0]));
+    maxima->place = ((state *)binding->state)->maxima =
+        hr_dnnl_scratch(binding, hr_tensor_bytes(binding->in[0]));
     HR_TRY(hr_dnnl_submit(&job));
     *out_workspace = job.workspace;
     return HR_OK;
@@ -189,9 +203,9 @@ static hr_status find_maxima(hr_binding *binding, hr_dnnl_slot *out_workspace) {
 
 static hr_status reshape_grad(hr_binding *binding) {
     hr_dnnl_job job;
-    hr_pooling pooling;
-    HR_TRY(start(&job, binding, describe_backward, &pooling));
-    if (pooling.mode == HR_POOLING_MAX) HR_TRY(find_maxima(binding, &job.workspace));
+    hr_pooling *pooling = &((state *)binding->state)->pooling;
+    HR_TRY(start(&job, binding, describe_backward, pooling));
+    if (pooling->mode == HR_POOLING_MAX) HR_TRY(find_maxima(binding, &job.workspace));
     job.problem.describe_hint = describe_forward;
     job.problem.propagation = dnnl_forward_training;
     hr_dnnl_add_port(&job, DNNL_ARG_DIFF_DST, hr_dnnl_input(0));
@@ -199,12 +213,37 @@ static hr_status reshape_grad(hr_binding *binding) {
     return hr_dnnl_submit(&job);
 }
 
+static void redo_gradient(const hr_pooling *pooling, const hr_tensor *dy, const hr_tensor *x,
+                          hr_tensor *dx) {
+    memset(dx->data, 0, hr_tensor_bytes(dx));
+    for (int64_t i = 0, count = hr_shape_count(&dy->shape); i < count; i++) {
+        int64_t at[PLACE_RANK], best[PLACE_RANK];
+        find_output(pooling, dy, i, at);
+        find_maximum(pooling, x, at, best);
+        const int64_t offset = offset_of(dx, best);
+        hr_tensor_set_float(dx, offset,
+                            hr_tensor_float(dx, offset) + hr_tensor_float(dy, offset_of(dy, at)));
+    }
+}
+
+/* Where oneDNN misses a window's maximum, its gradient goes astray too. */
+static hr_status run_grad(const hr_binding *binding) {
+    const state *s = binding->state;
+    HR_TRY(hr_dnnl_run(binding));
+    if (s->pooling.mode != HR_POOLING_MAX) return HR_OK;
+    hr_tensor maxima = hr_tensor_borrow(binding->in[0]);
+    maxima.data = (char *)binding->scratch + s->maxima.index;
+    if (holds_lowest(&maxima) || hr_dnnl_holds_nan(binding->in[1]))
+        redo_gradient(&s->pooling, binding->in[0], binding->in[1], binding->out[0]);
+    return HR_OK;
+}
+
 const hr_kernel hr_dnnl_pooling_grad = {
-    HR_DNNL_KERNEL("pooling_grad"),
+    HR_DNNL_KERNEL_WITH_STATE("pooling_grad", state),
     .ops = (const char *const[]){"MaxPoolGrad", "AveragePoolGrad", "GlobalMaxPoolGrad",
                                  "GlobalAveragePoolGrad", "AdaptivePoolGrad", NULL},
     .accepts = accepts,
     .lay_out = lay_out,
     .reshape = reshape_grad,
-    .run = hr_dnnl_run,
+    .run = run_grad,
 };

@@ -13,10 +13,9 @@ typedef struct attachment {
 
 struct hr_dnnl_launch {
     const hr_dnnl_primitive *primitive; /* NULL for a clip */
-    struct {
-        hr_dnnl_place source;
-        float low, high;
-    } clip;
+    bool is_gelu;
+    hr_dnnl_place source; /* of a clip or a GELU */
+    float low, high;      /* of a clip */
     int count;
     dnnl_exec_arg_t *arguments;
     attachment *attachments;
@@ -47,10 +46,16 @@ static void link_launch(hr_dnnl_sequence *sequence, hr_dnnl_launch *launch) {
 hr_status hr_dnnl_append_clip(hr_binding *binding, hr_dnnl_place source, float low, float high) {
     hr_dnnl_launch *launch = hr_pool_alloc(binding->pool, 1, sizeof *launch);
     if (!launch) return HR_NO_MEMORY;
-    *launch = (hr_dnnl_launch){.clip = {source, low, high}};
+    *launch = (hr_dnnl_launch){.source = source, .low = low, .high = high};
     link_launch(binding->state, launch);
     if (!binding->implementation) binding->implementation = "headrace:clip";
     return HR_OK;
+}
+
+void hr_dnnl_guard_gelu(hr_binding *binding, hr_dnnl_place source) {
+    hr_dnnl_launch *launch = ((hr_dnnl_sequence *)binding->state)->last;
+    launch->is_gelu = true;
+    launch->source = source;
 }
 
 hr_status hr_dnnl_append(hr_binding *binding, const hr_dnnl_primitive *primitive,
@@ -92,10 +97,12 @@ static void *locate(const hr_binding *binding, const hr_dnnl_place *place) {
 static dnnl_status_t execute(const hr_binding *binding, dnnl_stream_t stream,
                              const hr_dnnl_launch *launch) {
     if (!launch->primitive) {
-        hr_dnnl_clip(binding->out[0], locate(binding, &launch->clip.source), launch->clip.low,
-                     launch->clip.high);
+        hr_dnnl_clip(binding->out[0], locate(binding, &launch->source), launch->low, launch->high);
         return dnnl_success;
     }
+    if (launch->is_gelu &&
+        hr_dnnl_gelu_of_extremes(binding->out[0], locate(binding, &launch->source)))
+        return dnnl_success;
     for (int i = 0; i < launch->count; i++) {
         attachment *attached = &launch->attachments[i];
         void *data = locate(binding, &attached->place);

@@ -48,6 +48,10 @@ hr_status hr_dnnl_append(hr_binding *binding, const hr_dnnl_primitive *primitive
 /* Adds a clip that keeps NaN, from `source` to output 0, whose layout that has. */
 hr_status hr_dnnl_append_clip(hr_binding *binding, hr_dnnl_place source, float low, float high);
 
+/* Says that the latest primitive is an exact GELU from `source` to output 0, which must not see
+ * extreme numbers. */
+void hr_dnnl_guard_gelu(hr_binding *binding, hr_dnnl_place source);
+
 /* A kernel's `run` and `release`. */
 hr_status hr_dnnl_run(const hr_binding *binding);
 void hr_dnnl_release(hr_binding *binding);

@@ -56,7 +56,7 @@ static hr_status simplify(const hr_graph *source, hr_tensor *const *sample, hr_g
 /* ---- Layers ---- */
 
 static bool is_recurrent(const hr_node *node) {
-    return hr_node_is(node, "LSTM") || hr_node_is(node, "GRU") || hr_node_is(node, "RNN");
+    return node->op->flags & HR_OP_RECURRENT;
 }
 
 static bool multiplies(const hr_node *node) {

@@ -43,6 +43,7 @@ typedef struct encoder {
     ep_encoded model;
     size_t capacity, input_count;
     void *locations; /* the names of the weights */
+    const OrtSessionOptions *session_options;
 } encoder;
 
 /* ---- The wire format ------------------------------------------------------------------------- */
@@ -131,7 +132,29 @@ static void put_tensor(encoder *e, int field, const char *name, const OrtValue *
     end(e, start);
 }
 
+/* A value given by AddInitializer replaces the graph's, and a provider cannot read it. It shows
+ * only in that the options refuse a second one of that name. */
+static void refuse_if_replaced(encoder *e, const char *name) {
+    static float number;
+    OrtSessionOptions *options = NULL;
+    OrtMemoryInfo *memory = NULL;
+    OrtValue *probe = NULL;
+    EP_ASK(e->s, CloneSessionOptions, e->session_options, &options);
+    EP_ASK(e->s, CreateCpuMemoryInfo, OrtDeviceAllocator, OrtMemTypeDefault, &memory);
+    EP_ASK(e->s, CreateTensorWithDataAsOrtValue, memory, &number, sizeof number, NULL, 0,
+           ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, &probe);
+    OrtStatus *refusal = e->s->status ? NULL : ort->AddInitializer(options, name, probe);
+    if (refusal)
+        ep_fail(e->s, ORT_NOT_IMPLEMENTED, "the session's options replace the initializer '%s'",
+                name);
+    ort->ReleaseStatus(refusal);
+    ort->ReleaseSessionOptions(options);
+    ort->ReleaseValue(probe);
+    ort->ReleaseMemoryInfo(memory);
+}
+
 static void put_initializer(encoder *e, const OrtValueInfo *value) {
+    refuse_if_replaced(e, ep_value_name(e->s, value));
     const OrtValue *tensor = NULL;
     EP_ASK(e->s, ValueInfo_GetInitializerValue, value, &tensor);
     if (!tensor) ep_fail(e->s, ORT_NOT_IMPLEMENTED, "an initializer has no dense value");
@@ -351,6 +374,7 @@ ep_encoded ep_encode(ep_scope *s, const ep_provider *provider, const ep_selectio
         end(&e, start);
     }
     size_t graph = begin(&e, MODEL_GRAPH);
+    e.session_options = provider->session_options;
     put_selection(&e, provider, selection);
     end(&e, graph);
     ep_names_free(e.locations);

@@ -38,6 +38,7 @@ static void release_provider(OrtEpFactory *factory, OrtEp *self) {
     ep_provider *provider = (ep_provider *)self;
     if (!provider) return;
     hr_options_release(provider->options);
+    ort->ReleaseSessionOptions(provider->session_options);
     ep_names_free(provider->model_inputs);
     free(provider);
 }
@@ -54,6 +55,7 @@ static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice
                       logger};
     ep_scope s = {0};
     read_options(&s, session, provider);
+    EP_ASK(&s, CloneSessionOptions, session, &provider->session_options);
     if (s.status)
         release_provider(factory, &provider->base);
     else

@@ -8,9 +8,10 @@ typedef struct ep_provider {
     OrtEp base;
     const OrtLogger *logger;
     hr_options *options;
-    void *model_inputs; /* their names */
-    bool may_contend;   /* both runtimes may have workers, and theirs spin */
-    bool is_split;      /* ONNX Runtime keeps some of the nodes */
+    OrtSessionOptions *session_options; /* a copy */
+    void *model_inputs;                 /* their names */
+    bool may_contend;                   /* both runtimes may have workers, and theirs spin */
+    bool is_split;                      /* ONNX Runtime keeps some of the nodes */
 } ep_provider;
 
 /* The members of OrtEp. A part is a set of nodes that becomes one headrace model. */

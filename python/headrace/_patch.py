@@ -105,8 +105,6 @@ class _Request:
             if hasattr(self.options, name):
                 setattr(options, name, getattr(self.options, name))
         for name, arguments, keywords in self.recorded_calls():
-            if name == "add_initializer":  # a provider would get the file's value
-                raise unsupported(name)
             getattr(options, name)(*arguments, **keywords)
             if name == "add_session_config_entry" and arguments[0] == SPINNING:
                 settings.add_session_config_entry(*arguments)

@@ -205,3 +205,17 @@ def test_a_c_program_uses_it(tmp_path):
     subprocess.run(
         [client, library, headrace.ep.get_library_path(), tmp_path / "m.onnx"], check=True
     )
+
+
+def test_an_initializer_that_the_options_replace_stays_with_onnxruntime(devices):
+    text = "g (float[N,16] x) => (float[N,16] y) { a = MatMul(x, v) b = Tanh(a) y = MatMul(b, w) }"
+    v, w, other = noise(16, 16), noise(16, 16), noise(16, 16)
+    replacement = onnxruntime.OrtValue.ortvalue_from_numpy(other)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    options.add_provider_for_devices(devices, {})
+    options.add_initializer("w", replacement)
+    for _ in range(2):  # the options are as they were
+        session = onnxruntime.InferenceSession(model_of(text, v=v, w=w), options, enable_fallback=0)
+        assert_close(session.run(None, {"x": X})[0], np.tanh(X @ v) @ other)
+        assert parts(session) == [["MatMul", "Tanh"]]

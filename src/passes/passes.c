@@ -2,6 +2,7 @@
 
 #include "passes/decoder.h"
 #include "passes/narrow.h"
+#include "passes/one_hot.h"
 #include "passes/rewrite.h"
 
 static bool is_open_to_rewrites(const hr_node *node) {
@@ -66,6 +67,7 @@ static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     hr_hoist_invariants(e);
     hr_prune_branches(e);
     rewrite_forwards(e, hr_simplify);
+    rewrite_forwards(e, hr_gather_one_hot_product);
     rewrite_forwards(e, hr_find_cache_update);
     rewrite_forwards(e, hr_find_attention);
     hr_share_sizes(e);

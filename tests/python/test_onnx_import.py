@@ -278,3 +278,17 @@ def test_every_truncation_is_refused():
     whole = make_model([node("Add", ["x", "w"], ["y"])], {"x": X}, ["y"], {"w": X})
     for length in range(1, len(whole)):
         refused(whole[:length], "truncated")
+
+
+def test_sizes_that_pass_through_i32_stay_known():
+    nodes = [
+        node("Shape", ["x"], ["wide"], end=1),
+        node("Cast", ["wide"], ["rows"], to=6),
+        node("Concat", ["rows", "rest"], ["narrow"], axis=0),
+        node("Cast", ["narrow"], ["shape"], to=7),
+        node("Reshape", ["x", "shape"], ["y"]),
+    ]
+    source = make_model(nodes, {"x": ("f4", ["N", 6])}, ["y"], {"rest": np.int32([3, 2])})
+    model, x = headrace.load(source), np.arange(24, dtype=np.float32).reshape(4, 6)
+    assert model.outputs[0].shape[1:] == (3, 2)
+    np.testing.assert_array_equal(model.run({"x": x})["y"], x.reshape(4, 3, 2))

@@ -312,3 +312,28 @@ def test_quantized_weights_may_be_transposed_after_their_dequantizer(rng):
     weights = ("Transpose", ("DequantizeLinear", integers, scales, {"axis": 0}))
     found = operators_after_passes(("MatMul", x, weights), rng.integers(0, 256, (3, 20), np.uint8))
     assert "MatMulInteger" in found
+
+
+ONE_HOT_SPELLINGS = {
+    "compared": ("Cast", ("Equal", ("Unsqueeze", "x", np.int64([-1])), np.arange(7)), {"to": 1}),
+    "operator": ("OneHot", "x", np.array(7), np.float32([0, 1])),
+}
+INDICES = np.int64([[0, 6, 3, 7, 1000], [-1, -7, -8, -(2**40), 2**40]])
+
+
+@pytest.mark.parametrize("spelling", ONE_HOT_SPELLINGS)
+def test_a_product_with_one_hot_rows_is_a_gather(spelling, rng):
+    rows, table = ONE_HOT_SPELLINGS[spelling], normal(rng, 7, 5)
+    assert "MatMul" not in operators_after_passes(("MatMul", rows, table), INDICES)
+    table[2, 1] = np.inf
+    assert "MatMul" in operators_after_passes(("MatMul", rows, table), INDICES)
+
+
+def test_other_encodings_stay_products(rng):
+    for rows in [
+        ("OneHot", "x", np.array(5), np.float32([0.5, 1])),
+        ("OneHot", "x", np.array(5), np.float32([0, 1]), {"axis": 1}),
+        ("Cast", ("Equal", "x", np.arange(5)), {"to": 1}),
+        ("Cast", ("Equal", ("Unsqueeze", "x", np.int64([-1])), np.arange(1, 6)), {"to": 1}),
+    ]:
+        assert "MatMul" in operators_after_passes(("MatMul", rows, normal(rng, 5, 3)), INDICES)

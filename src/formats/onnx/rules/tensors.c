@@ -141,10 +141,31 @@ static void bernoulli(onnx_call *call) {
     call->out[0] = dtype ? hr_emit_cast(e, drawn, dtype) : cast_like(e, drawn, call->in[0]);
 }
 
+/* TensorFlow's exports join sizes in i32 and then widen them. Shape inference follows only i64, so
+ * the parts are widened instead. */
+static void cast(onnx_call *call) {
+    hr_value *x = call->in[0];
+    const hr_node *joined = x->producer;
+    const int64_t count = hr_shape_count(&x->tensor.shape);
+    const bool widens_sizes = hr_onnx_dtype_attr(call, "to", HR_NO_DTYPE) == HR_I64 &&
+                              x->tensor.dtype == HR_I32 && !x->is_constant &&
+                              hr_node_is(joined, "Concat") && x->tensor.shape.rank == 1 &&
+                              count > 0 && count <= HR_MAX_RANK && joined->input_count <= count;
+    if (!widens_sizes) {
+        hr_onnx_forward(call, "Cast", HR_IN(x), call->own.attrs);
+        return;
+    }
+    hr_value *parts[HR_MAX_RANK];
+    for (int i = 0; i < joined->input_count; i++)
+        parts[i] = hr_emit_cast(call->e, joined->inputs[i], HR_I64);
+    call->out[0] = concat(call->e, 0, (hr_values){parts, joined->input_count});
+}
+
 const onnx_rule hr_onnx_tensor_rules[] = {
     {"AffineGrid", "xx", "align_corners:i", affine_grid},
     {"Bernoulli", "x", "dtype:i ...", bernoulli},
     {"BlackmanWindow", "x", "output_datatype:i periodic:i", blackman_window},
+    {"Cast", "x", "to:i! saturate:i round_mode:s", cast},
     {"CastLike", "xx", "saturate:i round_mode:s", cast_to_type_of},
     {"CenterCropPad", "xx", "axes:I", center_crop_pad},
     {"Constant", "",

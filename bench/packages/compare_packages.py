@@ -24,7 +24,8 @@ from package_programs import PROGRAMS, Work
 
 from arguments import add_names
 
-WAYS = ("alone", "patch", "plugin")
+# Programs whose model is judged as spectra.py describes.
+READ_PHASES = {"kokoro-onnx"}
 COLUMNS = {
     "patch": "patch, start to finish",
     "plugin": "plugin, start to finish",
@@ -69,6 +70,11 @@ def watch_sessions(way: str, threads: int, outcome: Outcome) -> None:
             providers = [("HeadraceExecutionProvider", ours), "CPUExecutionProvider"]
             rest = {"enable_fallback": 0}
         construct(self, path_or_bytes, options, providers, **rest)
+        if way == "our spectrum" and not isinstance(path_or_bytes, bytes):
+            from spectra import run_on_our_spectrum
+
+            self.run = lambda _, feeds: run_on_our_spectrum(path_or_bytes, feeds)
+            return
         run = self.run
 
         def timed_run(*arguments: Any, **keywords: Any) -> Any:
@@ -110,29 +116,36 @@ def compare(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
     # This imports onnxruntime, which must follow conda's PyTorch: that needs a newer libstdc++.
     from agreement import TOLERANCE, relative_error
 
+    ways = ["alone", "patch", *([] if arguments.patch_only else ["plugin"])]
     turns = [
-        [in_child(measure, way, arguments.threads) for way in WAYS] for _ in range(arguments.rounds)
+        [in_child(measure, way, arguments.threads) for way in ways] for _ in range(arguments.rounds)
     ]
-    alone, patch, plugin = (min(way, key=lambda o: o.seconds) for way in zip(*turns, strict=True))
-    error = max(relative_error(ours.answers, alone.answers) for ours in (patch, plugin))
+    alone, *ours = (min(way, key=lambda o: o.seconds) for way in zip(*turns, strict=True))
+    judge = in_child(measure, "our spectrum", arguments.threads) if name in READ_PHASES else alone
+    error = max(relative_error(each.answers, judge.answers) for each in ours)
     bound = TOLERANCE
     if error > bound:
         unoptimised = in_child(measure, "unoptimised", arguments.threads)
         noise = relative_error(unoptimised.answers, alone.answers)
         bound = max(bound, 5 * noise) if noise < 1 else bound
-    return {
+    patch = ours[0]
+    row = {
         "name": name,
         "seconds": alone.seconds,
         "patch": alone.seconds / patch.seconds,
-        "plugin": alone.seconds / plugin.seconds,
-        "plugin_runs": alone.run_seconds / plugin.run_seconds,
-        "plugin_own": patch.run_seconds / plugin.run_seconds,
         "patch_memory": patch.peak_bytes / alone.peak_bytes,
-        "plugin_memory": plugin.peak_bytes / alone.peak_bytes,
         "error": error,
         "bound": bound,
-        "used": patch.steps_run > 0 and plugin.steps_run > 0,
+        "used": all(each.steps_run > 0 for each in ours),
     }
+    for plugin in ours[1:]:
+        row |= {
+            "plugin": alone.seconds / plugin.seconds,
+            "plugin_runs": alone.run_seconds / plugin.run_seconds,
+            "plugin_own": patch.run_seconds / plugin.run_seconds,
+            "plugin_memory": plugin.peak_bytes / alone.peak_bytes,
+        }
+    return row
 
 
 def print_row(*cells: str) -> None:
@@ -146,23 +159,26 @@ def main() -> int:
     add_names(parser, PROGRAMS)
     add("-t", "--threads", type=int, default=1, help="of sessions that leave it open (default: 1)")
     add("-r", "--rounds", type=int, default=1, help="turns of each way, of which the best counts")
+    add("--patch-only", action="store_true", help="leave the provider out, to finish sooner")
     add("--short", action="store_true", help="small inputs, to check the answers")
     add("--json", type=Path, metavar="FILE", help="also write the results there")
     arguments = parser.parse_intermixed_args()
     os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
-    print_row("package", "ONNX Runtime, s", *COLUMNS.values(), "error (bound)")
-    print_row("---", *["--:"] * (len(COLUMNS) + 2))
+    columns = [key for key in COLUMNS if key.startswith("patch") or not arguments.patch_only]
+    print_row("package", "ONNX Runtime, s", *(COLUMNS[key] for key in columns), "error (bound)")
+    print_row("---", *["--:"] * (len(columns) + 2))
     rows = []
     for name in arguments.models:
         rows.append(row := in_child(compare, name, arguments))
         verdict = "" if row["error"] <= row["bound"] else " DIFFERS"
         verdict += "" if row["used"] else " (headrace was not used)"
-        ratios = (f"{row[column]:.2f}" for column in COLUMNS)
+        verdict += " (on headrace's spectrum)" if name in READ_PHASES else ""
+        ratios = (f"{row[column]:.2f}" for column in columns)
         error = f"{row['error']:.0e} ({row['bound']:.0e}){verdict}"
         print_row(name, f"{row['seconds']:.2f}", *ratios, error)
-    means = (statistics.geometric_mean(row[column] for row in rows) for column in COLUMNS)
+    means = (statistics.geometric_mean(row[column] for row in rows) for column in columns)
     print_row("geometric mean", "", *(f"{mean:.2f}" for mean in means), "")
     if arguments.json:
         arguments.json.write_text(json.dumps(rows, indent=1))

@@ -6,7 +6,7 @@
 
 #include "graph/graph.h"
 
-/* Runs a node's plain kernel on row-major inputs. `outputs` start as {0}, and are the caller's to
+/* Runs a node's reference kernel on row-major inputs. `outputs` start as {0}; they are yours to
  * clear even after a failure. */
 hr_status hr_evaluate(const hr_node *node, const hr_tensor *const *inputs, hr_tensor *outputs);
 

@@ -16,7 +16,7 @@ hr_graph *hr_graph_retain(hr_graph *graph) {
     return graph;
 }
 
-static void release_bodies(const hr_node *node) {
+static void release_subgraphs(const hr_node *node) {
     for (int i = 0; i < node->attrs.count; i++)
         if (node->attrs.items[i].type == HR_ATTR_GRAPH)
             hr_graph_release(node->attrs.items[i].graph);
@@ -24,7 +24,7 @@ static void release_bodies(const hr_node *node) {
 
 void hr_graph_release(hr_graph *graph) {
     if (!graph || atomic_fetch_sub(&graph->references, 1) != 1) return;
-    for (hr_node *node = graph->first; node; node = node->next) release_bodies(node);
+    for (hr_node *node = graph->first; node; node = node->next) release_subgraphs(node);
     for (hr_value *value = graph->newest_value; value; value = value->older)
         hr_tensor_clear(&value->tensor);
     hr_free(graph->inputs);
@@ -182,7 +182,7 @@ void hr_graph_remove_node(hr_graph *graph, hr_node *node) {
     for (int i = 0; i < node->output_count; i++) node->outputs[i]->producer = NULL;
     *(node->previous ? &node->previous->next : &graph->first) = node->next;
     *(node->next ? &node->next->previous : &graph->last) = node->previous;
-    release_bodies(node);
+    release_subgraphs(node);
 }
 
 void hr_node_set_input(hr_node *node, int index, hr_value *value) {

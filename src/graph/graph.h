@@ -1,7 +1,7 @@
 /* The IR: values, each made once, and nodes in an order in which they can run.
  *
- * A body (of If, Loop, Scan or Call) is a closed graph. The outer values that it needs are the last
- * inputs of the node and, in the same order, the last inputs of each of its bodies; the node's
+ * A subgraph (of If, Loop, Scan or Call) is closed. The outer values that it needs are the last
+ * inputs of the node and, in the same order, the last inputs of each of its subgraphs; the node's
  * attribute "captures" counts them. */
 #ifndef HR_GRAPH_GRAPH_H
 #define HR_GRAPH_GRAPH_H
@@ -53,7 +53,7 @@ struct hr_port {
     hr_kind kind;
     bool is_optional;
     hr_dtype dtype;
-    hr_shape shape; /* HR_UNKNOWN where free */
+    hr_shape shape; /* HR_UNKNOWN where dynamic */
     const char *dim_names[HR_MAX_RANK];
     int64_t dim_hints[HR_MAX_RANK]; /* 0 for none */
     int lod_levels;
@@ -88,7 +88,7 @@ void hr_graph_release(hr_graph *graph);
 /* A port of which nothing is declared, to be filled in and added. */
 hr_port hr_port_named(const char *name);
 
-/* Both copy the port and its names. Each free dimension of an input becomes a symbol of its own;
+/* Both copy the port and its names. Each dynamic dimension of an input gets a symbol of its own;
  * nothing is assumed of an optional input. */
 hr_status hr_graph_add_input(hr_graph *graph, const hr_port *declared, hr_value **out_value);
 hr_status hr_graph_add_output(hr_graph *graph, const hr_port *declared, hr_value *value);

@@ -55,7 +55,7 @@ typedef struct hr_held {
 
 typedef struct hr_binding {
     const hr_step *step;
-    const hr_kernel *kernel; /* the step's, or the plain one if that declined this shape */
+    const hr_kernel *kernel; /* the step's, or the reference if that declined this shape */
     /* By port, in the ports' formats. In `reshape`, only constants and shape operands have data. */
     hr_tensor **in, **out;
     /* By node, with its shape rule run. Good for shapes and shape operands, not for layouts. */
@@ -88,7 +88,7 @@ struct hr_kernel {
      * the formats that it wants; the planner adds the reorders. NULL wants row-major throughout. */
     void (*lay_out)(hr_step *step);
     /* Prepares for one shape: sizes, primitives, packed weights. No tensor is empty. Returning
-     * HR_UNSUPPORTED hands this shape to the plain kernels, and the message is the reason. */
+     * HR_UNSUPPORTED hands this shape to the reference kernels; the message is the reason. */
     hr_status (*reshape)(hr_binding *binding);
     /* No allocation of ours, no lock, no lookup. Data pointers may differ from run to run. Block
      * padding is zero in inputs, and must be left zero in outputs. */

@@ -12,8 +12,8 @@ struct hr_emitter {
     hr_node *before;  /* where nodes go; NULL is the end */
     const char *name; /* for the nodes that follow: the file's node that they stand for */
     hr_status status;
-    /* For a body, which may never run: a node that is invalid for its inputs is left untyped, and
-     * fails when the body is compiled. */
+    /* For a subgraph, which may never run: a node that is invalid for its inputs is left untyped,
+     * and fails when the subgraph is compiled. */
     bool defers_failures;
 };
 

@@ -10,7 +10,7 @@ typedef struct hr_bound_step {
     bool runs;  /* false for a view, an empty result, or work done while binding */
     bool grows; /* its result is a cache with spare room, which gets memory just before the step */
     struct hr_step_memory *memory;
-    hr_binding *reference; /* in check mode: the same step on plain kernels */
+    hr_binding *reference; /* in check mode: the same step on reference kernels */
     const char *refusal;   /* why its kernel declined this shape */
     size_t scratch_offset; /* in the arena; the reference's scratch follows the kernel's */
     uint64_t calls;        /* the profile */

@@ -47,7 +47,7 @@ void hr_unit_destroy(hr_unit *unit) {
 }
 
 /* All that is certain of an input: its type, and the sizes that a model declares or that the graph
- * round a body knows. */
+ * around a subgraph knows. */
 static hr_known_input known_input(const hr_unit *unit, int index, hr_input_type type) {
     const hr_port *declared = unit->graph->inputs[index];
     hr_known_input known = {hr_port_named(declared->name)};

@@ -13,11 +13,6 @@ NO_PROVIDER = "the execution provider needs ONNX Runtime's headers"
 needs_provider = pytest.mark.skipif(not HAS_PROVIDER, reason=NO_PROVIDER)
 
 
-def require_provider():
-    if not HAS_PROVIDER:
-        pytest.skip(NO_PROVIDER)
-
-
 def model_of(text, **weights):
     """The bytes of a graph in ONNX's text syntax."""
     opsets = '["": 17, "ai.onnx.ml": 3, "com.microsoft": 1]'

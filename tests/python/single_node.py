@@ -33,7 +33,7 @@ class Case:
         return ReferenceEvaluator(onnx.load_from_string(self.model())).run(None, self.feeds)
 
     def run(self, passes=False):
-        """On plain kernels, with every input fed and no dimension declared."""
+        """On reference kernels, with every input fed and no dimension declared."""
         free = {name: (value.dtype, [None] * value.ndim) for name, value in self.feeds.items()}
         model = headrace.load(self.model(free), kernels="plain", passes=passes, threads=2)
         return list(model.run(self.feeds).values())

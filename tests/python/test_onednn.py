@@ -1,4 +1,4 @@
-"""The oneDNN kernels against ONNX Runtime and the plain kernels, in each layout."""
+"""The oneDNN kernels against ONNX Runtime and the reference kernels, in each layout."""
 
 import itertools
 import os
@@ -14,7 +14,7 @@ from windows import draw_convolution, draw_pool, normal
 
 SEEDS = range(int(os.environ.get("HEADRACE_TEST_SEEDS", "16")))
 LAYOUTS = ["channels_last", "nChw8c", "nChw16c"]
-# Elsewhere oneDNN has little but reference code, and the plain kernels take its place.
+# Elsewhere oneDNN has little but its own reference code, and ours takes its place.
 IS_GENERATED = platform.machine() == "x86_64" and headrace.library_info()["isa"] != "baseline"
 
 pytestmark = pytest.mark.skipif(

@@ -1,4 +1,4 @@
-"""Elementwise operators, reductions, TopK and the random operators, on their plain kernels."""
+"""Elementwise operators, reductions, TopK and the random operators, on their reference kernels."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Convolutions, pools, norms, softmax and matrix products, on their plain kernels."""
+"""Convolutions, pools, norms, softmax and matrix multiplications, on their reference kernels."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""Seeded random graphs give the same results optimised as on plain kernels with no passes."""
+"""Seeded random graphs give the same results optimised as on reference kernels, as imported."""
 
 import numpy as np
 import pytest

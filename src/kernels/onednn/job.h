@@ -26,7 +26,7 @@ typedef struct hr_dnnl_job {
     hr_binding *binding;
     hr_layout stand_in;           /* channels-last unless changed */
     bool needs_stand_in;          /* the primitive is not to be trusted with other layouts */
-    bool takes_reference_at_last; /* where the plain kernel would be slower still */
+    bool takes_reference_at_last; /* where our own reference kernel would be slower still */
     /* Set by submitting a primitive that writes one; to be copied to the job that reads it. */
     hr_dnnl_slot workspace;
     int operand_count;

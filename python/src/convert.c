@@ -66,7 +66,7 @@ static hr_tensor *from_item(PyObject *item) {
 }
 
 static hr_tensor *from_items(PyObject *tuple) {
-    const size_t count = (size_t)PyTuple_GET_SIZE(tuple);
+    const size_t count = (size_t)PyTuple_Size(tuple);
     hr_tensor **items = PyMem_Calloc(count + 1, sizeof(hr_tensor *));
     if (!items) {
         PyErr_NoMemory();
@@ -74,7 +74,7 @@ static hr_tensor *from_items(PyObject *tuple) {
     }
     size_t made = 0;
     for (; made < count; made++) {
-        items[made] = from_item(PyTuple_GET_ITEM(tuple, made));
+        items[made] = from_item(PyTuple_GetItem(tuple, made));
         if (!items[made]) break;
     }
     hr_tensor *sequence = NULL;
@@ -88,7 +88,7 @@ static hr_tensor *from_items(PyObject *tuple) {
 static int set_lod(hr_tensor *tensor, PyObject *levels) {
     const int64_t *offsets[MAX_LOD_LEVELS];
     size_t counts[MAX_LOD_LEVELS];
-    const Py_ssize_t level_count = PyList_GET_SIZE(levels);
+    const Py_ssize_t level_count = PyList_Size(levels);
     if (level_count == 0) return 0;
     if (level_count > MAX_LOD_LEVELS) {
         hrpy_fail(HR_UNSUPPORTED, "found %zd levels of LoD; expected at most %d", level_count,
@@ -96,7 +96,7 @@ static int set_lod(hr_tensor *tensor, PyObject *levels) {
         return -1;
     }
     for (Py_ssize_t i = 0; i < level_count; i++) {
-        PyArrayObject *level = (PyArrayObject *)PyList_GET_ITEM(levels, i);
+        PyArrayObject *level = (PyArrayObject *)PyList_GetItem(levels, i);
         offsets[i] = PyArray_DATA(level);
         counts[i] = (size_t)PyArray_SIZE(level);
     }
@@ -113,10 +113,10 @@ static hr_tensor *from_other(PyObject *value, const hr_port *port) {
                                            port && hr_port_kind(port) == HR_ARRAY);
     Py_DECREF(normalize);
     if (!pair) return NULL;
-    PyObject *content = PyTuple_GET_ITEM(pair, 0);
+    PyObject *content = PyTuple_GetItem(pair, 0);
     hr_tensor *tensor =
         PyTuple_Check(content) ? from_items(content) : from_array((PyArrayObject *)content);
-    if (tensor && set_lod(tensor, PyTuple_GET_ITEM(pair, 1)) < 0) {
+    if (tensor && set_lod(tensor, PyTuple_GetItem(pair, 1)) < 0) {
         hr_tensor_release(tensor);
         tensor = NULL;
     }
@@ -126,8 +126,7 @@ static hr_tensor *from_other(PyObject *value, const hr_port *port) {
 
 hr_tensor *hrpy_to_tensor(PyObject *value, const hr_port *port) {
     if (PyArray_Check(value)) return from_array((PyArrayObject *)value);
-    if (Py_TYPE(value) == &hrpy_tensor_type)
-        return hr_tensor_retain(((hrpy_tensor *)value)->tensor);
+    if (Py_TYPE(value) == hrpy_tensor_type) return hr_tensor_retain(((hrpy_tensor *)value)->tensor);
     if (value != Py_None) return from_other(value, port);
     hr_tensor *absent = NULL;
     hrpy_check(hr_tensor_create_absent(&absent));
@@ -215,7 +214,7 @@ PyObject *hrpy_lod(const hr_tensor *tensor) {
         PyObject *level = tuple ? PySequence_List(tuple) : NULL;
         Py_XDECREF(tuple);
         if (level)
-            PyList_SET_ITEM(levels, i, level);
+            PyList_SetItem(levels, i, level);
         else
             Py_CLEAR(levels);
     }
@@ -228,7 +227,7 @@ static PyObject *to_list(const hr_tensor *sequence) {
     for (size_t i = 0; list && i < count; i++) {
         PyObject *item = hrpy_from_tensor(hr_tensor_item(sequence, i));
         if (item)
-            PyList_SET_ITEM(list, i, item);
+            PyList_SetItem(list, i, item);
         else
             Py_CLEAR(list);
     }

@@ -15,9 +15,9 @@ typedef struct {
 static hr_data_options *data_options(PyObject *pairs) {
     hr_data_options *options = NULL;
     if (hrpy_check(hr_data_options_create(&options)) < 0) return NULL;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pairs); i++) {
+    for (Py_ssize_t i = 0; i < PyList_Size(pairs); i++) {
         const char *name, *value;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(pairs, i), "sy", &name, &value) ||
+        if (!PyArg_ParseTuple(PyList_GetItem(pairs, i), "sy", &name, &value) ||
             hrpy_check(hr_data_options_set(options, name, value)) < 0) {
             hr_data_options_release(options);
             return NULL;
@@ -36,10 +36,10 @@ static void keep_notice(void *notices, const char *notice) {
 
 /* From a list of pairs of a name and an array. */
 static int fill_bundle(hr_bundle *bundle, PyObject *arrays) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(arrays); i++) {
+    for (Py_ssize_t i = 0; i < PyList_Size(arrays); i++) {
         const char *name;
         PyObject *value;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(arrays, i), "yO", &name, &value)) return -1;
+        if (!PyArg_ParseTuple(PyList_GetItem(arrays, i), "yO", &name, &value)) return -1;
         hr_tensor *tensor = hrpy_to_tensor(value, NULL);
         int result = tensor ? hrpy_check(hr_bundle_add(bundle, name, tensor)) : -1;
         hr_tensor_release(tensor);
@@ -51,13 +51,13 @@ static int fill_bundle(hr_bundle *bundle, PyObject *arrays) {
 static PyObject *dataset_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     hrpy_model *model;
     PyObject *owner, *pairs, *arrays, *training, *notices;
-    if (!PyArg_ParseTuple(args, "O!OO!O!OO!", &hrpy_model_type, &model, &owner, &PyList_Type,
-                          &pairs, &PyList_Type, &arrays, &training, &PyList_Type, &notices))
+    if (!PyArg_ParseTuple(args, "O!OO!O!OO!", hrpy_model_type, &model, &owner, &PyList_Type, &pairs,
+                          &PyList_Type, &arrays, &training, &PyList_Type, &notices))
         return NULL;
     hr_trainer *trainer = owner == Py_None ? NULL : hrpy_idle_trainer(owner);
     if (!trainer && owner != Py_None) return NULL;
     hr_data_options *options = data_options(pairs);
-    dataset_object *self = options ? (dataset_object *)type->tp_alloc(type, 0) : NULL;
+    dataset_object *self = options ? (dataset_object *)PyType_GenericAlloc(type, 0) : NULL;
     hr_bundle *bundle = NULL;
     if (self) {
         self->owner = Py_NewRef(trainer ? owner : (PyObject *)model);
@@ -65,7 +65,7 @@ static PyObject *dataset_new(PyTypeObject *type, PyObject *args, PyObject *keywo
         hr_data_options_set_notice_hook(options, keep_notice, notices);
         const hr_dataset *like =
             Py_IS_TYPE(training, type) ? ((dataset_object *)training)->dataset : NULL;
-        if ((PyList_GET_SIZE(arrays) &&
+        if ((PyList_Size(arrays) &&
              (hrpy_check(hr_bundle_create(&bundle)) < 0 || fill_bundle(bundle, arrays) < 0)) ||
             hrpy_check(
                 hr_dataset_open(model->model, trainer, options, bundle, like, &self->dataset)) < 0)
@@ -81,7 +81,7 @@ static void dataset_dealloc(PyObject *object) {
     hr_dataset_release(self->dataset);
     Py_XDECREF(self->owner);
     Py_XDECREF(self->notices);
-    Py_TYPE(object)->tp_free(object);
+    hrpy_free_instance(object);
 }
 
 static PyObject *dataset_facts(dataset_object *self, PyObject *unused) {
@@ -99,7 +99,9 @@ static PyObject *dataset_attach(dataset_object *self, PyObject *args) {
     hr_trainer *trainer = hrpy_idle_trainer(owner);
     if (!trainer) return NULL;
     hr_status status = hr_dataset_attach(self->dataset, trainer);
-    Py_SETREF(self->owner, Py_NewRef(owner));
+    PyObject *previous = self->owner;
+    self->owner = Py_NewRef(owner);
+    Py_XDECREF(previous);
     if (status == HR_OK && stores_metadata)
         status = hr_dataset_store_metadata(self->dataset, trainer);
     return status == HR_OK ? Py_NewRef(Py_None) : hrpy_raise(status);
@@ -117,7 +119,7 @@ static PyObject *list_tensors(hr_tensor **tensors, size_t count) {
     for (size_t i = 0; i < count; i++) {
         PyObject *value = values ? hrpy_from_tensor(tensors[i]) : NULL;
         if (value)
-            PyList_SET_ITEM(values, i, value);
+            PyList_SetItem(values, i, value);
         else
             Py_CLEAR(values);
         hr_tensor_release(tensors[i]);
@@ -177,26 +179,32 @@ static PyMethodDef dataset_methods[] = {
     {0},
 };
 
-PyTypeObject hrpy_dataset_type = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "headrace._core.Dataset",
-    .tp_basicsize = sizeof(dataset_object),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = dataset_new,
-    .tp_dealloc = dataset_dealloc,
-    .tp_methods = dataset_methods,
+static PyType_Slot dataset_slots[] = {
+    {Py_tp_new, dataset_new},
+    {Py_tp_dealloc, dataset_dealloc},
+    {Py_tp_methods, dataset_methods},
+    {0, NULL},
 };
+
+PyType_Spec hrpy_dataset_spec = {
+    .name = "headrace._core.Dataset",
+    .basicsize = sizeof(dataset_object),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+    .slots = dataset_slots,
+};
+PyTypeObject *hrpy_dataset_type;
 
 static PyObject *load_image(PyObject *module, PyObject *args) {
     PyObject *path, *pairs, *array = NULL;
     hrpy_model *model;
-    if (!PyArg_ParseTuple(args, "O&O!O!", PyUnicode_FSConverter, &path, &hrpy_model_type, &model,
+    if (!PyArg_ParseTuple(args, "O&O!O!", PyUnicode_FSConverter, &path, hrpy_model_type, &model,
                           &PyList_Type, &pairs))
         return NULL;
     hr_data_options *options = data_options(pairs);
     hr_tensor *tensor = NULL;
     if (options) {
         PyThreadState *thread = PyEval_SaveThread();
-        hr_status status = hr_image_load(PyBytes_AS_STRING(path), model->model, options, &tensor);
+        hr_status status = hr_image_load(PyBytes_AsString(path), model->model, options, &tensor);
         PyEval_RestoreThread(thread);
         array = status == HR_OK ? hrpy_to_array(tensor) : hrpy_raise(status);
     }
@@ -209,7 +217,7 @@ static PyObject *load_image(PyObject *module, PyObject *args) {
 static PyObject *class_names(PyObject *module, PyObject *args) {
     hrpy_model *model;
     hr_classes *classes;
-    if (!PyArg_ParseTuple(args, "O!", &hrpy_model_type, &model) ||
+    if (!PyArg_ParseTuple(args, "O!", hrpy_model_type, &model) ||
         hrpy_check(hr_classes_of_model(model->model, &classes)) < 0)
         return NULL;
     PyObject *names = PyList_New(0);

@@ -6,7 +6,8 @@
 
 #include <headrace_data.h>
 
-extern PyTypeObject hrpy_dataset_type;
+extern PyType_Spec hrpy_dataset_spec;
+extern PyTypeObject *hrpy_dataset_type;
 extern PyMethodDef hrpy_data_functions[];
 
 /* `dataset` is of the type above. */

@@ -22,10 +22,18 @@ static const struct {
 };
 enum { TYPE_COUNT = sizeof types / sizeof types[0] };
 
+static bool is_bfloat16(PyArray_Descr *descr) {
+    PyObject *name = PyObject_GetAttrString((PyObject *)descr->typeobj, "__name__");
+    const bool result = name && PyUnicode_CompareWithASCIIString(name, "bfloat16") == 0;
+    if (!name) PyErr_Clear();
+    Py_XDECREF(name);
+    return result;
+}
+
 hr_dtype hrpy_dtype_from_numpy(PyArray_Descr *descr) {
     for (int i = 0; i < TYPE_COUNT; i++)
         if (types[i].number == descr->type_num) return types[i].dtype;
-    if (strstr(descr->typeobj->tp_name, "bfloat16")) return HR_BF16;
+    if (is_bfloat16(descr)) return HR_BF16;
     hrpy_fail(HR_UNSUPPORTED,
               "found elements of type %S; expected bool, integers or floats of "
               "16 to 64 bits",

@@ -45,10 +45,10 @@ typedef struct {
 
 /* `requests` is NULL for inputs. */
 static int borrow_tensors(PyObject *tuple, hr_tensor **tensors, const hr_request *requests) {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); i++) {
-        PyObject *item = PyTuple_GET_ITEM(tuple, i);
+    for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); i++) {
+        PyObject *item = PyTuple_GetItem(tuple, i);
         if (item == Py_None) continue;
-        if (Py_TYPE(item) != &hrpy_tensor_type) {
+        if (Py_TYPE(item) != hrpy_tensor_type) {
             PyErr_SetString(PyExc_TypeError, "expected a Tensor or None");
             return -1;
         }
@@ -75,8 +75,8 @@ static hr_status run(eager_call *call) {
 /* Takes over the new outputs, on failure too. */
 static PyObject *list_outputs(const eager_call *call, PyObject *given) {
     PyObject *list = PySequence_List(given);
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(given); i++) {
-        if (PyTuple_GET_ITEM(given, i) != Py_None || !call->outputs[i]) continue;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(given); i++) {
+        if (PyTuple_GetItem(given, i) != Py_None || !call->outputs[i]) continue;
         PyObject *output = hrpy_tensor_new(call->outputs[i]);
         if (output && list) {
             PyList_SetItem(list, i, output);
@@ -113,12 +113,12 @@ static PyObject *call_operator(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "OOO!O!y#", &capsule, &saved, &PyTuple_Type, &inputs, &PyTuple_Type,
                           &outputs, &requests, &request_count))
         return NULL;
-    if (request_count != PyTuple_GET_SIZE(outputs))
+    if (request_count != PyTuple_Size(outputs))
         return hrpy_fail(HR_INVALID, "found %zd requests; expected %zd, one per output",
-                         request_count, PyTuple_GET_SIZE(outputs));
+                         request_count, PyTuple_Size(outputs));
     eager_call call = {PyCapsule_GetPointer(capsule, operator_tag), .saves = saved == Py_True,
                        .is_backward = !PyBool_Check(saved),
-                       .input_count = (size_t)PyTuple_GET_SIZE(inputs),
+                       .input_count = (size_t)PyTuple_Size(inputs),
                        .output_count = (size_t)request_count};
     if (!call.op || (call.is_backward && !(call.saved = PyCapsule_GetPointer(saved, saved_tag))))
         return NULL;

@@ -17,7 +17,7 @@ static const hr_port *default_at(const void *model, size_t index) {
 }
 
 PyObject *hrpy_model_new(PyTypeObject *type, hr_model *model) {
-    hrpy_model *self = (hrpy_model *)type->tp_alloc(type, 0);
+    hrpy_model *self = (hrpy_model *)PyType_GenericAlloc(type, 0);
     if (!self) {
         hr_model_release(model);
         return NULL;
@@ -31,7 +31,7 @@ PyObject *hrpy_model_new(PyTypeObject *type, hr_model *model) {
 }
 
 int hrpy_parse_model_type(PyObject *type, void *out_type) {
-    if (!PyType_Check(type) || !PyType_IsSubtype((PyTypeObject *)type, &hrpy_model_type)) {
+    if (!PyType_Check(type) || !PyType_IsSubtype((PyTypeObject *)type, hrpy_model_type)) {
         PyErr_SetString(PyExc_TypeError, "expected a class of models");
         return 0;
     }
@@ -56,17 +56,23 @@ static hr_model *open_model(const char *path, const void *data, size_t size, PyO
 static PyObject *model_open(PyObject *type, PyObject *args) {
     PyObject *path, *pairs;
     if (!PyArg_ParseTuple(args, "O&O", PyUnicode_FSConverter, &path, &pairs)) return NULL;
-    hr_model *model = open_model(PyBytes_AS_STRING(path), NULL, 0, pairs);
+    hr_model *model = open_model(PyBytes_AsString(path), NULL, 0, pairs);
     Py_DECREF(path);
     return model ? hrpy_model_new((PyTypeObject *)type, model) : NULL;
 }
 
 static PyObject *model_open_memory(PyObject *type, PyObject *args) {
-    Py_buffer content;
-    PyObject *pairs;
-    if (!PyArg_ParseTuple(args, "y*O", &content, &pairs)) return NULL;
-    hr_model *model = open_model(NULL, content.buf, (size_t)content.len, pairs);
-    PyBuffer_Release(&content);
+    PyObject *source, *pairs;
+    if (!PyArg_ParseTuple(args, "OO", &source, &pairs)) return NULL;
+    /* Python 3.10's stable ABI has no Py_buffer. A view holds the bytes in place for NumPy. */
+    PyObject *view = PyMemoryView_FromObject(source);
+    if (!view) return NULL;
+    PyArrayObject *content =
+        (PyArrayObject *)PyArray_FromBuffer(view, PyArray_DescrFromType(NPY_UINT8), -1, 0);
+    Py_DECREF(view);
+    if (!content) return NULL;
+    hr_model *model = open_model(NULL, PyArray_DATA(content), (size_t)PyArray_SIZE(content), pairs);
+    Py_DECREF(content);
     return model ? hrpy_model_new((PyTypeObject *)type, model) : NULL;
 }
 
@@ -78,7 +84,7 @@ static void model_dealloc(PyObject *object) {
     hrpy_ports_clear(&self->outputs);
     hrpy_ports_clear(&self->defaults);
     Py_XDECREF(self->variants);
-    Py_TYPE(object)->tp_free(object);
+    hrpy_free_instance(object);
 }
 
 static PyObject *model_ports(hrpy_model *self, PyObject *unused) {
@@ -108,7 +114,7 @@ static PyObject *model_save(hrpy_model *self, PyObject *path_object) {
     PyObject *path;
     if (!PyUnicode_FSConverter(path_object, &path)) return NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    const hr_status status = hr_model_save(self->model, PyBytes_AS_STRING(path));
+    const hr_status status = hr_model_save(self->model, PyBytes_AsString(path));
     PyEval_RestoreThread(thread);
     Py_DECREF(path);
     if (status != HR_OK) return hrpy_raise(status);
@@ -130,8 +136,8 @@ typedef struct {
 } run_request;
 
 static int convert_targets(PyObject *targets, hr_tensor **outputs) {
-    for (Py_ssize_t i = 0; targets && i < PyTuple_GET_SIZE(targets); i++) {
-        PyObject *target = PyTuple_GET_ITEM(targets, i);
+    for (Py_ssize_t i = 0; targets && i < PyTuple_Size(targets); i++) {
+        PyObject *target = PyTuple_GetItem(targets, i);
         if (target != Py_None && !(outputs[i] = hrpy_to_tensor(target, NULL))) return -1;
     }
     return 0;
@@ -162,7 +168,7 @@ static PyObject *run_in_slot(hrpy_model *self, run_request request) {
 static PyObject *fed_defaults(const hrpy_model *self, PyObject *feeds, const char **texts) {
     PyObject *names = PyList_New(0);
     for (size_t i = 0; names && i < self->defaults.count; i++) {
-        PyObject *name = PyTuple_GET_ITEM(self->defaults.names, i);
+        PyObject *name = PyTuple_GetItem(self->defaults.names, i);
         const int is_fed = PySequence_Contains(feeds, name);
         if (is_fed > 0) *texts++ = hr_port_name(self->defaults.items[i]);
         if (is_fed < 0 || (is_fed && PyList_Append(names, name) < 0)) Py_CLEAR(names);
@@ -174,14 +180,14 @@ static PyObject *fed_defaults(const hrpy_model *self, PyObject *feeds, const cha
 
 static PyObject *variant_of(hrpy_model *self, PyObject *names, const char **texts) {
     enum { MOST_VARIANTS = 8 };
-    const size_t count = (size_t)PyTuple_GET_SIZE(names);
+    const size_t count = (size_t)PyTuple_Size(names);
     PyObject *variant = count ? PyDict_GetItem(self->variants, names) : (PyObject *)self;
     if (variant) return Py_NewRef(variant);
     hr_model *model;
     const hr_status status = hr_model_with_inputs(self->model, texts, count, &model);
     if (status != HR_OK) return hrpy_raise(status);
-    if (PyDict_GET_SIZE(self->variants) == MOST_VARIANTS) PyDict_Clear(self->variants);
-    variant = hrpy_model_new(&hrpy_model_type, model);
+    if (PyDict_Size(self->variants) == MOST_VARIANTS) PyDict_Clear(self->variants);
+    variant = hrpy_model_new(hrpy_model_type, model);
     if (variant && PyDict_SetItem(self->variants, names, variant) < 0) Py_CLEAR(variant);
     return variant;
 }
@@ -204,7 +210,7 @@ static PyObject *outputs_by_name(const hrpy_model *self, const hr_context *conte
     PyObject *dict = PyDict_New();
     for (size_t i = 0; dict && i < self->outputs.count; i++) {
         PyObject *value = hrpy_from_tensor(outputs[i]);
-        if (!value || PyDict_SetItem(dict, PyTuple_GET_ITEM(self->outputs.names, i), value) < 0)
+        if (!value || PyDict_SetItem(dict, PyTuple_GetItem(self->outputs.names, i), value) < 0)
             Py_CLEAR(dict);
         Py_XDECREF(value);
     }
@@ -248,7 +254,7 @@ static PyObject *model_run_with(hrpy_model *self, PyObject *args) {
     int describes;
     if (!PyArg_ParseTuple(args, "OO!Op", &feeds, &PyTuple_Type, &targets, &token, &describes))
         return NULL;
-    if ((size_t)PyTuple_GET_SIZE(targets) > self->outputs.count)
+    if ((size_t)PyTuple_Size(targets) > self->outputs.count)
         return hrpy_fail(HR_INVALID, "there are more targets than outputs");
     return run(self, (run_request){feeds, describes ? outputs_and_plan : outputs_alone, 1, targets,
                                    token});
@@ -306,10 +312,17 @@ static PyMethodDef model_methods[] = {
     {0},
 };
 
-PyTypeObject hrpy_model_type = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "headrace._core.Model",
-    .tp_basicsize = sizeof(hrpy_model),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_dealloc = model_dealloc,
-    .tp_methods = model_methods,
+static PyType_Slot model_slots[] = {
+    {Py_tp_dealloc, model_dealloc},
+    {Py_tp_methods, model_methods},
+    {0, NULL},
 };
+
+PyType_Spec hrpy_model_spec = {
+    .name = "headrace._core.Model",
+    .basicsize = sizeof(hrpy_model),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_IMMUTABLETYPE |
+             Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = model_slots,
+};
+PyTypeObject *hrpy_model_type;

@@ -13,7 +13,8 @@ typedef struct {
     hrpy_slot *pool;
 } hrpy_model;
 
-extern PyTypeObject hrpy_model_type;
+extern PyType_Spec hrpy_model_spec;
+extern PyTypeObject *hrpy_model_type;
 
 /* An instance of `type`, a subtype of the above. Takes over `model`, on failure too. */
 PyObject *hrpy_model_new(PyTypeObject *type, hr_model *model);

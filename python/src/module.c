@@ -33,7 +33,7 @@ static PyObject *reopen(PyObject *module, PyObject *args) {
     hrpy_model *model;
     PyObject *pairs;
     PyTypeObject *type;
-    if (!PyArg_ParseTuple(args, "O!OO&", &hrpy_model_type, &model, &pairs, hrpy_parse_model_type,
+    if (!PyArg_ParseTuple(args, "O!OO&", hrpy_model_type, &model, &pairs, hrpy_parse_model_type,
                           &type))
         return NULL;
     hr_options *options = hrpy_options(pairs);
@@ -54,6 +54,11 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "headrace._core", NULL, -1, functions};
 
+static int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **out_type) {
+    *out_type = (PyTypeObject *)PyType_FromSpec(spec);
+    return *out_type ? PyModule_AddType(module, *out_type) : -1;
+}
+
 PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void) {
@@ -64,10 +69,10 @@ PyMODINIT_FUNC PyInit__core(void) {
         PyModule_AddFunctions(module, hrpy_eager_functions) < 0 ||
         PyModule_AddFunctions(module, hrpy_quantizer_functions) < 0 ||
         PyModule_AddFunctions(module, hrpy_data_functions) < 0 ||
-        PyModule_AddType(module, &hrpy_dataset_type) < 0 ||
-        PyModule_AddType(module, &hrpy_tensor_type) < 0 ||
-        PyModule_AddType(module, &hrpy_trainer_type) < 0 ||
-        PyModule_AddType(module, &hrpy_model_type) < 0)
+        add_type(module, &hrpy_dataset_spec, &hrpy_dataset_type) < 0 ||
+        add_type(module, &hrpy_tensor_spec, &hrpy_tensor_type) < 0 ||
+        add_type(module, &hrpy_trainer_spec, &hrpy_trainer_type) < 0 ||
+        add_type(module, &hrpy_model_spec, &hrpy_model_type) < 0)
         Py_CLEAR(module);
     return module;
 }

@@ -8,7 +8,7 @@ static PyObject *map_ports(const hrpy_ports *ports, PyObject *(*describe)(const 
     for (size_t i = 0; tuple && i < ports->count; i++) {
         PyObject *item = describe(ports->items[i]);
         if (item)
-            PyTuple_SET_ITEM(tuple, i, item);
+            PyTuple_SetItem(tuple, i, item);
         else
             Py_CLEAR(tuple);
     }
@@ -30,7 +30,7 @@ static PyObject *port_shape(const hr_port *port) {
         PyObject *dim =
             size >= 0 ? PyLong_FromLongLong(size) : hrpy_name(hr_port_dim_name(port, axis));
         if (dim)
-            PyTuple_SET_ITEM(shape, axis, dim);
+            PyTuple_SetItem(shape, axis, dim);
         else
             Py_CLEAR(shape);
     }
@@ -81,9 +81,9 @@ static PyObject *complete_feeds(const hrpy_ports *ports, PyObject *feeds) {
 }
 
 static bool is_complete(const hrpy_ports *ports, PyObject *feeds) {
-    if (!PyDict_CheckExact(feeds) || (size_t)PyDict_GET_SIZE(feeds) != ports->count) return false;
+    if (!PyDict_CheckExact(feeds) || (size_t)PyDict_Size(feeds) != ports->count) return false;
     for (size_t i = 0; i < ports->count; i++)
-        if (!PyDict_GetItem(feeds, PyTuple_GET_ITEM(ports->names, i))) return false;
+        if (!PyDict_GetItem(feeds, PyTuple_GetItem(ports->names, i))) return false;
     return true;
 }
 
@@ -106,7 +106,7 @@ int hrpy_ports_convert(const hrpy_ports *ports, PyObject *feeds, hr_tensor **ten
     if (!feeds) return -1;
     int result = 0;
     for (size_t i = 0; result == 0 && i < ports->count; i++) {
-        PyObject *name = PyTuple_GET_ITEM(ports->names, i);
+        PyObject *name = PyTuple_GetItem(ports->names, i);
         PyObject *value = PyObject_GetItem(feeds, name);
         tensors[i] = value ? hrpy_to_tensor(value, ports->items[i]) : NULL;
         Py_XDECREF(value);

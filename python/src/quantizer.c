@@ -4,7 +4,7 @@
 #include "model.h"
 
 static int add_sample(hr_quantizer *quantizer, const hrpy_ports *inputs, PyObject *feeds) {
-    if (Py_IS_TYPE(feeds, &hrpy_dataset_type)) return hrpy_dataset_calibrate(feeds, quantizer);
+    if (Py_IS_TYPE(feeds, hrpy_dataset_type)) return hrpy_dataset_calibrate(feeds, quantizer);
     hr_tensor **batch = hrpy_batch_create(inputs, feeds);
     if (!batch) return -1;
     PyThreadState *thread = PyEval_SaveThread();
@@ -43,7 +43,7 @@ static PyObject *quantize(PyObject *module, PyObject *args) {
     hrpy_model *model;
     PyObject *pairs, *samples;
     PyTypeObject *type;
-    if (!PyArg_ParseTuple(args, "O!OOO&", &hrpy_model_type, &model, &pairs, &samples,
+    if (!PyArg_ParseTuple(args, "O!OOO&", hrpy_model_type, &model, &pairs, &samples,
                           hrpy_parse_model_type, &type))
         return NULL;
     hr_options *options = hrpy_options(pairs);

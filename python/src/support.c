@@ -1,5 +1,11 @@
 #include "support.h"
 
+void hrpy_free_instance(PyObject *object) {
+    PyTypeObject *type = Py_TYPE(object);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
+    Py_DECREF(type);
+}
+
 PyObject *hrpy_helper(const char *name) {
     static PyObject *module;
     if (!module) module = PyImport_ImportModule("headrace._values");
@@ -49,7 +55,7 @@ PyObject *hrpy_int_tuple(const int64_t *values, size_t count) {
     for (size_t i = 0; tuple && i < count; i++) {
         PyObject *value = PyLong_FromLongLong(values[i]);
         if (value)
-            PyTuple_SET_ITEM(tuple, i, value);
+            PyTuple_SetItem(tuple, i, value);
         else
             Py_CLEAR(tuple);
     }
@@ -63,9 +69,9 @@ hr_options *hrpy_options(PyObject *pairs) {
     }
     hr_options *options = NULL;
     if (hrpy_check(hr_options_create(&options)) < 0) return NULL;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pairs); i++) {
+    for (Py_ssize_t i = 0; i < PyList_Size(pairs); i++) {
         const char *name, *value;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(pairs, i), "sy", &name, &value) ||
+        if (!PyArg_ParseTuple(PyList_GetItem(pairs, i), "sy", &name, &value) ||
             hrpy_check(hr_options_set(options, name, value)) < 0) {
             hr_options_release(options);
             return NULL;

@@ -3,12 +3,16 @@
 #ifndef HR_PYTHON_SUPPORT_H
 #define HR_PYTHON_SUPPORT_H
 
+/* The stable ABI of Python 3.10: one build serves every later version. */
+#define Py_LIMITED_API 0x030A0000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 /* One table of NumPy's functions serves all files; module.c defines and fills it. */
 #define PY_ARRAY_UNIQUE_SYMBOL hrpy_numpy_api
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+/* NumPy 1.23, the oldest that the package accepts, has this version of the API. */
+#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
 #ifndef HRPY_DEFINES_NUMPY_API
 #define NO_IMPORT_ARRAY
 #endif
@@ -18,6 +22,9 @@
 
 /* For a method table: a function whose flags give it another signature than PyCFunction. */
 #define HRPY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+/* The last step of a tp_dealloc: frees the object, and drops its reference to its type. */
+void hrpy_free_instance(PyObject *object);
 
 /* A new reference to a name of headrace._values, the Python half of the conversions. */
 PyObject *hrpy_helper(const char *name);

@@ -33,7 +33,7 @@ int hrpy_parse_layout(PyObject *name, void *out_layout) {
 }
 
 PyObject *hrpy_tensor_new(hr_tensor *tensor) {
-    hrpy_tensor *self = PyObject_New(hrpy_tensor, &hrpy_tensor_type);
+    hrpy_tensor *self = PyObject_New(hrpy_tensor, hrpy_tensor_type);
     if (!self) {
         hr_tensor_release(tensor);
         return NULL;
@@ -50,9 +50,9 @@ static hr_tensor *tensor_of(PyObject *self) {
 /* -1 on failure. */
 static int is_read_only(PyObject *value) {
     if (PyArray_Check(value)) return !PyArray_ISWRITEABLE((PyArrayObject *)value);
-    if (Py_TYPE(value) == &hrpy_tensor_type) return ((hrpy_tensor *)value)->is_read_only;
+    if (Py_TYPE(value) == hrpy_tensor_type) return ((hrpy_tensor *)value)->is_read_only;
     PyObject *ask = hrpy_helper("is_read_only");
-    PyObject *answer = ask ? PyObject_CallOneArg(ask, value) : NULL;
+    PyObject *answer = ask ? PyObject_CallFunctionObjArgs(ask, value, NULL) : NULL;
     const int result = answer ? PyObject_IsTrue(answer) : -1;
     Py_XDECREF(answer);
     Py_XDECREF(ask);
@@ -90,7 +90,7 @@ static PyObject *tensor_mark_constant(PyObject *self, PyObject *unused) {
 
 static void tensor_dealloc(PyObject *self) {
     hr_tensor_release(tensor_of(self));
-    PyObject_Free(self);
+    hrpy_free_instance(self);
 }
 
 static PyObject *get_shape(PyObject *self, void *closure) {
@@ -153,7 +153,7 @@ static PyObject *get_items(PyObject *self, void *closure) {
         hrpy_check(hr_tensor_convert(item, hr_tensor_dtype(item), HR_ROW_MAJOR, &copy));
         PyObject *wrapped = copy ? hrpy_tensor_new(copy) : NULL;
         if (wrapped)
-            PyList_SET_ITEM(items, i, wrapped);
+            PyList_SetItem(items, i, wrapped);
         else
             Py_CLEAR(items);
     }
@@ -225,15 +225,21 @@ static PyMethodDef tensor_methods[] = {
     {0},
 };
 
-PyTypeObject hrpy_tensor_type = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "headrace.Tensor",
-    .tp_doc = "Tensor(value)\n--\n\nA tensor that keeps its memory layout. It shares an array's "
-              "memory where it can.",
-    .tp_basicsize = sizeof(hrpy_tensor),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = tensor_construct,
-    .tp_dealloc = tensor_dealloc,
-    .tp_repr = tensor_repr,
-    .tp_getset = tensor_properties,
-    .tp_methods = tensor_methods,
+static PyType_Slot tensor_slots[] = {
+    {Py_tp_doc, "Tensor(value)\n--\n\nA tensor that keeps its memory layout. It shares an array's "
+                "memory where it can."},
+    {Py_tp_new, tensor_construct},
+    {Py_tp_dealloc, tensor_dealloc},
+    {Py_tp_repr, tensor_repr},
+    {Py_tp_getset, tensor_properties},
+    {Py_tp_methods, tensor_methods},
+    {0, NULL},
 };
+
+PyType_Spec hrpy_tensor_spec = {
+    .name = "headrace.Tensor",
+    .basicsize = sizeof(hrpy_tensor),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+    .slots = tensor_slots,
+};
+PyTypeObject *hrpy_tensor_type;

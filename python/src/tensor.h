@@ -10,7 +10,8 @@ typedef struct {
     bool is_read_only; /* it wraps an array that is */
 } hrpy_tensor;
 
-extern PyTypeObject hrpy_tensor_type;
+extern PyType_Spec hrpy_tensor_spec;
+extern PyTypeObject *hrpy_tensor_type;
 
 /* Takes over the reference to `tensor`, on failure too. */
 PyObject *hrpy_tensor_new(hr_tensor *tensor);

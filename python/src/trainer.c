@@ -23,7 +23,7 @@ static int claim(trainer_object *self) {
 }
 
 hr_trainer *hrpy_idle_trainer(PyObject *object) {
-    if (!PyObject_TypeCheck(object, &hrpy_trainer_type)) {
+    if (!PyObject_TypeCheck(object, hrpy_trainer_type)) {
         PyErr_SetString(PyExc_TypeError, "expected a trainer");
         return NULL;
     }
@@ -51,9 +51,9 @@ static const hr_port *input_at(const void *trainer, size_t index) {
 static PyObject *trainer_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     hrpy_model *model;
     PyObject *pairs;
-    if (!PyArg_ParseTuple(args, "O!O", &hrpy_model_type, &model, &pairs)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!O", hrpy_model_type, &model, &pairs)) return NULL;
     hr_options *options = hrpy_options(pairs);
-    trainer_object *self = options ? (trainer_object *)type->tp_alloc(type, 0) : NULL;
+    trainer_object *self = options ? (trainer_object *)PyType_GenericAlloc(type, 0) : NULL;
     if (self) {
         PyThreadState *thread = enter(self);
         if (leave(self, thread, hr_trainer_create(model->model, options, &self->trainer)) < 0 ||
@@ -68,7 +68,7 @@ static void trainer_dealloc(PyObject *object) {
     trainer_object *self = (trainer_object *)object;
     hrpy_ports_clear(&self->inputs);
     hr_trainer_release(self->trainer);
-    Py_TYPE(object)->tp_free(object);
+    hrpy_free_instance(object);
 }
 
 static PyObject *trainer_inputs(trainer_object *self, PyObject *unused) {
@@ -87,7 +87,7 @@ static bool call_hook(void *user, float *values, size_t count) {
     if (array) {
         PyArrayObject *copy = (PyArrayObject *)array;
         memcpy(PyArray_DATA(copy), values, count * sizeof(float));
-        PyObject *result = PyObject_CallOneArg(self->hook, array);
+        PyObject *result = PyObject_CallFunctionObjArgs(self->hook, array, NULL);
         is_summed = result && (size_t)PyArray_NBYTES(copy) == count * sizeof(float);
         if (is_summed) memcpy(values, PyArray_DATA(copy), count * sizeof(float));
         Py_XDECREF(result);
@@ -199,11 +199,10 @@ static PyObject *trainer_forward(trainer_object *self, PyObject *args) {
 }
 
 static int fill_bundle(hr_bundle *bundle, PyObject *pairs) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pairs); i++) {
+    for (Py_ssize_t i = 0; i < PyList_Size(pairs); i++) {
         const char *name;
         hrpy_tensor *tensor;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(pairs, i), "sO!", &name, &hrpy_tensor_type,
-                              &tensor) ||
+        if (!PyArg_ParseTuple(PyList_GetItem(pairs, i), "sO!", &name, hrpy_tensor_type, &tensor) ||
             hrpy_check(hr_bundle_add(bundle, name, tensor->tensor)) < 0)
             return -1;
     }
@@ -283,7 +282,7 @@ static PyObject *trainer_save_checkpoint(trainer_object *self, PyObject *args) {
     const bool is_saved =
         thread &&
         leave(self, thread,
-              hr_trainer_save_checkpoint(self->trainer, PyBytes_AS_STRING(path), note)) == 0;
+              hr_trainer_save_checkpoint(self->trainer, PyBytes_AsString(path), note)) == 0;
     Py_DECREF(path);
     return is_saved ? Py_NewRef(Py_None) : NULL;
 }
@@ -296,7 +295,7 @@ static PyObject *trainer_load_checkpoint(trainer_object *self, PyObject *path_ob
     const bool is_loaded =
         thread &&
         leave(self, thread,
-              hr_trainer_load_checkpoint(self->trainer, PyBytes_AS_STRING(path), &note)) == 0;
+              hr_trainer_load_checkpoint(self->trainer, PyBytes_AsString(path), &note)) == 0;
     Py_DECREF(path);
     return is_loaded ? hrpy_take_text(HR_OK, note) : NULL;
 }
@@ -340,11 +339,17 @@ static PyMethodDef trainer_methods[] = {
     {0},
 };
 
-PyTypeObject hrpy_trainer_type = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "headrace._core.Trainer",
-    .tp_basicsize = sizeof(trainer_object),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = trainer_new,
-    .tp_dealloc = trainer_dealloc,
-    .tp_methods = trainer_methods,
+static PyType_Slot trainer_slots[] = {
+    {Py_tp_new, trainer_new},
+    {Py_tp_dealloc, trainer_dealloc},
+    {Py_tp_methods, trainer_methods},
+    {0, NULL},
 };
+
+PyType_Spec hrpy_trainer_spec = {
+    .name = "headrace._core.Trainer",
+    .basicsize = sizeof(trainer_object),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+    .slots = trainer_slots,
+};
+PyTypeObject *hrpy_trainer_type;

@@ -4,7 +4,8 @@
 
 #include "support.h"
 
-extern PyTypeObject hrpy_trainer_type;
+extern PyType_Spec hrpy_trainer_spec;
+extern PyTypeObject *hrpy_trainer_type;
 
 /* Borrowed from `object`, which must be of that type and in no other call. */
 hr_trainer *hrpy_idle_trainer(PyObject *object);

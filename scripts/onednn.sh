@@ -14,7 +14,7 @@ take() {
     minor=$(awk '$2 == "DNNL_VERSION_MINOR" { print $3 }' "$header")
     [ "$major" -eq 3 ] && [ "$minor" -ge 1 ] || return 1
     # Its interface to a thread pool is a C++ class.
-    ! grep -q 'THREADING_RUNTIME DNNL_RUNTIME_THREADPOOL' "${header%/*}/dnnl_config.h" || scripts/packages.sh g++
+    ! grep -q 'THREADING_RUNTIME DNNL_RUNTIME_THREADPOOL' "${header%/*}/dnnl_config.h" || scripts/packages.sh g++ || exit
     echo "setup: using oneDNN $major.$minor from $2"
     [ "$minor" -ge 10 ] ||
         echo "setup: this old oneDNN is slower than 3.13, which conda-forge has (see docs/installing.md)"
@@ -31,7 +31,7 @@ from_conda_forge() {
 from_wheels() {
     echo "setup: fetching oneDNN from Intel's wheels"
     rm -rf "$prefix"
-    scripts/packages.sh python3-venv
+    scripts/packages.sh python3-venv || exit
     # The wheels unpack into include/ and lib/ of an environment. PYTHONPATH is set when the caller
     # is pip itself, and would hide this environment's pip.
     env -u PYTHONPATH python3 -m venv "$prefix" &&

@@ -10,7 +10,6 @@ option(HR_DATA "Build the library for images and data sets, which the tool and P
 option(HR_TOOL "Build the command-line tool" ON)
 option(HR_TESTS "Build the C tests and the examples" OFF)
 option(HR_PYTHON "Build the Python extension" OFF)
-option(HR_BUNDLE "Install oneDNN, Jansson and the other libraries too, for use on other machines" OFF)
 option(HR_WERROR "Treat warnings as errors" OFF)
 option(HR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
@@ -43,9 +42,10 @@ endif()
 
 # pip has no Makefile in front of it to fetch the dependencies.
 if(SKBUILD)
-  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/setup.sh ${HR_ONEDNN})
-endif()
-if(HR_BUNDLE)
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/setup.sh ${HR_ONEDNN} RESULT_VARIABLE failed)
+  if(failed)
+    message(FATAL_ERROR "Set-up stopped: its message above says what to do")
+  endif()
   set(CMAKE_INSTALL_LIBDIR lib)
 endif()
 include(GNUInstallDirs)

@@ -10,6 +10,8 @@ DEPS := $(CURDIR)/.deps
 PYTHON ?= $(DEPS)/venv/bin/python
 TORCH_PYTHON ?= $(DEPS)/torch/bin/python
 
+# Without root, scripts/packages.sh unpacks missing tools there.
+export PATH := $(DEPS)/root/usr/bin:$(PATH)
 export CMAKE_GENERATOR ?= Ninja
 export HEADRACE_BUILD := $(abspath $(BUILD))
 
@@ -22,8 +24,9 @@ RUN_BENCH = PYTHONPATH=$(HEADRACE_BUILD)/python:bench $(PYTHON)
 OWN_VENV = $(if $(filter $(DEPS)/%,$(PYTHON)),$(DEPS)/venv/ready)
 OWN_TORCH = $(if $(filter $(DEPS)/%,$(TORCH_PYTHON)),$(DEPS)/torch/ready)
 VERSION = $(shell sed -n 's/^.define HR_VERSION_[A-Z]* //p' include/headrace.h | paste -sd.)
+WHEEL = dist/headrace-$(VERSION)-*.whl
 DIST_NAME = headrace-$(VERSION)-linux-$(shell uname -m)
-C_FILES = $(shell find $(wildcard include src cmake cli data ep python tests examples bench) \
+C_FILES = $(shell find $(wildcard include src cmake cli data ep python scripts tests examples bench) \
                        -name '*.[ch]' -o -name '*.inc' -o -name '*.cpp')
 
 # A suite is a target named bench.NAME or check.NAME, in a .mk file beside its code.
@@ -61,17 +64,14 @@ install: all ## install the library, its header and the tool under PREFIX; unins
 uninstall:
 	sed 's|^|$(DESTDIR)|' $(BUILD)/install_manifest.txt | xargs -d '\n' rm -f
 
-dist: override BUILD := $(BUILD)-dist
-dist: setup ## pack a relocatable installation, with oneDNN inside, into dist/
-	$(CONFIGURE) -DHR_BUNDLE=ON
-	$(COMPILE)
-	rm -rf $(BUILD)/$(DIST_NAME)
-	DESTDIR= cmake --install $(BUILD) --prefix $(abspath $(BUILD))/$(DIST_NAME) >/dev/null
-	mkdir -p dist
-	tar -czf dist/$(DIST_NAME).tar.gz --owner=0 --group=0 -C $(BUILD) $(DIST_NAME)
+wheel: setup $(OWN_VENV) ## build one manylinux wheel for every supported Python, into dist/
+	rm -f $(WHEEL)
+	HR_PORTABLE_WHEEL=1 SKBUILD_BUILD_DIR=$(BUILD)-wheel CMAKE_ARGS='-DHR_ONEDNN=$(ONEDNN) $(CMAKE_FLAGS)' \
+	    $(PYTHON) -m pip wheel -q --disable-pip-version-check --no-deps -w dist .
+	@ls $(WHEEL)
 
-wheel: setup $(OWN_VENV) ## build the Python package, with the tool and oneDNN inside, into dist/
-	CMAKE_ARGS='-DHR_ONEDNN=$(ONEDNN) $(CMAKE_FLAGS)' $(PYTHON) -m pip wheel -q --no-deps -w dist .
+dist: wheel ## pack the wheel's library and tool as a tarball to unpack anywhere, into dist/
+	scripts/distribution/tarball.sh $(WHEEL) dist/$(DIST_NAME).tar.gz
 
 test: test-c test-python test-older-onnx ## run the tests; test-c and test-python run one language's
 
@@ -132,7 +132,7 @@ models: $(OWN_TORCH)
 	$(TORCH_PYTHON) bench/export.py $(NAMES)
 
 clean: ## remove what was built; distclean removes the downloads too
-	rm -rf $(BUILD) $(BUILD)-dist $(BUILD)-aarch64 build-tsan build-openmp dist
+	rm -rf $(BUILD) $(BUILD)-wheel $(BUILD)-aarch64 build-tsan build-openmp dist
 
 distclean: clean
 	rm -rf $(DEPS)

@@ -18,10 +18,9 @@ file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig $
 configure_file(cmake/headrace.pc.in headrace.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/headrace.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-if(HR_BUNDLE)
-  hr_bundle_library(jansson ${HR_JANSSON_LIBRARY})
-  hr_bundle_library(zip ${HR_ZIP_LIBRARY})
-  hr_bundle_library(cpuinfo ${HR_CPUINFO_LIBRARY})
+hr_install_unpacked_libraries(headrace)
+if(TARGET headrace_data)
+  hr_install_unpacked_libraries(headrace_data)
 endif()
 if(NOT HR_TOOL)
   return()

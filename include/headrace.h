@@ -32,7 +32,7 @@ extern "C" {
 #endif
 
 #define HR_VERSION_MAJOR 0
-#define HR_VERSION_MINOR 1
+#define HR_VERSION_MINOR 2
 #define HR_VERSION_PATCH 0
 
 #if defined(__GNUC__)
@@ -63,7 +63,7 @@ HR_API const char *hr_last_error(void);
 /* Makes a copy of `message` the latest failure: for libraries that are built on this one. */
 HR_API void hr_error_set(const char *message);
 
-/* The version of the library that is loaded, such as "0.1.0"; a static string. */
+/* The version of the library that is loaded, such as "0.2.0"; a static string. */
 HR_API const char *hr_version(void);
 
 /* A JSON object that describes the library and the machine: "version", "onednn" (a version or

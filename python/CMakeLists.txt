@@ -17,9 +17,11 @@ file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${package}/lib SYMBOLIC)
 
 if(SKBUILD)
-  # A wheel cannot hold the links that a versioned library comes with.
-  set_property(TARGET headrace PROPERTY VERSION)
-  set_property(TARGET headrace PROPERTY SOVERSION)
+  set_target_properties(headrace_python PROPERTIES SUFFIX .abi3.so)
+  # A wheel cannot hold links: each library is one file with its soname, and pyproject.toml leaves
+  # out the name for the linker.
+  set_property(TARGET headrace headrace_data PROPERTY VERSION)
+  set_property(TARGET headrace headrace_data PROPERTY SOVERSION ${PROJECT_VERSION_MAJOR})
   # The package's folder is the prefix of an ordinary installation.
   install(TARGETS headrace_python DESTINATION .)
 endif()

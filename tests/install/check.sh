@@ -1,5 +1,6 @@
 #!/bin/bash
 # Makes every kind of installation from a copy of the working tree, deletes that copy, and uses them.
+# PYTHONS names the interpreters to try the wheel with.
 set -euo pipefail
 checkout=$(realpath "$(dirname "$0")/../..")
 work=$(mktemp -d)
@@ -12,12 +13,17 @@ export TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build-wheel
 export CMAKE_ARGS="$CMAKE_FLAGS -DHR_ONEDNN=$ONEDNN" PIP_DISABLE_PIP_VERSION_CHECK=1
 # Unless told, pip's build would call the same compiler by another name.
 export CC=${CC:-cc}
-passed=0
+passed=0 skipped=0
 
 check() {
     "$@"
     echo "ok: ${*/#$work\//}"
     passed=$((passed + 1))
+}
+
+oldest_build_requirements() {
+    sed -n 's/^requires = //p' source/pyproject.toml | grep -o '[a-z-]*>=[0-9.]*' | sed 's/>=/==/' |
+        sed '/^numpy/s/$/; python_version < "3.13"/'
 }
 
 build_everything() {
@@ -28,20 +34,23 @@ build_everything() {
     git -C source add -A
     git -C source -c user.name=test -c user.email=test@localhost commit -qm "The working tree"
     python3 -m venv from-git
-    from-git/bin/pip install -q "git+file://$work/source"
+    oldest_build_requirements >oldest.txt
+    # pip took the first name until 25.3.
+    PIP_CONSTRAINT=$work/oldest.txt PIP_BUILD_CONSTRAINT=$work/oldest.txt \
+        from-git/bin/pip install -q "git+file://$work/source"
 
     for found in "$checkout"/.deps/onednn{-threadpool,}; do
         [ ! -d "$found" ] || export HR_ONEDNN_ROOT=${HR_ONEDNN_ROOT:-$found}
     done
-    make -C source install dist wheel PREFIX="$work/prefix" PYTHON="$work/from-git/bin/python" >make.log 2>&1 ||
+    export HR_ONNXRUNTIME_ROOT=${HR_ONNXRUNTIME_ROOT:-$checkout/.deps/onnxruntime}
+    make -C source install dist PREFIX="$work/prefix" PYTHON="$work/from-git/bin/python" >make.log 2>&1 ||
         { tail -n 50 make.log; false; }
-    python3 -m venv from-wheel
-    from-wheel/bin/pip install -q source/dist/*.whl
+    mv source/dist/*.whl .
     mkdir unpacked
     tar -x -C unpacked --strip-components 1 -f source/dist/*.tar.gz
     mv prefix moved
     cp source/examples/{classify.c,demo/labels.txt,demo/fashion.onnx,demo/pictures/bag.png} .
-    cp -r source/tests/install/{consumer,use_package.py} .
+    cp -r source/tests/install/{consumer,use_*.py} .
     rm -rf source
 }
 
@@ -57,11 +66,15 @@ carries() {
 }
 
 has_licences() {
-    local root=$1 name
-    shift
-    test -s "$root/share/doc/headrace/LICENSE"
-    [ "$ONEDNN" = OFF ] || grep -rq "Apache" "$root/share/doc/headrace/onednn"
-    for name in "$@"; do grep -rqi copyright "$root/share/doc/headrace/$name"; done
+    local folder=$1/share/doc/headrace name
+    test -s "$folder/LICENSE"
+    [ "$ONEDNN" = OFF ] || grep -rq "Apache" "$folder/onednn"
+    for name in jansson tiff libcsv libexif; do
+        grep -qi copyright "$folder/$name/copyright"
+        grep -q "apt-get source $name=" "$folder/THIRD-PARTY"
+    done
+    grep -q "LESSER GENERAL" "$folder/common-licenses/LGPL-2.1"
+    test -z "$(find "$1" -name 'libjbig*')"
 }
 
 has_manuals() {
@@ -106,12 +119,21 @@ find_package_links() {
 }
 
 package_runs() {
-    "$1/bin/python" use_package.py fashion.onnx
+    "$1/bin/python" use_package.py fashion.onnx bag.png
+}
+
+needs_only_numpy() {
+    test "$("$1/bin/pip" freeze | grep -o '^[a-z]*' | xargs)" = "headrace numpy"
+}
+
+plugin_runs() {
+    "$1/bin/pip" install -q onnxruntime
+    "$1/bin/python" use_plugin.py fashion.onnx
 }
 
 cd "$work"
 build_everything
-bundled='headrace|dnnl|jansson|jpeg|png|mpi'
+bundled='headrace|dnnl|jansson|zip|cpuinfo|jpeg|png|tiff|jbig|webp|gif|exif|csv'
 for root in "$work"/{moved,unpacked}; do
     for property in tool_classifies has_manuals is_versioned exports_only_hr header_compiles \
         pkg_config_links find_package_links; do
@@ -120,13 +142,30 @@ for root in "$work"/{moved,unpacked}; do
 done
 check carries "$work/moved" headrace
 check carries "$work/unpacked" "$bundled"
-check has_licences "$work/unpacked" jansson jpeg png
-for root in "$work"/{from-git,from-wheel}; do
-    package=$(echo "$root"/lib/python*/site-packages/headrace)
+check has_licences "$work/unpacked"
+check test -f headrace-*-cp310-abi3-manylinux_*.whl
+environments=("$work/from-git")
+for python in ${PYTHONS:-python3}; do
+    root=$work/from-wheel-${#environments[@]}
+    "$python" -m venv "$root"
+    "$root/bin/pip" install -q ./*.whl
+    environments+=("$root")
+done
+for root in "${environments[@]}"; do
+    package=$("$root/bin/python" -c 'import headrace; print(*headrace.__path__)')
+    check needs_only_numpy "$root"
     check package_runs "$root"
     check tool_classifies "$root"
     check has_manuals "$root"
     check carries "$package" "$bundled"
-    check has_licences "$package" jansson jpeg png
+    check has_licences "$package"
+    if [ "$root" = "$work/from-git" ]; then
+        continue
+    elif [ -d "$HR_ONNXRUNTIME_ROOT" ]; then
+        check plugin_runs "$root"
+    else
+        echo "skipped: the plugin, since ONNX Runtime's headers are missing"
+        skipped=$((skipped + 1))
+    fi
 done
-echo "install: $passed passed, 0 failed"
+echo "install: $passed passed, $skipped skipped, 0 failed"

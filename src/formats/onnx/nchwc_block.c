@@ -68,7 +68,7 @@ static void judge_filters(evidence *found, const hr_tensor *filters, const hr_te
     const bool has_blocked_inputs = groups > 1 ? inputs > 1 : inputs > WIDE;
     if (outputs % WIDE || (has_blocked_inputs && inputs % WIDE))
         found->is_narrow = true;
-    else if (outputs && has_wide_padding(filters, bias))
+    else if (hr_shape_count(&filters->shape) > 0 && has_wide_padding(filters, bias))
         found->is_wide = true;
     if (inputs > NARROW && inputs < WIDE) found->is_wide = true;
 }

@@ -164,7 +164,7 @@ static void delete_capsule(PyObject *capsule) {
 }
 
 /* DLPack shares a KV cache as it lies, with its spare room, where asking for its data would copy
- * it. */
+ * it. It is read-only, since its earlier and later lengths are views of the same memory. */
 static PyObject *view_with_gaps(const hr_tensor *tensor) {
     DLManagedTensor *managed = NULL;
     if (hrpy_check(hr_tensor_to_dlpack(tensor, &managed)) < 0) return NULL;
@@ -179,10 +179,12 @@ static PyObject *view_with_gaps(const hr_tensor *tensor) {
         dims[axis] = view->shape[axis];
         strides[axis] = view->strides[axis] * (view->dtype.bits / 8);
     }
+    const bool has_room = view->strides[1] > dims[2] * dims[3];
     PyArray_Descr *descr = hrpy_dtype_to_numpy(hr_tensor_dtype(tensor));
-    PyObject *array = descr ? PyArray_NewFromDescr(&PyArray_Type, descr, view->ndim, dims, strides,
-                                                   view->data, NPY_ARRAY_WRITEABLE, NULL)
-                            : NULL;
+    PyObject *array =
+        descr ? PyArray_NewFromDescr(&PyArray_Type, descr, view->ndim, dims, strides, view->data,
+                                     has_room ? 0 : NPY_ARRAY_WRITEABLE, NULL)
+              : NULL;
     if (!array)
         Py_DECREF(base);
     else if (PyArray_SetBaseObject((PyArrayObject *)array, base) < 0)

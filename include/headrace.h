@@ -1,4 +1,4 @@
-/* headrace: neural networks on CPUs. This header is the whole public API.
+/* headrace: neural networks on CPUs. headrace_data.h adds images, tables and data sets.
  *
  * Names. A function is hr_OBJECT_ACTION, or hr_OBJECT_PROPERTY if it only reads, and takes its
  * object first and its results last.
@@ -269,7 +269,7 @@ HR_API void hr_options_release(hr_options *options);
  *
  *   threads      a count; 0 (default) is the smaller of the affinity mask and the cgroup quota
  *   layout       preferred by convolutions: channels_last (default), nChw8c or nChw16c
- *   kernels      all (default); onednn or simd for that provider and plain; plain for plain alone
+ *   kernels      the fast kernels to use: all (default), onednn, simd, or plain for none
  *   plain_op +   an operator kind, such as Conv, to run on its reference kernel
  *   plain_node + a node, by name, to run on its reference kernel
  *   fusion       on (default) or off: whether one step may cover several nodes
@@ -277,8 +277,8 @@ HR_API void hr_options_release(hr_options *options);
  *   check        on or off (default): compare every fast step with the reference kernels, and the
  *                outputs with the graph as imported; the first difference is an HR_MISMATCH
  *   profile      on or off (default): time each step, for hr_context_describe
- *   precision    f32 (default), or bf16 for convolutions and products where the CPU has it; where
- *                it has not, they stay in f32 and the model gets a notice
+ *   precision    f32 (default), or bf16 for convolutions and matrix multiplications; on a CPU
+ *                without bf16 they stay in f32, and the model gets a notice
  *   wait         spin (default): idle workers spin during a run and for a few ms after it; sleep:
  *                they sleep at once, which costs latency and suits a shared machine
  *   cache_bytes  how much memory may hold plans and packed weights for shapes of earlier runs
@@ -538,7 +538,7 @@ HR_API hr_status hr_builder_build(const hr_builder *builder, const hr_options *o
 
 /* ---- Training -------------------------------------------------------------------------------- */
 
-/* A copy of a model's parameters, with a loss, an optimiser and all their state. */
+/* A copy of a model's parameters, with a loss, an optimizer and all their state. */
 typedef struct hr_trainer hr_trainer;
 
 /* A new trainer. The model is left as it is. An operator without a gradient rule is named here.
@@ -566,7 +566,7 @@ typedef struct hr_trainer hr_trainer;
  *   total_steps      the update at which cosine reaches zero
  *   decay_steps      how many updates make a step of the step schedule
  *   decay            what each of those multiplies the rate by; 0.1 by default
- *   clip_norm        the largest norm of all gradients together; 0 (default) for any
+ *   clip_norm        the largest norm of all gradients together; 0 (default) for no limit
  *   accumulate       how many batches make one update; 1 by default
  *   keep_best        off (default) or on: build the model of the best validation
  *   patience         after how many validations in a row without a new best to stop; it turns
@@ -587,7 +587,7 @@ typedef struct hr_trainer hr_trainer;
  *   keep_tied +      a pattern of parameters that stay one, where several nodes read them and an
  *                    exporter may have merged them
  *   untie +          a pattern of parameters of which each reader gets its own
- *   free_batch       off (default) or on: free a fixed batch size without trying the result
+ *   free_batch       off (default) or on: make a fixed batch size dynamic, without testing that
  *   seed             of new parameters and of dropout; 0 by default
  *   replica          a number that gives each of several processes its own dropout; 0 by default
  */
@@ -669,7 +669,7 @@ HR_API hr_status hr_trainer_set_gradient_hook(hr_trainer *trainer, hr_gradient_h
  * whole. */
 HR_API hr_status hr_trainer_save_checkpoint(const hr_trainer *trainer, const char *path,
                                             const char *note);
-/* Into a trainer of the same parameters and optimiser, which a failure leaves as it was. A file of
+/* Into a trainer of the same parameters and optimizer, which a failure leaves as it was. A file of
  * a later format version is HR_UNSUPPORTED. Unless `out_note` is NULL it receives the note, or "";
  * release it with hr_text_release. */
 HR_API hr_status hr_trainer_load_checkpoint(hr_trainer *trainer, const char *path, char **out_note);
@@ -693,7 +693,7 @@ HR_API hr_status hr_trainer_describe(const hr_trainer *trainer, char **out_json)
 
 /* ---- Quantizing ------------------------------------------------------------------------------ */
 
-/* Makes a model's convolutions, products and large embeddings 8-bit, in standard ONNX operators. */
+/* Makes a model's convolutions, matrix multiplications and large embeddings 8-bit or 4-bit. */
 typedef struct hr_quantizer hr_quantizer;
 
 /* A new quantizer, which keeps the model alive and leaves it as it is. Options:

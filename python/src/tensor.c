@@ -21,7 +21,8 @@ const char *hrpy_kind_name(hr_kind kind) {
     return names[kind];
 }
 
-int hrpy_parse_layout(PyObject *name, void *out_layout) {
+/* An "O&" converter to hr_layout. */
+static int parse_layout(PyObject *name, void *out_layout) {
     for (int layout = 0; PyUnicode_Check(name) && layout < HR_STRIDED; layout++) {
         if (PyUnicode_CompareWithASCIIString(name, layout_names[layout]) != 0) continue;
         *(hr_layout *)out_layout = (hr_layout)layout;
@@ -189,7 +190,7 @@ static PyObject *tensor_convert(PyObject *self, PyObject *args, PyObject *keywor
     hr_dtype dtype = hr_tensor_dtype(tensor_of(self));
     hr_layout layout = HR_ROW_MAJOR;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|OO&:convert", names, &dtype_object,
-                                     hrpy_parse_layout, &layout))
+                                     parse_layout, &layout))
         return NULL;
     if (dtype_object != Py_None && !hrpy_parse_dtype(dtype_object, &dtype)) return NULL;
     hr_tensor *converted = NULL;

@@ -16,9 +16,6 @@ extern PyTypeObject *hrpy_tensor_type;
 /* Takes over the reference to `tensor`, on failure too. */
 PyObject *hrpy_tensor_new(hr_tensor *tensor);
 
-/* An "O&" converter to hr_layout, from "row_major", "channels_last", "nChw8c" or "nChw16c". */
-int hrpy_parse_layout(PyObject *name, void *out_layout);
-
 /* "dense", "sparse_rows", "sequence" or "absent". */
 const char *hrpy_kind_name(hr_kind kind);
 

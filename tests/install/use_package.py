@@ -30,8 +30,8 @@ model = headrace.load(sys.argv[1])
 assert scores.argmax() == 8, scores
 
 
-def load_grey_tiff(compression, strip):
-    fields = {256: 28, 257: 28, 258: 8, 259: compression, 262: 1, 273: 8, 279: len(strip)}
+def load_grey_tiff(compression, bits, strip):
+    fields = {256: 28, 257: 28, 258: bits, 259: compression, 262: 1, 273: 8, 279: len(strip)}
     directory = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in fields.items())
     content = struct.pack("<2sHI", b"II", 42, 8 + len(strip)) + strip
     Path("grey.tif").write_bytes(content + struct.pack("<H", len(fields)) + directory + bytes(4))
@@ -40,10 +40,10 @@ def load_grey_tiff(compression, strip):
 
 DEFLATE, JBIG = 8, 34661
 pixels = (trousers * 255).astype(np.uint8).tobytes()
-(scores,) = model.run(load_grey_tiff(DEFLATE, zlib.compress(pixels))).values()
+(scores,) = model.run(load_grey_tiff(DEFLATE, 8, zlib.compress(pixels))).values()
 assert scores.argmax() == 1, scores
 try:
-    load_grey_tiff(JBIG, bytes(32))
+    load_grey_tiff(JBIG, 1, bytes(32))
 except headrace.Error as error:
     assert "no JBIG decoder" in str(error), error
 else:

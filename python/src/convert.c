@@ -179,7 +179,7 @@ static PyObject *view_with_gaps(const hr_tensor *tensor) {
         dims[axis] = view->shape[axis];
         strides[axis] = view->strides[axis] * (view->dtype.bits / 8);
     }
-    const bool has_room = view->strides[1] > dims[2] * dims[3];
+    const bool has_room = view->strides[1] > view->shape[2] * view->shape[3];
     PyArray_Descr *descr = hrpy_dtype_to_numpy(hr_tensor_dtype(tensor));
     PyObject *array =
         descr ? PyArray_NewFromDescr(&PyArray_Type, descr, view->ndim, dims, strides, view->data,

@@ -11,6 +11,7 @@ import headrace
 from operator_probes import has_gradient
 
 FORMATS = Path(__file__).resolve().parents[1] / "src" / "formats"
+NCHWC_RULES = "hr_onnx_nchwc_rules"
 
 PAGE = """\
 # Operators
@@ -45,6 +46,10 @@ These are in the domain `com.microsoft`. With a gradient:
 Without a gradient:
 
 {contrib_no}
+
+The domain `com.microsoft.nchwc` [opens where its block size is clear](onnx.md#optimized-files):
+
+{nchwc}
 
 ## PaddlePaddle
 
@@ -90,8 +95,9 @@ def _names(tables: Iterable[list[list[str]]], field: int = 0) -> set[str]:
 
 
 def onnx_operators() -> dict[str, set[str]]:
-    """The operators that the ONNX importer reads, by domain."""
+    """The standard and the contrib operators that the ONNX importer reads, by domain."""
     tables = _rule_tables("onnx")
+    del tables[NCHWC_RULES]
     dispatch = (FORMATS / "onnx" / "translate.c").read_text()
     listed = re.split(r"microsoft\[\] = \{(.*?)\}", dispatch, flags=re.S)[1]
     contrib = [tables.pop(name) for name in re.findall(r"hr_\w+", listed)]
@@ -107,6 +113,7 @@ def _paragraph(names: Iterable[str]) -> str:
 def page() -> str:
     paddle = _rule_tables("paddle").values()
     parts = {
+        "nchwc": _names([_rule_tables("onnx")[NCHWC_RULES]]),
         "paddle": _names(paddle),
         "pir": _names(paddle, 1),
         "mxnet": _names(_rule_tables("mxnet").values()),

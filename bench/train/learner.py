@@ -21,7 +21,7 @@ class Learner(Subject):
         return Path(importlib.import_module("torch_side").decoder_folder())
 
     def quantize_decoder(self, folder: Path, path: Path) -> None:
-        config, weights = importlib.import_module("decoders.language_model").read_model(folder)
+        config, weights = importlib.import_module("decoders.forms").read_model(folder)
         model = importlib.import_module("llama").build(config, weights, "grouped")
         importlib.import_module("headrace").quantize(model, path, bits=4)
 

@@ -86,7 +86,8 @@ void hr_runner_destroy(hr_runner *runner);
 hr_status hr_runner_run(hr_runner *runner, const hr_tensor *const *inputs,
                         hr_tensor *const *outputs);
 
-/* For the body of a branch or a loop, whose outputs own their memory and overlap no input. */
+/* For the subgraph of a branch or a loop. Each output owns its memory, and either is one of the
+ * inputs or overlaps none. */
 hr_status hr_runner_run_body(hr_runner *runner, const hr_tensor *const *inputs,
                              hr_tensor *const *outputs);
 

@@ -135,7 +135,7 @@ static hr_status run_body(hr_body_runner *self, const hr_node *node, const char 
     hr_runner **body = &run->state->bodies[index];
     if (!*body) {
         if (run->runner->depth == HR_DEEPEST_BODY)
-            return hr_fail(HR_UNSUPPORTED, "bodies nest more than %d deep", HR_DEEPEST_BODY);
+            return hr_fail(HR_UNSUPPORTED, "subgraphs nest more than %d deep", HR_DEEPEST_BODY);
         HR_TRY(hr_runner_create(run->runner->executor, units[index], body));
         (*body)->depth = run->runner->depth + 1;
     }

@@ -48,11 +48,12 @@ static record **link_of(const void *data) {
     return link;
 }
 
-/* 64, 96, 128, 192 and so on. Pages that are not filled are never touched. */
+/* 64, 96, 128, 192 and so on. It is always more than the length, so that the strides tell a growing
+ * tensor from any other. Pages that are not filled are never touched. */
 static int64_t capacity_for(int64_t length) {
     int64_t power = LEAST_CAPACITY;
     while (2 * power <= length) power *= 2;
-    return length <= power ? power : hr_round_up(length, power / 2);
+    return length < power ? power : hr_round_up(length + 1, power / 2);
 }
 
 void hr_tensor_leave_room(hr_tensor *tensor) {

@@ -223,3 +223,16 @@ def test_generate_and_run_pack_the_weights_once():
     before = headrace.counters()["weights_packed"]
     assert len(list(headrace.generate(model, tokens(5), 2))) == 2
     assert headrace.counters()["weights_packed"] == before
+
+
+@pytest.mark.parametrize("form", GROWING)
+def test_no_write_to_a_present_changes_another(form):
+    model, ids = headrace.load(tiny(form)), tokens(66)
+    held = [step(model, ids[:, :62], 0, empty_past(form))[1]]
+    for start in range(62, 66):
+        logits, past = step(model, ids[:, start : start + 1], start, held[-1])
+        held.append(past)
+    assert logits.flags.writeable
+    for past in held:
+        with pytest.raises(ValueError, match="read-only"):
+            past[KEYS][...] = 0

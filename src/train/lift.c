@@ -15,6 +15,7 @@ typedef struct trace {
     bool follows_input, follows_parameter;
     bool is_taken;            /* stored, and some reader has it as a parameter */
     const char *doubted_name; /* set where a reader has left a constant that may have been learnt */
+    const char *guessed_name; /* set where a parameter may have been a buffer */
     int reading_number;       /* of the latest one that met this constant */
     hr_value *lifted;         /* for that reading; NULL where it holds no parameter */
 } trace;
@@ -171,6 +172,9 @@ static hr_value *lift_stored(lifter *l, const hr_value *stored, const hr_value *
     bool is_literal = verdict == HR_FIXED && count == 1 && hr_is_named_by_exporter(c.name);
     hr_value *parameter = is_literal ? NULL : lift_tied(l, &c, verdict == HR_LEARNT);
     if (!parameter && verdict == HR_DOUBTFUL) l->traces[named->id].doubted_name = c.name;
+    if (parameter && hr_may_be_buffer(&c) && !is_listed(l, "freeze", &c) &&
+        !is_listed(l, "unfreeze", &c))
+        l->traces[named->id].guessed_name = c.name;
     return parameter;
 }
 
@@ -277,22 +281,26 @@ static void copy_graph(lifter *l, const hr_graph *model) {
                             hr_emit_copy_of(&l->e, model->outputs[i]->value, l->copies));
 }
 
-static void notice_doubts(const lifter *l, const hr_graph *model) {
+/* Names the values that were trained on a guess, or else those that were left in doubt. */
+static void notice_doubts(const lifter *l, const hr_graph *model, bool are_trained) {
     enum { MOST_NAMED = 5 };
     char names[320] = "";
     int count = 0;
     for (int id = 0; id < model->value_count; id++) {
-        const char *name = l->traces[id].doubted_name;
+        const char *name = are_trained ? l->traces[id].guessed_name : l->traces[id].doubted_name;
         if (!name || ++count > MOST_NAMED) continue;
         size_t length = strlen(names);
         snprintf(names + length, sizeof names - length, "%s'%s'", length ? ", " : "", name);
     }
     if (count)
-        hr_trainee_notice(l->trainee,
-                          "%d stored value%s taken for constant and not trained: %s%s; the option "
-                          "unfreeze trains any that was learnt",
-                          count, count == 1 ? " is" : "s are", names,
-                          count > MOST_NAMED ? " and more" : "");
+        hr_trainee_notice(l->trainee, "%d stored value%s %s: %s%s; the option %s", count,
+                          count == 1 ? " is" : "s are",
+                          are_trained
+                              ? "trained, though the file does not tell parameters from buffers"
+                              : "taken for constant and not trained",
+                          names, count > MOST_NAMED ? " and more" : "",
+                          are_trained ? "freeze keeps any that is a buffer"
+                                      : "unfreeze trains any that was learnt");
 }
 
 static void notice_unties(const lifter *l) {
@@ -316,7 +324,8 @@ static hr_status attempt(lifter *l, const hr_graph *model) {
     /* Adapters leave all of that frozen. */
     if (l->e.status == HR_OK && !l->has_left_reader_behind && !l->settings->has_lora) {
         notice_unties(l);
-        notice_doubts(l, model);
+        notice_doubts(l, model, false);
+        notice_doubts(l, model, true);
     }
     hr_free(l->copies);
     hr_free(l->traces);

@@ -174,3 +174,9 @@ hr_verdict hr_judge_candidate(const hr_candidate *c) {
     bool is_vouched_for = c->provenance.is_certain && verdict == HR_LEARNT;
     return c->reading->is_in_loss && !is_vouched_for ? judge_in_loss(c, verdict) : verdict;
 }
+
+bool hr_may_be_buffer(const hr_candidate *c) {
+    return c->provenance.kind == HR_UNDECLARED && *c->reading->node->name == '/' &&
+           !hr_role_is_statistic(c->role) && !hr_is_named_by_exporter(c->name) &&
+           !hr_is_named_as_parameter(c->name);
+}

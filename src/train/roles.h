@@ -76,6 +76,9 @@ typedef enum hr_verdict {
 
 hr_verdict hr_judge_candidate(const hr_candidate *candidate);
 
+/* Whether a verdict of HR_LEARNT could as well be about a buffer: TorchScript stores both alike. */
+bool hr_may_be_buffer(const hr_candidate *candidate);
+
 /* Whether all its values are the same. */
 bool hr_is_uniform(const hr_tensor *tensor);
 

@@ -240,3 +240,16 @@ def test_layers_within_a_branch_are_left_with_a_notice():
     net.dense(chosen, 4, 3, "last")
     with pytest.raises(headrace.Error, match="follows a branch or a loop"):
         headrace.Trainer(net.model())
+
+
+def test_what_may_be_a_torchscript_buffer_is_named_in_a_notice(rng):
+    nodes = [
+        node("Gemm", ["x", "fc.weight", "fc.bias"], ["t"], name="/fc/Gemm"),
+        node("Add", ["t", "head.anchors"], ["y"], name="/head/Add"),
+    ]
+    shapes = {"fc.weight": (3, 4), "fc.bias": (4,), "head.anchors": (4,)}
+    stored = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    model = headrace.load(make_model(nodes, {"x": floats("n", 3)}, ["y"], stored))
+    assert "from buffers: 'head.anchors'; the option freeze" in notices_of(headrace.Trainer(model))
+    frozen = headrace.Trainer(model, freeze="head.anchors")
+    assert trained_names(frozen) == {"fc.weight", "fc.bias"} and not notices_of(frozen)

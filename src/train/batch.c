@@ -162,8 +162,7 @@ static void copy_node(opener *o, const hr_node *node) {
     if (hr_node_is(node, "Reshape")) factor = restate_reshape(o, node, inputs);
     if (hr_node_is(node, "Gather")) restate_gather(o, node, inputs);
     if (hr_node_is(node, "Concat")) restate_concat(o, node, inputs);
-    if (hr_node_is(node, "RNN") || hr_node_is(node, "GRU") || hr_node_is(node, "LSTM"))
-        restate_recurrent(o, &copy, inputs);
+    if (node->op->flags & HR_OP_RECURRENT) restate_recurrent(o, &copy, inputs);
     if (hr_node_is(node, "Resize")) restate_resize(o, node, inputs);
     if (hr_node_is(node, "Squeeze")) restate_squeeze(o, &copy, inputs);
     hr_emit_like(e, &copy, inputs, outputs);

@@ -38,3 +38,7 @@ bool hr_is_filled_with(const hr_value *value, double number) {
         if (hr_tensor_float(&value->tensor, i) != number) return false;
     return true;
 }
+
+void hr_replace_result(hr_emitter *e, const hr_node *node, hr_value *replacement) {
+    if (e->status == HR_OK) hr_graph_replace_uses(e->graph, node->outputs[0], replacement);
+}

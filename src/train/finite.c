@@ -4,11 +4,8 @@
 
 #include "ops/common/gradient.h"
 #include "passes/rewrite.h"
+#include "train/emitting.h"
 #include "train/graphs.h"
-
-static void replace(hr_emitter *e, const hr_node *node, hr_value *replacement) {
-    if (e->status == HR_OK) hr_graph_replace_uses(e->graph, node->outputs[0], replacement);
-}
 
 /* ---- Norms ---- */
 
@@ -37,7 +34,7 @@ static void guard_root(hr_emitter *e, const hr_node *root) {
     hr_value *inputs[] = {hr_emit_where(e, is_zero, hr_emit_scalar_like(e, sum, 1), sum),
                           hr_node_input(root, 1)};
     hr_emit_like(e, root, inputs, &result);
-    replace(e, root, hr_emit_where(e, is_zero, hr_emit_scalar_like(e, sum, 0), result));
+    hr_replace_result(e, root, hr_emit_where(e, is_zero, hr_emit_scalar_like(e, sum, 0), result));
 }
 
 /* ---- Attention ---- */
@@ -98,14 +95,14 @@ static void restate_guard(hr_emitter *e, const hr_node *guard) {
             : NULL;
     hr_value *is_blind, *weights = emit_finite_softmax(e, softmax, &is_blind);
     if (!product) {
-        replace(e, guard, hr_emit_where(e, is_blind, guard->inputs[1], weights));
+        hr_replace_result(e, guard, hr_emit_where(e, is_blind, guard->inputs[1], weights));
         return;
     }
-    replace(e, guard, weights);
+    hr_replace_result(e, guard, weights);
     hr_value *keeps = hr_emit_cast(e, hr_emit_unary(e, "Not", is_blind), weights->tensor.dtype);
     e->before = product->next;
     hr_value *mixed = hr_emit_binary(e, "Mul", product->outputs[0], keeps);
-    replace(e, product, mixed);
+    hr_replace_result(e, product, mixed);
     if (e->status == HR_OK) hr_node_set_input(mixed->producer, 0, product->outputs[0]);
 }
 
@@ -118,7 +115,7 @@ static void restate_hidden_softmax(hr_emitter *e, const hr_node *guard) {
     if (!softmax || !hr_value_sole_user(weights) || !hr_is_filled_with(guard->inputs[1], 0)) return;
     hr_value *is_blind;
     e->before = softmax;
-    replace(e, softmax, emit_finite_softmax(e, softmax, &is_blind));
+    hr_replace_result(e, softmax, emit_finite_softmax(e, softmax, &is_blind));
 }
 
 void hr_keep_gradient_finite(hr_emitter *e, const hr_node *node) {

@@ -68,17 +68,13 @@ static bool is_matrix(const hr_shape *shape) {
     return shape->rank > 1;
 }
 
-static bool is_listed(const lifter *l, const char *list, const hr_candidate *c) {
-    return hr_train_list_matches(l->settings, list, c->name) ||
-           hr_train_list_matches(l->settings, list, c->provenance.path);
-}
-
 /* The full name in `unfreeze` makes a parameter of anything. A pattern settles doubts, unless it is
  * there as an exception to `freeze`. */
 static hr_verdict verdict_with_options(const lifter *l, const hr_candidate *c) {
     if (hr_train_list_has(l->settings, "unfreeze", c->name)) return HR_LEARNT;
     hr_verdict verdict = hr_judge_candidate(c);
-    bool is_asked_for = is_listed(l, "unfreeze", c) && !is_listed(l, "freeze", c);
+    bool is_asked_for = hr_candidate_is_listed(l->settings, "unfreeze", c) &&
+                        !hr_candidate_is_listed(l->settings, "freeze", c);
     return verdict == HR_DOUBTFUL && is_asked_for ? HR_LEARNT : verdict;
 }
 
@@ -172,8 +168,8 @@ static hr_value *lift_stored(lifter *l, const hr_value *stored, const hr_value *
     bool is_literal = verdict == HR_FIXED && count == 1 && hr_is_named_by_exporter(c.name);
     hr_value *parameter = is_literal ? NULL : lift_tied(l, &c, verdict == HR_LEARNT);
     if (!parameter && verdict == HR_DOUBTFUL) l->traces[named->id].doubted_name = c.name;
-    if (parameter && hr_may_be_buffer(&c) && !is_listed(l, "freeze", &c) &&
-        !is_listed(l, "unfreeze", &c))
+    if (parameter && hr_may_be_buffer(&c) && !hr_candidate_is_listed(l->settings, "freeze", &c) &&
+        !hr_candidate_is_listed(l->settings, "unfreeze", &c))
         l->traces[named->id].guessed_name = c.name;
     return parameter;
 }

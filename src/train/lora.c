@@ -37,8 +37,8 @@ static bool find_site(const hr_trainee *trainee, hr_node *node, site *out) {
     *out = (site){node, weights, hr_attr_int(node, "K", 0), hr_attr_int(node, "N", 0),
                   .is_rounded = true};
     if (hr_node_is(node, "MatMulNBits")) return true;
-    if ((!hr_node_is(node, "MatMul") && !hr_node_is(node, "Gemm")) ||
-        hr_attr_int(node, "transA", 0) || weights->tensor.shape.rank != 2)
+    if (!(node->op->flags & HR_OP_MATMUL) || hr_attr_int(node, "transA", 0) ||
+        weights->tensor.shape.rank != 2)
         return false;
     bool is_turned = hr_attr_int(node, "transB", 0);
     *out = (site){node, weights, weights->tensor.shape.dims[is_turned],

@@ -1,10 +1,7 @@
 /* Rewrites of the forward graph that make its gradients cheaper. */
 #include "passes/rewrite.h"
+#include "train/emitting.h"
 #include "train/graphs.h"
-
-static void replace(hr_emitter *e, const hr_node *node, hr_value *replacement) {
-    if (e->status == HR_OK) hr_graph_replace_uses(e->graph, node->outputs[0], replacement);
-}
 
 void hr_find_activations(hr_emitter *e) {
     for (hr_node *node = e->graph->last; node && e->status == HR_OK; node = node->previous) {
@@ -13,7 +10,7 @@ void hr_find_activations(hr_emitter *e) {
         e->name = node->name;
         hr_value *activation = hr_recognise_activation(e, node);
         if (!activation) continue;
-        replace(e, node, activation);
+        hr_replace_result(e, node, activation);
         hr_graph_remove_node(e->graph, node);
     }
     e->before = NULL;
@@ -39,10 +36,10 @@ static void complete_layer_norm(hr_emitter *e, const hr_node *norm) {
         hr_is_filled_with(norm->inputs[1], 1) ? take_vector(&last, "Mul", shape) : NULL;
     hr_value *bias = take_vector(&last, "Add", shape);
     if (last != norm)
-        replace(e, last,
-                hr_emit(e, "LayerNormalization",
-                        HR_IN(norm->inputs[0], scale ? scale : norm->inputs[1], bias),
-                        norm->attrs));
+        hr_replace_result(e, last,
+                          hr_emit(e, "LayerNormalization",
+                                  HR_IN(norm->inputs[0], scale ? scale : norm->inputs[1], bias),
+                                  norm->attrs));
 }
 
 static bool looks_up_rows(const hr_use *use) {
@@ -69,10 +66,11 @@ static void make_sparse(hr_emitter *e, hr_value *table) {
                                 from_end, ids),
                           HR_NO_ATTRS);
         }
-        replace(e, node,
-                hr_emit(e, "Embedding", HR_IN(table, ids),
-                        HR_ATTRS(hr_int("sparse", 1),
-                                 hr_int("padding_idx", hr_attr_int(node, "padding_idx", -1)))));
+        hr_replace_result(
+            e, node,
+            hr_emit(e, "Embedding", HR_IN(table, ids),
+                    HR_ATTRS(hr_int("sparse", 1),
+                             hr_int("padding_idx", hr_attr_int(node, "padding_idx", -1)))));
     }
 }
 

@@ -87,9 +87,10 @@ static fingerprint fingerprint_of(const hr_candidate *c) {
 
 /* ---- Evidence ---- */
 
-static bool is_listed(const hr_ties *ties, const char *list, const hr_candidate *c) {
-    return hr_train_list_matches(ties->settings, list, c->name) ||
-           hr_train_list_matches(ties->settings, list, c->provenance.path);
+bool hr_candidate_is_listed(const hr_train_settings *settings, const char *list,
+                            const hr_candidate *candidate) {
+    return hr_train_list_matches(settings, list, candidate->name) ||
+           hr_train_list_matches(settings, list, candidate->provenance.path);
 }
 
 /* No exporter made the tie between readers that each take a part of one tensor. */
@@ -166,11 +167,14 @@ static relation relate(const hr_ties *ties, const hr_candidate *a, const hr_cand
         a->named == b->named)
         return TIED;
     if (hr_role_is_statistic(a->role) || hr_role_is_statistic(b->role) ||
-        is_listed(ties, "untie", a) || is_listed(ties, "untie", b))
+        hr_candidate_is_listed(ties->settings, "untie", a) ||
+        hr_candidate_is_listed(ties->settings, "untie", b))
         return APART;
     const hr_tensor *one = &a->stored->tensor, *other = &b->stored->tensor;
     if (!are_equal(one, other) && !(*out_is_transposed = are_transposes(one, other))) return APART;
-    if (is_listed(ties, "keep_tied", a) || is_listed(ties, "keep_tied", b)) return TIED;
+    if (hr_candidate_is_listed(ties->settings, "keep_tied", a) ||
+        hr_candidate_is_listed(ties->settings, "keep_tied", b))
+        return TIED;
     if (a->provenance.is_certain && b->provenance.is_certain)
         return strcmp(a->provenance.path, b->provenance.path) == 0 ? TIED : APART;
     if (a->stored == b->stored && (is_read_in_parts(a->stored) || are_table_and_weights(a, b)))

@@ -39,4 +39,8 @@ void hr_ties_clear(hr_ties *ties);
  * reading always gets the same one. NULL where memory ran out. */
 hr_tie *hr_tie_of(hr_ties *ties, const hr_candidate *candidate, bool *out_is_transposed);
 
+/* Whether a pattern of the option `list` matches its name or its path. */
+bool hr_candidate_is_listed(const hr_train_settings *settings, const char *list,
+                            const hr_candidate *candidate);
+
 #endif

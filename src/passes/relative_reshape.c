@@ -79,8 +79,7 @@ hr_value *hr_make_reshape_relative(hr_emitter *e, const hr_node *original, hr_va
     int kept = from->rank;
     while (kept > 0 && from->dims[kept - 1] >= 0) kept--;
     if (kept >= to.rank) return result;
-    if (kept == to.rank - 1 && to.dims[kept] < 0)
-        to.dims[kept] = depth_of_reader(original->outputs[0]);
+    if (to.dims[to.rank - 1] < 0) to.dims[to.rank - 1] = depth_of_reader(original->outputs[0]);
     int64_t rest = hr_shape_product(&to, kept, to.rank), sizes[HR_MAX_RANK];
     if (rest <= 0 || rest != hr_shape_product(from, kept, from->rank)) return result;
     for (int i = 0; i < to.rank; i++) {

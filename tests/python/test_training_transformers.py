@@ -6,15 +6,18 @@ import pytest
 import headrace
 import llama
 from decoder_support import CONFIG, Judge, tiny, tokens
-from test_rows import encoder, padded
+from test_rows import WIDTH, encoder, padded
 from training_support import assert_same_arrays, cross_entropy
 
 
 @pytest.mark.parametrize("options", [{}, {"lora": "*"}], ids=str)
 @pytest.mark.parametrize("guarded", [False, True])
-@pytest.mark.parametrize("end", ["first", "pooled", "mean"])
-def test_padding_is_skipped_where_the_loss_cannot_see_it(rng, end, guarded, options):
-    source, feeds = encoder(rng, end, guarded), padded(rng, hidden=-np.inf)
+@pytest.mark.parametrize(
+    ("end", "length"), [("first", "t"), ("first", 12), ("pooled", "t"), ("mean", "t")]
+)
+def test_padding_is_skipped_where_the_loss_cannot_see_it(rng, end, length, guarded, options):
+    shapes = {"x": ["b", length, WIDTH], "mask": [None, 1, 1, length], "weights": ["b", length]}
+    source, feeds = encoder(rng, end, guarded, shapes), padded(rng, hidden=-np.inf)
     options = options | {"loss": "custom", "optimizer": "sgd", "lr": 0.01}
     packed, whole = (headrace.Trainer(source, passes=passes, **options) for passes in (True, False))
     for _ in range(2):

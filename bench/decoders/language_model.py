@@ -23,13 +23,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+import forms
 import numpy as np
 import onnx
+import runtimes
 
 import headrace
 from arguments import integers
 from compare import in_turns, make_row
-from decoders import forms, runtimes
 from worker import Setup, Worker
 
 WHISPER_FILES = ("encoder_model", "decoder_with_past_model", "decoder_model_merged")

@@ -3,13 +3,14 @@
 
 #include "base/parallel.h"
 
-enum { LONGEST_WITHOUT_VNNI = 32, SHORTEST_GROUP = 8 };
+enum { LONGEST_WITHOUT_VNNI = 32, SHORTEST_GROUP = 8, PART_BYTES = 2 << 20 };
 
 typedef struct state {
     hr_bound_eltwise epilogue;
     hr_block_weights source;
     hr_gemm gemm;
-    char *packed; /* while it is made */
+    char *packed;        /* while it is made */
+    int64_t first_panel; /* likewise */
 } state;
 
 bool hr_accept_blocks(hr_step *step) {
@@ -76,8 +77,9 @@ static void pack_column(const state *s, int64_t column, int64_t width, float *to
 static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     const hr_weights *b = &s->gemm.whole.b;
-    for (int64_t first = begin * b->panel; first < end * b->panel; first += b->panel) {
-        const int64_t count = hr_min(b->panel, b->columns - first),
+    for (int64_t index = begin; index < end; index++) {
+        const int64_t first = (s->first_panel + index) * b->panel,
+                      count = hr_min(b->panel, b->columns - first),
                       width = hr_round_up(count, s->gemm.simd->lanes);
         float *panel = (float *)(s->packed + first * hr_column_bytes(b, b->depth));
         if (count < width) memset(panel, 0, (size_t)(width * hr_column_bytes(b, b->depth)));
@@ -92,7 +94,15 @@ static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources
     s->source.scales = sources[1];
     s->source.zeros = sources[2];
     s->packed = packed;
-    hr_parallel_for(hr_ceil_div(b->columns, b->panel), b->depth * b->panel, pack_panels, s);
+    /* In parts, so that an output layer is never in memory twice. */
+    const int64_t panel_bytes = b->panel * s->source.blocks * s->source.block_bytes,
+                  panels = hr_ceil_div(b->columns, b->panel),
+                  part = hr_ceil_div(PART_BYTES, panel_bytes);
+    for (s->first_panel = 0; s->first_panel < panels; s->first_panel += part) {
+        hr_buffer_drop_pages(sources[0]->buffer, sources[0]->data,
+                             (size_t)(s->first_panel * panel_bytes));
+        hr_parallel_for(hr_min(part, panels - s->first_panel), b->depth * b->panel, pack_panels, s);
+    }
     return HR_OK;
 }
 

@@ -13,13 +13,12 @@ function(hr_set_run_path target)
 endfunction()
 
 # Builds against the packages that scripts/packages.sh unpacked for a user without root.
-get_filename_component(unpacked ${CMAKE_CURRENT_LIST_DIR}/../.deps/root/usr ABSOLUTE)
-if(EXISTS ${unpacked} AND NOT CMAKE_CROSSCOMPILING)
-  set(HR_HAS_UNPACKED_PACKAGES ON)
-  list(APPEND CMAKE_PREFIX_PATH ${unpacked})
-  include_directories(SYSTEM ${unpacked}/include ${unpacked}/include/${CMAKE_LIBRARY_ARCHITECTURE})
+get_filename_component(HR_UNPACKED ${CMAKE_CURRENT_LIST_DIR}/../.deps/root/usr ABSOLUTE)
+if(EXISTS ${HR_UNPACKED} AND NOT CMAKE_CROSSCOMPILING)
+  list(APPEND CMAKE_PREFIX_PATH ${HR_UNPACKED})
+  include_directories(SYSTEM ${HR_UNPACKED}/include ${HR_UNPACKED}/include/${CMAKE_LIBRARY_ARCHITECTURE})
   file(MAKE_DIRECTORY ${HR_PRIVATE_FOLDER})
-  file(GLOB libraries ${unpacked}/lib/${CMAKE_LIBRARY_ARCHITECTURE}/*.so.*)
+  file(GLOB libraries ${HR_UNPACKED}/lib/${CMAKE_LIBRARY_ARCHITECTURE}/*.so.*)
   foreach(library ${libraries})
     get_filename_component(name ${library} NAME)
     get_filename_component(library ${library} REALPATH)
@@ -29,7 +28,7 @@ endif()
 
 # Installs the unpacked libraries that a target needs, so that the installation outlives .deps/.
 function(hr_install_unpacked_libraries target)
-  if(HR_HAS_UNPACKED_PACKAGES AND NOT SKBUILD)
+  if(EXISTS ${HR_UNPACKED} AND NOT CMAKE_CROSSCOMPILING AND NOT SKBUILD)
     install(CODE "
       file(GET_RUNTIME_DEPENDENCIES LIBRARIES \"$<TARGET_FILE:${target}>\" RESOLVED_DEPENDENCIES_VAR needed
            POST_INCLUDE_REGEXES \"/lib/headrace/[^/]+$\" POST_EXCLUDE_REGEXES .)

@@ -1,3 +1,8 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+set(unpacked_headers ${HR_UNPACKED}/include/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
+if(EXISTS ${unpacked_headers}/Python.h)
+  set(Python_INCLUDE_DIR ${unpacked_headers})
+endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.c)

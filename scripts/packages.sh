@@ -100,7 +100,7 @@ unpack() {
         name=$(dpkg-deb -f "$archive" Package)
         ! has_package "$name" || continue
         dpkg-deb --fsys-tarfile "$archive" | tar -xv --keep-directory-symlink -C "$root" |
-            sed 's/^\.//' >"$database/info/$name.list"
+            sed 's/^\.//; /^\/$/d' >"$database/info/$name.list"
         dpkg-deb -f "$archive" Package Version Source Architecture Maintainer Homepage Description >>status
         printf 'Status: install ok installed\n\n' >>status
     done
@@ -113,7 +113,12 @@ missing=""
 needs_root=""
 for package in "$@"; do
     ! has_package "$package" || continue
-    [ "$(id -u)" = 0 ] || ! has_equivalent "$package" || continue
+    if [ "$(id -u)" != 0 ]; then
+        ! has_equivalent "$package" || continue
+        # Only the headers are needed.
+        [ "$package" != python3-dev ] || package=libpython3-dev
+        ! has_package "$package" || continue
+    fi
     missing="$missing $package"
     works_in_any_folder "$package" || needs_root="$needs_root $package"
 done

@@ -102,7 +102,8 @@ def add_licences(prefix: Path, libraries: list[Path]) -> None:
     for name, licence in licences.items():
         package = package_of(name)
         (folder / package.source).mkdir(exist_ok=True)
-        shutil.copy(package.copyright, folder / package.source)
+        for file in (package.copyright, *package.copyright.parent.glob("NOTICE*")):
+            shutil.copy(file, folder / package.source)
         notice = package.copyright.read_text(errors="replace")
         cited = set(re.findall(r"common-licenses/([\w.-]*\w)", notice))
         for text in Path("/usr/share/common-licenses").iterdir():

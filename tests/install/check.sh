@@ -161,10 +161,10 @@ for root in "${environments[@]}"; do
     check has_licences "$package"
     if [ "$root" = "$work/from-git" ]; then
         continue
-    elif [ -d "$HR_ONNXRUNTIME_ROOT" ]; then
+    elif [ -d "$HR_ONNXRUNTIME_ROOT" ] && [ ! -d "$root/lib/python3.10" ]; then
         check plugin_runs "$root"
     else
-        echo "skipped: the plugin, since ONNX Runtime's headers are missing"
+        echo "skipped: the plugin, which needs ONNX Runtime's headers, and its 1.24, which needs Python 3.11"
         skipped=$((skipped + 1))
     fi
 done

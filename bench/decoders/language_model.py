@@ -11,7 +11,8 @@ into its folder. Logits are for the last position only, and a past is filled wit
 Each ratio is the faster peer's time over headrace's.
 
 The peer llama_cpp races the file q4_0. It needs `pip install gguf llama-cpp-python`, which compiles
-it for this CPU, and `prepare --files gguf`.
+it for this CPU, and `prepare --files gguf`. With GCC 12 its AMX code dies of an illegal
+instruction, as the compiler drops the stores before `_tile_loadconfig`.
 """
 
 from __future__ import annotations

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import logging
+import os
 import statistics
 import sys
 import time
@@ -105,7 +107,9 @@ class LlamaCpp:
     """Through its C functions, with its default settings. Its past has to be computed."""
 
     def __init__(self, path: Path, threads: int, longest: int) -> None:
+        os.environ.pop("OMP_WAIT_POLICY", None)  # its threads meet at a barrier after each node
         self.c = c = importlib.import_module("llama_cpp")
+        logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
         c.llama_backend_init()
         if b"AVX2 = 1" not in c.llama_print_system_info():
             raise RuntimeError("llama.cpp was not compiled for this CPU")

@@ -7,11 +7,15 @@ enum { LONGEST_WITHOUT_VNNI = 32, SHORTEST_GROUP = 8, PART_BYTES = 2 << 20 };
 
 typedef struct state {
     hr_bound_eltwise epilogue;
-    hr_block_weights source;
     hr_gemm gemm;
-    char *packed;        /* while it is made */
-    int64_t first_panel; /* likewise */
 } state;
+
+typedef struct packer {
+    hr_block_weights source;
+    const hr_weights *weights;
+    char *packed;
+    int64_t first_panel;
+} packer;
 
 bool hr_accept_blocks(hr_step *step) {
     const hr_node *node = step->nodes[0];
@@ -30,19 +34,6 @@ void hr_lay_out_blocks(hr_step *step) {
     hr_lay_out_epilogue(step, step->params, HR_ROW_MAJOR_FORMAT);
 }
 
-hr_status hr_pack_blocks(hr_binding *binding, hr_packing packing, hr_gemm_format format,
-                         const void **out_packed) {
-    const hr_node *node = binding->step->nodes[0];
-    const hr_block_weights w = hr_block_weights_of(node);
-    const int64_t detail[] = {format, w.bits, w.depth, w.columns, w.block_size};
-    for (int i = HR_BLOCKS_CODES; i <= HR_BLOCKS_ZEROS; i++)
-        packing.sources[i - HR_BLOCKS_CODES] = hr_node_input(node, i);
-    packing.detail = detail;
-    packing.detail_size = sizeof detail;
-    packing.takes_unaligned = true;
-    return hr_binding_pack(binding, &packing, out_packed);
-}
-
 /* The codes from step k on that fill four bytes. Those of 2 bits take 4. */
 static uint32_t word_at(const hr_block_weights *w, const uint8_t *codes, int64_t k) {
     uint32_t word = 0;
@@ -53,9 +44,9 @@ static uint32_t word_at(const hr_block_weights *w, const uint8_t *codes, int64_t
 }
 
 /* `to` is the column's place in the first row of its panel. */
-static void pack_column(const state *s, int64_t column, int64_t width, float *to) {
+static void pack_column(const packer *s, int64_t column, int64_t width, float *to) {
     const hr_block_weights *w = &s->source;
-    const hr_weights *b = &s->gemm.whole.b;
+    const hr_weights *b = s->weights;
     for (int64_t k = 0; k < w->depth; k += b->group.steps) {
         const int64_t block = k / w->block_size, first = k % w->block_size;
         const uint8_t *codes = hr_block_codes(w, column, block);
@@ -75,12 +66,12 @@ static void pack_column(const state *s, int64_t column, int64_t width, float *to
 }
 
 static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) {
-    const state *s = argument;
-    const hr_weights *b = &s->gemm.whole.b;
+    const packer *s = argument;
+    const hr_weights *b = s->weights;
     for (int64_t index = begin; index < end; index++) {
         const int64_t first = (s->first_panel + index) * b->panel,
                       count = hr_min(b->panel, b->columns - first),
-                      width = hr_round_up(count, s->gemm.simd->lanes);
+                      width = hr_round_up(count, hr_cpu_descriptor()->lanes);
         float *panel = (float *)(s->packed + first * hr_column_bytes(b, b->depth));
         if (count < width) memset(panel, 0, (size_t)(width * hr_column_bytes(b, b->depth)));
         for (int64_t i = 0; i < count; i++) pack_column(s, first + i, width, panel + i);
@@ -88,8 +79,8 @@ static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) 
 }
 
 static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
-    state *s = packing->argument;
-    const hr_weights *b = &s->gemm.whole.b;
+    packer *s = packing->argument;
+    const hr_weights *b = s->weights;
     s->source.codes = sources[0];
     s->source.scales = sources[1];
     s->source.zeros = sources[2];
@@ -120,26 +111,42 @@ static hr_gemm_format choose_format(const hr_block_weights *w, int64_t *out_step
     return HR_GEMM_F32;
 }
 
-static hr_status reshape(hr_binding *binding) {
-    state *s = binding->state;
+hr_status hr_pack_blocks(hr_binding *binding, hr_weights *out_weights) {
+    const hr_simd *simd = hr_cpu_descriptor();
     const hr_node *node = binding->step->nodes[0];
-    const hr_block_weights *w = &s->source;
-    hr_gemm *g = &s->gemm;
-    HR_TRY(hr_bind_epilogue(binding, binding->step->params, &s->epilogue));
-    s->source = hr_block_weights_of(node);
+    packer p = {hr_block_weights_of(node), out_weights};
+    const hr_block_weights *w = &p.source;
     hr_weight_group group = {.has_zeros = hr_node_input(node, HR_BLOCKS_ZEROS) || w->bits == 2};
     const hr_gemm_format format = choose_format(w, &group.steps);
-    hr_describe_gemm(g, format, hr_shape_count(&binding->in[0]->shape) / w->depth,
-                     hr_matrix_view(w->depth, 0, w->columns, 0));
-    g->whole.b.group = group;
-    g->epilogue = &s->epilogue;
+    *out_weights = hr_describe_weights(simd, format, w->depth, w->columns, 1);
+    out_weights->group = group;
+    const int64_t detail[] = {format, w->bits, w->depth, w->columns, w->block_size};
     const hr_packing packing = {.name = "blocks",
-                                .bytes = hr_weights_bytes(g->simd, &g->whole.b),
+                                .sources = {node->inputs[HR_BLOCKS_CODES],
+                                            node->inputs[HR_BLOCKS_SCALES],
+                                            hr_node_input(node, HR_BLOCKS_ZEROS)},
+                                .detail = detail,
+                                .detail_size = sizeof detail,
+                                .bytes = hr_weights_bytes(simd, out_weights),
+                                .takes_unaligned = true,
                                 .fill = pack,
-                                .argument = s};
-    HR_TRY(hr_pack_blocks(binding, packing, format, (const void **)&g->whole.b.data));
+                                .argument = &p};
+    return hr_binding_pack(binding, &packing, (const void **)&out_weights->data);
+}
+
+static hr_status reshape(hr_binding *binding) {
+    state *s = binding->state;
+    hr_gemm *g = &s->gemm;
+    hr_weights w;
+    HR_TRY(hr_bind_epilogue(binding, binding->step->params, &s->epilogue));
+    HR_TRY(hr_pack_blocks(binding, &w));
+    const hr_gemm_format format = w.format;
+    hr_describe_gemm(g, format, hr_shape_count(&binding->in[0]->shape) / w.depth,
+                     hr_matrix_view(w.depth, 0, w.columns, 0));
+    g->whole.b = w;
+    g->epilogue = &s->epilogue;
     if (hr_takes_groups(format))
-        g->whole.strip.a_pitch = hr_quantized_row_bytes(w->depth, group.steps);
+        g->whole.strip.a_pitch = hr_quantized_row_bytes(w.depth, w.group.steps);
     hr_plan_gemm(g);
     binding->scratch_bytes =
         g->scratch_bytes +

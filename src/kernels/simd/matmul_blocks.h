@@ -7,8 +7,7 @@
 
 bool hr_accept_blocks(hr_step *step);
 void hr_lay_out_blocks(hr_step *step);
-/* Completes `packing`, whose sources become the codes, the scales and the zero points. */
-hr_status hr_pack_blocks(hr_binding *binding, hr_packing packing, hr_gemm_format format,
-                         const void **out_packed);
+/* The weights of the step's first node, as the forward product reads them. */
+hr_status hr_pack_blocks(hr_binding *binding, hr_weights *out_weights);
 
 #endif

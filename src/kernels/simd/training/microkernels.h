@@ -19,15 +19,6 @@ typedef struct hr_unpooling {
     float *dx;
 } hr_unpooling;
 
-/* Codes of 4 or 8 bits, with a scale and a zero point for each row and block of columns. A word
- * holds one column's codes of consecutive rows, low bits first. */
-typedef struct hr_code_rows {
-    int64_t rows, columns, block_size; /* the rows are padded to whole words */
-    int bits;
-    const uint32_t *words;       /* [column / lanes][word][lane] */
-    const float *scales, *zeros; /* [block][row]; without zeros, they are 2^(bits - 1) */
-} hr_code_rows;
-
 struct hr_training_microkernels {
     /* The transposes of F(4x4, 3x3)'s output and weight transforms. The second goes from
      * [position][count] to [3][3][count], where count is a multiple of the lanes. */
@@ -57,9 +48,6 @@ struct hr_training_microkernels {
     /* `saved` is the output of a sigmoid or tanh, and otherwise the input. */
     void (*activation_gradient)(hr_activation activation, float *dx, const float *dy,
                                 const float *saved, int64_t length);
-    /* One vector of columns as f32. `row` starts a word. */
-    void (*widen_code_rows)(const hr_code_rows *w, int64_t row, int64_t rows, int64_t column,
-                            hr_rows to);
 };
 
 #endif

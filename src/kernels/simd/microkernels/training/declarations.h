@@ -12,7 +12,7 @@
     X(t, winograd_output_gradient) X(t, winograd_weight_gradient) X(t, add_products)               \
     X(t, add_scaled) X(t, max_pool_gradient) X(t, normalise) X(t, add_moments)                     \
     X(t, normalise_gradient) X(t, layer_norm_gradient) X(t, softmax_gradient)                      \
-    X(t, activation_gradient) X(t, widen_code_rows)
+    X(t, activation_gradient)
 HR_TRAINING_MICROKERNELS(HR_DECLARE, hr_training_microkernels)
 /* clang-format on */
 

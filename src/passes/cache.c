@@ -35,6 +35,12 @@ static bool only_lengthens(const hr_node *pad) {
            hr_operand_size(&pad->inputs[1]->tensor, 0, &before) && before == 0;
 }
 
+static bool is_attended_to(const hr_value *value) {
+    for (const hr_use *use = value->uses; use; use = use->next)
+        if (hr_node_is(use->node, HR_ATTENTION)) return true;
+    return false;
+}
+
 static bool writes_positions(const hr_node *node) {
     if (node->input_count < 2 || !node->inputs[1] || node->inputs[0]->tensor.shape.rank != 4 ||
         node->inputs[1]->tensor.shape.rank != 4)
@@ -42,7 +48,8 @@ static bool writes_positions(const hr_node *node) {
     if (hr_is_cache_update(node)) return true;
     if ((hr_attr_int(node, "axis", TIME) + 4) % 4 != TIME) return false;
     if (hr_node_is(node, "Concat"))
-        return node->input_count == 2 && node->inputs[0]->tensor.shape.dims[TIME] < 0;
+        return node->input_count == 2 &&
+               (node->inputs[0]->tensor.shape.dims[TIME] < 0 || is_attended_to(node->outputs[0]));
     return hr_node_is(node, "TensorScatter") && node->input_count == 3 &&
            strcmp(hr_attr_text(node, "mode", "linear"), "linear") == 0;
 }

@@ -195,8 +195,13 @@ def test_a_bound_cache_is_only_touched_where_it_is_filled(form):
     assert np.isnan(caches[KEYS][:, :, 7:]).all()
 
 
-def test_a_past_from_elsewhere_is_copied_into_memory_that_was_freed():
-    rng, ids, source = np.random.default_rng(0), tokens(1), tiny("grouped")
+@pytest.mark.parametrize(("form", "is_fixed"), [("grouped", False), ("standard", True)])
+def test_a_past_from_elsewhere_is_copied_into_memory_that_was_freed(form, is_fixed):
+    rng, ids, proto = np.random.default_rng(0), tokens(1), onnx.load_from_string(tiny(form))
+    for port in proto.graph.input:
+        if is_fixed and port.name.startswith("past"):
+            port.type.tensor_type.shape.dim[2].dim_value = 70
+    source = proto.SerializeToString()
     shape = 1, CONFIG.num_key_value_heads, 70, CONFIG.head_size
 
     def allocations_of_third_run(model):

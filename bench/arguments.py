@@ -39,20 +39,23 @@ def add_baseline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baseline", type=Path, help="another build folder, to time as well")
 
 
-def add_timing(parser: argparse.ArgumentParser, threads: tuple[int, ...], rounds: int) -> None:
-    """Adds `threads`, `rounds`, `profile` and `json`."""
+def add_timing(
+    parser: argparse.ArgumentParser, threads: tuple[int, ...], rounds: int, profiles: bool = True
+) -> None:
+    """Adds `threads`, `rounds`, `json` and perhaps `profile`."""
     add = parser.add_argument
     counts = ",".join(map(str, threads))
     add("-t", "--threads", type=integers, default=threads, help=f"counts (default: {counts})")
     add("-r", "--rounds", type=int, default=rounds, help="turns of each runtime")
-    add(
-        "--profile",
-        type=int,
-        nargs="?",
-        const=25,
-        metavar="STEPS",
-        help="headrace's time per kernel and its dearest steps instead",
-    )
+    if profiles:
+        add(
+            "--profile",
+            type=int,
+            nargs="?",
+            const=25,
+            metavar="STEPS",
+            help="headrace's time per kernel and its slowest steps instead",
+        )
     add("--json", type=Path, metavar="FILE", help="also write the results there")
 
 

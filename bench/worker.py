@@ -137,22 +137,28 @@ class Subject:
         self.run(feeds)
         return time.perf_counter() - start
 
-    def turn(self) -> float:
+    def turn(self, seconds: float = TURN_SECONDS) -> float:
         """Seconds per run."""
         first = self.time_once(self.feeds)
-        if first > 2 * TURN_SECONDS:
+        if first > 2 * seconds:
             return first
-        end = time.perf_counter() + TURN_SECONDS
+        end = time.perf_counter() + seconds
         times = [self.time_once(self.feeds)]
         while time.perf_counter() < end:
             times.append(self.time_once(self.feeds))
         return statistics.median(times)
 
+    def _steps(self) -> list[dict[str, Any]]:
+        model = importlib.import_module("headrace").load(self.setup.path, 1, **self.setup.options)
+        return [step for step in model.profile(self.feeds, 1)["steps"] if step.get("calls")]
+
     def flops(self) -> float:
         """Of one run of headrace, with each convolution counted as a direct one."""
-        model = importlib.import_module("headrace").load(self.setup.path, 1, **self.setup.options)
-        steps = model.profile(self.feeds, 1)["steps"]
-        return float(sum(step["flops"] * step.get("calls", 0) for step in steps))
+        return float(sum(step["flops"] * step["calls"] for step in self._steps()))
+
+    def kernels(self) -> str:
+        """Those of headrace's steps."""
+        return ",".join(dict.fromkeys(step["kernel"] for step in self._steps()))
 
     def peak_bytes(self) -> int:
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

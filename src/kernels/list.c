@@ -48,7 +48,8 @@ const hr_kernel *hr_choose_reorder(unsigned providers, hr_step *step) {
         hr_onednn_reorder_kernel.accepts(step))
         return &hr_onednn_reorder_kernel;
 #endif
-    return &hr_plain_reorder_kernel;
+    return providers & HR_PROVIDER_BIT(HR_PROVIDER_SIMD) ? &hr_simd_reorder_kernel
+                                                         : &hr_plain_reorder_kernel;
 }
 
 bool hr_has_half_kernels(unsigned providers, hr_dtype dtype) {

@@ -117,7 +117,6 @@ static hr_status run_reorder(const hr_binding *binding) {
 const hr_kernel hr_plain_reorder_kernel = {
     .name = "reorder",
     .provider = HR_PROVIDER_PLAIN,
-
     .reshape = reshape_reorder,
     .run = run_reorder,
 };

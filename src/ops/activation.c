@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/integer.h"
 #include "ops/math/unary.h"
 
 static bool clip_of(const hr_node *node, hr_activation *out_activation) {
@@ -13,10 +14,21 @@ static bool clip_of(const hr_node *node, hr_activation *out_activation) {
 }
 
 static bool power_of(const hr_node *node, hr_activation *out_activation) {
+    static const struct {
+        double exponent;
+        hr_activation_kind kind;
+    } powers[] = {{2, HR_ACT_SQUARE},
+                  {3, HR_ACT_CUBE},
+                  {0.5, HR_ACT_SQRT},
+                  {-0.5, HR_ACT_INVERSE_SQRT},
+                  {-1, HR_ACT_RECIPROCAL}};
     double exponent;
     if (!hr_value_scalar(node->inputs[1], &exponent)) return false;
-    *out_activation = (hr_activation){exponent == 2 ? HR_ACT_SQUARE : HR_ACT_SQRT};
-    return exponent == 2 || exponent == 0.5;
+    for (int i = 0; i < HR_COUNT_OF(powers); i++) {
+        *out_activation = (hr_activation){powers[i].kind};
+        if (exponent == powers[i].exponent) return true;
+    }
+    return false;
 }
 
 bool hr_activation_of(const hr_node *node, hr_activation *out_activation) {

@@ -29,8 +29,23 @@ typedef enum hr_activation_kind {
     HR_ACT_ROUND,
     HR_ACT_SIN,
     HR_ACT_COS,
+    /* From here on, gradients are made of other operators, and not of ActivationGrad. */
+    HR_ACT_CUBE,
+    HR_ACT_INVERSE_SQRT,
+    HR_ACT_SOFTSIGN,
+    HR_ACT_SELU, /* beta times ELU */
+    HR_ACT_CELU,
+    HR_ACT_ATAN,
+    HR_ACT_ASIN,
+    HR_ACT_ACOS,
+    HR_ACT_FLOOR,
+    HR_ACT_CEIL,
+    HR_ACT_SIGN,
+    HR_ACT_THRESHOLDED_RELU,
     HR_ACT_COUNT
 } hr_activation_kind;
+
+enum { HR_ACT_WITH_SLOPES = HR_ACT_CUBE };
 
 typedef struct hr_activation {
     hr_activation_kind kind;
@@ -38,7 +53,7 @@ typedef struct hr_activation {
 } hr_activation;
 
 /* Whether the node is such a function of its input 0, with the same shape. That includes Clip with
- * constant bounds, Neg, Pow(x, 2), Pow(x, 0.5) and Mul(x, x). */
+ * constant bounds, Neg, Mul(x, x), and Pow with the usual exponents. */
 bool hr_activation_of(const hr_node *node, hr_activation *out_activation);
 
 #endif

@@ -158,8 +158,7 @@ static bool form_of_binary(const hr_node *node, const hr_form *in, hr_form *out)
     if (hr_node_is(node, "Mul")) return multiply(in[0], second, out);
     if (hr_node_is(node, "Div")) return invert(in[1], &second) && multiply(in[0], second, out);
     if (hr_node_is(node, "Min") || hr_node_is(node, "Max")) return bound(node, in, out);
-    return hr_node_is(node, "Pow") && is_constant(&second) && second.addend.at[0] == 3 &&
-           multiply(in[0], in[0], &second) && multiply(in[0], second, out);
+    return false;
 }
 
 static bool form_of_activation(hr_activation activation, hr_form f, hr_form *out) {
@@ -168,6 +167,8 @@ static bool form_of_activation(hr_activation activation, hr_form f, hr_form *out
         return scale(&f, activation.alpha, 0) && add(f, (hr_form){{{activation.beta}}}, out);
     case HR_ACT_SQUARE:
         return multiply(f, f, out);
+    case HR_ACT_CUBE:
+        return multiply(f, f, out) && multiply(f, *out, out);
     case HR_ACT_RECIPROCAL:
         return invert(f, out);
     case HR_ACT_RELU:

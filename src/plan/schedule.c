@@ -119,7 +119,7 @@ static hr_status add_reorder(const scheduler *s, hr_value *value, const holding 
     if (task->runs_at_bind) known[to->slot].kind = HR_SLOT_BOUND;
     task->step.kernel =
         hr_choose_reorder(task->runs_at_bind ? 0 : s->options->providers, &task->step);
-    known[from->slot].must_be_dense |= task->step.kernel->provider != HR_PROVIDER_PLAIN;
+    known[from->slot].must_be_dense |= task->step.kernel->provider == HR_PROVIDER_ONEDNN;
     append_task(s, task);
     return HR_OK;
 }

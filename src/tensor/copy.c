@@ -12,8 +12,9 @@ enum { TILE = 32 };
 typedef struct copy_job {
     char *to;
     const char *from;
-    int64_t size; /* of an element */
-    hr_walk walk; /* operand 0 is the target */
+    int64_t size;              /* of an element */
+    hr_transposer *transposer; /* or NULL */
+    hr_walk walk;              /* operand 0 is the target */
 } copy_job;
 
 /* Inlined at each element size, so that memcpy becomes one move. Steps are in elements. */
@@ -80,7 +81,9 @@ static void copy_tile(const tile_job *job, char *to, const char *from, int64_t r
     int64_t to_pitch = job->to_row_step * size, from_pitch = job->from_row_step * size;
     bool is_vector =
         size == 4 && to_step == 1 && job->from_row_step == 1 && columns >= 4 && rows >= 4;
-    if (is_vector) { /* the last 4x4 of each direction may overlap the one before */
+    if (is_vector && job->copy.transposer && columns >= 8 && rows >= 8) {
+        job->copy.transposer(to, job->to_row_step, from, from_step, rows, columns);
+    } else if (is_vector) { /* the last 4x4 of each direction may overlap the one before */
         for (int64_t row = 0; row < rows; row += 4) {
             for (int64_t column = 0; column < columns; column += 4) {
                 int64_t r = hr_min(row, rows - 4), c = hr_min(column, columns - 4);
@@ -191,19 +194,24 @@ static void copy_blocked(const hr_tensor *to, const hr_tensor *from) {
     hr_tensor_zero_padding(to);
 }
 
-void hr_tensor_copy(const hr_tensor *to, const hr_tensor *from) {
+void hr_tensor_copy_with(hr_transposer *transposer, const hr_tensor *to, const hr_tensor *from) {
     if (hr_shape_count(&to->shape) == 0) return;
     if (to->block || from->block) {
         copy_blocked(to, from);
         return;
     }
     copy_job job;
+    job.transposer = transposer;
     job.to = to->data;
     job.from = from->data;
     job.size = (int64_t)hr_dtype_size(to->dtype);
     hr_walk_init(&job.walk, to);
     hr_walk_add(&job.walk, from);
     copy_walk(&job);
+}
+
+void hr_tensor_copy(const hr_tensor *to, const hr_tensor *from) {
+    hr_tensor_copy_with(NULL, to, from);
 }
 
 void hr_tensor_zero_padding(const hr_tensor *tensor) {

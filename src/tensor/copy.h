@@ -9,6 +9,13 @@
  * padding ends as zeros. Vectorised and threaded. */
 void hr_tensor_copy(const hr_tensor *to, const hr_tensor *from);
 
+/* to[r * to_pitch + c] = from[c * from_pitch + r], on elements of four bytes. */
+typedef void hr_transposer(void *to, int64_t to_pitch, const void *from, int64_t from_pitch,
+                           int64_t rows, int64_t columns);
+
+/* hr_tensor_copy, with wider vectors for tiles of at least 8 by 8. */
+void hr_tensor_copy_with(hr_transposer *transposer, const hr_tensor *to, const hr_tensor *from);
+
 /* Zeroes the channels that pad the last block, if there are any. */
 void hr_tensor_zero_padding(const hr_tensor *tensor);
 

@@ -2,7 +2,11 @@
 
 #include <math.h>
 #include <string.h>
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
 
+#include "base/cpu.h"
 #include "base/integer.h"
 #include "base/parallel.h"
 
@@ -81,7 +85,8 @@ static inline int64_t truncate_saturating(double value, hr_dtype dtype) {
 
 enum { CHUNK = 256 };
 
-typedef union chunk {
+/* Data from a file may be unaligned. */
+typedef union __attribute__((packed, may_alias)) chunk {
     uint8_t u8[CHUNK];
     int8_t i8[CHUNK];
     uint16_t u16[CHUNK];
@@ -98,150 +103,138 @@ typedef union chunk {
     for (int i = 0; i < count; i++) (statement);                                                   \
     break
 
-/* Writes `from` in a type that holds it exactly (f32, f64, i64 or u64), and returns that type. */
-static hr_dtype widen(chunk *restrict to, const chunk *restrict from, hr_dtype dtype, int count) {
-    switch (dtype) {
-    case HR_F16:
-        EACH(to->f32[i] = f16_to_float(from->u16[i]));
-    case HR_BF16:
-        EACH(to->f32[i] = bf16_to_float(from->u16[i]));
+/* Of an integer, which wraps. */
+#define CAST_WHOLE(value)                                                                          \
+    switch (target) {                                                                              \
+    case HR_F32:                                                                                   \
+        EACH(to->f32[i] = (float)(value));                                                         \
+    case HR_F64:                                                                                   \
+        EACH(to->f64[i] = (double)(value));                                                        \
+    case HR_BOOL:                                                                                  \
+        EACH(to->u8[i] = (value) != 0);                                                            \
+    case HR_U8:                                                                                    \
+    case HR_I8:                                                                                    \
+        EACH(to->u8[i] = (uint8_t)(value));                                                        \
+    case HR_U16:                                                                                   \
+    case HR_I16:                                                                                   \
+        EACH(to->u16[i] = (uint16_t)(value));                                                      \
+    case HR_U32:                                                                                   \
+    case HR_I32:                                                                                   \
+        EACH(to->u32[i] = (uint32_t)(value));                                                      \
+    default:                                                                                       \
+        EACH(to->u64[i] = (uint64_t)(value));                                                      \
+    }                                                                                              \
+    break
+
+static void from_integers(chunk *restrict to, hr_dtype target, const chunk *restrict from,
+                          hr_dtype source, int count) {
+    switch (source) {
     case HR_BOOL:
-        EACH(to->f32[i] = (float)(from->u8[i] != 0));
+        CAST_WHOLE((uint8_t)(from->u8[i] != 0));
     case HR_U8:
-        EACH(to->f32[i] = from->u8[i]);
+        CAST_WHOLE(from->u8[i]);
     case HR_I8:
-        EACH(to->f32[i] = from->i8[i]);
+        CAST_WHOLE(from->i8[i]);
     case HR_U16:
-        EACH(to->f32[i] = from->u16[i]);
+        CAST_WHOLE(from->u16[i]);
     case HR_I16:
-        EACH(to->f32[i] = from->i16[i]);
+        CAST_WHOLE(from->i16[i]);
     case HR_U32:
-        EACH(to->i64[i] = from->u32[i]);
+        CAST_WHOLE(from->u32[i]);
     case HR_I32:
-        EACH(to->i64[i] = from->i32[i]);
-    default:
-        memcpy(to, from, (size_t)count * hr_dtype_size(dtype));
-        return dtype;
-    }
-    return dtype == HR_U32 || dtype == HR_I32 ? HR_I64 : HR_F32;
-}
-
-/* `target` is the type in which the integers will end. */
-static void wide_to_integers(chunk *restrict to, hr_dtype target, const chunk *restrict from,
-                             hr_dtype wide, int count) {
-    switch (wide) {
-    case HR_F32:
-        EACH(to->i64[i] = target == HR_BOOL ? (to_bits(from->f32[i]) << 1) != 0
-                                            : truncate_saturating(from->f32[i], target));
-    case HR_F64:
-        EACH(to->i64[i] =
-                 target == HR_BOOL ? from->f64[i] != 0 : truncate_saturating(from->f64[i], target));
-    default:
-        /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): widen filled `count`. */
-        EACH(to->i64[i] = target == HR_BOOL ? from->i64[i] != 0 : from->i64[i]);
-    }
-}
-
-static void wide_to_f64(chunk *restrict to, const chunk *restrict from, hr_dtype wide, int count) {
-    switch (wide) {
-    case HR_F32:
-        EACH(to->f64[i] = from->f32[i]);
-    case HR_F64:
-        EACH(to->f64[i] = from->f64[i]);
+        CAST_WHOLE(from->i32[i]);
     case HR_U64:
-        EACH(to->f64[i] = (double)from->u64[i]);
+        CAST_WHOLE(from->u64[i]);
     default:
-        EACH(to->f64[i] = (double)from->i64[i]);
+        CAST_WHOLE(from->i64[i]);
     }
 }
 
-static void wide_to_f32(chunk *restrict to, hr_dtype target, const chunk *restrict from,
-                        hr_dtype wide, int count) {
-    switch (wide) {
-    case HR_F32:
-        EACH(to->f32[i] = from->f32[i]);
-    case HR_F64:
-        EACH(to->f32[i] = target == HR_F32 ? (float)from->f64[i] : narrow_to_odd(from->f64[i]));
-    case HR_U64:
-        EACH(to->f32[i] = (float)from->u64[i]);
-    default:
-        EACH(to->f32[i] = (float)from->i64[i]);
-    }
+/* Returns the type that it wrote: i32 where that holds all, since only that cast vectorises. */
+static hr_dtype truncate_floats(chunk *restrict to, hr_dtype target, const chunk *restrict from,
+                                hr_dtype source, int count) {
+    int fits = source == HR_F32;
+    for (int i = 0, checked = fits ? count : 0; i < checked; i++)
+        fits &= -(fabsf(from->f32[i]) < 0x1p31f);
+    for (int i = 0; fits && i < count; i++) to->i32[i] = (int32_t)from->f32[i];
+    for (int i = 0; !fits && i < count; i++)
+        to->i64[i] = truncate_saturating(source == HR_F32 ? from->f32[i] : from->f64[i], target);
+    return fits ? HR_I32 : HR_I64;
 }
 
-/* From f32, f64 or i64, whichever is of the same family as `dtype`. */
-static void narrow(chunk *restrict to, hr_dtype dtype, const chunk *restrict from, int count) {
-    size_t size = hr_dtype_size(dtype);
-    switch (hr_dtype_is_float(dtype) ? dtype
-            : size == 1              ? HR_U8
-            : size == 2              ? HR_U16
-            : size == 4              ? HR_U32
-                                     : HR_U64) {
+#if defined(__x86_64__)
+/* Both return how many they did. */
+__attribute__((target("avx,f16c"))) static int widen_by_f16c(chunk *to, const chunk *from,
+                                                             int count) {
+    for (int i = 0; i + 8 <= count; i += 8)
+        _mm256_storeu_ps((void *)((char *)to + 4L * i),
+                         _mm256_cvtph_ps(_mm_loadu_si128((void *)((char *)from + 2L * i))));
+    return count & -8;
+}
+
+__attribute__((target("avx,f16c"))) static int narrow_by_f16c(chunk *to, const chunk *from,
+                                                              int count) {
+    for (int i = 0; i + 8 <= count; i += 8)
+        _mm_storeu_si128((void *)((char *)to + 2L * i),
+                         _mm256_cvtps_ph(_mm256_loadu_ps((void *)((char *)from + 4L * i)),
+                                         _MM_FROUND_TO_NEAREST_INT));
+    return count & -8;
+}
+#define BY_F16C(function) (hr_cpu_isa() >= HR_ISA_AVX2 ? function(to, from, count) : 0)
+#else
+#define BY_F16C(function) 0
+#endif
+
+static void from_f32(chunk *restrict to, hr_dtype target, const chunk *restrict from, int count) {
+    switch (target) {
     case HR_F16:
-        EACH(to->u16[i] = float_to_f16(from->f32[i]));
+        for (int i = BY_F16C(narrow_by_f16c); i < count; i++)
+            to->u16[i] = float_to_f16(from->f32[i]);
+        break;
     case HR_BF16:
         EACH(to->u16[i] = float_to_bf16(from->f32[i]));
-    case HR_U8:
-        EACH(to->u8[i] = (uint8_t)from->i64[i]);
-    case HR_U16:
-        EACH(to->u16[i] = (uint16_t)from->i64[i]);
-    case HR_U32:
-        EACH(to->u32[i] = (uint32_t)from->i64[i]);
+    case HR_F64:
+        EACH(to->f64[i] = from->f32[i]);
     default:
-        memcpy(to, from, (size_t)count * size);
+        EACH(to->u8[i] = (from->u32[i] << 1) != 0);
     }
 }
 
-/* A model in bf16 makes these two casts at every run. Data from a file may be unaligned. */
-static void f32_to_bf16(char *restrict to, const char *restrict from, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        float value;
-        memcpy(&value, from + i * sizeof value, sizeof value);
-        const uint16_t half = float_to_bf16(value);
-        memcpy(to + i * sizeof half, &half, sizeof half);
-    }
-}
-
-static void bf16_to_f32(char *restrict to, const char *restrict from, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        uint16_t half;
-        memcpy(&half, from + i * sizeof half, sizeof half);
-        const float value = bf16_to_float(half);
-        memcpy(to + i * sizeof value, &value, sizeof value);
-    }
-}
-
-static void convert_in_chunks(void *to, hr_dtype to_dtype, const void *from, hr_dtype from_dtype,
-                              int64_t count) {
-    size_t to_size = hr_dtype_size(to_dtype), from_size = hr_dtype_size(from_dtype);
-    chunk a, b;
-    for (int64_t done = 0; done < count; done += CHUNK) {
-        int part = (int)hr_min(CHUNK, count - done);
-        memcpy(&a, (const char *)from + done * from_size, part * from_size);
-        hr_dtype wide = widen(&b, &a, from_dtype, part);
-        if (wide != to_dtype) {
-            if (to_dtype == HR_F64)
-                wide_to_f64(&a, &b, wide, part);
-            else if (hr_dtype_is_float(to_dtype))
-                wide_to_f32(&a, to_dtype, &b, wide, part);
-            else
-                wide_to_integers(&a, to_dtype, &b, wide, part);
-            narrow(&b, to_dtype, &a, part);
-        }
-        memcpy((char *)to + done * to_size, &b, part * to_size);
+static void convert_chunk(chunk *restrict to, hr_dtype target, const chunk *restrict from,
+                          hr_dtype source, int count) {
+    chunk between;
+    if (source == HR_F16 && target == HR_F32) {
+        for (int i = BY_F16C(widen_by_f16c); i < count; i++)
+            to->f32[i] = f16_to_float(from->u16[i]);
+    } else if (source == HR_BF16 && target == HR_F32) {
+        for (int i = 0; i < count; i++) to->f32[i] = bf16_to_float(from->u16[i]);
+    } else if (source == HR_F64 && hr_dtype_is_half(target)) {
+        for (int i = 0; i < count; i++) between.f32[i] = narrow_to_odd(from->f64[i]);
+        from_f32(to, target, &between, count);
+    } else if (hr_dtype_is_half(source) || (hr_dtype_is_half(target) && source != HR_F32)) {
+        convert_chunk(&between, HR_F32, from, source, count);
+        convert_chunk(to, target, &between, HR_F32, count);
+    } else if (!hr_dtype_is_float(source)) {
+        from_integers(to, target, from, source, count);
+    } else if (!hr_dtype_is_float(target) && target != HR_BOOL) {
+        from_integers(to, target, &between, truncate_floats(&between, target, from, source, count),
+                      count);
+    } else if (source == HR_F32) {
+        from_f32(to, target, from, count);
+    } else if (target == HR_F32) {
+        for (int i = 0; i < count; i++) to->f32[i] = (float)from->f64[i];
+    } else {
+        for (int i = 0; i < count; i++) to->u8[i] = from->f64[i] != 0;
     }
 }
 
 void hr_convert(void *to, hr_dtype to_dtype, const void *from, hr_dtype from_dtype, int64_t count) {
-    if (count <= 0) return;
-    if (to_dtype == from_dtype)
-        memcpy(to, from, (size_t)count * hr_dtype_size(to_dtype));
-    else if (to_dtype == HR_BF16 && from_dtype == HR_F32)
-        f32_to_bf16(to, from, count);
-    else if (to_dtype == HR_F32 && from_dtype == HR_BF16)
-        bf16_to_f32(to, from, count);
-    else
-        convert_in_chunks(to, to_dtype, from, from_dtype, count);
+    const size_t to_size = hr_dtype_size(to_dtype), from_size = hr_dtype_size(from_dtype);
+    if (to_dtype == from_dtype && count > 0) memcpy(to, from, (size_t)count * to_size);
+    for (int64_t done = 0; to_dtype != from_dtype && done < count; done += CHUNK)
+        convert_chunk((chunk *)((char *)to + done * to_size), to_dtype,
+                      (const chunk *)((const char *)from + done * from_size), from_dtype,
+                      (int)hr_min(CHUNK, count - done));
 }
 
 typedef struct conversion {

@@ -168,7 +168,17 @@ static void narrow_convolutions_agree(void **state) {
     output(&e, hr_emit(&e, "ConvTranspose",
                        HR_IN(conv(&e, x, 24, 1, 1, 1), weights(&e, (hr_shape){4, {24, 3, 2, 2}})),
                        HR_ATTRS(hr_ints("strides", (int64_t[]){2, 2}, 2))));
-    check(&e, 2, NAMES("simd_bands", "simd_conv_transpose"));
+    check(&e, 2, NAMES("simd_bands", "simd_overlap_add"));
+}
+
+static void long_windows_agree(void **state) {
+    use_table(state);
+    hr_emitter e = new_graph();
+    hr_value *x = conv(&e, input(&e, (hr_shape){4, {1, 41, 11, 31}}), 37, 5, 1, 1);
+    x = conv(&e, x, 35, 7, 1, 1);
+    output(&e, hr_emit(&e, "ConvTranspose", HR_IN(x, weights(&e, (hr_shape){4, {35, 1, 4, 3}})),
+                       HR_ATTRS(hr_ints("strides", (int64_t[]){2, 2}, 2), hr_int("group", 35))));
+    check(&e, 2, NAMES("F(4,5)", "F(4,4)", "simd_depthwise"));
 }
 
 /* Checks y and the gradients of all inputs so far, for a dy of noise. */
@@ -365,12 +375,11 @@ static void encoder_gradients_agree(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest each[] = {cmocka_unit_test(inference_agrees),
-                                      cmocka_unit_test(narrow_convolutions_agree),
-                                      cmocka_unit_test(convolution_gradients_agree),
-                                      cmocka_unit_test(batch_norm_gradients_agree),
-                                      cmocka_unit_test(pool_gradients_agree),
-                                      cmocka_unit_test(encoder_gradients_agree)};
+    const struct CMUnitTest each[] = {
+        cmocka_unit_test(inference_agrees),           cmocka_unit_test(narrow_convolutions_agree),
+        cmocka_unit_test(long_windows_agree),         cmocka_unit_test(convolution_gradients_agree),
+        cmocka_unit_test(batch_norm_gradients_agree), cmocka_unit_test(pool_gradients_agree),
+        cmocka_unit_test(encoder_gradients_agree)};
     const hr_simd native = *hr_cpu_descriptor();
     hr_simd cramped = native; /* so that small problems have many blocks, passes and bands */
     cramped.name = "small caches";

@@ -52,6 +52,37 @@ def test_winograd_keeps_a_huge_value_inside_its_windows(rng, size, value, is_con
     assert np.all(np.abs(y[is_finite] - expected[is_finite]) <= 1e-5 * (1 + sizes[is_finite]))
 
 
+def filtered(x, w, dilation):
+    """Along one axis, in f64."""
+    reach = (w.shape[2] - 1) * dilation + 1
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), reach, 2)
+    with np.errstate(invalid="ignore"):
+        return np.einsum("ncwi,oci->now", windows[..., ::dilation], w.astype(np.float64))
+
+
+@pytest.mark.parametrize(("taps", "dilation"), [(3, 1), (6, 1), (7, 3), (9, 2)])
+@pytest.mark.parametrize("value", [-1e9, -9999, 3e38, np.inf, np.nan])
+def test_winograd_along_one_axis_keeps_a_huge_value_inside_its_windows(rng, taps, dilation, value):
+    x = rng.standard_normal((2, 64, 2000)).astype(np.float32)
+    w = (rng.standard_normal((48, 64, taps)) / 64).astype(np.float32)
+    x[0, 3, 2] = x[0, 9, 1203] = x[1, 0, -1] = value
+    only = node("Conv", ["x", "w"], ["y"], dilations=[dilation])
+    y, steps = run([only], {"x": x}, {"w": w}, threads=3)
+    assert any(step.get("implementation", "").startswith("F(") for step in steps)
+    expected = filtered(x, w, dilation)
+    sizes = filtered(np.nan_to_num(np.abs(x), posinf=0), np.abs(w), dilation)
+    is_finite = np.isfinite(expected)
+    np.testing.assert_array_equal(y[~is_finite], expected[~is_finite])
+    assert np.all(np.abs(y[is_finite] - expected[is_finite]) <= 1e-5 * (1 + sizes[is_finite]))
+
+
+def test_integer_weights_count_exactly_along_one_axis(rng):
+    x = (rng.random((1, 64, 500)) < 0.7).astype(np.float32)
+    w = rng.integers(-3, 4, (64, 64, 7)).astype(np.float32)
+    y, _ = run([node("Conv", ["x", "w"], ["y"])], {"x": x}, {"w": w})
+    np.testing.assert_array_equal(y, filtered(x, w, 1))
+
+
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("is_constant", [True, False])
 def test_integer_weights_count_exactly(rng, size, is_constant):

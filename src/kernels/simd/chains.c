@@ -62,7 +62,8 @@ static const hr_stage_kind *kind_of(const hr_node *node, const hr_value *input) 
         return NULL;
     if (hr_node_is(node, "MaxPool") || hr_node_is(node, "AveragePool"))
         return hr_pool_refusal(node) ? NULL : &hr_pool_stage;
-    if (!hr_node_is(node, "Conv") || !node->inputs[1]->is_constant || hr_suits_winograd(node))
+    if (!hr_node_is(node, "Conv") || !node->inputs[1]->is_constant || hr_suits_winograd(node) ||
+        hr_suits_winograd_1d(node))
         return NULL;
     if (hr_suits_sliding(node)) return &hr_sliding_stage;
     return hr_attr_int(node, "group", 1) == 1 ? &hr_gemm_stage : NULL;

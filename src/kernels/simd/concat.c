@@ -1,7 +1,6 @@
 /* Concat in whatever format its inputs have: each is copied into its part of the result,
  * unless it was written there. */
 #include "kernels/simd/simd.h"
-#include "tensor/copy.h"
 
 typedef struct state {
     hr_tensor *parts; /* by port: its place in the result */
@@ -62,7 +61,7 @@ static hr_status run(const hr_binding *binding) {
     const state *s = binding->state;
     for (int i = 0; i < binding->step->input_count; i++) {
         s->parts[i].data = (char *)binding->out[0]->data + s->offsets[i];
-        if (s->parts[i].data != binding->in[i]->data) hr_tensor_copy(&s->parts[i], binding->in[i]);
+        if (s->parts[i].data != binding->in[i]->data) hr_simd_copy(&s->parts[i], binding->in[i]);
     }
     return HR_OK;
 }

@@ -6,8 +6,8 @@ static const hr_conv_variant *variant_of(const hr_node *node) {
     return node->op->variant;
 }
 
-static bool is_transposed(const hr_node *node) {
-    return variant_of(node)->is_transposed || variant_of(node)->pass == HR_CONV_GRAD_INPUT;
+bool hr_is_transposed(const hr_node *conv) {
+    return variant_of(conv)->is_transposed || variant_of(conv)->pass == HR_CONV_GRAD_INPUT;
 }
 
 hr_value *hr_conv_weights(const hr_node *node) {
@@ -55,7 +55,8 @@ hr_format hr_format_before_padding(const hr_step_port *image) {
 hr_status hr_filter_of(const hr_call *call, hr_filter *f) {
     hr_conv_problem p;
     HR_TRY(hr_conv_problem_of(call, &p));
-    *f = (hr_filter){hr_conv_weights(call->node), p.window, p.groups};
+    *f = (hr_filter){hr_conv_weights(call->node), p.window, p.groups,
+                     .is_transposed = hr_is_transposed(call->node)};
     int64_t taps = 1;
     for (int i = HR_MAX_SPATIAL - 1; i >= 0; i--) {
         const hr_window_axis axis = p.window.axes[i];
@@ -68,14 +69,10 @@ hr_status hr_filter_of(const hr_call *call, hr_filter *f) {
     }
     const hr_view_axis outer = {p.w.dims[0] / p.groups, p.w.dims[1] * taps},
                        inner = {p.w.dims[1], taps};
-    f->view.depth[HR_INNER] = is_transposed(call->node) ? outer : inner;
-    f->view.columns[HR_INNER] = is_transposed(call->node) ? inner : outer;
+    f->view.depth[HR_INNER] = hr_is_transposed(call->node) ? outer : inner;
+    f->view.columns[HR_INNER] = hr_is_transposed(call->node) ? inner : outer;
     f->group_step = outer.size * outer.step;
     return HR_OK;
-}
-
-static int64_t floor_div(int64_t x, int64_t step) {
-    return x / step - (x % step < 0);
 }
 
 hr_phases hr_mirror_filter(hr_filter *filter, int index, int64_t tap) {
@@ -87,22 +84,23 @@ hr_phases hr_mirror_filter(hr_filter *filter, int index, int64_t tap) {
     const int64_t phases = axis->dilation > 1 ? 1 : (tap < longer ? longer : starts) - tap,
                   taps = hr_ceil_div(axis->kernel - tap, period), last = tap + (taps - 1) * period,
                   shift = tap * axis->dilation % stride - axis->pad_begin,
-                  first = -floor_div(shift + phases - 1, stride);
+                  first = -hr_floor_div(shift + phases - 1, stride);
     filter->view.first += last * step;
     filter->view.depth[index] = (hr_view_axis){taps, -period * step};
     filter->view.columns[index] = (hr_view_axis){phases, step};
-    *axis = (hr_window_axis){.in = axis->in,
-                             .out = hr_max(floor_div(axis->out - 1 - shift, stride) - first + 1, 0),
-                             .kernel = taps,
-                             .stride = 1,
-                             .dilation = period * axis->dilation / stride,
-                             .pad_begin = last * axis->dilation / stride - first};
+    *axis =
+        (hr_window_axis){.in = axis->in,
+                         .out = hr_max(hr_floor_div(axis->out - 1 - shift, stride) - first + 1, 0),
+                         .kernel = taps,
+                         .stride = 1,
+                         .dilation = period * axis->dilation / stride,
+                         .pad_begin = last * axis->dilation / stride - first};
     return (hr_phases){phases, first * stride + shift};
 }
 
 hr_status hr_forward_filter_of(const hr_call *call, hr_filter *out_filter) {
     HR_TRY(hr_filter_of(call, out_filter));
-    for (int i = 0; is_transposed(call->node) && i < HR_MAX_SPATIAL; i++)
+    for (int i = 0; hr_is_transposed(call->node) && i < HR_MAX_SPATIAL; i++)
         hr_mirror_filter(out_filter, i, 0);
     return HR_OK;
 }

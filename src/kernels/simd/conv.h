@@ -6,6 +6,8 @@
 #include "kernels/simd/gemm.h"
 
 hr_value *hr_conv_weights(const hr_node *node);
+/* ConvGradInput counts as transposed. */
+bool hr_is_transposed(const hr_node *conv);
 bool hr_is_depthwise(const hr_node *conv);
 /* Whether it is 3x3, with one group and no stride or dilation. */
 bool hr_is_dense_3x3(const hr_node *conv);
@@ -24,6 +26,7 @@ typedef struct hr_filter {
     hr_window window;
     int64_t groups, group_step;
     hr_weights_view view; /* of one group */
+    bool is_transposed;
 } hr_filter;
 
 static inline int64_t hr_filter_inputs(const hr_filter *filter) {
@@ -33,8 +36,25 @@ static inline int64_t hr_filter_outputs(const hr_filter *filter) {
     return filter->view.columns[HR_INNER].size;
 }
 
-/* ConvGradInput counts as a transposed convolution. Those come as they are, to be mirrored. */
+/* A transposed convolution comes as it is, to be mirrored. */
 hr_status hr_filter_of(const hr_call *call, hr_filter *f);
+
+/* The place along an axis that a tap of an output reads, which may be in the padding; or false if
+ * that falls between two. The filter is not mirrored. */
+static inline bool hr_find_tap(const hr_filter *filter, int index, int64_t output, int64_t tap,
+                               int64_t *out_place) {
+    const hr_window_axis *axis = &filter->window.axes[index];
+    const int64_t shift = tap * axis->dilation - axis->pad_begin;
+    *out_place =
+        filter->is_transposed ? (output - shift) / axis->stride : output * axis->stride + shift;
+    return !filter->is_transposed || *out_place * axis->stride == output - shift;
+}
+
+static inline bool hr_tap_reads_input(const hr_filter *filter, int index, int64_t output,
+                                      int64_t tap, int64_t *out_place) {
+    return hr_find_tap(filter, index, output, tap, out_place) && *out_place >= 0 &&
+           *out_place < filter->window.axes[index].in;
+}
 
 /* Along an axis of a transposed convolution, the outputs whose places in the padded result leave
  * the same remainder by the stride, a phase, are an ordinary convolution with some of the taps,

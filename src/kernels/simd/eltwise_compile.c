@@ -124,6 +124,10 @@ static int translate(compiler *c, const hr_node *node) {
     hr_value *first = node->inputs[starts_with_constant];
     hr_post_op op;
     if (!hr_post_op_of(node, first, &op)) return HR_NO_SOURCE;
+    /* Check mode follows the ties of Round, but no other jump after an inexact value. */
+    if (!op.operand && (node->op->flags & HR_OP_DISCONTINUOUS) &&
+        op.activation.kind != HR_ACT_ROUND && node != c->step->nodes[0])
+        return HR_NO_SOURCE;
     const int x = source_of(c, first);
     if (!op.operand)
         return emit_unary(c, (hr_instruction){HR_ACTIVATE, .activation = op.activation}, x);

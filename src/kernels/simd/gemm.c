@@ -36,7 +36,7 @@ static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) 
         const int64_t count = hr_min(b->panel, b->columns - column);
         char *to = j->scratch + (size_t)index * hr_weights_bytes(g->simd, b) +
                    column * hr_column_bytes(b, b->depth);
-        if (b->format == HR_GEMM_F32)
+        if (!hr_is_widened(b->format))
             hr_pack_panels(g->simd, &g->view, from, column, count, b->panel, (float *)to);
         else
             hr_pack_halves(g->simd, &g->view, j->b, column, count, to);
@@ -137,7 +137,7 @@ static void pack_pass(task *t, int64_t k, hr_gemm_block *pass) {
             g->make_panels(g, t->b, (hr_region){k, depth, r.column, r.columns}, b.data);
         else
             hr_pack_panels(g->simd, &view, t->b, r.column, r.columns, pass->b.panel, b.data);
-        pass->strip.a = t->a + r.row * pass->strip.a_pitch + k * HR_STEP_BYTES;
+        pass->strip.a = t->a + r.row * pass->strip.a_pitch + k * g->element_size;
         return;
     }
     if (g->im2col)

@@ -18,14 +18,16 @@ void hr_describe_gemm(hr_gemm *g, hr_gemm_format format, int64_t rows, hr_weight
     const hr_simd *simd = hr_cpu_descriptor();
     const hr_weights b =
         hr_describe_weights(simd, format, hr_view_size(view.depth), hr_view_size(view.columns), 1);
+    const int64_t floats = format == HR_GEMM_F64 ? 2 : 1; /* in an element */
     *g = (hr_gemm){.simd = simd,
                    .count = 1,
                    .rows = rows,
                    .batch = {2, 3, {1, 1}},
-                   .whole = hr_dense_block(&b, NULL, format == HR_GEMM_F32_OUTER ? rows : b.depth,
+                   .whole = hr_dense_block(&b, NULL,
+                                           format == HR_GEMM_F32_OUTER ? rows : b.depth * floats,
                                            rows, NULL, b.columns),
                    .view = view,
-                   .element_size = sizeof(float)};
+                   .element_size = floats * (int64_t)sizeof(float)};
 }
 
 void hr_gemm_groups(hr_gemm *g, int64_t count, int64_t a_step, int64_t b_step) {

@@ -3,7 +3,6 @@
 #include "base/integer.h"
 #include "base/parallel.h"
 #include "kernels/simd/integer/microkernels.h"
-#include "tensor/copy.h"
 
 enum { PIXELS_AT_ONCE = 512 };
 
@@ -76,7 +75,7 @@ static void copy_pixels(const hr_im2col *m, const char *from, int64_t count, cha
                                   .shape = {2, {count, channels}},
                                   .strides = {pitch, plane}},
                         target = hr_tensor_describe(HR_F32, &source.shape, to);
-        hr_tensor_copy(&target, &source);
+        hr_simd_copy(&target, &source);
     } else {
         uint8_t joined[(PIXELS_AT_ONCE + 1) * HR_FIRST_LAYER_CHANNELS];
         for (int64_t done = 0, part; done < count; done += part) {

@@ -7,6 +7,7 @@
 #include "base/cpu.h"
 #include "kernels/post_op.h"
 #include "ops/nn/window.h"
+#include "tensor/copy.h"
 
 enum {
     HR_TALLEST_TILE = 8, /* rows */
@@ -40,6 +41,7 @@ typedef enum hr_gemm_format {
     HR_GEMM_U8S8_AMX,  /* the same with a depth of whole tiles; A and C have room for whole tiles */
     HR_GEMM_S16,       /* two 16-bit values of each */
     HR_GEMM_F32_OUTER, /* A is transposed, and the rows of B are readable to a whole vector */
+    HR_GEMM_F64, /* a step is a double of A, and each double of B or C counts as two columns */
     /* A is f32, and B is widened to that. */
     HR_GEMM_F16,
     HR_GEMM_BF16,
@@ -213,6 +215,19 @@ typedef struct hr_slide {
     hr_epilogue_head head; /* without a residual */
 } hr_slide;
 
+typedef struct hr_depthwise_tap {
+    int64_t x, weights; /* offsets; the first is for the run's first pixel */
+} hr_depthwise_tap;
+
+/* Pixels of a channels-last depthwise convolution that have the same taps. */
+typedef struct hr_depthwise_run {
+    const float *x, *weights; /* the second are readable to a whole vector */
+    const hr_depthwise_tap *taps;
+    int64_t tap_count, pixels, channels, x_step, y_step;
+    float *y;
+    hr_epilogue_head head; /* without a residual */
+} hr_depthwise_run;
+
 /* One Winograd tile of channels-last data. Its transformed form has a row of channels for each
  * position, `position_stride` apart. */
 typedef struct hr_winograd_tile {
@@ -235,6 +250,20 @@ typedef struct hr_winograd_microkernels {
     bool (*input)(const hr_winograd_tile *tile);
     void (*output)(const hr_winograd_tile *tile);
 } hr_winograd_microkernels;
+
+enum { HR_LINE_TILE = 4, HR_MOST_POINTS = 8 };
+
+/* The same for Winograd's algorithm along one axis, where a transform is a product with a matrix.
+ */
+typedef struct hr_line_tile {
+    const float (*matrix)[HR_MOST_POINTS];
+    int points;                    /* 6, 7 or 8 */
+    float *pixels[HR_MOST_POINTS]; /* of outputs, there are HR_LINE_TILE, or NULL ends them */
+    int64_t channels;
+    float *transformed;
+    int64_t position_stride;
+    hr_epilogue_head head;
+} hr_line_tile;
 
 /* A matrix operand. A step of 0 repeats one element along each row; otherwise it is 1. */
 typedef struct hr_rows {
@@ -263,14 +292,18 @@ typedef struct hr_simd {
     void (*gather_rows)(hr_rows to, const float *from, const int64_t *offsets, int64_t rows,
                         int64_t length);
     void (*transpose)(const hr_transposition *square);
+    hr_transposer *transpose_matrix;
     /* To f32: `steps` of a panel of `width` columns. */
     void (*widen)(hr_gemm_format format, hr_weight_group group, float *y, const void *b,
                   int64_t width, int64_t steps);
     void (*slide)(const hr_slide *slide);
+    void (*depthwise_run)(const hr_depthwise_run *run);
     void (*max_pool)(const hr_window_row *row);
     void (*average_pool)(const hr_window_row *row);
     void (*filter_line)(const hr_line_filter *filter);
-    const hr_winograd_microkernels *winograd; /* F(2x2, 3x3), then F(4x4, 3x3) */
+    const hr_winograd_microkernels *winograd;     /* F(2x2, 3x3), then F(4x4, 3x3) */
+    bool (*line_input)(const hr_line_tile *tile); /* returns what a square tile's does */
+    void (*line_output)(const hr_line_tile *tile);
     /* The result may be an operand. */
     void (*activate)(hr_activation activation, hr_rows y, hr_rows x, int64_t rows, int64_t columns);
     void (*combine)(hr_post_kind kind, hr_rows y, hr_rows a, hr_rows b, int64_t rows,

@@ -3,7 +3,6 @@
 #include "base/parallel.h"
 #include "kernels/simd/conv.h"
 #include "kernels/simd/stage.h"
-#include "tensor/copy.h"
 
 enum { MOST_CHANNELS = 3, WIDEST_PATCH = 1024, NARROWEST_PATCH = 64, LARGEST_PATCH = 1 << 24 };
 enum { X, WEIGHTS, BIAS };
@@ -16,6 +15,7 @@ typedef struct state {
     int64_t lines, columns, bands, strips; /* of a patch, and how many an image has each way */
     int64_t pitch, rows;                   /* of a plane of the copy: [input][phase][row] */
     int64_t taps, *offsets;
+    bool is_separable;      /* a large pool goes across into a further plane, and then down that */
     float *ones, *divisors; /* of an average: its weights, and by column */
     size_t thread_bytes;
 } state;
@@ -56,7 +56,10 @@ static hr_status plan_patches(hr_binding *binding, state *s) {
     s->bands = hr_ceil_div(down->out, s->lines);
     if (s->rows > LARGEST_PATCH / s->pitch / across->stride / s->inputs)
         return hr_fail(HR_UNSUPPORTED, "the window is too large");
-    s->taps = s->inputs * down->kernel * across->kernel;
+    s->is_separable = s->is_pool && down->kernel * across->kernel >
+                                        2 * (down->stride * across->kernel + down->kernel);
+    s->taps =
+        s->is_separable ? across->kernel + down->kernel : s->inputs * down->kernel * across->kernel;
     if (!(s->offsets = hr_pool_alloc(binding->pool, s->taps, sizeof *s->offsets)))
         return HR_NO_MEMORY;
     for (int64_t i = 0; i < s->taps; i++) {
@@ -66,8 +69,11 @@ static hr_status plan_patches(hr_binding *binding, state *s) {
                           i / across->kernel / down->kernel * across->stride + x % across->stride;
         s->offsets[i] = (plane * s->rows + y) * s->pitch + x / across->stride;
     }
-    s->thread_bytes =
-        hr_align((size_t)((s->inputs * across->stride * s->rows + 1) * s->pitch) * sizeof(float));
+    for (int64_t i = 0; s->is_separable && i < down->kernel; i++)
+        s->offsets[across->kernel + i] = (across->stride * s->rows + i * down->dilation) * s->pitch;
+    s->thread_bytes = hr_align(
+        (size_t)(((s->inputs * across->stride + s->is_separable) * s->rows + 1) * s->pitch) *
+        sizeof(float));
     binding->scratch_bytes = s->thread_bytes * (size_t)hr_thread_count();
     return HR_OK;
 }
@@ -125,7 +131,7 @@ static void copy_patch(const state *s, int64_t image, int64_t group, hr_region r
                               .dtype = HR_F32,
                               .shape = shape,
                               .strides = {across->stride * plane, s->pitch, 1}};
-        hr_tensor_copy(&to, &from);
+        hr_simd_copy(&to, &from);
     }
 }
 
@@ -144,6 +150,14 @@ static void filter_line(const state *s, int64_t channel, int64_t line, int64_t c
     simd->filter_line(&f);
 }
 
+static void pool_across(const state *s, hr_region r, float *copy) {
+    const hr_window_axis *down = &s->pooling.window.axes[1], *across = &s->pooling.window.axes[2];
+    for (int64_t row = 0; row < hr_lines_read(down, r.rows); row++)
+        s->epilogue.simd->filter_line(&(hr_line_filter){
+            copy + (across->stride * s->rows + row) * s->pitch, r.columns, copy + row * s->pitch,
+            s->offsets, across->kernel, s->pooling.mode == HR_POOLING_MAX ? NULL : s->ones});
+}
+
 static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     const hr_binding *binding = s->epilogue.binding;
@@ -156,13 +170,15 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
         const hr_region r = {line, hr_min(s->lines, down->out - line), column,
                              hr_min(s->columns, across->out - column)};
         copy_patch(s, plane / s->groups, plane % s->groups, r, copy);
+        const int64_t taps_done = s->is_separable ? across->kernel : 0;
+        if (s->is_separable) pool_across(s, r, copy);
         for (int64_t i = 0; i < r.rows * s->outputs; i++) {
             const int64_t channel = plane * s->outputs + i % s->outputs, own = i / s->outputs,
                           row = channel * down->out + line + own;
             float *y = (float *)binding->out[0]->data + row * across->out + column;
             filter_line(s, channel % (s->groups * s->outputs), line + own, column,
                         (hr_line_filter){y, r.columns, copy + own * down->stride * s->pitch,
-                                         s->offsets, s->taps});
+                                         s->offsets + taps_done, s->taps - taps_done});
             hr_run_epilogue(&s->epilogue, (hr_rows){y, 0, 1},
                             (hr_region){row, 1, column, r.columns});
         }

@@ -10,7 +10,7 @@ static hr_activation_kind activation_of(hr_gate_kind kind) {
                                                [HR_GATE_SCALED_TANH] = HR_ACT_COUNT,
                                                [HR_GATE_HARD_SIGMOID] = HR_ACT_HARD_SIGMOID,
                                                [HR_GATE_ELU] = HR_ACT_ELU,
-                                               [HR_GATE_SOFTSIGN] = HR_ACT_COUNT,
+                                               [HR_GATE_SOFTSIGN] = HR_ACT_SOFTSIGN,
                                                [HR_GATE_SOFTPLUS] = HR_ACT_SOFTPLUS};
     return kinds[kind];
 }

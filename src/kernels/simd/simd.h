@@ -15,7 +15,8 @@ extern const hr_kernel hr_simd_attention_kernel, hr_simd_attention_operator_kern
     hr_simd_group_norm_kernel, hr_simd_layer_norm_kernel, hr_simd_matmul_kernel,
     hr_simd_matmul_blocks_kernel, hr_simd_planar_kernel, hr_simd_pool_kernel, hr_simd_reduce_kernel,
     hr_simd_recurrent_kernel, hr_simd_reshape_kernel, hr_simd_resize_kernel, hr_simd_bands_kernel,
-    hr_simd_softmax_kernel, hr_simd_winograd_kernel;
+    hr_simd_softmax_kernel, hr_simd_winograd_kernel, hr_simd_winograd_1d_kernel,
+    hr_simd_reorder_kernel, hr_simd_overlap_add_kernel, hr_simd_depthwise_kernel;
 
 /* For `accepts`: both decline the step where they return false. */
 bool hr_simd_takes_type(hr_step *step);
@@ -31,6 +32,14 @@ void hr_want_operand_format(hr_step *step, int port, hr_format format);
 void hr_want_contiguous_rows(hr_step_port *port);
 /* For `lay_out`: an operand that is packed on each run can have any strides. */
 void hr_want_unblocked(hr_step_port *port);
+
+static inline void hr_simd_copy(const hr_tensor *to, const hr_tensor *from) {
+    hr_tensor_copy_with(hr_cpu_descriptor()->transpose_matrix, to, from);
+}
+
+static inline int64_t hr_floor_div(int64_t x, int64_t step) {
+    return x / step - (x % step < 0);
+}
 
 static inline int64_t hr_gcd(int64_t a, int64_t b) {
     return b ? hr_gcd(b, a % b) : a;

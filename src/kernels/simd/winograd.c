@@ -42,29 +42,33 @@ bool hr_suits_winograd(const hr_node *conv) {
     return hr_is_dense_3x3(conv) && w->dims[0] >= FEWEST_CHANNELS && w->dims[1] >= FEWEST_CHANNELS;
 }
 
-static bool accepts(hr_step *step) {
-    if (!hr_suits_winograd(step->nodes[0])) return false;
+bool hr_claim_winograd(hr_step *step) {
     if (hr_node_is(step->nodes[0], "Conv") && hr_feeds_sensitive_op(hr_step_result(step)))
         return hr_step_decline(step, "its result feeds a discontinuous or singular operator");
     return hr_claim_conv(step, HR_WHOLE_HEAD, step->params);
 }
 
-static void lay_out(hr_step *step) {
+static bool accepts(hr_step *step) {
+    return hr_suits_winograd(step->nodes[0]) && hr_claim_winograd(step);
+}
+
+void hr_lay_out_winograd(hr_step *step) {
     hr_lay_out_conv(step);
     hr_leave_gaps(step);
 }
 
-/* Whether the weights of some output channel are whole numbers, and not all 0. */
-static bool counts(const hr_filter *filter, const char *weights) {
+bool hr_filter_counts(const hr_filter *filter, const void *weights) {
     const hr_view_axis outputs = filter->view.columns[HR_INNER],
                        inputs = filter->view.depth[HR_INNER];
+    const int64_t taps = hr_view_size(filter->view.depth) / inputs.size;
     for (int64_t output = 0; output < outputs.size; output++) {
         bool is_whole = true, is_zero = true;
-        for (int64_t i = 0; is_whole && i < 9 * inputs.size; i++) {
+        for (int64_t i = 0; is_whole && i < taps * inputs.size; i++) {
             float weight;
             memcpy(&weight,
-                   weights + (output * outputs.step + i / 9 * inputs.step + i % 9) *
-                                 (int64_t)sizeof weight,
+                   (const char *)weights +
+                       (output * outputs.step + i / taps * inputs.step + i % taps) *
+                           (int64_t)sizeof weight,
                    sizeof weight);
             is_whole = weight == rintf(weight);
             is_zero &= weight == 0;
@@ -117,7 +121,7 @@ static void pack_weights(const state *s, const void *weights, float *packed) {
 static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
     const state *s = packing->argument;
     bool *does_count = (bool *)packed + s->plan.weight_bytes;
-    *does_count = counts(&s->filter, sources[0]->data);
+    *does_count = hr_filter_counts(&s->filter, sources[0]->data);
     if (!*does_count) pack_weights(s, sources[0]->data, packed);
     return HR_OK;
 }
@@ -337,7 +341,7 @@ static hr_status run(const hr_binding *binding) {
     const hr_winograd_plan *plan = &s->plan;
     const hr_weights *b = &plan->weights;
     const void *weights = hr_changing_weights(binding, &s->filter);
-    if (!plan->transform || (weights && counts(&s->filter, weights))) {
+    if (!plan->transform || (weights && hr_filter_counts(&s->filter, weights))) {
         hr_run_gemm(&s->direct, binding->in[0]->data, weights, binding->out[0]->data,
                     binding->scratch);
         return HR_OK;
@@ -366,7 +370,7 @@ const hr_kernel hr_simd_winograd_kernel = {
     .params_size = sizeof(hr_eltwise),
     .state_size = sizeof(state),
     .accepts = accepts,
-    .lay_out = lay_out,
+    .lay_out = hr_lay_out_winograd,
     .reshape = reshape,
     .run = run,
 };

@@ -1,12 +1,20 @@
-/* What Winograd's convolution shares with the gradient of its weights. */
+/* What Winograd's convolutions and the gradient of their weights share. */
 #ifndef HR_KERNELS_SIMD_WINOGRAD_H
 #define HR_KERNELS_SIMD_WINOGRAD_H
 
 #include "base/integer.h"
-#include "kernels/simd/simd.h"
+#include "kernels/simd/conv.h"
 
 /* Whether the algorithm pays for a Conv or ConvGradInput, at some size of image. */
 bool hr_suits_winograd(const hr_node *conv);
+/* The same along one axis, for a Conv. */
+bool hr_suits_winograd_1d(const hr_node *conv);
+
+/* The rest of `accepts`, and `lay_out`. */
+bool hr_claim_winograd(hr_step *step);
+void hr_lay_out_winograd(hr_step *step);
+/* Whether the weights of some output channel are whole numbers, and not all 0. */
+bool hr_filter_counts(const hr_filter *filter, const void *weights);
 
 /* The square of `side` pixels from (top, left) on, which may reach outside the image. */
 static inline hr_winograd_tile hr_winograd_tile_at(const hr_tensor *images, int64_t image,

@@ -25,9 +25,9 @@ static hr_status infer_activation_grad(hr_call *call) {
     HR_TRY(hr_expect_same_type(call, 0, 2));
     HR_TRY(hr_expect_shape(call, 0, &call->in[1]->shape));
     int64_t kind = hr_attr_int(call->node, "kind", 0);
-    if (kind < 0 || kind >= HR_ACT_COUNT)
+    if (kind < 0 || kind >= HR_ACT_WITH_SLOPES)
         return hr_fail(HR_INVALID, "attribute 'kind' is %" PRId64 "; expected 0 to %d", kind,
-                       HR_ACT_COUNT - 1);
+                       HR_ACT_WITH_SLOPES - 1);
     if (hr_attr_int(call->node, "from_output", 0) &&
         !slope_follows_from_output((hr_activation_kind)kind, hr_attr_float(call->node, "alpha", 0)))
         return hr_fail(HR_INVALID,

@@ -87,7 +87,7 @@ static void TYPED(apply_slope_at_input)(const hr_strip *strip, hr_activation_kin
         EACH(dx, -dy[i] * sin(x[i]));
     case HR_ACT_ROUND:
         EACH(dx, 0);
-    case HR_ACT_COUNT:
+    default:
         break;
     }
 }

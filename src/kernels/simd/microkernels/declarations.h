@@ -10,15 +10,16 @@
 
 /* clang-format off */
 #define HR_FLOAT_MICROKERNELS(X, t)                                                                \
-    X(t, gather_rows) X(t, transpose) X(t, widen) X(t, slide) X(t, max_pool) X(t, average_pool)    \
+    X(t, gather_rows) X(t, transpose) X(t, transpose_matrix) X(t, widen) X(t, slide)               \
+    X(t, max_pool) X(t, average_pool) X(t, depthwise_run) X(t, line_input) X(t, line_output)                \
     X(t, filter_line) X(t, activate) X(t, combine) X(t, select) X(t, exponentials)                 \
     X(t, score_keys) X(t, mix_values) X(t, layer_norm) X(t, sum_rows) X(t, sum) X(t, blend)
 /* clang-format on */
 HR_FLOAT_MICROKERNELS(HR_DECLARE, hr_simd)
 
 extern const hr_gemm_tile HR_FOR_ISA(f32_tiles)[], HR_FOR_ISA(outer_tiles)[],
-    HR_FOR_ISA(f16_tiles)[], HR_FOR_ISA(bf16_tiles)[], HR_FOR_ISA(q4_tiles)[],
-    HR_FOR_ISA(q8_tiles)[];
+    HR_FOR_ISA(f64_tiles)[], HR_FOR_ISA(f16_tiles)[], HR_FOR_ISA(bf16_tiles)[],
+    HR_FOR_ISA(q4_tiles)[], HR_FOR_ISA(q8_tiles)[];
 extern const hr_winograd_microkernels HR_FOR_ISA(winograd)[2];
 extern const hr_integer_microkernels HR_FOR_ISA(integer);
 extern const hr_training_microkernels HR_FOR_ISA(training);

@@ -50,6 +50,30 @@ HR_INLINE vec activated(hr_activation_kind kind, vec x, float alpha, float beta)
         return sine_or_cosine(x, true);
     case HR_ACT_ROUND:
         return round_to_even(x);
+    case HR_ACT_CUBE:
+        return x * x * x;
+    case HR_ACT_INVERSE_SQRT:
+        return 1.0f / square_root(choose((x == 0.0f) | (x == -INFINITY), absolute(x), x));
+    case HR_ACT_SOFTSIGN:
+        return x / (1.0f + absolute(x));
+    case HR_ACT_SELU:
+        return choose(x < 0.0f, exponential_minus_one(x) * alpha, x) * beta;
+    case HR_ACT_CELU:
+        return choose(x < 0.0f, exponential_minus_one(x / alpha) * alpha, x);
+    case HR_ACT_ATAN:
+        return arctangent(x);
+    case HR_ACT_ASIN:
+        return arctangent(x / square_root((1.0f - x) * (1.0f + x)));
+    case HR_ACT_ACOS:
+        return 2.0f * arctangent(square_root((1.0f - x) / (1.0f + x)));
+    case HR_ACT_FLOOR:
+        return round_down(x);
+    case HR_ACT_CEIL:
+        return -round_down(-x);
+    case HR_ACT_SIGN:
+        return choose(x > 0.0f, splat(1), choose(x < 0.0f, splat(-1), x + 0.0f));
+    case HR_ACT_THRESHOLDED_RELU:
+        return choose(x > alpha, x, splat(0));
     default:
         return x * alpha + beta;
     }
@@ -107,6 +131,18 @@ void HR_FOR_ISA(activate)(hr_activation activation, hr_rows y, hr_rows x, int64_
         ACTIVATION_CASE(HR_ACT_SOFTPLUS);
         ACTIVATION_CASE(HR_ACT_SIN);
         ACTIVATION_CASE(HR_ACT_COS);
+        ACTIVATION_CASE(HR_ACT_CUBE);
+        ACTIVATION_CASE(HR_ACT_INVERSE_SQRT);
+        ACTIVATION_CASE(HR_ACT_SOFTSIGN);
+        ACTIVATION_CASE(HR_ACT_SELU);
+        ACTIVATION_CASE(HR_ACT_CELU);
+        ACTIVATION_CASE(HR_ACT_ATAN);
+        ACTIVATION_CASE(HR_ACT_ASIN);
+        ACTIVATION_CASE(HR_ACT_ACOS);
+        ACTIVATION_CASE(HR_ACT_FLOOR);
+        ACTIVATION_CASE(HR_ACT_CEIL);
+        ACTIVATION_CASE(HR_ACT_SIGN);
+        ACTIVATION_CASE(HR_ACT_THRESHOLDED_RELU);
     default:
         activate_rows(HR_ACT_LINEAR, activation, y, x, rows, columns);
     }

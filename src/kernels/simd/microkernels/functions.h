@@ -128,10 +128,30 @@ HR_INLINE vec sine_or_cosine(vec x, bool is_cosine) {
     return (vec)((uvec)sine ^ (uvec)shifted << 31);
 }
 
+/* Of |x| brought below tan(pi / 8), by the series. */
+HR_INLINE vec arctangent(vec x) {
+    const vec size = absolute(x);
+    const ivec is_far = size > 2.41421356f, is_near = size < 0.414213562f;
+    const vec r = choose(is_near, size, choose(is_far, splat(-1), size - 1.0f)) /
+                  choose(is_near, splat(1), choose(is_far, size, size + 1.0f)),
+              t = r * r;
+    vec series = splat(-1.0f / 15);
+    HR_UNROLL
+    for (int n = 13; n > 1; n -= 2) series = series * t + (n % 4 == 1 ? 1.0f : -1.0f) / (float)n;
+    const vec base =
+        choose(is_near, splat(0), choose(is_far, splat(1.57079633f), splat(0.785398163f)));
+    return with_sign_of(base + (r + r * t * series), x);
+}
+
 /* To the nearest integer, ties to even. */
 HR_INLINE vec round_to_even(vec x) {
     vec size = absolute(x);
     return with_sign_of(choose(size < 0x1p23f, size + 0x1p23f - 0x1p23f, size), x);
+}
+
+HR_INLINE vec round_down(vec x) {
+    const vec nearest = round_to_even(x);
+    return choose(nearest > x, nearest - 1.0f, nearest);
 }
 
 #endif

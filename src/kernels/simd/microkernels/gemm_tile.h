@@ -63,8 +63,9 @@ HR_INLINE void accumulate(tile_shape shape, tile_vec *sums, const char *const *a
     for (int v = 0; v < shape.vectors; v++) columns[v] = load_weights(shape, b, v);
     HR_UNROLL
     for (int r = 0; r < shape.rows; r++) {
+        const char *from = is_outer(shape) ? a[0] + k + r * HR_STEP_BYTES : a[r] + k;
         const tile_vec factor =
-            (tile_vec)spread(is_outer(shape) ? a[0] + k + r * HR_STEP_BYTES : a[r] + k);
+            (tile_vec)(shape.format == HR_GEMM_F64 ? spread_pair(from) : spread(from));
         HR_UNROLL
         for (int v = 0; v < shape.vectors; v++) {
             const int i = r * shape.vectors + v;
@@ -93,7 +94,8 @@ HR_INLINE void sum_tile(tile_shape shape, hr_gemm_strip *s, const char *const *a
     const int count = shape.rows * shape.vectors, alternating = count <= FEW_SUMS ? count : 0;
     const int step_bytes = shape.vectors * VECTOR_BYTES >> hr_is_widened(shape.format),
               unrolled = step_bytes > 128 ? 2 : 4;
-    const int64_t a_step = is_outer(shape) ? s->a_pitch : HR_STEP_BYTES,
+    const int64_t a_step =
+                      is_outer(shape) ? s->a_pitch : HR_STEP_BYTES << (shape.format == HR_GEMM_F64),
                   b_step = is_outer(shape) ? s->b_pitch : step_bytes;
     tile_vec others[FEW_SUMS] = {0};
     const char *b = s->b;

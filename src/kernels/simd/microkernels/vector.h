@@ -70,6 +70,12 @@ HR_INLINE uvec spread(const void *from) {
 #endif
 }
 
+/* The same for eight bytes, in every two lanes. */
+HR_INLINE uvec spread_pair(const void *from) {
+    typedef double pairs __attribute__((vector_size(VECTOR_BYTES)));
+    return (uvec)(*(const double *)from - (pairs){0});
+}
+
 /* Into L2. The address need not be valid. */
 HR_INLINE void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
@@ -208,6 +214,18 @@ HR_INLINE void interleave(vec a, vec b, vec out[2]) {
         out[half] = mixed;
     }
 #endif
+}
+
+HR_INLINE void transpose_vectors(vec square[LANES]) {
+    vec mixed[LANES];
+    HR_UNROLL
+    for (int size = 1; size < LANES; size *= 2) {
+        HR_UNROLL
+        for (int i = 0; i < LANES / 2; i++)
+            interleave(square[i], square[i + LANES / 2], mixed + 2 * i);
+        HR_UNROLL
+        for (int i = 0; i < LANES; i++) square[i] = mixed[i];
+    }
 }
 
 /* Both keep a NaN that is in `x`. */

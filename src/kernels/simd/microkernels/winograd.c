@@ -1,6 +1,7 @@
 /* The transforms of Winograd's F(2x2, 3x3), on the points 0 and +-1, and F(4x4, 3x3), on 0, +-A and
  * +-B. Each is a one-dimensional transform of the columns and then of the rows. */
 #include "kernels/simd/microkernels/declarations.h"
+#include "kernels/simd/microkernels/evenness.h"
 #include "kernels/simd/microkernels/winograd_points.h"
 
 enum { WIDEST = 6 };
@@ -165,20 +166,17 @@ HR_INLINE void output_vector(int size, bool is_whole, const hr_winograd_tile *ti
     }
 }
 
-/* Rounding errors are proportional to the largest value in the tile, and each output's window
- * holds one of the 2x2 squares. One that is all zeros counts as if it held a 1. */
+/* Each output's window holds one of the 2x2 squares. */
 HR_INLINE bool is_even_enough(int size, const hr_winograd_tile *tile, vec energies[][WIDEST / 2]) {
     const int squares = size / 2 + 1;
-    const float largest_ratio = 0x1p18f;
     vec sum = splat(0);
     HR_UNROLL
     for (int i = 0; i < squares * squares; i++) sum += energies[i / squares][i % squares];
-    const float least = sum_of_lanes(sum) / largest_ratio;
+    const float least = least_energy(sum);
     if (!(least < INFINITY)) return false;
     for (int x = tile->left / 2; 2 * x < tile->right; x++)
         for (int y = tile->top / 2; 2 * y < tile->bottom; y++)
-            if (!any_lane(energies[x][y] >= least) && (least > 1 || any_lane(energies[x][y] > 0)))
-                return false;
+            if (!has_energy(energies[x][y], least)) return false;
     return true;
 }
 

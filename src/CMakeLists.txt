@@ -25,6 +25,10 @@ function(hr_add_microkernels isa lanes folders)
   target_compile_options(hr_microkernels_${isa} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-tree-ter>)
 endfunction()
 
+# Long chains of dependent operations only overlap if they are interleaved in the code.
+set_source_files_properties(kernels/simd/microkernels/elementwise.c kernels/simd/microkernels/softmax.c
+  PROPERTIES COMPILE_OPTIONS "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+
 set(instruction_sets baseline)
 hr_add_microkernels(baseline 4 ".;integer;training")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -224,7 +224,9 @@ def resampling() -> Iterator[Node]:
         yield Node("GridSample", x(*data), x(*grid, low=-1.1, high=1.1), padding_mode=padding)
     yield Node("AffineGrid", x(4, 2, 3), [4, 3, 256, 256])
     sizes: dict[str, Any] = {"output_height": 7, "output_width": 7, "sampling_ratio": 2}
-    yield Node("RoiAlign", x(1, 256, 50, 50), w(100, 4, low=0, high=50), [0] * 100, **sizes)
+    yield Node(
+        "RoiAlign", x(1, 256, 50, 50), w(100, 4, low=0, high=50), index(100, below=1), **sizes
+    )
     for boxes, classes, threshold in [(8400, 80, 0.99), (4000, 1, 0.0)]:
         scores = x(1, classes, boxes, low=0, high=1)
         yield Node("NonMaxSuppression", x(1, boxes, 4, high=640), scores, [300], [0.5], [threshold])

@@ -80,6 +80,7 @@ static void optimise(hr_emitter *e, const hr_pass_settings *settings) {
     hr_carry_picks_back(e);
     if (!settings->prefers_elementwise) return;
     hr_skip_padding(e);
+    rewrite_backwards(e, hr_extend_concat);
     rewrite_forwards(e, hr_make_fusable);
     rewrite_forwards(e, hr_join_siblings);
     rewrite_forwards(e, hr_join_projections);

@@ -46,6 +46,8 @@ typedef hr_value *hr_rewrite(hr_emitter *e, const hr_node *node);
 
 /* Drops what changes nothing, and joins reshapes, transposes and paddings with their neighbours. */
 hr_rewrite hr_simplify;
+/* Concat(a, b, c) after Concat(a, b) appends to that, so that it can grow in place. */
+hr_rewrite hr_extend_concat;
 /* Moves DequantizeLinear past whatever only picks elements and past Concat, and cancels it with a
  * quantizer of the same grid. */
 hr_rewrite hr_keep_bytes;

@@ -36,6 +36,14 @@ hr_status hr_find_parts(const hr_segment *segment) {
                                                         step->outputs->takes_gaps &&
                                                         is_channels_last(step->outputs);
     }
+    /* A concatenation may be part of a later one. */
+    for (size_t slot = segment->slot_count; slot-- > 0;) {
+        hr_part *part = &segment->slots[slot].part;
+        const hr_part outer = segment->slots[part->whole].part;
+        if (part->all_channels && outer.all_channels)
+            *part = (hr_part){outer.whole, outer.first_channel + part->first_channel,
+                              outer.all_channels};
+    }
     hr_free(may_move);
     return HR_OK;
 }

@@ -18,8 +18,8 @@ typedef struct copy_job {
 } copy_job;
 
 /* Inlined at each element size, so that memcpy becomes one move. Steps are in elements. */
-static inline void copy_sized(char *to, int64_t to_step, const char *from, int64_t from_step,
-                              int64_t count, int64_t size) {
+static inline void copy_sized(char *restrict to, int64_t to_step, const char *restrict from,
+                              int64_t from_step, int64_t count, int64_t size) {
     if (to_step == 1 && from_step == 0) {
         char value[8];
         memcpy(value, from, size);
@@ -34,6 +34,10 @@ static void copy_strided(char *to, int64_t to_step, const char *from, int64_t fr
                          int64_t count, int64_t size) {
     if (to_step == 1 && from_step == 1)
         memcpy(to, from, count * size);
+    else if (size == 4 && to_step == 1 && from_step == 2) /* these two vectorise */
+        copy_sized(to, 1, from, 2, count, 4);
+    else if (size == 4 && to_step == 1 && from_step == -1)
+        copy_sized(to, 1, from, -1, count, 4);
     else if (size == 4)
         copy_sized(to, to_step, from, from_step, count, 4);
     else if (size == 8)
@@ -50,21 +54,46 @@ static void copy_row(void *argument, const hr_walk *walk, const int64_t *offsets
                  job->from + offsets[1] * job->size, hr_walk_step(walk, 1), length, job->size);
 }
 
-typedef uint32_t quad __attribute__((vector_size(16)));
+typedef uint8_t line __attribute__((vector_size(16)));
 
-/* Pitches are in bytes. */
-static inline void transpose_4x4(char *to, int64_t to_pitch, const char *from, int64_t from_pitch) {
-    quad in[4];
-    for (int i = 0; i < 4; i++) memcpy(&in[i], from + i * from_pitch, sizeof(quad));
-    quad low01 = {in[0][0], in[1][0], in[0][1], in[1][1]},
-         high01 = {in[0][2], in[1][2], in[0][3], in[1][3]};
-    quad low23 = {in[2][0], in[3][0], in[2][1], in[3][1]},
-         high23 = {in[2][2], in[3][2], in[2][3], in[3][3]};
-    quad out[4] = {{low01[0], low01[1], low23[0], low23[1]},
-                   {low01[2], low01[3], low23[2], low23[3]},
-                   {high01[0], high01[1], high23[0], high23[1]},
-                   {high01[2], high01[3], high23[2], high23[3]}};
-    for (int i = 0; i < 4; i++) memcpy(to + i * to_pitch, &out[i], sizeof(quad));
+/* The elements of one half of `a` and `b` in turn. Spelt out, it becomes one instruction. */
+#define ZIP(i) (((i) / size % 2 ? b : a)[half * 8 + (i) / (2 * size) * size + (i) % size])
+static inline __attribute__((always_inline)) line zip(line a, line b, int half, int size) {
+    return (line){ZIP(0), ZIP(1), ZIP(2),  ZIP(3),  ZIP(4),  ZIP(5),  ZIP(6),  ZIP(7),
+                  ZIP(8), ZIP(9), ZIP(10), ZIP(11), ZIP(12), ZIP(13), ZIP(14), ZIP(15)};
+}
+
+/* One line each way. Pitches are in bytes. */
+static inline __attribute__((always_inline)) void
+transpose_square(char *to, int64_t to_pitch, const char *from, int64_t from_pitch, int size) {
+    const int side = (int)sizeof(line) / size;
+    line lines[sizeof(line)], mixed[sizeof(line)];
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++) memcpy(&lines[i], from + i * from_pitch, sizeof(line));
+#pragma GCC unroll 4
+    for (int round = 1; round < side; round *= 2) {
+#pragma GCC unroll 16
+        for (int i = 0; i < side; i++)
+            mixed[i] = zip(lines[i / 2], lines[(i + side) / 2], i % 2, size);
+#pragma GCC unroll 16
+        for (int i = 0; i < side; i++) lines[i] = mixed[i];
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++) memcpy(to + i * to_pitch, &lines[i], sizeof(line));
+}
+
+/* The last square of each direction may overlap the one before. */
+static inline __attribute__((always_inline)) void transpose_sized(char *to, int64_t to_pitch,
+                                                                  const char *from,
+                                                                  int64_t from_pitch, int64_t rows,
+                                                                  int64_t columns, int size) {
+    const int64_t side = (int64_t)sizeof(line) / size;
+    for (int64_t row = 0; row < rows; row += side)
+        for (int64_t column = 0; column < columns; column += side) {
+            const int64_t r = hr_min(row, rows - side), c = hr_min(column, columns - side);
+            transpose_square(to + r * to_pitch + c * size, to_pitch,
+                             from + r * size + c * from_pitch, from_pitch, size);
+        }
 }
 
 /* A copy whose innermost axis (the columns) is strided in the source, or short. */
@@ -79,18 +108,15 @@ static void copy_tile(const tile_job *job, char *to, const char *from, int64_t r
     int64_t size = job->copy.size, to_step = hr_walk_step(&job->copy.walk, 0),
             from_step = hr_walk_step(&job->copy.walk, 1);
     int64_t to_pitch = job->to_row_step * size, from_pitch = job->from_row_step * size;
-    bool is_vector =
-        size == 4 && to_step == 1 && job->from_row_step == 1 && columns >= 4 && rows >= 4;
-    if (is_vector && job->copy.transposer && columns >= 8 && rows >= 8) {
+    const int64_t side = hr_min(rows, columns) * (to_step == 1 && job->from_row_step == 1);
+    if (size == 4 && side >= 8 && job->copy.transposer) {
         job->copy.transposer(to, job->to_row_step, from, from_step, rows, columns);
-    } else if (is_vector) { /* the last 4x4 of each direction may overlap the one before */
-        for (int64_t row = 0; row < rows; row += 4) {
-            for (int64_t column = 0; column < columns; column += 4) {
-                int64_t r = hr_min(row, rows - 4), c = hr_min(column, columns - 4);
-                transpose_4x4(to + r * to_pitch + c * 4, to_pitch, from + r * 4 + c * from_step * 4,
-                              from_step * 4);
-            }
-        }
+    } else if (size == 4 && side >= 4) {
+        transpose_sized(to, to_pitch, from, from_step * 4, rows, columns, 4);
+    } else if (size == 2 && side >= 8) {
+        transpose_sized(to, to_pitch, from, from_step * 2, rows, columns, 2);
+    } else if (size == 1 && side >= 16) {
+        transpose_sized(to, to_pitch, from, from_step, rows, columns, 1);
     } else if (columns < rows) {
         for (int64_t c = 0; c < columns; c++)
             copy_strided(to + c * to_step * size, job->to_row_step, from + c * from_step * size,
@@ -147,12 +173,13 @@ static void copy_walk(copy_job *copy) {
     int64_t rows = walk->dims[axis], columns = hr_walk_length(walk);
     if (rows == 0 || columns == 0) return;
     walk->dims[axis] = 1;
+    const int64_t side = copy->size < 4 ? 2 * TILE : TILE;
     tile_job job = {*copy,
                     rows,
                     walk->strides[0][axis],
                     walk->strides[1][axis],
-                    .tile_rows = (int64_t)TILE * TILE / hr_min(columns, TILE),
-                    .tile_columns = (int64_t)TILE * TILE / hr_min(rows, TILE)};
+                    .tile_rows = side * side / hr_min(columns, side),
+                    .tile_columns = side * side / hr_min(rows, side)};
     hr_parallel_for(hr_walk_rows(walk) * hr_ceil_div(rows, job.tile_rows),
                     2 * hr_min(rows, job.tile_rows) * columns, copy_bands, &job);
 }

@@ -274,7 +274,8 @@ def test_pooling_resizing_and_joining_stay_in_bytes(rng, dtype, channels, window
     pooled = g.rounded(g.add("MaxPool", g.x, **window), g.grid[0], 90)
     y = g.add("Resize", pooled, "", np.float32([1, 1, 2, 1.5]))
     y = g.rounded(g.add("Concat", y, y, axis=1), g.grid[0], 90)
-    assert g.judge(y, step=0) == ["pool", "resize", "concat", "elementwise"]
+    resize = "resize" if channels > 3 else "plain"
+    assert g.judge(y, step=0) == ["pool", resize, "concat", "elementwise"]
 
 
 AVERAGES = {

@@ -72,6 +72,34 @@ def test_resize(rng, mode, scales):
     judge_with_epilogue(rng, first, feeds, constants, "simd_resize")
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(("size", "scales"), [((700,), (2.5,)), ((3, 4, 5), (2, 0.6, 3))])
+def test_resize_along_one_or_three_axes(rng, mode, size, scales):
+    first = node("Resize", ["x", "", "scales"], ["t0"], mode=mode)
+    feeds, constants = {"x": normal(rng, 2, 21, *size)}, {"scales": np.float32([1, 1, *scales])}
+    judge_with_epilogue(rng, first, feeds, constants, "simd_resize")
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(3, 3, 3), (4, 4, 1), (1, 70, 1), (2, 33, 90), (9, 40, 1), (1, 5, 300)],
+)
+@pytest.mark.parametrize("batches", [([50], [50]), ([3, 1], [1, 7])])
+def test_batches_of_small_matrices(rng, rows, depth, columns, batches):
+    feeds = {
+        "a": normal(rng, *batches[0], rows, depth),
+        "b": normal(rng, *batches[1], depth, columns),
+    }
+    judge_with_epilogue(rng, node("MatMul", ["a", "b"], ["t0"]), feeds, {}, "simd_matmul", -1)
+
+
+def test_recurrent_weights_that_overflow_the_cache(rng):
+    constants = {"w": normal(rng, 1, 2400, 5), "r": normal(rng, 1, 2400, 600) / 25}
+    constants["b"] = normal(rng, 1, 4800)
+    only = node("LSTM", ["x", *constants], ["y"], hidden_size=600)
+    judge([only], {"x": normal(rng, 4, 1, 5)}, constants, "simd_recurrent")
+
+
 def test_a_resize_takes_a_bias_and_a_clamp(rng):
     nodes = [node("Resize", ["x", "", "scales"], ["large"], mode="linear")]
     nodes += [node("Add", ["large", "bias"], ["shifted"]), node("Relu", ["shifted"], ["y"])]
@@ -105,9 +133,15 @@ def test_activations_keep_their_digits_and_nan(op):
 def test_softmax_and_layer_norm(rng, length):
     feeds = {"x": normal(rng, 3, length, 5) * 10 - 300}
     judge([node("Softmax", ["x"], ["y"], axis=1)], feeds, {}, "simd_softmax")
+    for op, shape in [
+        ("Softmax", (2, length, 37)),
+        ("LogSoftmax", (2, length, 300)),
+        ("LogSoftmax", (37, length)),
+    ]:
+        judge([node(op, ["x"], ["y"], axis=1)], {"x": normal(rng, *shape) * 10}, {}, "simd_softmax")
     constants = {"scale": normal(rng, length), "bias": normal(rng, length)}
     only = node("LayerNormalization", ["x", *constants], ["y"])
-    judge([only], {"x": normal(rng, 3, 5, length) + 3}, constants, "simd_layer_norm")
+    judge([only], {"x": normal(rng, 3, 7, length) + 3}, constants, "simd_layer_norm")
 
 
 @pytest.mark.parametrize("op", ["LSTM", "GRU"])
@@ -167,14 +201,34 @@ def test_reductions_in_any_layout(rng, op, axes, order):
     judge(nodes, {"x": normal(rng, 2, 9, 13, 75) + 1}, {"axes": np.int64(axes)}, "simd_reduce")
 
 
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin", "ReduceSumSquare"])
+@pytest.mark.parametrize("shape", [(37, 3, 1), (5, 300, 1), (2, 5000, 1), (3, 70, 85), (1, 900, 3)])
+def test_extremes_and_squares_keep_nan(rng, op, shape):
+    x = normal(rng, *shape)
+    x[0, shape[1] // 2, 0] = x[-1, -1, -1] = np.nan
+    source = make_model([node(op, ["x", "axes"], ["y"])], {"x": x}, ["y"], {"axes": np.int64([1])})
+    function = {"ReduceMax": np.max, "ReduceMin": np.min}.get(op, np.sum)
+    terms = x.astype(np.float64) ** (2 if function is np.sum else 1)
+    for threads in 1, 16:
+        model = headrace.load(source, threads=threads)
+        np.testing.assert_allclose(
+            model.run({"x": x})["y"], function(terms, 1, keepdims=True), 2e-6
+        )
+        assert [step["kernel"] for step in running_steps(model, {"x": x})] == ["simd_reduce"]
+
+
 @pytest.mark.parametrize("groups", [1, 4, 12, 36])
-def test_group_norm(rng, groups):
+@pytest.mark.parametrize("size", [(15, 11), (4100,)])
+def test_group_norm(rng, groups, size):
     constants = {"scale": normal(rng, 36), "bias": normal(rng, 36)}
     first = node("GroupNormalization", ["x", *constants], ["t0"], num_groups=groups)
     if groups == 36:
         first = node("InstanceNormalization", ["x", *constants], ["t0"])
-    feeds = {"x": normal(rng, 2, 36, 15, 11) + 5}
+    feeds = {"x": normal(rng, 2, 36, *size) + 5}
     judge_with_epilogue(rng, first, feeds, constants, "simd_group_norm")
+    turned = node("Transpose", ["last"], ["x"], perm=[0, len(size) + 1, *range(1, len(size) + 1)])
+    feeds = {"last": np.moveaxis(feeds["x"], 1, -1).copy()}
+    judge([turned, first, node("Tanh", ["t0"], ["y"])], feeds, constants, "simd_group_norm")
 
 
 @pytest.mark.parametrize("mask_shape", [(2, 1, 1, 70), (1, 1, 50, 70), (2, 3, 50, 1)])
@@ -220,8 +274,12 @@ def test_matrix_multiplication_in_f64(seed):
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (16, 48), (9, 31), (70, 33), (2, 17, 100)])
-def test_transposition(rng, shape):
-    x, order = normal(rng, *shape), [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+@pytest.mark.parametrize("dtype", [np.float32, np.int16, np.uint8])
+def test_transposition(rng, shape, dtype):
+    x, order = (
+        rng.integers(0, 256, shape).astype(dtype),
+        [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2],
+    )
     source = make_model([node("Transpose", ["x"], ["y"], perm=order)], {"x": x}, ["y"])
     np.testing.assert_array_equal(headrace.load(source).run({"x": x})["y"], x.transpose(order))
 

@@ -24,7 +24,7 @@ def conv(output="y"):
     return node("Conv", ["x", "w"], [output], pads=[1] * 4)
 
 
-SIZES = [(32, 40, 45), (130, 7, 9)]  # for tiles of 4x4, and of 2x2
+SIZES = [(32, 40, 45), (130, 7, 9), (128, 7, 12)]  # for tiles of 4x4, of 2x2, and of 4x4 from taps
 
 
 @pytest.mark.parametrize("size", SIZES)

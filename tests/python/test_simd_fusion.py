@@ -151,6 +151,20 @@ def test_a_concatenation_takes_no_memory_for_its_parts(rng):
     assert plan["arena_bytes"] < 1.1 * 192 * 32 * 32 * 4
 
 
+def test_a_dense_block_grows_in_place(rng):
+    nodes, constants = [node("Conv", ["x", "w"], ["f0"])], {"w": normal(rng, 64, 4, 1, 1)}
+    for i in range(1, 7):
+        constants[f"w{i}"] = normal(rng, 16, 48 + 16 * i, 1, 1) / 8
+        nodes += [node("Concat", [f"f{k}" for k in range(i)], [f"all{i}"], axis=1)]
+        nodes += [node("Relu", [f"all{i}"], [f"r{i}"]), node("Conv", [f"r{i}", f"w{i}"], [f"f{i}"])]
+    nodes += [node("Concat", [f"f{k}" for k in range(7)], ["all"], axis=1)]
+    nodes += [node("MaxPool", ["all"], ["y"], kernel_shape=[16, 16], strides=[16, 16])]
+    feeds = {"x": normal(rng, 1, 4, 96, 96)}
+    judge(nodes, feeds, constants, "simd_concat", step_count=14)
+    plan = headrace.load(make_model(nodes, feeds, ["y"], constants), threads=1).plan(feeds)
+    assert plan["arena_bytes"] < 1.2 * 160 * 96 * 96 * 4
+
+
 def test_excitation_of_a_pointwise_convolution_joins_it(rng):
     """The mean moves before the convolution, and x + x g becomes one product."""
     constants = {"w": normal(rng, 24, 8, 1, 1), "b": normal(rng, 24)}

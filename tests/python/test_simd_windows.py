@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 import headrace
+from agreement import Judge
 from simd_support import (
     judge,
     judge_conv,
     normal,
     random_window,
 )
-from support import node
+from support import assert_agrees, make_model, node
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -64,6 +65,29 @@ def test_winograd_convolution(shape, outputs, algorithm, pads):
     assert judge_conv(rng, "Conv", x, w, "simd_winograd", pads=pads)["implementation"] == algorithm
 
 
+@pytest.mark.parametrize(
+    ("shape", "outputs"), [((1, 256, 7, 7), 250), ((1, 96, 4, 11), 512), ((2, 128, 3, 8), 200)]
+)
+def test_winograd_on_small_images_reads_only_the_taps(rng, shape, outputs):
+    x, w = normal(rng, *shape), normal(rng, outputs, shape[1], 3, 3)
+    step = judge_conv(rng, "Conv", x, w, "simd_winograd", pads=[1] * 4)
+    has_32_registers = headrace.library_info()["isa"].startswith(("avx512", "amx"))
+    assert step["implementation"].endswith("from taps") == has_32_registers
+
+
+@pytest.mark.parametrize("inputs", range(1, 10))
+@pytest.mark.parametrize("groups", [1, 2, 7])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_every_small_count_of_channels(rng, inputs, groups, stride):
+    """Several kernels meet here, and where depends on the width of the vectors."""
+    feeds = {"x": normal(rng, 1, groups * inputs, 9, 23)}
+    weights = {f"w{n}": normal(rng, groups * n, inputs, 3, 3) for n in (*range(1, 10), 16)}
+    window = {"group": groups, "strides": [stride] * 2, "pads": [1] * 4}
+    nodes = [node("Conv", ["x", name], [f"y{name}"], **window) for name in weights]
+    source = make_model(nodes, feeds, [f"y{name}" for name in weights], weights)
+    assert_agrees(Judge(source), feeds, headrace.load(source, passes=False).run(feeds))
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_depthwise_convolution(seed):
     rng = np.random.default_rng(seed)
@@ -96,7 +120,8 @@ def test_pooling(seed):
     if op == "AveragePool":
         attributes["count_include_pad"] = int(rng.integers(2))
     only = node(op, ["x"], ["y"], **({} if op.startswith("Global") else attributes))
-    judge([only], {"x": normal(rng, 2, rng.choice([5, 16, 150]), *size)}, {}, "simd_pool")
+    kernel = "simd_reduce" if op.startswith("Global") else "simd_pool"
+    judge([only], {"x": normal(rng, 2, rng.choice([5, 16, 150]), *size)}, {}, kernel)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -131,6 +156,8 @@ def test_small_square_pools_of_whole_vectors(rng, op, side, stride, pad):
 def test_taps_that_see_only_padding(rng, dilations):
     x, w = normal(rng, 2, 40, 20, 19), normal(rng, 15, 40, 3, 3)
     judge_conv(rng, "Conv", x, w, "simd_conv", dilations=dilations, pads=dilations * 2)
+    w = normal(rng, 50, 40, 3, 3)
+    judge_conv(rng, "Conv", x, w, "simd_winograd_1d", dilations=dilations, pads=dilations * 2)
 
 
 @pytest.mark.parametrize("seed", range(40))

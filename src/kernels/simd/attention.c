@@ -208,10 +208,25 @@ static void attend_blocks(void *argument, int64_t begin, int64_t end, int thread
 
 /* ---- Few queries: the keys and values are read once, where they lie ---- */
 
+/* Each of the rows that read them prefetches its share of the next so many. */
+static hr_positions positions_from(const hr_attention_job *j, int tensor, const char *first,
+                                   int64_t k, int64_t count, int64_t row) {
+    const int64_t size = tensor == HR_OF_KEYS ? j->sizes.size : j->sizes.value_size,
+                  bytes = j->has_halves ? 2 : sizeof(float), pitch = j->pitches[tensor],
+                  rows = j->group * j->sizes.queries,
+                  lines = hr_ceil_div(size * bytes, HR_CACHE_LINE), line = lines * row / rows;
+    return (hr_positions){first + k * pitch * bytes,
+                          pitch,
+                          hr_min(KEYS_AT_ONCE, count - k),
+                          size,
+                          j->has_halves,
+                          KEYS_AT_ONCE * pitch * bytes + line * HR_CACHE_LINE,
+                          lines * (row + 1) / rows - line};
+}
+
 static void attend_part(const hr_attention_job *j, int64_t task, float *scores) {
     const int64_t queries = j->sizes.queries, rows = j->group * queries,
-                  head = task / j->parts * j->group, pitch = score_pitch(j), part = task % j->parts,
-                  size = j->has_halves ? 2 : sizeof(float);
+                  head = task / j->parts * j->group, pitch = score_pitch(j), part = task % j->parts;
     const hr_key_range all = keys_of(j, head, 0, queries);
     const int64_t first = all.begin + (all.end - all.begin) * part / j->parts,
                   count = all.begin + (all.end - all.begin) * (part + 1) / j->parts - first;
@@ -222,23 +237,21 @@ static void attend_part(const hr_attention_job *j, int64_t task, float *scores) 
         own_queries[r] = position_in(j, HR_OF_QUERIES, head + r / queries, r % queries);
     const char *keys = position_in(j, HR_OF_KEYS, head, first),
                *values = position_in(j, HR_OF_VALUES, head, first);
-    for (int64_t k = 0; k < count; k += KEYS_AT_ONCE) {
-        const hr_positions some = {keys + k * j->pitches[HR_OF_KEYS] * size, j->pitches[HR_OF_KEYS],
-                                   hr_min(KEYS_AT_ONCE, count - k), j->sizes.size, j->has_halves};
-        for (int64_t r = 0; r < rows; r++)
+    for (int64_t k = 0; k < count; k += KEYS_AT_ONCE)
+        for (int64_t r = 0; r < rows; r++) {
+            const hr_positions some = positions_from(j, HR_OF_KEYS, keys, k, count, r);
             j->simd->score_keys(scores + r * pitch + k, own_queries[r], &some);
-    }
+        }
     for (int64_t r = 0; r < rows; r += queries)
         exponentiate(j, head + r / queries, (hr_rows){scores + r * pitch, pitch, 1},
                      (hr_region){0, queries, first, count}, s.largest + r, s.sums + r);
     memset(partials, 0, (size_t)(rows * partial_size(j)) * sizeof(float));
-    for (int64_t k = 0; k < count; k += KEYS_AT_ONCE) {
-        const hr_positions some = {values + k * j->pitches[HR_OF_VALUES] * size,
-                                   j->pitches[HR_OF_VALUES], hr_min(KEYS_AT_ONCE, count - k),
-                                   j->sizes.value_size, j->has_halves};
-        for (int64_t r = 0; r < rows; r++)
-            j->simd->mix_values(partials + r * partial_size(j), scores + r * pitch + k, &some);
-    }
+    for (int64_t k = 0; k < count; k += KEYS_AT_ONCE)
+        for (int64_t r = 0; r < rows; r++) {
+            const hr_positions some = positions_from(j, HR_OF_VALUES, values, k, count, r);
+            j->simd->mix_values(partials + r * partial_size(j), true, scores + r * pitch + k,
+                                &some);
+        }
     for (int64_t r = 0; r < rows; r++)
         memcpy(partials + r * partial_size(j) + j->sizes.value_size,
                (float[]){s.largest[r], s.sums[r]}, 2 * sizeof(float));

@@ -71,6 +71,20 @@ static bool claim_nan_guard(hr_step *step) {
     return true;
 }
 
+/* No softmax can tell a quotient from a product with the reciprocal, which is far quicker. */
+static void multiply_for_division(const hr_step *step, hr_eltwise *program) {
+    for (hr_instruction *i = program->code; i < program->code + program->length; i++) {
+        double divisor;
+        if (i->opcode == HR_COMBINE && i->kind == HR_POST_DIV && i->sources[1] < HR_SUMS &&
+            hr_value_scalar(step->inputs[program->ports[i->sources[1]]].value, &divisor) &&
+            isnormal((float)(1 / divisor)))
+            *i = (hr_instruction){HR_ACTIVATE,
+                                  {i->sources[0], HR_NO_SOURCE, HR_NO_SOURCE},
+                                  .activation = {HR_ACT_LINEAR, (float)(1 / divisor), -0.0f},
+                                  .block = i->block};
+    }
+}
+
 static bool accepts_products(hr_step *step) {
     params *p = step->params;
     hr_node *node = step->nodes[0];
@@ -85,6 +99,7 @@ static bool accepts_products(hr_step *step) {
     if (!hr_node_is(softmax, "Softmax") || (hr_attr_int(softmax, "axis", -1) + 1) % rank != 0)
         return false;
     hr_step_add_node(step, softmax);
+    if (!p->scores.rounds) multiply_for_division(step, &p->scores);
     p->zeroes_nan = claim_nan_guard(step);
     hr_node *mix = hr_step_follower(step);
     if (!hr_node_is(mix, "MatMul") || mix->inputs[0] != hr_step_result(step) ||

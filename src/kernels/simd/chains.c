@@ -183,6 +183,6 @@ const hr_kernel hr_simd_bands_kernel =
                 hr_simd_sliding_kernel =
                     CHAIN_KERNEL("simd_sliding", accepts_sliding, ONE_STAGE,
                                  (const char *const[]){"Conv", "ConvGradInput", NULL}),
-                hr_simd_pool_kernel = CHAIN_KERNEL(
-                    "simd_pool", accepts_pool, ONE_STAGE,
-                    (const char *const[]){"MaxPool", "AveragePool", "GlobalMaxPool", NULL});
+                hr_simd_pool_kernel =
+                    CHAIN_KERNEL("simd_pool", accepts_pool, ONE_STAGE,
+                                 (const char *const[]){"MaxPool", "AveragePool", NULL});

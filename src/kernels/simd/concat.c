@@ -10,7 +10,7 @@ typedef struct state {
 static bool accepts(hr_step *step) {
     const hr_node *node = step->nodes[0];
     int rank = node->outputs[0]->tensor.shape.rank;
-    if (rank < 3) return false;
+    if (rank < 3 && !hr_dtype_is_float(node->outputs[0]->tensor.dtype)) return false;
     if (step->preferred_layout != HR_CHANNELS_LAST)
         return hr_step_decline(step, "a blocked layout is preferred");
     for (int i = 0; i < node->input_count; i++) {
@@ -23,6 +23,7 @@ static bool accepts(hr_step *step) {
 /* The result takes the format that most inputs have, or else the first that is not row-major. */
 static void lay_out(hr_step *step) {
     int permuted = 0;
+    const int rank = step->outputs[0].value->tensor.shape.rank;
     for (int i = step->input_count - 1; i >= 0; i--) {
         hr_step_port *port = &step->inputs[i];
         port->takes_gaps = true;
@@ -31,12 +32,13 @@ static void lay_out(hr_step *step) {
         step->outputs[0].format = port->format;
         permuted++;
     }
-    bool is_image =
-        hr_format_equal(step->outputs[0].format, hr_channels_last(step->outputs[0].value));
+    bool is_image = rank > 2 && hr_format_equal(step->outputs[0].format,
+                                                hr_channels_last(step->outputs[0].value));
     if (!is_image && 2 * permuted <= step->input_count)
         step->outputs[0].format = HR_ROW_MAJOR_FORMAT;
     int64_t axis = hr_attr_int(step->nodes[0], "axis", 0);
-    step->joins_channels = axis == 1 || axis == 1 - step->outputs[0].value->tensor.shape.rank;
+    step->outputs[0].leaves_gaps = step->joins_channels =
+        is_image && (axis == 1 || axis == 1 - rank);
 }
 
 static hr_status reshape(hr_binding *binding) {

@@ -105,6 +105,22 @@ hr_status hr_forward_filter_of(const hr_call *call, hr_filter *out_filter) {
     return HR_OK;
 }
 
+void hr_trim_filter(hr_filter *filter) {
+    for (int i = 0; i < HR_MAX_SPATIAL; i++) {
+        hr_window_axis *axis = &filter->window.axes[i];
+        if (axis->dilation == 1) continue;
+        while (axis->kernel > 1 &&
+               (axis->kernel - 1) * axis->dilation - axis->pad_begin >= axis->in)
+            axis->kernel--;
+        for (; axis->kernel > 1 && (axis->out - 1) * axis->stride < axis->pad_begin;
+             axis->kernel--) {
+            axis->pad_begin -= axis->dilation;
+            filter->view.first += filter->view.depth[i].step;
+        }
+        filter->view.depth[i].size = axis->kernel;
+    }
+}
+
 hr_status hr_describe_conv(hr_binding *binding, const hr_filter *filter, const hr_tensor *x,
                            hr_im2col *im2col, hr_gemm *gemm) {
     *im2col = (hr_im2col){filter->window, filter->groups, sizeof(float)};

@@ -70,6 +70,10 @@ hr_phases hr_mirror_filter(hr_filter *filter, int index, int64_t tap);
 /* hr_filter_of, and mirrored if it is transposed. It must then have strides of 1. */
 hr_status hr_forward_filter_of(const hr_call *call, hr_filter *out_filter);
 
+/* Drops the outer taps of a dilated filter that read only padding. For a GEMM, which needs no pad
+ * for those then. */
+void hr_trim_filter(hr_filter *filter);
+
 /* Describes the GEMM of a convolution of `x`, and packs its weights if they are constant. */
 hr_status hr_describe_conv(hr_binding *binding, const hr_filter *filter, const hr_tensor *x,
                            hr_im2col *out_im2col, hr_gemm *out_gemm);

@@ -19,6 +19,7 @@ static hr_status prepare(hr_binding *binding, hr_stage *stage, const hr_tensor *
     direct *d = (direct *)stage;
     hr_gemm *gemm = &d->gemm;
     HR_TRY(hr_forward_filter_of(&binding->calls[stage->epilogue.program->node], &d->filter));
+    hr_trim_filter(&d->filter);
     HR_TRY(hr_describe_conv(binding, &d->filter, x, &d->im2col, gemm));
     gemm->epilogue = &stage->epilogue;
     gemm->whole.strip.c_pitch = stage->epilogue.pitch;

@@ -62,6 +62,10 @@ void hr_run_gemm(const hr_gemm *gemm, const void *a, const void *b, void *c, voi
 void hr_run_gemm_region(const hr_gemm *gemm, const char *a, int64_t a_start, hr_rows c,
                         hr_region region, void *scratch);
 
+/* For a plain batch of products that is described, in place of planning and running it. */
+bool hr_suits_unpacked(const hr_gemm *gemm);
+void hr_run_unpacked(const hr_gemm *gemm, const float *a, const float *b, float *c);
+
 /* A pitch for rows of `length` floats and a vector more. It is an odd number of cache lines, so
  * that a column of them spreads over all the cache's sets. */
 static inline int64_t hr_skewed_pitch(int64_t length) {

@@ -15,6 +15,7 @@ typedef struct params {
 typedef struct state {
     hr_bound_eltwise epilogue;
     hr_gemm gemm;
+    bool is_unpacked;
 } state;
 
 static bool is_vector_of(const hr_value *bias, int64_t columns) {
@@ -163,7 +164,7 @@ static hr_status reshape(hr_binding *binding) {
     }
     if (p->epilogue.length) g->epilogue = &s->epilogue;
     if (p->is_packed) HR_TRY(hr_pack_constant(binding, g, constant));
-    hr_plan_gemm(g);
+    if (!(s->is_unpacked = hr_suits_unpacked(g))) hr_plan_gemm(g);
     binding->scratch_bytes = g->scratch_bytes;
     if (hr_is_widened(g->whole.b.format)) binding->implementation = "16-bit weights";
     return HR_OK;
@@ -171,12 +172,16 @@ static hr_status reshape(hr_binding *binding) {
 
 static hr_status run(const hr_binding *binding) {
     const params *p = binding->step->params;
-    hr_gemm *gemm = &((state *)binding->state)->gemm;
+    state *s = binding->state;
+    hr_gemm *gemm = &s->gemm;
+    const void *a = binding->in[p->swaps]->data,
+               *b = p->is_packed ? NULL : binding->in[!p->swaps]->data;
     if (p->is_double && hr_node_input(binding->step->nodes[0], 2))
         gemm->whole.strip.head.bias = binding->in[binding->step->input_count - 1]->data;
-    hr_run_gemm(gemm, binding->in[p->swaps]->data,
-                p->is_packed ? NULL : binding->in[!p->swaps]->data, binding->out[0]->data,
-                binding->scratch);
+    if (s->is_unpacked)
+        hr_run_unpacked(gemm, a, b, binding->out[0]->data);
+    else
+        hr_run_gemm(gemm, a, b, binding->out[0]->data, binding->scratch);
     return HR_OK;
 }
 

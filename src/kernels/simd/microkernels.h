@@ -193,7 +193,7 @@ typedef struct hr_line_filter {
 /* What a vector of output channels reads of an input pixel. */
 typedef enum hr_slide_source {
     HR_OWN_CHANNELS,   /* each lane its own channel: depthwise */
-    HR_GROUPS_OF_FOUR, /* each four lanes their own four channels */
+    HR_SMALL_GROUPS,   /* each group of lanes its own channels: 2, 4 or, of 16 lanes, 8 */
     HR_SHARED_CHANNELS /* all lanes the same ones: they are of one group */
 } hr_slide_source;
 
@@ -251,6 +251,18 @@ typedef struct hr_winograd_microkernels {
     void (*output)(const hr_winograd_tile *tile);
 } hr_winograd_microkernels;
 
+enum { HR_LATE_TILES = 4, HR_LATE_DEPTH = 32, HR_LATE_STRIDE = 1040 };
+
+/* The products of a few tiles of F(4x4, 3x3) for one vector of output channels. Reading transformed
+ * weights would take longer than using them, so the taps are read, which are a quarter as many. */
+typedef struct hr_late_tiles {
+    const float *taps;   /* [block of HR_LATE_DEPTH inputs][tap][input][lane] */
+    const float *inputs; /* [tile][position], with positions HR_LATE_STRIDE apart */
+    int64_t depth, tiles, input_pitch;
+    float *products;                       /* with room for a multiple of HR_LATE_TILES */
+    int64_t product_stride, product_pitch; /* between positions, and between tiles */
+} hr_late_tiles;
+
 enum { HR_LINE_TILE = 4, HR_MOST_POINTS = 8 };
 
 /* The same for Winograd's algorithm along one axis, where a transform is a product with a matrix.
@@ -271,11 +283,20 @@ typedef struct hr_rows {
     int64_t pitch, step;
 } hr_rows;
 
+typedef enum hr_fold {
+    HR_FOLD_SUM,
+    HR_FOLD_SQUARES,
+    HR_FOLD_MAX,
+    HR_FOLD_MIN,
+    HR_FOLD_MAX_NUMBER /* may skip a NaN; only inside microkernels */
+} hr_fold;
+
 /* Some keys or values of one head. */
 typedef struct hr_positions {
     const void *data;
     int64_t pitch, count, size;
-    bool is_half; /* f16, and otherwise f32 */
+    bool is_half;               /* f16, and otherwise f32 */
+    int64_t ahead, ahead_lines; /* to prefetch with each, from so many bytes after its start */
 } hr_positions;
 
 typedef struct hr_integer_microkernels hr_integer_microkernels;   /* integer/microkernels.h */
@@ -301,7 +322,8 @@ typedef struct hr_simd {
     void (*max_pool)(const hr_window_row *row);
     void (*average_pool)(const hr_window_row *row);
     void (*filter_line)(const hr_line_filter *filter);
-    const hr_winograd_microkernels *winograd;     /* F(2x2, 3x3), then F(4x4, 3x3) */
+    const hr_winograd_microkernels *winograd; /* F(2x2, 3x3), then F(4x4, 3x3) */
+    void (*multiply_late)(const hr_late_tiles *tiles);
     bool (*line_input)(const hr_line_tile *tile); /* returns what a square tile's does */
     void (*line_output)(const hr_line_tile *tile);
     /* The result may be an operand. */
@@ -315,17 +337,25 @@ typedef struct hr_simd {
      * minus infinity gives zeros. */
     void (*exponentials)(hr_rows y, hr_rows x, int64_t rows, int64_t length, float scale,
                          float *largest, float *sums);
+    void (*log_softmax)(float *y, const float *x, int64_t rows, int64_t length);
+    /* `y` has the pitch of `x`, and may be the same. */
+    void (*softmax_columns)(bool is_log, float *y, hr_rows x, int64_t rows, int64_t columns);
     void (*score_keys)(float *scores, const float *query, const hr_positions *keys);
-    /* y += the sum of weights[i] times value i. */
-    void (*mix_values)(float *y, const float *weights, const hr_positions *values);
+    /* Sets y to the sum of weights[i] times value i, or adds that. */
+    void (*mix_values)(float *y, bool adds, const float *weights, const hr_positions *values);
     /* `bias` may be NULL. */
     void (*layer_norm)(float *y, const float *x, const float *scale, const float *bias,
                        float epsilon, int64_t rows, int64_t length);
-    /* y = the sum of the rows or, given a row of `centres`, of their squared distances from that,
-     * over the divisor. */
-    void (*sum_rows)(float *y, hr_rows x, const float *centres, int64_t rows, int64_t columns,
-                     float divisor);
-    float (*sum)(const float *x, int64_t length);
+    /* Each column, or each row, to one number over the divisor. Sums are of the distances from
+     * `centres`, which has one for each result or is NULL. */
+    void (*fold_columns)(hr_fold fold, float *y, hr_rows x, const float *centres, int64_t rows,
+                         int64_t columns, float divisor);
+    void (*fold_rows)(hr_fold fold, float *y, hr_rows x, const float *centres, int64_t rows,
+                      int64_t columns, float divisor);
+    /* Row i of y = the sum over t of weights[i * taps + t] times the row of x that `indices` has
+     * there. There are 1, 2 or 4 taps, and one has no weight. */
+    void (*resample)(hr_rows y, hr_rows x, const int32_t *indices, const float *weights, int taps,
+                     int64_t rows, int64_t columns);
     /* y = the sum of weights[i] times sources[i]. */
     void (*blend)(float *y, const float *const *sources, const float *weights, int count,
                   int64_t length);

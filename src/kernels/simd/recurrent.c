@@ -141,7 +141,7 @@ static int64_t state_offset(const hr_recurrent *layer, int64_t direction, int64_
 
 /* Adds R times `x` to the sums of one gate, and those joined to it. */
 static void multiply_gate(const state *s, int64_t direction, int64_t gate, hr_rows x, hr_rows sums,
-                          bool accumulates, hr_region r) {
+                          bool accumulates, bool is_backwards, hr_region r) {
     const int64_t index = direction * s->layer.gates + gate;
     hr_gemm_block block =
         hr_dense_block(&s->gates.whole.b, x.data, x.pitch, r.rows, sums.data, sums.pitch);
@@ -151,7 +151,17 @@ static void multiply_gate(const state *s, int64_t direction, int64_t gate, hr_ro
     if (accumulates) hr_accumulate(&block.strip);
     if (s->state_biases)
         block.strip.head.bias = s->state_biases + index * s->layer.hidden_size + r.column;
-    hr_multiply(s->gates.simd, &block);
+    if (!is_backwards) hr_multiply(s->gates.simd, &block);
+    /* Weights that overflow the cache are then met again where the step before left them. */
+    for (int64_t end = block.columns, at; is_backwards && end > 0; end = at) {
+        hr_gemm_block part = block;
+        at = (end - 1) / block.b.panel * block.b.panel;
+        part.column += at;
+        part.columns = end - at;
+        part.strip.c += at;
+        part.strip.head = hr_move_head(block.strip.head, 0, at);
+        hr_multiply(s->gates.simd, &part);
+    }
 }
 
 static int half_steps(const hr_recurrent *layer) {
@@ -183,14 +193,16 @@ static void advance(const state *s, int64_t direction, int64_t step, int64_t tim
         .spare = work_of(s, direction, SPARE, r),
         .peepholes = peepholes ? (float *)peepholes->data + 3 * direction * size + r.column : NULL};
     const hr_rows before = work_of(s, direction, step % 2, all_units);
-    const bool is_gru = layer->cell == HR_CELL_GRU;
+    const bool is_gru = layer->cell == HR_CELL_GRU,
+               is_backwards = step % 2 &&
+                              r.columns * width * (int64_t)sizeof(float) > s->gates.simd->caches.l2;
     for (int gate = 0; half == 0 && gate < layer->gates - is_gru; gate += s->joined_gates)
-        multiply_gate(s, direction, gate, before, hr_gate(&cell, gate), true, r);
+        multiply_gate(s, direction, gate, before, hr_gate(&cell, gate), true, is_backwards, r);
     if (is_gru && layer->linear_before_reset)
-        multiply_gate(s, direction, 2, before, cell.spare, false, r);
+        multiply_gate(s, direction, 2, before, cell.spare, false, is_backwards, r);
     if (half == 1)
         multiply_gate(s, direction, 2, work_of(s, direction, SPARE, all_units), hr_gate(&cell, 2),
-                      true, r);
+                      true, is_backwards, r);
     if (is_gru && half == 0) hr_open_gru(&cell);
     if (half + 1 == half_steps(layer)) hr_update_cell(&cell);
 }

@@ -1,5 +1,5 @@
-/* Sums and means over axes that are next to each other in memory, global average pooling among
- * them. */
+/* Sums, means and extremes over axes that are next to each other in memory, global pooling among
+ * them. A square that only such a sum reads joins it. */
 #include "base/integer.h"
 #include "base/parallel.h"
 #include "kernels/simd/simd.h"
@@ -9,6 +9,8 @@ enum { COLUMN_GROUP = 64, FEWEST_PART_ROWS = 64 };
 
 typedef struct params {
     uint32_t axes;
+    hr_fold fold;
+    bool is_mean;
 } params;
 
 /* The input is [outer][length][inner] in memory. */
@@ -17,6 +19,7 @@ typedef struct state {
     const hr_binding *binding;
     int64_t outer, length, inner;
     int64_t parts; /* of the length, where there are too few sums for the threads */
+    hr_fold fold;
     float divisor;
 } state;
 
@@ -28,17 +31,45 @@ static bool are_adjacent(uint32_t axes, hr_format format, int rank) {
     return ((positions + (positions & -positions)) & positions) == 0;
 }
 
+/* Returns false for any other node. */
+static bool describe(const hr_node *node, params *p) {
+    static const struct {
+        const char *op;
+        hr_fold fold;
+        bool is_mean, is_pool;
+    } kinds[] = {{"ReduceSum", HR_FOLD_SUM},
+                 {"ReduceMean", HR_FOLD_SUM, true},
+                 {"ReduceMax", HR_FOLD_MAX},
+                 {"ReduceMin", HR_FOLD_MIN},
+                 {"GlobalAveragePool", HR_FOLD_SUM, true, true},
+                 {"GlobalMaxPool", HR_FOLD_MAX, false, true}};
+    for (int i = 0; i < HR_COUNT_OF(kinds); i++) {
+        if (!hr_node_is(node, kinds[i].op)) continue;
+        const uint32_t all = (1u << node->inputs[0]->tensor.shape.rank) - 1,
+                       batch_and_channels = 1u << 0 | 1u << 1;
+        *p = (params){kinds[i].is_pool ? all & ~batch_and_channels : hr_reduced_axes(node),
+                      kinds[i].fold, kinds[i].is_mean};
+        return true;
+    }
+    return false;
+}
+
 static bool accepts(hr_step *step) {
-    const hr_node *node = step->nodes[0];
+    hr_node *node = step->nodes[0];
     params *p = step->params;
-    int rank = node->inputs[0]->tensor.shape.rank;
+    hr_activation square;
+    if (!describe(node, p)) {
+        if (!hr_activation_of(node, &square) || square.kind != HR_ACT_SQUARE) return false;
+        node = hr_step_follower(step);
+        if (!describe(node, p) || p->fold != HR_FOLD_SUM || node->inputs[0] != hr_step_result(step))
+            return false;
+        p->fold = HR_FOLD_SQUARES;
+        hr_step_add_node(step, node);
+    }
     if (!hr_simd_takes_images(step)) return false;
-    const uint32_t all = (1u << rank) - 1, batch_and_channels = 1u << 0 | 1u << 1;
-    p->axes =
-        hr_node_is(node, "GlobalAveragePool") ? all & ~batch_and_channels : hr_reduced_axes(node);
-    if (!p->axes || !are_adjacent(p->axes, HR_ROW_MAJOR_FORMAT, rank))
+    if (!p->axes || !are_adjacent(p->axes, HR_ROW_MAJOR_FORMAT, node->inputs[0]->tensor.shape.rank))
         return hr_step_decline(step, "the axes are not one constant run");
-    hr_step_add_input(step, node->inputs[0]);
+    hr_step_add_input(step, step->nodes[0]->inputs[0]);
     return true;
 }
 
@@ -70,19 +101,20 @@ static int64_t task_cost(const state *s) {
 static hr_status reshape(hr_binding *binding) {
     state *s = binding->state;
     const hr_step *step = binding->step;
+    const params *p = step->params;
     const hr_shape *x = &binding->in[0]->shape;
-    *s = (state){hr_cpu_descriptor(), binding, 1, 1, 1, 1};
+    *s = (state){hr_cpu_descriptor(), binding, 1, 1, 1, 1, p->fold};
     int64_t *unreduced = &s->outer;
     for (int position = 0; position < x->rank; position++) {
         int axis = hr_format_axis(step->inputs[0].format, position);
-        bool is_reduced = ((const params *)step->params)->axes >> axis & 1;
+        bool is_reduced = p->axes >> axis & 1;
         if (is_reduced) unreduced = &s->inner;
         if (is_reduced)
             s->length *= x->dims[axis];
         else
             *unreduced *= x->dims[axis];
     }
-    s->divisor = hr_node_is(step->nodes[0], "ReduceSum") ? 1 : (float)s->length;
+    s->divisor = p->is_mean ? (float)s->length : 1;
     const int64_t tasks = hr_max(task_count(s), 1), threads = hr_threads_for(tasks * task_cost(s));
     if (s->inner > 1)
         s->parts = hr_clamp(threads / tasks, 1, hr_max(s->length / FEWEST_PART_ROWS, 1));
@@ -92,7 +124,7 @@ static hr_status reshape(hr_binding *binding) {
 }
 
 /* A task is a group of the columns of one part of one outer index. */
-static void sum_parts(void *argument, int64_t begin, int64_t end, int thread) {
+static void fold_parts(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     float *x = s->binding->in[0]->data,
           *y = s->parts > 1 ? s->binding->scratch : s->binding->out[0]->data;
@@ -103,25 +135,26 @@ static void sum_parts(void *argument, int64_t begin, int64_t end, int thread) {
                       row = part * s->length / s->parts,
                       rows = (part + 1) * s->length / s->parts - row;
         count = hr_min(end - task, groups - task % groups);
-        s->simd->sum_rows(y + part * s->inner + first,
-                          (hr_rows){x + row * s->inner + first, s->inner, 1}, NULL, rows,
-                          hr_min(count * COLUMN_GROUP, s->inner - first), divisor);
+        s->simd->fold_columns(s->fold, y + part * s->inner + first,
+                              (hr_rows){x + row * s->inner + first, s->inner, 1}, NULL, rows,
+                              hr_min(count * COLUMN_GROUP, s->inner - first), divisor);
     }
 }
 
 /* Where the reduced axes are the innermost. */
-static void sum_runs(void *argument, int64_t begin, int64_t end, int thread) {
+static void fold_runs(void *argument, int64_t begin, int64_t end, int thread) {
     const state *s = argument;
     float *x = s->binding->in[0]->data, *y = s->binding->out[0]->data;
-    for (int64_t i = begin; i < end; i++)
-        y[i] = s->simd->sum(x + i * s->length, s->length) / s->divisor;
+    s->simd->fold_rows(s->fold, y + begin, (hr_rows){x + begin * s->length, s->length}, NULL,
+                       end - begin, s->length, s->divisor);
 }
 
 static hr_status run(const hr_binding *binding) {
     state *s = binding->state;
-    hr_parallel_for(task_count(s), task_cost(s), s->inner == 1 ? sum_runs : sum_parts, s);
+    hr_parallel_for(task_count(s), task_cost(s), s->inner == 1 ? fold_runs : fold_parts, s);
     for (int64_t i = 0; s->parts > 1 && i < s->outer; i++)
-        s->simd->sum_rows(
+        s->simd->fold_columns(
+            s->fold == HR_FOLD_SQUARES ? HR_FOLD_SUM : s->fold,
             (float *)binding->out[0]->data + i * s->inner,
             (hr_rows){(float *)binding->scratch + i * s->parts * s->inner, s->inner, 1}, NULL,
             s->parts, s->inner, s->divisor);
@@ -131,7 +164,8 @@ static hr_status run(const hr_binding *binding) {
 const hr_kernel hr_simd_reduce_kernel = {
     .name = "simd_reduce",
     .provider = HR_PROVIDER_SIMD,
-    .ops = (const char *const[]){"GlobalAveragePool", "ReduceSum", "ReduceMean", NULL},
+    .ops = (const char *const[]){"GlobalAveragePool", "ReduceSum", "GlobalMaxPool", "ReduceMean",
+                                 "ReduceMax", "ReduceMin", "Mul", "Pow", NULL},
     .params_size = sizeof(params),
     .state_size = sizeof(state),
     .accepts = accepts,

@@ -3,6 +3,7 @@
 const hr_kernel *const hr_simd_kernels[] = {
     &hr_simd_winograd_kernel,
     &hr_simd_winograd_1d_kernel,
+    &hr_simd_reduce_kernel,
     &hr_simd_bands_kernel,
     &hr_simd_attention_kernel,
     &hr_simd_attention_operator_kernel,
@@ -12,7 +13,7 @@ const hr_kernel *const hr_simd_kernels[] = {
     &hr_simd_resize_kernel,
     &hr_simd_reshape_kernel,
     &hr_simd_concat_kernel,
-    &hr_simd_reduce_kernel,
+
     &hr_simd_group_norm_kernel,
     &hr_simd_overlap_add_kernel,
     &hr_simd_planar_kernel,

@@ -12,9 +12,12 @@ typedef struct sliding {
     int64_t lines; /* in a call of the microkernel */
 } sliding;
 
-static hr_slide_source source_of(int64_t inputs, int64_t outputs, int lanes) {
+static hr_slide_source source_of(int64_t groups, int64_t inputs, int64_t outputs) {
+    const int lanes = hr_cpu_descriptor()->lanes;
     if (inputs == 1 && outputs == 1) return HR_OWN_CHANNELS;
-    return inputs == 4 && outputs == 4 && lanes > 4 ? HR_GROUPS_OF_FOUR : HR_SHARED_CHANNELS;
+    return groups > 1 && inputs == outputs && inputs < lanes && lanes % inputs == 0
+               ? HR_SMALL_GROUPS
+               : HR_SHARED_CHANNELS;
 }
 
 /* Follows the table `unrolled` in microkernels/slide.c: only those windows beat the direct way. */
@@ -25,7 +28,7 @@ static bool has_unrolled_window(const hr_node *node, int64_t inputs, int64_t out
                is_halving = hr_window_has_only(node, "strides", 2) && !is_dense &&
                             hr_window_has_only(node, "dilations", 1);
     if (kernel == 3) return is_dense || is_halving;
-    return source_of(inputs, outputs, hr_cpu_descriptor()->lanes) == HR_SHARED_CHANNELS &&
+    return source_of(hr_attr_int(node, "group", 1), inputs, outputs) == HR_SHARED_CHANNELS &&
            ((kernel == 5 && is_dense) || (kernel == 7 && is_halving));
 }
 
@@ -39,7 +42,7 @@ bool hr_suits_sliding(const hr_node *node) {
     if (!has_unrolled_window(node, inputs, outputs)) return false;
     if (groups == 1) return inputs <= FIRST_LAYER_INPUTS && 2 * outputs >= lanes;
     return inputs <= WIDEST_GROUP &&
-           (outputs % lanes == 0 || source_of(inputs, outputs, lanes) == HR_GROUPS_OF_FOUR);
+           (outputs % lanes == 0 || source_of(groups, inputs, outputs) == HR_SMALL_GROUPS);
 }
 
 static void pack_weights(const sliding *s, const void *weights, float *packed) {
@@ -77,7 +80,7 @@ static hr_status prepare(hr_binding *binding, hr_stage *stage, const hr_tensor *
                   depth = hr_view_size(filter->view.depth);
     filter->view.columns[outputs == 1 ? HR_INNER : HR_INNER - 1] =
         (hr_view_axis){filter->groups, filter->group_step};
-    s->whole = (hr_slide){.source = source_of(inputs, outputs, lanes),
+    s->whole = (hr_slide){.source = source_of(filter->groups, inputs, outputs),
                           .down = stage->down = filter->window.axes[1],
                           .across = stage->across = filter->window.axes[2],
                           .group_inputs = inputs,

@@ -15,6 +15,7 @@
 
 enum {
     FEWEST_CHANNELS = 8,
+    RUN_FLOATS = 2048,
     SLICE_CHANNELS = 8 /* whose weights are transformed together, in L1 */
 };
 
@@ -60,7 +61,8 @@ void hr_lay_out_winograd(hr_step *step) {
 bool hr_filter_counts(const hr_filter *filter, const void *weights) {
     const hr_view_axis outputs = filter->view.columns[HR_INNER],
                        inputs = filter->view.depth[HR_INNER];
-    const int64_t taps = hr_view_size(filter->view.depth) / inputs.size;
+    const hr_shape *shape = &filter->source->tensor.shape;
+    const int64_t taps = hr_shape_product(shape, 2, shape->rank);
     for (int64_t output = 0; output < outputs.size; output++) {
         bool is_whole = true, is_zero = true;
         for (int64_t i = 0; is_whole && i < taps * inputs.size; i++) {
@@ -99,6 +101,16 @@ static void transform_panel(const state *s, const void *weights, int64_t column,
     }
 }
 
+static void pack_taps(const state *s, const void *weights, int64_t column, float *taps) {
+    const hr_weights *b = &s->plan.weights;
+    for (int64_t input = 0; input < b->depth; input += HR_LATE_DEPTH) {
+        const hr_weights_view slice = hr_slice_view(&s->filter.view, input, HR_LATE_DEPTH);
+        hr_pack_columns(s->epilogue.simd, &slice, weights, column,
+                        hr_min(b->panel, b->columns - column),
+                        (hr_rows){taps + 9 * input * b->panel, b->panel});
+    }
+}
+
 typedef struct pack_job {
     const state *s;
     const void *weights;
@@ -109,7 +121,10 @@ static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) 
     const pack_job *job = argument;
     const hr_weights *b = &job->s->plan.weights;
     for (int64_t column = begin * b->panel; column < end * b->panel; column += b->panel)
-        transform_panel(job->s, job->weights, column, job->packed + column * b->depth);
+        if (job->s->plan.is_late)
+            pack_taps(job->s, job->weights, column, job->packed + 9 * column * b->depth);
+        else
+            transform_panel(job->s, job->weights, column, job->packed + column * b->depth);
 }
 
 static void pack_weights(const state *s, const void *weights, float *packed) {
@@ -151,7 +166,9 @@ static hr_status reshape(hr_binding *binding) {
     const bool is_constant = s->filter.source->is_constant;
     hr_plan_winograd(&s->plan, &s->filter, binding->in[0]->shape.dims[0]);
     if (s->plan.transform) {
-        binding->implementation = s->plan.transform->size == 2 ? "F(2x2,3x3)" : "F(4x4,3x3)";
+        binding->implementation = s->plan.is_late                ? "F(4x4,3x3) from taps"
+                                  : s->plan.transform->size == 2 ? "F(2x2,3x3)"
+                                                                 : "F(4x4,3x3)";
         if (is_constant) HR_TRY(pack_constant(binding, s));
     }
     if (s->plan.transform)
@@ -202,13 +219,14 @@ static hr_winograd_tile output_tile(const state *s, int64_t index, int64_t colum
                               .head = hr_epilogue_head_at(&s->epilogue, pixel, column)};
 }
 
+/* Of neighbouring tiles in one line, from `tile` on, that are `width` pixels wide together. */
 static void run_epilogue(const state *s, const hr_winograd_tile *tile, int64_t pixel,
-                         int64_t column) {
+                         int64_t column, int64_t width) {
     for (int64_t y = 0; hr_has_more_than_head(&s->epilogue) && y < tile->bottom; y++)
         hr_run_epilogue(
             &s->epilogue,
             (hr_rows){tile->pixels + y * tile->width * tile->pixel_pitch, tile->pixel_pitch, 1},
-            (hr_region){pixel + y * tile->width, tile->right, column, tile->channels});
+            (hr_region){pixel + y * tile->width, width, column, tile->channels});
 }
 
 static void transform_inputs(void *argument, int64_t begin, int64_t end, int thread) {
@@ -216,7 +234,7 @@ static void transform_inputs(void *argument, int64_t begin, int64_t end, int thr
     const hr_winograd_plan *plan = &b->s->plan;
     for (int64_t i = begin; i < end; i++) {
         hr_winograd_tile tile = input_tile(b->s, b->first + i);
-        tile.transformed = b->inputs + i * plan->weights.depth;
+        tile.transformed = b->inputs + i * plan->input_pitch;
         tile.position_stride = plan->input_stride;
         b->is_even[i] = plan->transform->input(&tile);
     }
@@ -246,7 +264,7 @@ static void convolve_tile(const block *b, int64_t index, int64_t column, const h
         product.strip.head = hr_move_head(y.head, row * y.width, 0);
         hr_multiply(s->epilogue.simd, &product);
     }
-    run_epilogue(s, &y, pixel, column);
+    run_epilogue(s, &y, pixel, column, y.right);
 }
 
 /* The taps are recovered from the transformed weights, so that no model keeps both. */
@@ -257,15 +275,33 @@ static void convolve_uneven_tiles(const block *b) {
     for (int64_t done = 0; done < b->columns; done += panel) {
         const hr_weights own = {HR_GEMM_F32, 9 * inputs, hr_min(panel, b->columns - done), panel,
                                 b->scratch};
-        plan->transform->taps(b->weights + done * inputs, plan->weight_stride,
-                              inputs * panel_width(b->s, b->column + done), taps);
+        for (int64_t i = 0; plan->is_late && i < 9 * inputs; i += HR_LATE_DEPTH) {
+            const int64_t input = i / (9 * HR_LATE_DEPTH) * HR_LATE_DEPTH,
+                          tap = i / HR_LATE_DEPTH % 9;
+            memcpy(taps + (tap * inputs + input) * panel,
+                   b->weights + 9 * done * inputs + i * panel,
+                   (size_t)(HR_LATE_DEPTH * panel) * sizeof(float));
+        }
+        if (!plan->is_late)
+            plan->transform->taps(b->weights + done * inputs, plan->weight_stride,
+                                  inputs * panel_width(b->s, b->column + done), taps);
         for (int64_t i = 0; i < b->count; i++)
             if (!b->is_even[i])
                 convolve_tile(b, b->first + i, b->column + done, &own, taps + 9 * inputs * panel);
     }
 }
 
-static void multiply_block(block *b) {
+static void multiply_late(block *b) {
+    const hr_winograd_plan *plan = &b->s->plan;
+    const int64_t depth = plan->weights.depth;
+    b->weights = b->s->weights + 9 * b->column * depth;
+    for (int64_t c = 0; c < b->columns; c += plan->weights.panel)
+        b->s->epilogue.simd->multiply_late(&(hr_late_tiles){
+            b->weights + 9 * c * depth, b->inputs, depth, b->count, plan->input_pitch,
+            (float *)b->scratch + c, plan->product_stride, plan->block_columns});
+}
+
+static void multiply_positions(block *b) {
     const state *s = b->s;
     const hr_winograd_plan *plan = &s->plan;
     float *products = (float *)b->scratch,
@@ -287,23 +323,43 @@ static void multiply_block(block *b) {
             i + 1 < plan->positions ? b->weights + (i + 1) * plan->weight_stride : next_block;
         hr_multiply(s->epilogue.simd, &product);
     }
+}
+
+static void multiply_block(block *b) {
+    const state *s = b->s;
+    const hr_winograd_plan *plan = &s->plan;
+    float *products = (float *)b->scratch;
+    (plan->is_late ? multiply_late : multiply_positions)(b);
     bool are_even = true;
-    for (int64_t i = 0, pixel; i < b->count; i++) {
-        are_even &= b->is_even[i];
-        if (!b->is_even[i]) continue;
-        hr_winograd_tile tile = output_tile(s, b->first + i, b->column, b->columns, &pixel);
-        tile.transformed = products + i * plan->block_columns;
+    for (int64_t i = 0, pixel; i < b->count;) {
+        if (!b->is_even[i]) {
+            are_even = false;
+            i++;
+            continue;
+        }
+        /* A run of tiles in one line, whose outputs stay in L1 for the epilogue. */
+        const hr_winograd_tile first = output_tile(s, b->first + i, b->column, b->columns, &pixel);
+        const int64_t size = plan->transform->size,
+                      width = hr_min(first.width - pixel % first.width,
+                                     size * hr_ceil_div(RUN_FLOATS, size * size * b->columns));
+        hr_winograd_tile tile = first;
         tile.position_stride = plan->product_stride;
-        plan->transform->output(&tile);
-        run_epilogue(s, &tile, pixel, b->column);
+        int64_t x = 0;
+        for (; x < width && i < b->count && b->is_even[i]; x += tile.right, i++) {
+            tile.pixels = first.pixels + x * tile.pixel_pitch;
+            tile.head = hr_move_head(first.head, x, 0);
+            tile.right = (int)hr_min(size, width - x);
+            tile.transformed = products + i * plan->block_columns;
+            plan->transform->output(&tile);
+        }
+        run_epilogue(s, &first, pixel, b->column, x);
     }
     if (!are_even) convolve_uneven_tiles(b);
 }
 
 static block tiles_in(const state *s, char *memory, int64_t first, int64_t count) {
     float *inputs = (float *)memory;
-    return (block){s, first, count, .inputs = inputs,
-                   (bool *)(inputs + s->plan.positions * s->plan.input_stride)};
+    return (block){s, first, count, .inputs = inputs, (bool *)(inputs + s->plan.input_floats)};
 }
 
 /* The block of tiles whose inputs the thread has in its scratch, or -1. */
@@ -326,7 +382,7 @@ static void run_tasks(void *argument, int64_t begin, int64_t end, int thread) {
         b.column = task % across * plan->block_columns;
         b.columns = hr_min(plan->block_columns, plan->weights.columns - b.column);
         if (plan->is_shared) {
-            b.inputs += first * plan->weights.depth;
+            b.inputs += first * plan->input_pitch;
             b.is_even += first;
         } else if (*transformed_part(s, thread) != part) {
             *transformed_part(s, thread) = part;

@@ -114,11 +114,14 @@ static hr_status reshape(hr_binding *binding) {
     hr_winograd_1d_plan *p = &s->plan;
     HR_TRY(hr_bind_epilogue(binding, binding->step->params, &s->epilogue));
     HR_TRY(hr_filter_of(binding->calls, &s->filter));
+    hr_trim_filter(&s->filter);
     HR_TRY(hr_describe_conv(binding, &s->filter, binding->in[0], &s->im2col, &s->direct));
     hr_plan_winograd_1d(p, &s->filter, &s->direct, binding->in[0]->shape.dims[0]);
     if (p->points) {
         const hr_packing packing = {.name = binding->implementation = names[p->points - 6],
                                     .sources = {s->filter.source},
+                                    .detail = &s->filter.view,
+                                    .detail_size = sizeof s->filter.view,
                                     .bytes =
                                         (size_t)(p->points * p->weight_stride) * sizeof(float) + 1,
                                     .takes_unaligned = true,

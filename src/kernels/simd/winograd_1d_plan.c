@@ -32,7 +32,9 @@ static void find_matrices(hr_winograd_1d_plan *p) {
 
 /* An innermost axis without a window joins the one before it, as a dilation. */
 static void join_axes(hr_window_axis *axes) {
-    while (axes[2].kernel == 1 && axes[2].pad_begin == 0 && axes[2].in == axes[2].out) {
+    for (int i = 1; i < HR_MAX_SPATIAL && axes[2].kernel == 1 && axes[2].pad_begin == 0 &&
+                    axes[2].in == axes[2].out;
+         i++) {
         const hr_window_axis outer = axes[1];
         const int64_t size = axes[2].in;
         axes[2] = (hr_window_axis){outer.in * size,       outer.out * size,      outer.kernel, 1,

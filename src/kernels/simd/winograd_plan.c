@@ -7,13 +7,19 @@
 enum {
     FEWEST_BLOCK_TILES = 24, /* so that each weight is used often enough to pay for its load */
     MOST_BLOCK_TILES = 96,
+    CYCLES_PER_TRANSFORMED_VECTOR = 3,
     MOST_REPEATS = 4, /* of the inputs' transform */
     SKEW = 16         /* between positions, to spread them over the cache's sets */
 };
 
+/* The cycles of arithmetic that streams so many weights from memory. */
+static double overlapped(double multiplying, double weights) {
+    const double weights_per_cycle = 1.5, loading = weights / weights_per_cycle;
+    return fmax(multiplying, loading) + 0.25 * fmin(multiplying, loading);
+}
+
 /* In cycles of a core with two multiply-add units. A tile size of 1 is the direct way. */
 static double estimate(const hr_filter *filter, int64_t images, int size) {
-    const double cycles_per_transformed_vector = 3, weights_per_cycle = 1.5;
     const int lanes = hr_cpu_descriptor()->lanes;
     const hr_window_axis *axes = filter->window.axes;
     const int64_t inputs = hr_filter_inputs(filter), outputs = hr_filter_outputs(filter);
@@ -21,12 +27,29 @@ static double estimate(const hr_filter *filter, int64_t images, int size) {
                                   hr_ceil_div(axes[2].out, size)),
                  positions = (size + 2) * (size + 2),
                  weights = positions * (double)(inputs * hr_round_up(outputs, lanes)),
-                 multiplying = fmax(tiles, 4) * weights / (2 * lanes),
-                 loading = weights / weights_per_cycle;
-    double transformed = size == 1 ? 0 : tiles * positions * (double)(inputs + outputs);
+                 multiplying = fmax(tiles, 4) * weights / (2 * lanes);
+    double transformed =
+        size == 1 ? 0
+                  : tiles * positions *
+                        (double)(hr_round_up(inputs, lanes) + hr_round_up(outputs, lanes));
     if (size > 1 && !filter->source->is_constant) transformed += weights;
-    return fmax(multiplying, loading) + 0.25 * fmin(multiplying, loading) +
-           transformed / lanes * cycles_per_transformed_vector;
+    return overlapped(multiplying, weights) + transformed / lanes * CYCLES_PER_TRANSFORMED_VECTOR;
+}
+
+static double estimate_late(const hr_filter *filter, int64_t images) {
+    const double cycles_per_vector = 112;
+    const int lanes = hr_cpu_descriptor()->lanes;
+    const hr_window_axis *axes = filter->window.axes;
+    const int64_t inputs = hr_filter_inputs(filter), outputs = hr_filter_outputs(filter),
+                  tiles = images * hr_ceil_div(axes[1].out, 4) * hr_ceil_div(axes[2].out, 4);
+    if (lanes < 16 || !filter->source->is_constant || inputs % HR_LATE_DEPTH ||
+        inputs > HR_LATE_STRIDE || tiles > FEWEST_BLOCK_TILES)
+        return INFINITY;
+    const double weights = (double)(inputs * hr_round_up(outputs, lanes));
+    return overlapped((double)hr_ceil_div(tiles, HR_LATE_TILES) * cycles_per_vector * weights /
+                          lanes,
+                      9 * weights) +
+           (double)(tiles * 36 * (inputs + outputs)) / lanes * CYCLES_PER_TRANSFORMED_VECTOR;
 }
 
 static void plan_tasks(hr_winograd_plan *p, int64_t threads, bool is_constant) {
@@ -44,7 +67,9 @@ static void plan_tasks(hr_winograd_plan *p, int64_t threads, bool is_constant) {
     /* Transforming the inputs again costs less than fetching them from another core's cache, unless
      * the thread then has few columns to use them for. */
     p->is_shared = threads > MOST_REPEATS;
-    const int64_t fitting = threads > 1 ? 1 : hr_max(room / 4 / p->tiles / b->panel, 1),
+    const int64_t fitting = p->is_late    ? 2
+                            : threads > 1 ? 1
+                                          : hr_max(room / 4 / p->tiles / b->panel, 1),
                   blocks =
                       is_constant ? hr_round_up(hr_ceil_div(panels, fitting), threads) : panels;
     p->block_columns = hr_ceil_div(panels, blocks) * b->panel;
@@ -67,13 +92,16 @@ static void plan_scratch(hr_winograd_plan *p, bool is_constant) {
     const hr_weights *b = &p->weights;
     const int64_t block_tiles = hr_ceil_div(p->tiles, p->tile_blocks),
                   input_tiles = p->is_shared ? p->tiles : block_tiles;
-    p->input_stride = skewed(input_tiles * b->depth);
-    p->product_stride = skewed(block_tiles * p->block_columns);
+    p->input_stride = p->is_late ? HR_LATE_STRIDE : skewed(input_tiles * b->depth);
+    p->input_pitch = p->is_late ? p->positions * p->input_stride : b->depth;
+    p->input_floats = p->positions * p->input_stride * (p->is_late ? input_tiles : 1);
+    p->product_stride = skewed(hr_round_up(block_tiles, HR_LATE_TILES) * p->block_columns);
     p->weight_stride = skewed(
         b->depth *
         (p->streams_weights ? b->panel : hr_round_up(b->columns, hr_cpu_descriptor()->lanes)));
-    p->weight_bytes = bytes_of(p, p->weight_stride);
-    const size_t input_bytes = bytes_of(p, p->input_stride) + hr_align((size_t)input_tiles);
+    p->weight_bytes = bytes_of(p, p->weight_stride) / (p->is_late ? 4 : 1);
+    const size_t input_bytes =
+        hr_align((size_t)p->input_floats * sizeof(float)) + hr_align((size_t)input_tiles);
     /* The direct way's taps and padded tile take the products' place. */
     p->weights_offset =
         bytes_of(p, hr_max(p->product_stride,
@@ -95,6 +123,10 @@ void hr_plan_winograd(hr_winograd_plan *p, const hr_filter *filter, int64_t imag
         p->transform = each;
         size = each->size;
     }
+    if ((p->is_late = estimate_late(filter, images) < estimate(filter, images, size))) {
+        p->transform = &simd->winograd[1];
+        size = p->transform->size;
+    }
     if (!p->transform) return;
     const int64_t inputs = hr_filter_inputs(filter), outputs = hr_filter_outputs(filter);
     p->positions = (int64_t)(size + 2) * (size + 2);
@@ -105,6 +137,7 @@ void hr_plan_winograd(hr_winograd_plan *p, const hr_filter *filter, int64_t imag
      * on the image, so that one packing serves all. */
     p->weights = hr_describe_weights(simd, HR_GEMM_F32, inputs, outputs,
                                      hr_min(hr_thread_count() / 2, outputs / 32));
+    if (p->is_late) p->weights.panel = simd->lanes;
     plan_tasks(p, hr_threads_for(hr_cost_of_products(p->tiles * p->positions * inputs * outputs)),
                filter->source->is_constant);
     plan_scratch(p, filter->source->is_constant);

@@ -16,7 +16,9 @@ typedef struct hr_winograd_plan {
     /* Weights that change are transformed on each run: where there is one block of tiles, a panel
      * at a time just before its products, and otherwise all at first. */
     bool streams_weights;
+    bool is_late; /* the weights are kept as taps: see hr_late_tiles */
     int64_t input_stride, product_stride, weight_stride; /* between positions */
+    int64_t input_pitch, input_floats;                   /* of a tile, and of all in a block */
     size_t weight_bytes;
     size_t packed_offset, threads_offset, scratch_bytes; /* after the shared inputs */
     size_t weights_offset, inputs_offset, thread_bytes;  /* after a thread's products */

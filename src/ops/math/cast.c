@@ -2,6 +2,7 @@
 
 #include "ops/emit.h"
 #include "ops/math/elementwise.h"
+#include "tensor/layout.h"
 
 static hr_status infer_cast(hr_call *call) {
     hr_dtype to;
@@ -20,7 +21,13 @@ static hr_status copy_into_output(const hr_call *call, const hr_tensor *from) {
 }
 
 static hr_status run_cast(const hr_call *call) {
-    return copy_into_output(call, call->in[0]);
+    const hr_tensor *x = call->in[0], *y = call->out[0];
+    hr_format format;
+    if (x->dtype == y->dtype || !hr_tensor_find_format(y, &format) ||
+        !hr_tensor_has_format(x, format))
+        return copy_into_output(call, x);
+    hr_convert_parallel(y->data, y->dtype, x->data, x->dtype, hr_shape_count(&y->shape));
+    return HR_OK;
 }
 
 static void cast_gradient(hr_backward *backward) {

@@ -1,6 +1,7 @@
 /* RotaryEmbedding, in the form that the importer leaves: x is [batch, heads, length, size]. The
  * cosines and sines are [batch or 1, length, pairs], or are tables of [positions, pairs] whose rows
  * a fourth input of [batch or 1, length] picks. Elements after the pairs pass unchanged. */
+#include "base/integer.h"
 #include "base/parallel.h"
 #include "ops/common/elements.h"
 #include "ops/common/gradient.h"
@@ -106,13 +107,17 @@ static void turn_positions(void *argument, int64_t begin, int64_t end, int threa
     const job *j = argument;
     const hr_tensor *x = j->call->in[X], *y = j->call->out[0];
     const bool is_usual = x->dtype == HR_F32 && x->strides[3] == 1 && y->strides[3] == 1;
-    for (int64_t row = begin; row < end; row++) {
-        const int64_t entry = row / x->shape.dims[2], position = row % x->shape.dims[2];
-        const int64_t angles = row_of_angles(j->call, entry, position) * j->pairs;
+    int64_t angles[16]; /* of positions that go together, so that a head is read in order */
+    for (int64_t row = begin, count; row < end; row += count) {
+        const int64_t entry = row / x->shape.dims[2], first = row % x->shape.dims[2];
+        count = hr_min(hr_min(end - row, x->shape.dims[2] - first), HR_COUNT_OF(angles));
+        for (int64_t i = 0; i < count; i++)
+            angles[i] = row_of_angles(j->call, entry, first + i) * j->pairs;
         for (int64_t head = 0; head < x->shape.dims[1]; head++)
-            (is_usual ? turn_floats
-                      : turn_any)(j, (offsets){head_at(x, entry, head, position),
-                                               head_at(y, entry, head, position), angles});
+            for (int64_t i = 0; i < count; i++)
+                (is_usual ? turn_floats
+                          : turn_any)(j, (offsets){head_at(x, entry, head, first + i),
+                                                   head_at(y, entry, head, first + i), angles[i]});
     }
 }
 

@@ -68,14 +68,17 @@ static void map_element_row(void *argument, const hr_walk *walk, const int64_t *
     element_job *job = argument;
     int64_t size = job->size, stride = job->stride, step = hr_walk_step(walk, 1);
     int64_t first = offsets[0], base = offsets[1], *restrict rows = job->rows;
+    /* Without branches, so that it vectorises. An index that is outside sets the top bit. */
+    const hr_tensor indices = {.data = job->indices->data, .dtype = job->indices->dtype};
+    uint64_t faults = 0;
     for (int64_t i = 0; i < length; i++) {
-        int64_t index = hr_index_at(job->indices, first + i);
-        if (is_outside(index, size)) {
-            job->bad_position = first + i;
-            return;
-        }
-        rows[first + i] = base + i * step + from_start(index, size) * stride;
+        const uint64_t index = (uint64_t)hr_index_at(&indices, first + i),
+                       place = index + (size & -(index >> 63));
+        faults |= place | (size - 1 - place);
+        rows[first + i] = (int64_t)(base + i * step + (stride == 1 ? place : place * stride));
     }
+    for (int64_t i = 0; faults >> 63 && i < length; i++)
+        if (is_outside(hr_index_at(&indices, first + i), size)) job->bad_position = first + i;
 }
 
 hr_status hr_map_elements(const hr_call *call, const hr_shape *table, hr_row_map *out_map) {

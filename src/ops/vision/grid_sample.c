@@ -81,6 +81,24 @@ static void find_taps(const job *j, double coordinate, int axis, hr_taps *taps) 
     }
 }
 
+/* A point of a bilinear 2-D sampling in f32 that needs no padding. */
+static bool add_inner_point(const job *j, hr_sampler *sampler, int64_t point) {
+    const int64_t *sizes = j->x->shape.dims + 2;
+    int64_t below[2];
+    float fractions[2];
+    for (int i = 0; i < 2; i++) {
+        const float size = (float)sizes[i],
+                    shifted = ((const float *)j->grid->data)[2 * point + 1 - i] + 1,
+                    position =
+                        j->aligns_corners ? shifted / 2 * (size - 1) : (shifted * size - 1) / 2;
+        if (!(position >= 0 && position < size - 1) || size >= 0x1p24f) return false;
+        below[i] = (int64_t)position;
+        fractions[i] = position - (float)below[i];
+    }
+    return hr_sampler_add_square(sampler, below[0] * sizes[1] + below[1], sizes[1], fractions[0],
+                                 fractions[1]);
+}
+
 /* The points lie in one batch item. */
 static void sample_points(const job *j, int64_t begin, int64_t end) {
     int64_t item = begin / j->points, channels = j->x->shape.dims[1];
@@ -91,7 +109,10 @@ static void sample_points(const job *j, int64_t begin, int64_t end) {
                                              hr_element_at(j->y, item * channels * j->points +
                                                                      begin % j->points),
                                              j->points});
+    const bool is_usual =
+        j->rank == 2 && j->mode == LINEAR && j->x->dtype == HR_F32 && j->grid->dtype == HR_F32;
     for (int64_t point = begin; point < end; point++) {
+        if (is_usual && add_inner_point(j, &sampler, point)) continue;
         hr_tap room[HR_SAMPLER_AXES][CUBIC_TAPS];
         hr_taps axes[HR_SAMPLER_AXES];
         /* The grid names the innermost axis first. */

@@ -33,6 +33,15 @@ typedef struct hr_resize {
  * unknown. Tables can be asked for once the output is known and not empty. */
 hr_status hr_resize_of(const hr_call *call, hr_resize *out_resize);
 
+/* Whether axis 1 changes, as far as can be told before a run: it does in an image that is NHWC. */
+static inline bool hr_seems_to_resize_channels(const hr_node *node) {
+    const hr_shape *x = &node->inputs[0]->tensor.shape, *y = &node->outputs[0]->tensor.shape;
+    const int last = x->rank - 1;
+    if (!hr_dim_may_equal(x->dims[1], y->dims[1])) return true;
+    return (x->dims[1] < 0 || y->dims[1] < 0) && x->dims[last] > 0 &&
+           x->dims[last] == y->dims[last];
+}
+
 /* Fills [out][taps] source positions, all within the input, and as many weights, of `weight_dtype`
  * (f32 or f64). `weights` may be NULL. */
 void hr_resize_table(const hr_resize *resize, int axis, int32_t *indices, hr_dtype weight_dtype,

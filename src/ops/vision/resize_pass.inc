@@ -51,7 +51,8 @@ static void TYPED(blend_rows)(void *argument, int64_t begin, int64_t end, int th
 
 static void TYPED(round_all)(T *values, int64_t count, T low, T high) {
     for (int64_t i = 0; i < count; i++) {
-        T value = rint(values[i]);
-        values[i] = value < low ? low : value > high ? high : value;
+        const T value = values[i] < low ? low : values[i] > high ? high : values[i];
+        /* Floats here hold at most 16 bits, so adding this rounds them without a call. */
+        values[i] = sizeof(T) == sizeof(float) ? value + 0x1.8p23f - 0x1.8p23f : rint(value);
     }
 }

@@ -53,6 +53,21 @@ void hr_sampler_begin(hr_sampler *sampler, hr_sampling target);
 void hr_sampler_add(hr_sampler *sampler, const hr_taps *axes);
 void hr_sampler_end(hr_sampler *sampler);
 
+/* hr_sampler_add of f32 for the usual point: between two rows and two columns, from `offset` on.
+ * Returns false, and does nothing, if that would fill the queue. */
+static inline bool hr_sampler_add_square(hr_sampler *s, int64_t offset, int64_t pitch, float down,
+                                         float across) {
+    if (s->point_count + 1 >= HR_SAMPLER_POINTS || s->tap_count + 4 >= HR_SAMPLER_TAPS)
+        return false;
+    for (int i = 0; i < 4; i++) {
+        s->offsets[s->tap_count + i] = offset + i / 2 * pitch + i % 2;
+        s->weights_f32[s->tap_count + i] =
+            (i / 2 ? down : 1 - down) * (i % 2 ? across : 1 - across);
+    }
+    s->ends[s->point_count++] = s->tap_count += 4;
+    return true;
+}
+
 /* Appends a tap unless it lies outside the axis. */
 static inline void hr_taps_add(hr_taps *taps, int64_t index, int64_t size, int64_t stride,
                                double weight) {

@@ -13,6 +13,9 @@ static bool accepts(hr_step *step) {
     if (node->inputs[0]->tensor.shape.rank != 4 ||
         strcmp(hr_attr_text(node, "mode", "nearest"), "nearest") != 0)
         return hr_step_decline(step, "it only picks pixels of flat images");
+    if ((uint64_t)node->inputs[0]->tensor.shape.dims[1] < 4)
+        return hr_step_decline(step, "there are too few channels");
+    if (hr_seems_to_resize_channels(node)) return hr_step_decline(step, "it changes the channels");
     hr_step_add_input(step, node->inputs[0]);
     return true;
 }

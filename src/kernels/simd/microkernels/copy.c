@@ -41,9 +41,11 @@ void HR_FOR_ISA(transpose)(const hr_transposition *t) {
 HR_INLINE void move_square(float *to, int64_t to_pitch, const float *from, int64_t from_pitch,
                            int64_t rows, int64_t columns) {
     vec square[LANES];
+    enum { AHEAD = 2 * HR_CACHE_LINE }; /* there are more streams than the hardware follows */
     HR_UNROLL
     for (int c = 0; c < LANES; c++, from += c < columns ? from_pitch : 0) {
         square[c] = load_some(from, rows);
+        prefetch((uintptr_t)from + AHEAD);
         HR_HIDE(from);
     }
     transpose_vectors(square);
@@ -53,6 +55,7 @@ HR_INLINE void move_square(float *to, int64_t to_pitch, const float *from, int64
         if (r) to += to_pitch;
         HR_HIDE(to);
         store_some(to, square[r], columns);
+        prefetch_for_store((uintptr_t)to + AHEAD);
     }
 }
 

@@ -11,9 +11,10 @@
 /* clang-format off */
 #define HR_FLOAT_MICROKERNELS(X, t)                                                                \
     X(t, gather_rows) X(t, transpose) X(t, transpose_matrix) X(t, widen) X(t, slide)               \
-    X(t, max_pool) X(t, average_pool) X(t, depthwise_run) X(t, line_input) X(t, line_output)                \
-    X(t, filter_line) X(t, activate) X(t, combine) X(t, select) X(t, exponentials)                 \
-    X(t, score_keys) X(t, mix_values) X(t, layer_norm) X(t, sum_rows) X(t, sum) X(t, blend)
+    X(t, depthwise_run) X(t, max_pool) X(t, average_pool) X(t, filter_line) X(t, multiply_late)    \
+    X(t, line_input) X(t, line_output) X(t, activate) X(t, combine) X(t, select)                   \
+    X(t, exponentials) X(t, softmax_columns) X(t, score_keys) X(t, mix_values) X(t, layer_norm)    \
+    X(t, fold_columns) X(t, fold_rows) X(t, resample) X(t, blend) X(t, log_softmax)
 /* clang-format on */
 HR_FLOAT_MICROKERNELS(HR_DECLARE, hr_simd)
 

@@ -85,10 +85,13 @@ HR_INLINE void activate_rows(hr_activation_kind kind, hr_activation f, hr_rows y
         const float *from = x.data + r * x.pitch;
         float *to = y.data + r * y.pitch;
         int64_t c = 0;
-        for (; c + 2 * LANES <= columns; c += 2 * LANES) {
-            vec first = load(from + c), second = load(from + c + LANES);
-            store(to + c, activated(kind, first, f.alpha, f.beta));
-            store(to + c + LANES, activated(kind, second, f.alpha, f.beta));
+        for (; c + TOGETHER * LANES <= columns; c += TOGETHER * LANES) {
+            vec results[TOGETHER];
+            HR_UNROLL
+            for (int v = 0; v < TOGETHER; v++)
+                results[v] = activated(kind, load(from + c + v * LANES), f.alpha, f.beta);
+            HR_UNROLL
+            for (int v = 0; v < TOGETHER; v++) store(to + c + v * LANES, results[v]);
         }
         for (; c < columns; c += LANES)
             store_some(to + c, activated(kind, load_some(from + c, columns - c), f.alpha, f.beta),

@@ -4,6 +4,8 @@
 
 #include "kernels/simd/microkernels/vector.h"
 
+enum { TOGETHER = HR_REGISTERS / 8 }; /* vectors, to hide the latency of these */
+
 /* e^x = 2^n e^r with |r| <= ln(2) / 2. Results under 2e-38 are 0. */
 HR_INLINE vec exponential(vec x) {
     const float rounder =
@@ -30,6 +32,37 @@ HR_INLINE vec sigmoid(vec x) {
     return 1.0f / (1.0f + exponential(-x));
 }
 
+/* For r from 0 to 1, to 1e-7. */
+HR_INLINE vec power_of_fraction(vec r) {
+    return ((((r * 1.86713057e-3f + 9.01702925e-3f) * r + 5.57999139e-2f) * r + 0.24016445f) * r +
+            0.693151312f) *
+               r +
+           1.0f;
+}
+
+#if defined(HR_X86) && HR_LANES == 16
+/* A result under 2^-126 is 0. */
+HR_INLINE vec power_of_two(vec t) {
+    const vec r = _mm512_reduce_ps(t, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(t, splat(-126), _CMP_NLT_UQ),
+                                  power_of_fraction(r), t);
+}
+
+/* x / (1 + 2^t). A division would be the limit here, and Newton's step is not. */
+HR_INLINE vec gated(vec x, vec t) {
+    const vec divisor = 1.0f + power_of_two(t), rough = _mm512_rcp14_ps(divisor);
+    const __mmask16 is_finite = _mm512_cmp_ps_mask(rough, splat(0), _CMP_NEQ_OQ);
+    return x * _mm512_mask_fmadd_ps(rough, is_finite, 1.0f - divisor * rough, rough);
+}
+#else
+/* Here t must be under 127. */
+HR_INLINE vec power_of_two(vec t) {
+    const float rounder = 0x1.8p23f + 127; /* leaves the exponent of 2^n in the low bits */
+    t = at_least(t, splat(-127));
+    const vec shifted = (t - 0.4999f) + rounder;
+    return power_of_fraction(t - (shifted - rounder)) * (vec)((uvec)shifted << 23);
+}
+
 /* x / (1 + 2^t), to 5e-7. 2^r is taken as a ratio (e + r) / (e - r), which shares the one
  * division. */
 HR_INLINE vec gated(vec x, vec t) {
@@ -40,6 +73,7 @@ HR_INLINE vec gated(vec x, vec t) {
     vec below = even - r;
     return x * (below / ((even + r) * (vec)((uvec)shifted << 23) + below));
 }
+#endif
 
 /* Near 0, the series keep the relative precision that a difference from 1 would lose. */
 HR_INLINE vec hyperbolic_tangent(vec x) {

@@ -36,6 +36,8 @@ HR_INLINE const float *add_group(tile_shape shape, bool has_zeros, int64_t steps
     const int bits = hr_code_bits(shape.format), vectors = shape.vectors;
     const float *scales = b, *zeros = b + vectors * LANES;
     vec sums[MOST_SUMS] = {0};
+    HR_UNROLL
+    for (int v = 0; v < vectors; v++) prefetch_stream(scales + v * LANES, v);
     b += (1 + has_zeros) * vectors * LANES;
     for (const int64_t end = k + steps; k < end; k += 32 / bits, b += vectors * LANES) {
         HR_UNROLL

@@ -1,13 +1,11 @@
 /* Pooling: a few vectors of channels at a time, along one output row. */
-#include "base/integer.h"
 #include "kernels/simd/microkernels/declarations.h"
+#include "kernels/simd/microkernels/fold.h"
 
 typedef enum reduction { LARGEST, AVERAGE } reduction;
 
-/* A NaN sets all bits of a maximum, which then stays a NaN. */
 HR_INLINE vec reduced(reduction kind, vec so_far, vec x) {
-    if (kind == AVERAGE) return so_far + x;
-    return (vec)((ivec)at_least(so_far, x) | (x != x)); /* NOLINT(misc-redundant-expression) */
+    return joined(kind == AVERAGE ? HR_FOLD_SUM : HR_FOLD_MAX, so_far, x);
 }
 
 /* It divides, so that the mean of equal values is that value. */

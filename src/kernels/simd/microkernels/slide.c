@@ -36,10 +36,10 @@ HR_INLINE const float *at_address(uintptr_t address) {
     return (const float *)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-HR_INLINE vec read_pixel(hr_slide_source source, uintptr_t address, int64_t input, int64_t count) {
+HR_INLINE vec read_pixel(hr_slide_source source, uintptr_t address, ivec input, int64_t count) {
     if (source == HR_SHARED_CHANNELS) return splat(*at_address(address));
     vec channels = load_some(at_address(address), count);
-    return source == HR_OWN_CHANNELS ? channels : spread_in_fours(channels, (int)input);
+    return source == HR_OWN_CHANNELS ? channels : pick_lanes(channels, input);
 }
 
 /* The distances of one to four columns, in bytes. Hidden from the compiler, each load takes one as
@@ -67,7 +67,7 @@ HR_INLINE uintptr_t next_column(uintptr_t *base, const pitches *pitch, int index
 /* One row of taps. Of the columns that the run reads, from `x` on, [begin, end) are in the
  * input. */
 HR_INLINE void add_row(run_shape shape, vec *sums, uintptr_t x, pitches pitch, int64_t begin,
-                       int64_t end, int64_t input, int64_t count, const float *weights,
+                       int64_t end, ivec input, int64_t count, const float *weights,
                        int64_t tap_size) {
     const int kernel = shape.kernel, stride = shape.stride,
               span = (shape.length - 1) * stride + kernel;
@@ -90,7 +90,7 @@ HR_INLINE void add_row(run_shape shape, vec *sums, uintptr_t x, pitches pitch, i
 
 /* The same for any window, with a load per product. `start` is the column at `x`. */
 HR_INLINE void add_any_row(run_shape shape, const hr_window_axis *across, vec *sums, uintptr_t x,
-                           uintptr_t pitch, int64_t start, int64_t input, int64_t count,
+                           uintptr_t pitch, int64_t start, ivec input, int64_t count,
                            const float *weights, int64_t tap_size) {
     const int64_t stride = across->stride, width = across->in;
     for (int64_t t = 0; t < across->kernel;
@@ -121,7 +121,8 @@ typedef struct lane_group {
 HR_INLINE void add_taps(run_shape shape, const sweep *w, const lane_group *g, vec *sums,
                         uintptr_t x, int64_t start, const float *weights) {
     const int64_t tap_size = g->inputs * LANES;
-    int64_t input = 0;
+    int64_t left = g->inputs;
+    ivec input = lane_numbers() & (int32_t)-left; /* the lanes that a small group reads */
     do {
         if (shape.kernel)
             add_row(shape, sums, x, g->x, -start, w->s.across.in - start, input, g->count, weights,
@@ -131,7 +132,8 @@ HR_INLINE void add_taps(run_shape shape, const sweep *w, const lane_group *g, ve
                         tap_size);
         x += g->input_step;
         weights += LANES;
-    } while (++input < g->inputs);
+        input += 1;
+    } while (--left);
 }
 
 HR_INLINE uintptr_t next_row(const sweep *w, uintptr_t row) {
@@ -229,14 +231,14 @@ RUNNERS(own_3_2, HR_OWN_CHANNELS, 3, 2)
 RUNNERS(own_5_1, HR_OWN_CHANNELS, 5, 1)
 RUNNERS(own_5_2, HR_OWN_CHANNELS, 5, 2)
 SHORT_RUNNERS(own_7_1, HR_OWN_CHANNELS, 7, 1)
-RUNNERS(fours_3_1, HR_GROUPS_OF_FOUR, 3, 1)
-RUNNERS(fours_3_2, HR_GROUPS_OF_FOUR, 3, 2)
+RUNNERS(groups_3_1, HR_SMALL_GROUPS, 3, 1)
+RUNNERS(groups_3_2, HR_SMALL_GROUPS, 3, 2)
 RUNNERS(shared_3_1, HR_SHARED_CHANNELS, 3, 1)
 RUNNERS(shared_3_2, HR_SHARED_CHANNELS, 3, 2)
 RUNNERS(shared_5_1, HR_SHARED_CHANNELS, 5, 1)
 SHORT_RUNNERS(shared_7_2, HR_SHARED_CHANNELS, 7, 2)
 RUNNER(own_any, HR_OWN_CHANNELS, 0, 0, USUAL_RUN)
-RUNNER(fours_any, HR_GROUPS_OF_FOUR, 0, 0, USUAL_RUN)
+RUNNER(groups_any, HR_SMALL_GROUPS, 0, 0, USUAL_RUN)
 RUNNER(shared_any, HR_SHARED_CHANNELS, 0, 0, USUAL_RUN)
 
 typedef struct window {
@@ -252,10 +254,10 @@ static const window unrolled[] = {
     {HR_OWN_CHANNELS, 5, 1, own_5_1_partial, own_5_1_shortest, own_5_1_usual, own_5_1_longest},
     {HR_OWN_CHANNELS, 5, 2, own_5_2_partial, own_5_2_shortest, own_5_2_usual, own_5_2_longest},
     {HR_OWN_CHANNELS, 7, 1, own_7_1_partial, own_7_1_shortest, own_7_1_usual},
-    {HR_GROUPS_OF_FOUR, 3, 1, fours_3_1_partial, fours_3_1_shortest, fours_3_1_usual,
-     fours_3_1_longest},
-    {HR_GROUPS_OF_FOUR, 3, 2, fours_3_2_partial, fours_3_2_shortest, fours_3_2_usual,
-     fours_3_2_longest},
+    {HR_SMALL_GROUPS, 3, 1, groups_3_1_partial, groups_3_1_shortest, groups_3_1_usual,
+     groups_3_1_longest},
+    {HR_SMALL_GROUPS, 3, 2, groups_3_2_partial, groups_3_2_shortest, groups_3_2_usual,
+     groups_3_2_longest},
     {HR_SHARED_CHANNELS, 3, 1, shared_3_1_partial, shared_3_1_shortest, shared_3_1_usual,
      shared_3_1_longest},
     {HR_SHARED_CHANNELS, 3, 2, shared_3_2_partial, shared_3_2_shortest, shared_3_2_usual,
@@ -293,7 +295,7 @@ static bool has_usual_edges(const hr_window_axis *across) {
 }
 
 static void slide_lines(const sweep *w) {
-    static runner *const any_window[] = {own_any, fours_any, shared_any};
+    static runner *const any_window[] = {own_any, groups_any, shared_any};
     const hr_window_axis *across = &w->s.across;
     int64_t done = 0;
     for (int i = 0; i < HR_COUNT_OF(unrolled); i++) {

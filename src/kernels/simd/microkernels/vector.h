@@ -81,6 +81,10 @@ HR_INLINE void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
+HR_INLINE void prefetch_for_store(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 1); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 HR_INLINE ivec lane_numbers(void) {
     ivec numbers = {0};
     HR_UNROLL
@@ -180,18 +184,30 @@ HR_INLINE vec add_product(vec sum, vec a, vec b) {
 #endif
 }
 
+/* The same with a float in memory, which takes no register. */
+HR_INLINE vec add_scaled(vec sum, vec a, const float *b) {
+#if defined(HR_X86) && HR_LANES == 16
+    __asm__ volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(a), "m"(*b));
+    return sum;
+#else
+    return sum + a * *b;
+#endif
+}
+
 /* Hides a variable's value, so that what follows from it is worked out where it is needed, and does
  * not wait on the stack. */
 #define HR_HIDE(variable) __asm__ volatile("" : "+r"(variable))
 
-/* Each group of four lanes is filled with its own lane `index`. */
-HR_INLINE vec spread_in_fours(vec x, int index) {
-#if defined(HR_X86) && HR_LANES > 4
-    return HR_X86(permutevar_ps)(x, (__typeof__(HR_X86(set1_epi32)(0)))(index + (ivec){0}));
+/* Lane i is lane picks[i] of `x`. With eight lanes, none may leave its half. */
+HR_INLINE vec pick_lanes(vec x, ivec picks) {
+#if defined(HR_X86) && HR_LANES == 16
+    return _mm512_permutexvar_ps((__m512i)picks, x);
+#elif defined(HR_X86) && HR_LANES == 8
+    return _mm256_permutevar_ps(x, (__m256i)picks);
 #else
-    vec filled;
-    for (int i = 0; i < LANES; i++) filled[i] = x[i / 4 * 4 + index];
-    return filled;
+    vec picked;
+    for (int i = 0; i < LANES; i++) picked[i] = x[picks[i]];
+    return picked;
 #endif
 }
 

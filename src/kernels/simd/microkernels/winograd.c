@@ -15,14 +15,12 @@ HR_INLINE void transform_taps(int size, const vec *g, vec *u) {
         u[3] = g[2];
         return;
     }
-    const float scale_at_a = 1 / (2 * A * A * (A * A - B * B)),
-                scale_at_b = 1 / (2 * B * B * (B * B - A * A));
     vec even_at_a = g[0] + g[2] * (A * A), even_at_b = g[0] + g[2] * (B * B);
     u[0] = g[0] * (1 / (A * A * B * B));
-    u[1] = (even_at_a + g[1] * A) * scale_at_a;
-    u[2] = (even_at_a - g[1] * A) * scale_at_a;
-    u[3] = (even_at_b + g[1] * B) * scale_at_b;
-    u[4] = (even_at_b - g[1] * B) * scale_at_b;
+    u[1] = (even_at_a + g[1] * A) * SCALE_AT_A;
+    u[2] = (even_at_a - g[1] * A) * SCALE_AT_A;
+    u[3] = (even_at_b + g[1] * B) * SCALE_AT_B;
+    u[4] = (even_at_b - g[1] * B) * SCALE_AT_B;
     u[5] = g[2];
 }
 

@@ -7,4 +7,8 @@
 #define A 0.625f
 #define B 1.5f
 
+/* The factors of the taps' transform there. */
+#define SCALE_AT_A (1 / (2 * A * A * (A * A - B * B)))
+#define SCALE_AT_B (1 / (2 * B * B * (B * B - A * A)))
+
 #endif

@@ -96,8 +96,8 @@ static hr_status run_statistics(const hr_binding *binding) {
             samples = hr_ceil_div(s->rows, period);
     s->x = hr_input_floats(binding, 0);
     s->map.mean = s->terms;
-    s->simd->sum_rows(s->terms, (hr_rows){(float *)s->x, period * channels, 1}, NULL, samples,
-                      channels, (float)samples);
+    s->simd->fold_columns(HR_FOLD_SUM, s->terms, (hr_rows){(float *)s->x, period * channels, 1},
+                          NULL, samples, channels, (float)samples);
     const double *totals = sum_moments(s);
     float *mean = binding->out[0]->data, *variance = binding->out[1]->data;
     for (int64_t c = 0; c < channels; c++) {

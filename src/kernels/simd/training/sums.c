@@ -53,9 +53,9 @@ void hr_store_totals(float *to, const double *totals, int64_t count) {
 
 static void sum_band(const void *argument, int64_t first, int64_t count, float *sums) {
     const hr_rows *matrix = argument;
-    hr_cpu_descriptor()->sum_rows(sums,
-                                  (hr_rows){matrix->data + first * matrix->pitch, matrix->pitch, 1},
-                                  NULL, count, matrix->pitch, 1);
+    hr_cpu_descriptor()->fold_columns(
+        HR_FOLD_SUM, sums, (hr_rows){matrix->data + first * matrix->pitch, matrix->pitch, 1}, NULL,
+        count, matrix->pitch, 1);
 }
 
 void hr_sum_columns(float *sums, const float *matrix, int64_t rows, int64_t columns,

@@ -52,9 +52,10 @@ static void sum_matrices(void *argument, int64_t begin, int64_t end, int thread)
         float *dy = hr_input_floats(s->binding, 0) + i * s->length * s->inner,
               *dx = (float *)s->binding->out[0]->data + i * s->inner;
         if (s->inner == 1)
-            *dx = simd->sum(dy, s->length);
+            simd->fold_rows(HR_FOLD_SUM, dx, (hr_rows){dy}, NULL, 1, s->length, 1);
         else
-            simd->sum_rows(dx, (hr_rows){dy, s->inner, 1}, NULL, s->length, s->inner, 1);
+            simd->fold_columns(HR_FOLD_SUM, dx, (hr_rows){dy, s->inner, 1}, NULL, s->length,
+                               s->inner, 1);
     }
 }
 

@@ -1,6 +1,7 @@
 /* GEMM on weights and activations that are both quantized in groups of steps. */
 #include <stddef.h>
 
+#include "kernels/simd/microkernels/fold.h"
 #include "kernels/simd/microkernels/integer/bytes.h"
 
 #if HR_LANES >= 8
@@ -40,6 +41,8 @@ HR_INLINE void add_group(tile_shape shape, bool has_zeros, int64_t steps, const 
                 *b = scales + (1 + has_zeros) * vectors * LANES;
     const int64_t header = start + steps;
     uvec sums[MOST_SUMS], codes[2];
+    HR_UNROLL
+    for (int v = 0; v < vectors; v++) prefetch_stream(scales + v * LANES, v);
     HR_UNROLL
     for (int i = 0; i < shape.rows * vectors; i++)
         sums[i] = HAS_VNNI && !has_zeros
@@ -94,35 +97,60 @@ HR_DEFINE_TILES(q4_s8_tiles, HR_GEMM_Q4_S8, BLOCK_TILES, multiply_codes);
 HR_DEFINE_TILES(q8_s8_tiles, HR_GEMM_Q8_S8, BLOCK_TILES, multiply_codes);
 #endif
 
-/* A NaN or an infinity makes the scale one too, and so every result of the row. */
-static hr_activation_group quantize_group(int8_t *y, const float *x, int64_t steps, int bits) {
-    vec sizes = splat(0), poison = sizes, sum = sizes;
-    for (int64_t i = 0; i < steps; i += LANES) {
-        sizes = at_least(sizes, absolute(load_some(x + i, steps - i)));
-        poison += load_some(x + i, steps - i) * 0.0f;
+/* With 4 bits, the even ones of each 8 come first. */
+HR_INLINE void store_levels(char *y, uvec levels, int bits) {
+#if defined(HR_X86) && HR_LANES == 16
+    const __m128i bytes = _mm512_cvtepi32_epi8((__m512i)levels),
+                  order = _mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
+    _mm_storeu_si128((void *)y, bits == 4 ? _mm_shuffle_epi8(bytes, order) : bytes);
+#elif defined(HR_AVX2)
+    const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)levels),
+                                          _mm256_extracti128_si256((__m256i)levels, 1)),
+                  order = _mm_setr_epi8(0, 4, 8, 12, 2, 6, 10, 14, 0, 0, 0, 0, 0, 0, 0, 0);
+    _mm_storel_epi64((void *)y,
+                     bits == 4 ? _mm_shuffle_epi8(words, order) : _mm_packs_epi16(words, words));
+#else
+    for (int k = 0; k < LANES; k++)
+        y[k] = (char)levels[bits == 4 ? k / 8 * 8 + k % 4 * 2 + k % 8 / 4 : k];
+#endif
+}
+
+/* Up to a vector of groups. A NaN or an infinity makes the scale NaN, and so the row's results. */
+HR_INLINE void quantize_some(char *y, const float *x, int64_t groups, int64_t steps, int bits) {
+    const int64_t pitch = hr_quantized_row_bytes(steps, steps);
+    float scales[LANES], totals[LANES];
+    vec parts[LANES] = {0};
+    for (int64_t g = 0; g < groups; g++)
+        for (int64_t i = 0; i < steps; i += LANES)
+            parts[g] =
+                joined(HR_FOLD_MAX, parts[g], absolute(load_some(x + g * steps + i, steps - i)));
+    vec sums[LANES] = {0};
+    const vec largest = fold_lanes(HR_FOLD_MAX, parts);
+    store(scales, largest / INT8_MAX + largest * 0.0f);
+    for (int64_t g = 0; g < groups; g++)
+        for (int64_t i = 0; i < steps; i += LANES) {
+            const vec ratios = load_some(x + g * steps + i, steps - i) / scales[g];
+            const uvec levels =
+                scales[g] > 0 ? to_whole(clamp(ratios, -INT8_MAX, INT8_MAX)) : (uvec){0};
+            store_levels(y + g * pitch + i, levels, bits); /* the header takes what is too many */
+            sums[g] += to_floats(levels);
+        }
+    store(totals, fold_lanes(HR_FOLD_SUM, sums));
+    for (int64_t g = 0; g < groups; g++) {
+        const hr_activation_group header = {scales[g], totals[g],
+                                            -(int32_t)totals[g] * (1 << (bits - 1))};
+        memcpy(y + g * pitch + steps, &header, sizeof header);
     }
-    const float largest = largest_lane(sizes), scale = largest / INT8_MAX;
-    for (int64_t i = 0; i < steps; i += LANES) {
-        const uvec levels =
-            scale > 0 ? to_whole(clamp(load_some(x + i, steps - i) / scale, -INT8_MAX, INT8_MAX))
-                      : (uvec){0};
-        uvec ordered = levels;
-        HR_UNROLL
-        for (int k = 0; bits == 4 && k < LANES; k++)
-            ordered[k] = levels[k / 8 * 8 + k % 4 * 2 + k % 8 / 4];
-        const lane_bytes bytes = __builtin_convertvector(ordered, lane_bytes);
-        memcpy(y + i, &bytes, LANES); /* the header takes what is too many */
-        sum += to_floats(levels);
-    }
-    const float total = sum_of_lanes(sum);
-    if (any_lane(poison != 0.0f)) return (hr_activation_group){NAN};
-    return (hr_activation_group){scale, total, -(int32_t)total * (1 << (bits - 1))};
 }
 
 void HR_FOR_ISA(quantize_groups)(char *y, const float *x, int64_t count, int64_t steps, int bits) {
-    for (int64_t i = 0; i < count; i += steps, y += hr_quantized_row_bytes(steps, steps)) {
-        const hr_activation_group group = quantize_group((int8_t *)y, x + i, steps, bits);
-        memcpy(y + steps, &group, sizeof group);
+    enum { USUAL_STEPS = 32 };
+    for (int64_t first = 0, groups = count / steps; first < groups; first += LANES) {
+        char *to = y + first * hr_quantized_row_bytes(steps, steps);
+        if (steps == USUAL_STEPS)
+            quantize_some(to, x + first * steps, hr_min(LANES, groups - first), USUAL_STEPS, bits);
+        else
+            quantize_some(to, x + first * steps, hr_min(LANES, groups - first), steps, bits);
     }
 }
 #endif

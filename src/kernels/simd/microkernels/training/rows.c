@@ -1,4 +1,5 @@
 /* The gradients of layer normalisation, softmax and the activations. */
+#include "kernels/simd/microkernels/fold.h"
 #include "kernels/simd/microkernels/functions.h"
 #include "kernels/simd/microkernels/training/declarations.h"
 
@@ -13,7 +14,7 @@ void HR_FOR_ISA(layer_norm_gradient)(float *dx, float *sums, const float *dy, co
                                      int64_t length) {
     const float share = 1 / (float)length;
     for (int64_t r = 0; r < rows; r++, dx += length, dy += length, x += length) {
-        float mean = HR_FOR_ISA(sum)(x, length) * share;
+        float mean = sum_of_lanes(fold_run(HR_FOLD_SUM, x, length, 0)) * share;
         vec squares = splat(0), total = splat(0), covariation = splat(0);
         for (int64_t i = 0; i < length; i += LANES) {
             int64_t count = length - i;

@@ -27,6 +27,26 @@ def onnxruntime_session(
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
+def with_precise_sums(path: str | os.PathLike[str]) -> bytes:
+    """An f32 model, with each ReduceSum in f64."""
+    import onnx
+
+    model, nodes = onnx.load(path), []
+    for node in model.graph.node:
+        if node.op_type != "ReduceSum":
+            nodes.append(node)
+            continue
+        (terms, *_), (total,) = node.input, node.output
+        node.input[0], node.output[0] = f"{total}.terms", f"{total}.wide"
+        widen = onnx.helper.make_node("Cast", [terms], node.input[:1], to=onnx.TensorProto.DOUBLE)
+        narrow = onnx.helper.make_node("Cast", node.output, [total], to=onnx.TensorProto.FLOAT)
+        nodes += [widen, node, narrow]
+    graph = onnx.GraphProto(node=nodes)
+    model.graph.ClearField("node")
+    model.graph.MergeFrom(graph)
+    return model.SerializeToString()
+
+
 def run_session(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, dict(feeds)), strict=True))

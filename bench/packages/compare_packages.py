@@ -24,8 +24,9 @@ from package_programs import PROGRAMS, Work
 
 from arguments import add_names
 
-# Programs whose model is judged as spectra.py describes.
-READ_PHASES = {"kokoro-onnx"}
+# Where ONNX Runtime's own rounding exceeds the tolerance, how it is run to judge. spectra.py
+# explains the first. Magika takes a variance as E[x^2] - E[x]^2.
+JUDGES = {"kokoro-onnx": "our spectrum", "magika": "precise sums"}
 COLUMNS = {
     "patch": "patch, start to finish",
     "plugin": "plugin, start to finish",
@@ -69,6 +70,10 @@ def watch_sessions(way: str, threads: int, outcome: Outcome) -> None:
             ours = {"threads": options.intra_op_num_threads}
             providers = [("HeadraceExecutionProvider", ours), "CPUExecutionProvider"]
             rest = {"enable_fallback": 0}
+        if way == "precise sums" and not isinstance(path_or_bytes, bytes):
+            from agreement import with_precise_sums
+
+            path_or_bytes = with_precise_sums(path_or_bytes)
         construct(self, path_or_bytes, options, providers, **rest)
         if way == "our spectrum" and not isinstance(path_or_bytes, bytes):
             from spectra import run_on_our_spectrum
@@ -121,10 +126,12 @@ def compare(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
         [in_child(measure, way, arguments.threads) for way in ways] for _ in range(arguments.rounds)
     ]
     alone, *ours = (min(way, key=lambda o: o.seconds) for way in zip(*turns, strict=True))
-    judge = in_child(measure, "our spectrum", arguments.threads) if name in READ_PHASES else alone
+    judge = in_child(measure, JUDGES[name], arguments.threads) if name in JUDGES else alone
     error = max(relative_error(each.answers, judge.answers) for each in ours)
     bound = TOLERANCE
-    if error > bound:
+    if JUDGES.get(name) == "precise sums":  # headrace must be no further off than ONNX Runtime
+        bound = max(bound, relative_error(alone.answers, judge.answers))
+    elif error > bound:
         unoptimised = in_child(measure, "unoptimised", arguments.threads)
         noise = relative_error(unoptimised.answers, alone.answers)
         bound = max(bound, 5 * noise) if noise < 1 else bound
@@ -174,7 +181,7 @@ def main() -> int:
         rows.append(row := in_child(compare, name, arguments))
         verdict = "" if row["error"] <= row["bound"] else " DIFFERS"
         verdict += "" if row["used"] else " (headrace was not used)"
-        verdict += " (on headrace's spectrum)" if name in READ_PHASES else ""
+        verdict += f" (judged with {JUDGES[name]})" if name in JUDGES else ""
         ratios = (f"{row[column]:.2f}" for column in columns)
         error = f"{row['error']:.0e} ({row['bound']:.0e}){verdict}"
         print_row(name, f"{row['seconds']:.2f}", *ratios, error)

@@ -63,7 +63,7 @@ static void grows_while_two_tensors_take_turns(void **state) {
         past = outputs[0];
         outputs[0] = inputs[PAST];
         hr_tensor_release(inputs[NEW]);
-        assert_true((past->data == start) == (length != 1 && length != 65));
+        assert_true((past->data == start) == (length != 1 && length != 64));
         start = past->data;
     }
     float copy[HEADS * 70 * SIZE];

@@ -13,7 +13,6 @@ import re
 import sys
 import tempfile
 from contextlib import closing
-from pathlib import Path
 from statistics import geometric_mean
 
 import onnx

@@ -44,7 +44,7 @@ def with_precise_sums(path: str | os.PathLike[str]) -> bytes:
     graph = onnx.GraphProto(node=nodes)
     model.graph.ClearField("node")
     model.graph.MergeFrom(graph)
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def run_session(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:

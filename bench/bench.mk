@@ -3,7 +3,7 @@ bench.f32: python ## time f32 models against ONNX Runtime and OpenVINO
 	$(RUN_PYTHON) bench/compare.py $(ARGS)
 
 bench.operators: python ## time single operators against ONNX Runtime
-	$(RUN_BENCH) bench/operators/operator_speed.py $(ARGS)
+	$(RUN_BENCH) bench/single_operators/operator_speed.py $(ARGS)
 
 bench.scaling: python ## how time and memory grow with the batch, the image and the length
 	$(RUN_PYTHON) bench/scaling.py $(ARGS)

@@ -20,8 +20,8 @@ import onnx
 from agreement import TOLERANCE, relative_error
 from arguments import add_options, add_timing, headrace_options
 from compare import Row, describe_machine, in_turns, make_row, print_machine
-from operators import layer_cases, tensor_cases
-from operators.nodes import Node
+from single_operators import layer_cases, tensor_cases
+from single_operators.nodes import Node
 from worker import Setup, Worker, WorkerError
 
 TURN_SECONDS = 0.002

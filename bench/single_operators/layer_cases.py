@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from operators.nodes import Node, index, pixels, w, x
+from single_operators.nodes import Node, index, pixels, w, x
 
 Shape = tuple[int, ...]
 
@@ -181,14 +181,15 @@ def matrix_multiplications() -> Iterator[Node]:
     yield Node("Gemm", x(512, 256), x(512, 256), x(256, 256), transA=1, beta=0.5)
     doubles = x(512, 256, dtype="float64"), w(128, 256, dtype="float64"), w(128, dtype="float64")
     yield Node("Gemm", *doubles, transB=1)
-    for equation, shapes in [
+    einsums: list[tuple[str, list[Shape]]] = [
         ("bhqd,bhkd->bhqk", [(1, 8, 128, 64), (1, 8, 128, 64)]),
         ("bqc,bchw->bqhw", [(1, 100, 64), (1, 64, 64, 64)]),
         ("nctv,vw->nctw", [(1, 64, 100, 25), (25, 25)]),
         ("bi,bi->b", [(4096, 128), (4096, 128)]),
         ("i,j->ij", [(1024,), (256,)]),
         ("bixy,ioxy->boxy", [(4, 32, 12, 12), (32, 32, 12, 12)]),
-    ]:
+    ]
+    for equation, shapes in einsums:
         yield Node("Einsum", *(x(*shape) for shape in shapes), equation=equation)
     yield Node("Det", x(10000, 3, 3))
     yield Node("Det", x(16, 64, 64, low=-0.3, high=0.3))

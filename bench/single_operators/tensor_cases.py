@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from operators.nodes import Node, index, pixels, w, x
+from single_operators.nodes import Node, index, pixels, w, x
 
 MAP = (1, 64, 64, 64)
 IMAGE = (1, 3, 480, 640)

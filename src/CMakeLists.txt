@@ -59,6 +59,10 @@ target_link_libraries(headrace_objects PUBLIC hr_microkernels Threads::Threads Z
 target_link_libraries(headrace_objects PUBLIC ${HR_CPUINFO_LIBRARY} ${HR_ZIP_LIBRARY} ${CMAKE_DL_LIBS})
 target_compile_definitions(headrace_objects PUBLIC HR_ONEDNN=$<BOOL:${HR_ONEDNN}>
                                                    HR_COMPILES_AVX_VNNI=$<BOOL:${HR_COMPILES_AVX_VNNI}>)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # GCC copies structs with `rep movs`, which starts slowly enough to show in small tasks.
+  target_compile_options(headrace_objects PRIVATE $<$<C_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
+endif()
 if(HR_ONEDNN)
   target_link_libraries(headrace_objects PUBLIC hr_onednn_on_first_use)
 endif()

@@ -303,8 +303,14 @@ void hr_run_gemm(const hr_gemm *g, const void *a, const void *b, void *c, void *
 
 void hr_run_gemm_region(const hr_gemm *g, const char *a, int64_t a_start, hr_rows c,
                         hr_region region, void *scratch) {
-    const int64_t parts = hr_ceil_div(hr_ceil_div(region.rows, g->tile_rows),
-                                      hr_ceil_div(g->block_rows, g->tile_rows));
+    /* A few of the columns leave room in L1 for more rows, unless the scratch holds those. */
+    const int64_t fitting = g->simd->caches.l1 * 3 / 4 / HR_STEP_BYTES /
+                            hr_max(g->whole.b.depth, region.columns),
+                  tallest = g->prologue || g->whole.splits
+                                ? g->block_rows
+                                : hr_clamp(fitting, g->block_rows, HR_TALLEST_BLOCK),
+                  parts =
+                      hr_ceil_div(hr_ceil_div(region.rows, g->tile_rows), tallest / g->tile_rows);
     int64_t offsets[HR_TALLEST_BLOCK];
     task t = {g,
               .a = a,

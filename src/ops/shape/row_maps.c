@@ -10,6 +10,13 @@ static inline int64_t from_start(int64_t index, int64_t size) {
     return index < 0 ? index + size : index;
 }
 
+/* from_start without branches. An index that is outside sets the top bit of `faults`. */
+static inline uint64_t place_of(uint64_t index, uint64_t size, uint64_t *faults) {
+    const uint64_t place = index + (size & -(index >> 63));
+    *faults |= place | (size - 1 - place);
+    return place;
+}
+
 static hr_status fail_index(int64_t index, int axis, int64_t size) {
     return hr_fail(HR_INVALID, "index %" PRId64 " is out of range for axis %d of size %" PRId64,
                    index, axis, size);
@@ -68,13 +75,10 @@ static void map_element_row(void *argument, const hr_walk *walk, const int64_t *
     element_job *job = argument;
     int64_t size = job->size, stride = job->stride, step = hr_walk_step(walk, 1);
     int64_t first = offsets[0], base = offsets[1], *restrict rows = job->rows;
-    /* Without branches, so that it vectorises. An index that is outside sets the top bit. */
     const hr_tensor indices = {.data = job->indices->data, .dtype = job->indices->dtype};
     uint64_t faults = 0;
     for (int64_t i = 0; i < length; i++) {
-        const uint64_t index = (uint64_t)hr_index_at(&indices, first + i),
-                       place = index + (size & -(index >> 63));
-        faults |= place | (size - 1 - place);
+        const uint64_t place = place_of(hr_index_at(&indices, first + i), size, &faults);
         rows[first + i] = (int64_t)(base + i * step + (stride == 1 ? place : place * stride));
     }
     for (int64_t i = 0; faults >> 63 && i < length; i++)
@@ -128,16 +132,23 @@ hr_status hr_map_tuples(const hr_call *call, const hr_shape *table, hr_row_map *
     int64_t per_batch = hr_shape_product(&indices->shape, first_axis, last);
     *out_map = (hr_row_map){rows, 1, batches * per_batch, hr_shape_product(table, 0, end_axis),
                             hr_shape_product(table, end_axis, table->rank)};
+    /* Copies, which the stores cannot be taken to change. */
+    const hr_tensor own = {.data = indices->data, .dtype = indices->dtype};
+    const hr_shape sizes = *table;
+    uint64_t faults = 0;
     for (int64_t batch = 0; batch < batches; batch++) {
         for (int64_t i = 0; i < per_batch; i++) {
-            int64_t row = batch;
-            for (int axis = first_axis; axis < end_axis; axis++) {
-                int64_t index = hr_index_at(indices, position++), size = table->dims[axis];
-                if (is_outside(index, size)) return fail_index(index, axis, size);
-                row = row * size + from_start(index, size);
-            }
-            *rows++ = row;
+            uint64_t row = (uint64_t)batch;
+            for (int axis = first_axis; axis < end_axis; axis++)
+                row = row * sizes.dims[axis] +
+                      place_of(hr_index_at(&own, position++), sizes.dims[axis], &faults);
+            *rows++ = (int64_t)row;
         }
+    }
+    for (int64_t i = 0; faults >> 63 && i < position; i++) {
+        const int axis = first_axis + (int)(i % (end_axis - first_axis));
+        if (is_outside(hr_index_at(indices, i), sizes.dims[axis]))
+            return fail_index(hr_index_at(indices, i), axis, sizes.dims[axis]);
     }
     return HR_OK;
 }

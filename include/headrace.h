@@ -13,8 +13,8 @@
  * it was asked of. Objects keep alive whatever they depend on, so they can be released in any
  * order.
  *
- * Growth. Later versions may add functions, options, enumerators and members of JSON objects. They
- * remove none, and change no meaning.
+ * Growth. Later versions may add functions, options, enumerators and members of JSON objects. Where
+ * one removes or changes anything, CHANGELOG.md says how to upgrade.
  *
  * Threads. A model may be shared between threads. A context, an operator, a saved state, a builder,
  * a trainer and a quantizer each belong to one caller at a time. A tensor may be read by many

@@ -6,18 +6,12 @@
  * for integer weights, for results that feed a sensitive operator, and for uneven tiles. */
 #include "kernels/simd/winograd.h"
 
-#include <math.h>
-
 #include "base/parallel.h"
 #include "kernels/simd/conv.h"
-#include "kernels/simd/winograd_plan.h"
+#include "kernels/simd/winograd_weights.h"
 #include "ops/sensitivity.h"
 
-enum {
-    FEWEST_CHANNELS = 8,
-    RUN_FLOATS = 2048,
-    SLICE_CHANNELS = 8 /* whose weights are transformed together, in L1 */
-};
+enum { FEWEST_CHANNELS = 8, RUN_FLOATS = 2048 };
 
 typedef struct state {
     hr_bound_eltwise epilogue;
@@ -58,86 +52,11 @@ void hr_lay_out_winograd(hr_step *step) {
     hr_leave_gaps(step);
 }
 
-bool hr_filter_counts(const hr_filter *filter, const void *weights) {
-    const hr_view_axis outputs = filter->view.columns[HR_INNER],
-                       inputs = filter->view.depth[HR_INNER];
-    const hr_shape *shape = &filter->source->tensor.shape;
-    const int64_t taps = hr_shape_product(shape, 2, shape->rank);
-    for (int64_t output = 0; output < outputs.size; output++) {
-        bool is_whole = true, is_zero = true;
-        for (int64_t i = 0; is_whole && i < taps * inputs.size; i++) {
-            float weight;
-            memcpy(&weight,
-                   (const char *)weights +
-                       (output * outputs.step + i / taps * inputs.step + i % taps) *
-                           (int64_t)sizeof weight,
-                   sizeof weight);
-            is_whole = weight == rintf(weight);
-            is_zero &= weight == 0;
-        }
-        if (is_whole && !is_zero) return true;
-    }
-    return false;
-}
-
-static int64_t panel_width(const state *s, int64_t column) {
-    const hr_weights *b = &s->plan.weights;
-    return hr_min(b->panel, hr_round_up(b->columns - column, s->epilogue.simd->lanes));
-}
-
-/* To [position][input channel][column]. */
-static void transform_panel(const state *s, const void *weights, int64_t column,
-                            float *transformed) {
-    _Alignas(HR_CACHE_LINE) float taps[9 * SLICE_CHANNELS * HR_WIDEST_PANEL];
-    const hr_weights *b = &s->plan.weights;
-    const int64_t width = panel_width(s, column);
-    for (int64_t input = 0; input < b->depth; input += SLICE_CHANNELS) {
-        const hr_weights_view slice =
-            hr_slice_view(&s->filter.view, input, hr_min(SLICE_CHANNELS, b->depth - input));
-        hr_pack_columns(s->epilogue.simd, &slice, weights, column,
-                        hr_min(width, b->columns - column), (hr_rows){taps, width});
-        s->plan.transform->weights(taps, slice.depth[HR_INNER].size * width,
-                                   transformed + input * width, s->plan.weight_stride);
-    }
-}
-
-static void pack_taps(const state *s, const void *weights, int64_t column, float *taps) {
-    const hr_weights *b = &s->plan.weights;
-    for (int64_t input = 0; input < b->depth; input += HR_LATE_DEPTH) {
-        const hr_weights_view slice = hr_slice_view(&s->filter.view, input, HR_LATE_DEPTH);
-        hr_pack_columns(s->epilogue.simd, &slice, weights, column,
-                        hr_min(b->panel, b->columns - column),
-                        (hr_rows){taps + 9 * input * b->panel, b->panel});
-    }
-}
-
-typedef struct pack_job {
-    const state *s;
-    const void *weights;
-    float *packed;
-} pack_job;
-
-static void pack_panels(void *argument, int64_t begin, int64_t end, int thread) {
-    const pack_job *job = argument;
-    const hr_weights *b = &job->s->plan.weights;
-    for (int64_t column = begin * b->panel; column < end * b->panel; column += b->panel)
-        if (job->s->plan.is_late)
-            pack_taps(job->s, job->weights, column, job->packed + 9 * column * b->depth);
-        else
-            transform_panel(job->s, job->weights, column, job->packed + column * b->depth);
-}
-
-static void pack_weights(const state *s, const void *weights, float *packed) {
-    const hr_weights *b = &s->plan.weights;
-    hr_parallel_for(hr_ceil_div(b->columns, b->panel), s->plan.positions * b->depth * b->panel,
-                    pack_panels, &(pack_job){s, weights, packed});
-}
-
 static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources, void *packed) {
     const state *s = packing->argument;
     bool *does_count = (bool *)packed + s->plan.weight_bytes;
     *does_count = hr_filter_counts(&s->filter, sources[0]->data);
-    if (!*does_count) pack_weights(s, sources[0]->data, packed);
+    if (!*does_count) hr_pack_winograd_weights(&s->plan, &s->filter, sources[0]->data, packed);
     return HR_OK;
 }
 
@@ -284,7 +203,7 @@ static void convolve_uneven_tiles(const block *b) {
         }
         if (!plan->is_late)
             plan->transform->taps(b->weights + done * inputs, plan->weight_stride,
-                                  inputs * panel_width(b->s, b->column + done), taps);
+                                  inputs * hr_winograd_panel_width(plan, b->column + done), taps);
         for (int64_t i = 0; i < b->count; i++)
             if (!b->is_even[i])
                 convolve_tile(b, b->first + i, b->column + done, &own, taps + 9 * inputs * panel);
@@ -308,7 +227,8 @@ static void multiply_positions(block *b) {
           *own_weights = (float *)(b->scratch + plan->weights_offset);
     hr_weights weights = plan->weights;
     if (plan->streams_weights)
-        transform_panel(s, s->epilogue.binding->in[1]->data, b->column, own_weights);
+        hr_transform_winograd_panel(plan, &s->filter, s->epilogue.binding->in[1]->data, b->column,
+                                    own_weights);
     b->weights = plan->streams_weights ? own_weights : s->weights + b->column * weights.depth;
     const bool has_next = !plan->streams_weights && b->column + b->columns < weights.columns;
     const float *next_block = b->weights + (has_next ? b->columns * weights.depth : 0);
@@ -404,7 +324,7 @@ static hr_status run(const hr_binding *binding) {
     }
     if (weights && !plan->streams_weights) {
         float *packed = (float *)((char *)binding->scratch + plan->packed_offset);
-        pack_weights(s, weights, packed);
+        hr_pack_winograd_weights(&s->plan, &s->filter, weights, packed);
         s->weights = packed;
     }
     if (plan->is_shared) {

@@ -13,8 +13,6 @@ bool hr_suits_winograd_1d(const hr_node *conv);
 /* The rest of `accepts`, and `lay_out`. */
 bool hr_claim_winograd(hr_step *step);
 void hr_lay_out_winograd(hr_step *step);
-/* Whether the weights of some output channel are whole numbers, and not all 0. */
-bool hr_filter_counts(const hr_filter *filter, const void *weights);
 
 /* The square of `side` pixels from (top, left) on, which may reach outside the image. */
 static inline hr_winograd_tile hr_winograd_tile_at(const hr_tensor *images, int64_t image,

@@ -6,6 +6,7 @@
 #include "kernels/simd/stage.h"
 #include "kernels/simd/winograd.h"
 #include "kernels/simd/winograd_1d_plan.h"
+#include "kernels/simd/winograd_weights.h"
 
 typedef struct state {
     hr_bound_eltwise epilogue;

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+GCC_ONLY = re.compile(r" -(mstringop-strategy=\w+|fsched-pressure)")
+
 
 def one_command_per_file(build: str) -> dict[str, dict[str, str]]:
     """A microkernel is compiled for each instruction set, and AVX2 stands for them all."""
     entries = json.loads(Path(build, "compile_commands.json").read_text())
     entries.sort(key=lambda entry: "-DHR_ISA=avx2 " in entry["command"])
+    for entry in entries:
+        entry["command"] = GCC_ONLY.sub("", entry["command"])
     return {entry["file"]: entry for entry in entries}
 
 

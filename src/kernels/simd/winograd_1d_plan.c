@@ -60,7 +60,7 @@ static void plan_tasks(hr_winograd_1d_plan *p, const hr_simd *simd, int64_t imag
     p->tasks = images * axes[0].out * hr_ceil_div(axes[1].out, p->task_lines) *
                hr_ceil_div(p->stretches, p->task_stretches);
     p->column_parts =
-        p->tasks >= 4 * threads ? 1 : hr_min(threads / hr_gcd(p->tasks, threads), panels);
+        p->tasks >= 4 * threads ? 1 : hr_clamp(threads / hr_gcd(p->tasks, threads), 1, panels);
     p->block_columns =
         hr_even_part(hr_ceil_div(panels, p->column_parts), WIDEST_BLOCK / b->panel) * b->panel;
     p->line_pitch = (p->task_stretches + p->pieces - 1) * dilation * inputs;

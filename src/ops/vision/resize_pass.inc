@@ -53,6 +53,6 @@ static void TYPED(round_all)(T *values, int64_t count, T low, T high) {
     for (int64_t i = 0; i < count; i++) {
         const T value = values[i] < low ? low : values[i] > high ? high : values[i];
         /* Floats here hold at most 16 bits, so adding this rounds them without a call. */
-        values[i] = sizeof(T) == sizeof(float) ? value + 0x1.8p23f - 0x1.8p23f : rint(value);
+        values[i] = _Generic((T)0, float : value + 0x1.8p23f - 0x1.8p23f, default : rint(value));
     }
 }

@@ -163,14 +163,23 @@ def test_gather_block_quantized(agrees, kind, gather_axis, axis, has_zeros):
 
 
 @pytest.mark.parametrize("kind", [0, 1])
-def test_matmul_bnb4(agrees, kind):
-    feeds, constants = {"x": noise(3, 41)}, {"w": octets(472), "s": scales(15)}
-    agrees(
-        microsofts(
-            "MatMulBnb4", "x,w,s", feeds, constants, K=41, N=23, block_size=64, quant_type=kind
-        ),
-        feeds,
-    )
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "block"),
+    [(3, 41, 23, 64), (1, 256, 200, 64), (2, 96, 33, 16), (41, 1280, 83, 256)],
+)
+def test_matmul_bnb4(agrees, kind, rows, depth, columns, block):
+    feeds, count = {"x": noise(rows, depth)}, depth * columns
+    constants = {"w": octets(-(-count // 2)), "s": scales(-(-count // block))}
+    sizes = {"K": depth, "N": columns, "block_size": block, "quant_type": kind}
+    ran = agrees(microsofts("MatMulBnb4", "x,w,s", feeds, constants, **sizes), feeds)
+    assert ("MatMulNBits" in ran) == (depth % block == 0)
+
+
+def test_matmul_nbits_has_no_quant_type():
+    feeds, constants = {"x": noise(1, 32)}, {"w": octets(2, 1, 16), "s": scales(2)}
+    sizes = {"K": 32, "N": 2, "block_size": 32, "quant_type": 1}
+    with pytest.raises(headrace.Error, match="quant_type"):
+        headrace.load(microsofts("MatMulNBits", "x,w,s", feeds, constants, **sizes)).run(feeds)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import headrace
+from decoder_support import Judge
 from support import make_model, node
 from test_simd_weight_formats import packed
 
@@ -37,3 +38,28 @@ def test_the_gradient_of_the_input(rng, rows, depth, columns, bits, block, has_z
         error = np.abs(trainer.gradients()["shift"] - dy @ w)
         assert np.all(error <= 2e-6 * (np.abs(dy) @ np.abs(w)))
         assert ("simd_matmul_blocks_grad" in str(trainer.info["plan"])) == ("threads" in options)
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+def test_the_gradient_through_the_levels_of_bitsandbytes(rng, kind):
+    constants = {
+        "codes": rng.integers(0, 256, 70 * 64, np.uint8),
+        "scales": rng.standard_normal(70 * 2).astype(np.float32),
+    }
+    sizes = {"K": 128, "N": 70, "block_size": 64, "quant_type": kind}
+    x, shift, dy = (rng.standard_normal((128, n), np.float32) for n in (128, 128, 70))
+    nodes = [
+        node("Add", ["x", "shift"], ["moved"]),
+        node("MatMulBnb4", ["moved", *constants], ["y"], domain="com.microsoft", **sizes),
+    ]
+    bare = make_model(nodes[1:], {"moved": x}, ["y"], constants)
+    w = Judge(bare).run({"moved": np.eye(128, dtype=np.float32)})["y"].T.astype(np.float64)
+    model = make_model(nodes, {"x": x}, ["y"], constants | {"shift": shift})
+    for kernels in "all", "plain":
+        trainer = headrace.Trainer(
+            model, loss="custom", freeze="*", unfreeze="shift", kernels=kernels
+        )
+        trainer.forward({"x": x})
+        trainer.backward({"y": dy})
+        error = np.abs(trainer.gradients()["shift"] - dy @ w)
+        assert np.all(error <= 2e-6 * (np.abs(dy) @ np.abs(w)))

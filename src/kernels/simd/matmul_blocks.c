@@ -40,7 +40,7 @@ static uint32_t word_at(const hr_block_weights *w, const uint8_t *codes, int64_t
     if (w->bits > 2) memcpy(&word, codes + k * w->bits / 8, sizeof word);
     for (int i = 0; w->bits == 2 && i < 8; i++)
         word |= (uint32_t)hr_packed_at(codes, 2, k + i) << 4 * i;
-    return word;
+    return w->levels ? (word & 0x0f0f0f0f) << 4 | (word >> 4 & 0x0f0f0f0f) : word;
 }
 
 /* `to` is the column's place in the first row of its panel. */
@@ -52,8 +52,7 @@ static void pack_column(const packer *s, int64_t column, int64_t width, float *t
         const uint8_t *codes = hr_block_codes(w, column, block);
         const float scale = hr_block_scale(w, column, block);
         if (b->format == HR_GEMM_F32) {
-            *to = ((float)hr_packed_at(codes, w->bits, first) - hr_block_zero(w, column, block)) *
-                  scale;
+            *to = hr_block_level(w, codes, first, hr_block_zero(w, column, block)) * scale;
             to += width;
             continue;
         }
@@ -98,13 +97,13 @@ static hr_status pack(const hr_packing *packing, const hr_tensor *const *sources
 }
 
 /* Blocks that are no multiple of 8 steps are widened once and for all. */
-static hr_gemm_format choose_format(const hr_block_weights *w, int64_t *out_steps) {
+static hr_gemm_format choose_format(const hr_block_weights *w, int *out_steps) {
     const hr_simd *simd = hr_cpu_descriptor();
     const hr_gemm_format integers = w->bits == 8 ? HR_GEMM_Q8_S8 : HR_GEMM_Q4_S8;
     const bool rounds = w->allows_int8 && simd->tiles[integers];
     *out_steps =
-        hr_gcd(hr_gcd(w->block_size, w->depth),
-               rounds && !simd->tiles[HR_GEMM_U8S8] ? LONGEST_WITHOUT_VNNI : HR_LONGEST_GROUP);
+        (int)hr_gcd(hr_gcd(w->block_size, w->depth),
+                    rounds && !simd->tiles[HR_GEMM_U8S8] ? LONGEST_WITHOUT_VNNI : HR_LONGEST_GROUP);
     if (*out_steps >= SHORTEST_GROUP)
         return rounds ? integers : w->bits == 8 ? HR_GEMM_Q8 : HR_GEMM_Q4;
     *out_steps = 1;
@@ -116,11 +115,13 @@ hr_status hr_pack_blocks(hr_binding *binding, hr_weights *out_weights) {
     const hr_node *node = binding->step->nodes[0];
     packer p = {hr_block_weights_of(node), out_weights};
     const hr_block_weights *w = &p.source;
-    hr_weight_group group = {.has_zeros = hr_node_input(node, HR_BLOCKS_ZEROS) || w->bits == 2};
+    hr_weight_group group = {.has_zeros = hr_node_input(node, HR_BLOCKS_ZEROS) || w->bits == 2,
+                             .levels = w->levels};
     const hr_gemm_format format = choose_format(w, &group.steps);
     *out_weights = hr_describe_weights(simd, format, w->depth, w->columns, 1);
     out_weights->group = group;
-    const int64_t detail[] = {format, w->bits, w->depth, w->columns, w->block_size};
+    const int64_t detail[] = {format,     w->bits,       w->depth,
+                              w->columns, w->block_size, hr_attr_int(node, "quant_type", -1)};
     const hr_packing packing = {.name = "blocks",
                                 .sources = {node->inputs[HR_BLOCKS_CODES],
                                             node->inputs[HR_BLOCKS_SCALES],

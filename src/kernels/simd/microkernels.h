@@ -68,8 +68,9 @@ static inline int hr_code_bits(hr_gemm_format format) {
 /* Steps that share a scale. In a panel they are a row of f32 scales, perhaps one of f32 zero points
  * (by default half the range), and rows of codes: four bytes a column, low bits first. */
 typedef struct hr_weight_group {
-    int64_t steps;
+    int steps;
     bool has_zeros;
+    const float *levels; /* if set, the 16 values that codes of 4 bits stand for */
 } hr_weight_group;
 
 typedef struct hr_activation_group {

@@ -15,11 +15,21 @@ enum { X, CODES, SCALES, ZEROS };
 
 #define FLOATS (HR_FLOATS & ~HR_TYPE(HR_F64))
 
+const float hr_bnb_levels[2][16] = {
+    {0, 1.f / 192, 2.f / 3, 1, 1.f / 3, .5f, 1.f / 6, .25f, -0.f, -1.f / 192, -2.f / 3, -1,
+     -1.f / 3, -.5f, -1.f / 6, -.25f},
+    {-1, -0.6961928009986877f, -0.5250730514526367f, -0.39491748809814453f, -0.28444138169288635f,
+     -0.18477343022823334f, -0.09105003625154495f, 0, 0.07958029955625534f, 0.16093020141124725f,
+     0.24611230194568634f, 0.33791524171829224f, 0.44070982933044434f, 0.5626170039176941f,
+     0.7229568362236023f, 1}};
+
 hr_block_weights hr_block_weights_of(const hr_node *node) {
     hr_block_weights w = {
         hr_attr_int(node, "N", 0), hr_attr_int(node, "K", 0), hr_attr_int(node, "block_size", 1),
         .bits = (int)hr_attr_int(node, "bits", 4),
         .allows_int8 = hr_attr_int(node, "accuracy_level", 0) == HR_ACCURACY_INT8};
+    const int64_t type = hr_attr_int(node, "quant_type", -1);
+    if (type == 0 || type == 1) w.levels = hr_bnb_levels[type];
     w.blocks = hr_ceil_div(w.depth, w.block_size);
     w.block_bytes = hr_ceil_div(w.block_size * w.bits, 8);
     return w;
@@ -54,8 +64,7 @@ void hr_dequantize_column(const hr_block_weights *w, int64_t column, float *weig
         const float scale = hr_block_scale(w, column, block),
                     zero = hr_block_zero(w, column, block);
         const int64_t count = hr_min(w->block_size, w->depth - block * w->block_size);
-        for (int64_t i = 0; i < count; i++)
-            weights[i] = ((float)hr_packed_at(codes, w->bits, i) - zero) * scale;
+        for (int64_t i = 0; i < count; i++) weights[i] = hr_block_level(w, codes, i, zero) * scale;
         if (count < w->block_size) return;
     }
 }
@@ -204,7 +213,7 @@ static hr_status run_rows(const hr_call *call) {
     return HR_OK;
 }
 
-#define ATTRIBUTES "K:i! N:i! accuracy_level:i bits:i block_size:i!"
+#define ATTRIBUTES "K:i! N:i! accuracy_level:i bits:i block_size:i! quant_type:i"
 
 const hr_op hr_block_weight_ops[] = {
     {"MatMulNBits", ATTRIBUTES, 3, 4, .flags = HR_OP_NOT_ONNX | HR_OP_KEEPS_ROWS | HR_OP_GEMM_LIKE,

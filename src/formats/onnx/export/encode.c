@@ -164,7 +164,8 @@ static void put_node(const level *l, const hr_node *node) {
     }
     hr_pb_put_text(l->out, NODE_NAME,
                    claim_name(l->encoder, &l->encoder->node_names, node->name, node->op->name));
-    hr_pb_put_text(l->out, NODE_OP, node->op->name);
+    const bool has_levels = is_microsofts && hr_attr_int(node, "quant_type", -1) >= 0;
+    hr_pb_put_text(l->out, NODE_OP, has_levels ? "MatMulBnb4" : node->op->name);
     if (is_microsofts) hr_pb_put_text(l->out, NODE_DOMAIN, "com.microsoft");
     l->encoder->uses_microsoft_domain |= is_microsofts;
     for (const hr_attr *attr = node->attrs.items; attr < node->attrs.items + node->attrs.count;

@@ -2,13 +2,17 @@
 #include "base/integer.h"
 #include "formats/compose.h"
 #include "formats/onnx/translate.h"
+#include "ops/quant/blocks.h"
 
 static void matmul_nbits(onnx_call *call) {
     enum { X, CODES, SCALES, ZEROS, GROUPS, BIAS };
     hr_value **in = call->in;
-    if (in[GROUPS] || int_attr(call, "weight_prepacked", 0)) {
-        ONNX_REFUSE(call, HR_UNSUPPORTED, "%s is not supported",
-                    in[GROUPS] ? "g_idx" : "weight_prepacked");
+    const char *unknown = in[GROUPS]                              ? "g_idx"
+                          : int_attr(call, "weight_prepacked", 0) ? "weight_prepacked"
+                          : has_attr(call, "quant_type")          ? "quant_type"
+                                                                  : NULL;
+    if (unknown) {
+        ONNX_REFUSE(call, HR_UNSUPPORTED, "%s is not supported", unknown);
         return;
     }
     hr_value *y = hr_onnx_forward_one(call, "MatMulNBits", (hr_values){in, GROUPS}, HR_NO_ATTRS);
@@ -87,15 +91,6 @@ static void gather_block_quantized(onnx_call *call) {
     call->out[0] = rows ? y : gather(e, y, gather_axis, in[INDICES]);
 }
 
-/* The sixteen values of bitsandbytes' types: FP4, and the quantiles of a normal distribution. */
-static const double bnb_levels[2][16] = {
-    {0, 1. / 192, 2. / 3, 1, 1. / 3, .5, 1. / 6, .25, -0., -1. / 192, -2. / 3, -1, -1. / 3, -.5,
-     -1. / 6, -.25},
-    {-1, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635,
-     -0.18477343022823334, -0.09105003625154495, 0, 0.07958029955625534, 0.16093020141124725,
-     0.24611230194568634, 0.33791524171829224, 0.44070982933044434, 0.5626170039176941,
-     0.7229568362236023, 1}};
-
 static void matmul_bnb4(onnx_call *call) {
     enum { X, CODES, SCALES };
     hr_emitter *e = call->e;
@@ -107,9 +102,16 @@ static void matmul_bnb4(onnx_call *call) {
         ONNX_REFUSE(call, HR_UNSUPPORTED, "quant_type is %lld; expected 0 or 1", (long long)type);
         return;
     }
+    if (size > 0 && size % 2 == 0 && k % size == 0 && int_attr(call, "transB", 1)) {
+        call->out[0] = hr_emit(e, "MatMulNBits", HR_IN(in[X], in[CODES], in[SCALES]),
+                               HR_ATTRS(hr_int("K", k), hr_int("N", n), hr_int("block_size", size),
+                                        hr_int("quant_type", type)));
+        return;
+    }
+    /* Blocks that run on from one row into the next are widened. */
     double pairs[2 * 256]; /* by byte; the high bits come first */
     for (int i = 0; i < HR_COUNT_OF(pairs); i++)
-        pairs[i] = bnb_levels[type][i % 2 ? i / 2 % 16 : i / 32];
+        pairs[i] = hr_bnb_levels[type][i % 2 ? i / 2 % 16 : i / 32];
     hr_value *by_byte = cast_like(
         e, reshape(e, hr_onnx_emit_floats(call, pairs, HR_COUNT_OF(pairs)), HR_INTS(e, 256, 2)),
         in[SCALES]);
@@ -127,5 +129,5 @@ const onnx_rule hr_onnx_ms_block_rules[] = {
      gather_block_quantized},
     {"MatMulBnb4", "xxx", "K:i! N:i! block_size:i! quant_type:i! training_mode:i transB:i",
      matmul_bnb4},
-    {"MatMulNBits", "xxx???", "weight_prepacked:i ...", matmul_nbits},
+    {"MatMulNBits", "xxx???", "quant_type:i weight_prepacked:i ...", matmul_nbits},
     {0}};

@@ -30,24 +30,45 @@ HR_INLINE vec centered(int bits, bool has_zeros, uvec words, int index, vec zero
     return code - (has_zeros ? zero : splat((float)(1 << (bits - 1))));
 }
 
+/* The level that code `index` of each lane's word stands for. */
+HR_INLINE vec level_of(const float *levels, uvec words, int index) {
+    const uvec codes = words >> 4 * index;
+#if defined(HR_X86) && HR_LANES == 16
+    return _mm512_permutexvar_ps((__m512i)codes, load(levels));
+#elif defined(HR_X86) && HR_LANES == 8
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(load(levels), (__m256i)codes),
+                            _mm256_permutevar8x32_ps(load(levels + 8), (__m256i)codes),
+                            (__m256)(codes << 28));
+#else
+    vec result = {0};
+    for (int i = 0; i < LANES; i++) result[i] = levels[codes[i] & 15];
+    return result;
+#endif
+}
+
+typedef enum code_kind { SYMMETRIC, WITH_ZEROS, WITH_LEVELS } code_kind;
+
 /* Adds one group of steps, and returns the next. */
-HR_INLINE const float *add_group(tile_shape shape, bool has_zeros, int64_t steps,
+HR_INLINE const float *add_group(tile_shape shape, code_kind kind, hr_weight_group group,
                                  const char *const *a, int64_t k, const float *b, vec *totals) {
     const int bits = hr_code_bits(shape.format), vectors = shape.vectors;
+    const bool has_zeros = kind == WITH_ZEROS;
     const float *scales = b, *zeros = b + vectors * LANES;
     vec sums[MOST_SUMS] = {0};
     HR_UNROLL
     for (int v = 0; v < vectors; v++) prefetch_stream(scales + v * LANES, v);
     b += (1 + has_zeros) * vectors * LANES;
-    for (const int64_t end = k + steps; k < end; k += 32 / bits, b += vectors * LANES) {
+    for (const int64_t end = k + group.steps; k < end; k += 32 / bits, b += vectors * LANES) {
         HR_UNROLL
         for (int v = 0; v < vectors; v++) {
             const uvec words = (uvec)load(b + v * LANES);
             prefetch_stream(b + v * LANES, v);
             HR_UNROLL
             for (int i = 0; i < 32 / bits; i++) {
-                const vec weight = centered(bits, has_zeros, words, i,
-                                            has_zeros ? load(zeros + v * LANES) : splat(0));
+                const vec weight = kind == WITH_LEVELS
+                                       ? level_of(group.levels, words, i)
+                                       : centered(bits, has_zeros, words, i,
+                                                  has_zeros ? load(zeros + v * LANES) : splat(0));
                 HR_UNROLL
                 for (int r = 0; r < shape.rows; r++)
                     sums[r * vectors + v] += weight * (vec)spread(a[r] + (k + i) * HR_STEP_BYTES);
@@ -63,8 +84,10 @@ HR_INLINE const float *add_group(tile_shape shape, bool has_zeros, int64_t steps
 HR_INLINE void sum_groups(tile_shape shape, hr_gemm_strip *s, const char *const *a, vec *totals) {
     const float *b = (const float *)s->b;
     for (int64_t k = 0; k < s->depth; k += s->group.steps)
-        b = s->group.has_zeros ? add_group(shape, true, s->group.steps, a, k, b, totals)
-                               : add_group(shape, false, s->group.steps, a, k, b, totals);
+        b = s->group.has_zeros ? add_group(shape, WITH_ZEROS, s->group, a, k, b, totals)
+            : shape.format == HR_GEMM_Q4 && s->group.levels
+                ? add_group(shape, WITH_LEVELS, s->group, a, k, b, totals)
+                : add_group(shape, SYMMETRIC, s->group, a, k, b, totals);
 }
 
 HR_INLINE void multiply_codes(tile_shape shape, hr_gemm_strip *s, int64_t row, int64_t tiles) {
@@ -90,7 +113,9 @@ HR_INLINE void widen_codes(int bits, hr_weight_group group, float *y, const floa
                 const uvec words = (uvec)load(b + c);
                 HR_UNROLL
                 for (int i = 0; i < 32 / bits; i++)
-                    store(y + i * width + c, centered(bits, true, words, i, zero) * scale);
+                    store(y + i * width + c, scale * (bits == 4 && group.levels
+                                                          ? level_of(group.levels, words, i)
+                                                          : centered(bits, true, words, i, zero)));
             }
         }
     }

@@ -147,7 +147,8 @@ def test_a_model_may_replace_its_source(cli):
 
 def test_no_run_path_leads_to_the_current_folder(cli):
     build = Path(cli.path).parents[1]
-    files = [cli.path, *build.glob("lib/*.so*"), *build.glob("python/headrace/*.so")]
+    patterns = "lib/*.so", "lib/headrace/*.so*", "python/headrace/*.so"
+    files = [cli.path, *(file for pattern in patterns for file in build.glob(pattern))]
     headers = subprocess.run(["objdump", "-p", *files], capture_output=True, text=True).stdout
     entries = ":".join(re.findall(r"^ +R(?:UN)?PATH +(.*)$", headers, re.M)).split(":")
     assert [entry for entry in entries if not entry.startswith(("/", "$ORIGIN"))] == []

@@ -124,22 +124,31 @@ hr_value *hr_multiply_in_integers(hr_emitter *e, const hr_node *node) {
                           is_conv ? emit_column(e, bias, trailing) : emit_times(e, bias, beta));
 }
 
-static hr_value *emit_centred(hr_emitter *e, hr_value *integers, hr_value *zero) {
-    hr_value *floats = hr_emit_cast(e, integers, HR_F32);
-    return zero ? hr_emit_binary(e, "Sub", floats, hr_emit_cast(e, zero, HR_F32)) : floats;
+static hr_value *emit_centred(hr_emitter *e, hr_value *integers, hr_value *zero, hr_dtype type) {
+    hr_value *floats = hr_emit_cast(e, integers, type);
+    return zero ? hr_emit_binary(e, "Sub", floats, hr_emit_cast(e, zero, type)) : floats;
 }
 
+static bool casts_to_f32(const hr_node *node) {
+    return node && hr_node_is(node, "Cast") && node->outputs[0]->tensor.dtype == HR_F32;
+}
+
+/* `node` is the product, or the Cast that alone reads it. */
 hr_value *hr_multiply_in_floats(hr_emitter *e, const hr_node *node) {
-    if (!hr_node_is(node, "Cast") || node->outputs[0]->tensor.dtype != HR_F32 ||
-        !hr_value_sole_user(node->inputs[0]))
+    const bool is_cast = casts_to_f32(node) && hr_value_sole_user(node->inputs[0]);
+    const hr_node *product = is_cast ? node->inputs[0]->producer : node;
+    if (!product) return NULL;
+    const bool conv = hr_node_is(product, "ConvInteger");
+    if (!(conv || hr_node_is(product, "MatMulInteger")) || product->inputs[1]->is_constant ||
+        (!is_cast && casts_to_f32(hr_value_sole_user(node->outputs[0]))))
         return NULL;
-    const hr_node *conv = hr_made_by(node->inputs[0], "ConvInteger"),
-                  *product = conv ? conv : hr_made_by(node->inputs[0], "MatMulInteger");
-    if (!product || product->inputs[1]->is_constant) return NULL;
     const hr_shape *left = &product->inputs[0]->tensor.shape,
                    *right = &product->inputs[1]->tensor.shape;
+    if (left->rank < 1 || right->rank < 1) return NULL;
     int64_t depth = conv ? hr_shape_product(right, 1, right->rank) : left->dims[left->rank - 1];
-    if (depth < 0 || depth * LARGEST_PRODUCT > (int64_t)1 << FLT_MANT_DIG) return NULL;
+    const hr_dtype type =
+        depth < 0 || depth * LARGEST_PRODUCT > (int64_t)1 << FLT_MANT_DIG ? HR_F64 : HR_F32;
+    if (conv && type != HR_F32) return NULL;
     hr_value *operands[2];
     for (int i = 0; i < 2; i++) {
         const hr_value *zero = hr_node_input(product, 2 + i);
@@ -151,6 +160,9 @@ hr_value *hr_multiply_in_floats(hr_emitter *e, const hr_node *node) {
     }
     e->name = product->name;
     for (int i = 0; i < 2; i++)
-        operands[i] = emit_centred(e, product->inputs[i], hr_node_input(product, 2 + i));
-    return hr_emit(e, conv ? "Conv" : "MatMul", (hr_values){operands, 2}, product->attrs);
+        operands[i] = emit_centred(e, product->inputs[i], hr_node_input(product, 2 + i), type);
+    hr_value *sums = hr_emit(e, conv ? "Conv" : "MatMul", (hr_values){operands, 2}, product->attrs);
+    if (is_cast && type == HR_F32) return sums;
+    sums = hr_emit_cast(e, sums, HR_I32); /* which wraps around */
+    return is_cast ? hr_emit_cast(e, sums, HR_F32) : sums;
 }

@@ -60,8 +60,8 @@ hr_rewrite hr_tabulate;
 hr_rewrite hr_dequantize_at_use;
 /* Between floats, a quantizer and its inverse only round, which fuses and keeps the layout. */
 hr_rewrite hr_round_in_floats;
-/* MatMulInteger or ConvInteger of two activations, whose result is only cast to f32, becomes the
- * f32 operator where that is exact. */
+/* MatMulInteger or ConvInteger of two activations is computed in floats that hold its sums exactly.
+ */
 hr_rewrite hr_multiply_in_floats;
 /* Finds GELU, swish and their relatives, however they are spelled out. */
 hr_rewrite hr_recognise_activation;

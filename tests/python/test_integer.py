@@ -360,3 +360,20 @@ def test_a_quantizer_rounds_ties_to_even_and_saturates(dtype):
     )
     expected = np.clip(np.rint(4 * x) + 7, np.iinfo(dtype).min, np.iinfo(dtype).max)
     np.testing.assert_array_equal(headrace.load(source).run({"x": x})["y"], expected)
+
+
+@pytest.mark.parametrize("depth", [64, 258, 259, 70001])
+@pytest.mark.parametrize("is_cast", [False, True])
+def test_a_product_of_two_activations_is_exact_and_wraps(rng, depth, is_cast):
+    feeds = {
+        "a": rng.integers(250, 256, (2, 5, depth), np.uint8),
+        "b": rng.integers(-128, -120, (2, depth, 7), np.int8),
+    }
+    constants = {"az": np.uint8(1), "bz": np.int8(127)}
+    nodes = [node("MatMulInteger", ["a", "b", "az", "bz"], ["sums"])]
+    nodes += [node("Cast", ["sums"], ["y"], to=1)] * is_cast
+    model = headrace.load(make_model(nodes, feeds, nodes[-1].output, constants))
+    (found,) = model.run(feeds).values()
+    exact = ((np.int64(feeds["a"]) - 1) @ (np.int64(feeds["b"]) - 127)).astype(np.int32)
+    np.testing.assert_array_equal(found, np.float32(exact) if is_cast else exact, strict=True)
+    assert "simd_matmul" in str(model.plan(feeds))

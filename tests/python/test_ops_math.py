@@ -439,3 +439,12 @@ def test_arrays_are_summed_only_where_their_slots_agree():
     for other, message in (headrace.LoDTensor(x, [[0, 2, 3]]), "LoD differs"), (x[:2], "shape"):
         with pytest.raises(headrace.Error, match=f"slot 0 of input 1.*{message}"):
             total([cut], [other])
+
+
+def test_the_remainder_of_floats_is_exact(rng):
+    a, b = (np.float32(rng.standard_normal(50000) * 10 ** rng.uniform(-6, 6, 50000)) for _ in "ab")
+    a[:20000] = np.nextafter(b[:20000] * np.float32(rng.integers(1, 2**25, 20000)), a[:20000])
+    a[-4:], b[-4:] = [-6, 3, np.inf, 1], [3, np.inf, 1, 0]
+    with np.errstate(invalid="ignore"):
+        expected = np.fmod(a, b)
+    np.testing.assert_array_equal(run("Mod", a, b, fmod=1), expected, strict=True)

@@ -1,5 +1,6 @@
 /* ArgMax, ArgMin and Hardmax: a reduction finds each line's extreme, and a search its place. NaN
  * beats every number. */
+#include "base/integer.h"
 #include "base/parallel.h"
 #include "ops/common/elements.h"
 #include "ops/common/lines.h"

@@ -4,10 +4,27 @@ static inline bool TYPED(is_extreme)(T x, T extreme) {
     return (x == extreme) | TYPED(is_nan)(x);
 }
 
+/* Without branches, which would be mispredicted once for each line. */
+static inline int TYPED(search_chunk)(const T *x, int length, T extreme, bool wants_last) {
+    int first = length, last = -1;
+    for (int i = 0; i < length; i++) {
+        const int miss = TYPED(is_extreme)(x[i], extreme) - 1, low = i | (miss & length),
+                  high = i | miss;
+        first = low < first ? low : first;
+        last = high > last ? high : last;
+    }
+    return wants_last ? last : first < length ? first : -1;
+}
+
 static int64_t TYPED(search_run)(const T *x, int64_t length, T extreme, bool wants_last) {
-    int64_t place = wants_last ? length - 1 : 0, end = length - 1 - place;
-    while (place != end && !TYPED(is_extreme)(x[place], extreme)) place += wants_last ? -1 : 1;
-    return place;
+    enum { CHUNK = 64 };
+    for (int64_t done = 0; done < length; done += CHUNK) {
+        const int count = (int)hr_min(CHUNK, length - done);
+        const int64_t start = wants_last ? length - done - count : done,
+                      place = TYPED(search_chunk)(x + start, count, extreme, wants_last);
+        if (place >= 0) return start + place;
+    }
+    return 0;
 }
 
 /* Later hits overwrite earlier ones, so this goes towards the wanted end. */

@@ -13,11 +13,16 @@ static inline T TYPED(quotient)(T a, T b) {
 }
 
 static inline T TYPED(truncated_remainder)(T a, T b) {
+    /* Doubles hold a float's quotient, product and difference exactly while the quotient is small.
+     */
+    const double quotient = (double)a / b;
+    if (_Generic(a, float : true, default : false) && fabs(quotient) < 0x1p24 && isfinite(b))
+        return copysign((T)(a - (double)(int32_t)quotient * b), a);
     return fmod(a, b);
 }
 
 static inline T TYPED(floored_remainder)(T a, T b) {
-    T rest = fmod(a, b);
+    T rest = TYPED(truncated_remainder)(a, b);
     if (rest == 0) return copysign(rest, b);
     return (rest < 0) != (b < 0) ? rest + b : rest;
 }

@@ -51,7 +51,9 @@ static hr_status run(const hr_call *call) {
             return hr_fail(HR_INVALID, "index %" PRId64 " is %" PRId64 "; expected 0 to %" PRId64,
                            i, indices[i], limit - 1);
     memset(y->data, 0, hr_tensor_bytes(y));
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; x->dtype == HR_F32 && i < count; i++)
+        ((float *)y->data)[indices[i]] = ((const float *)x->data)[i];
+    for (int64_t i = 0; x->dtype != HR_F32 && i < count; i++)
         memcpy((char *)y->data + indices[i] * size, (const char *)x->data + i * size, (size_t)size);
     return HR_OK;
 }

@@ -9,7 +9,10 @@ static void TYPED(dequantize)(const job *j, run r) {
     if (!r.varies) {
         float scale = scales[0];
         QUANTIZED zero = zeros ? zeros[0] : 0;
-        for (int64_t i = 0; i < r.length; i++) out[i] = (float)((DIFFERENCE)in[i] - zero) * scale;
+        /* Apart, as differences of 64 bits do not vectorize. */
+        for (int64_t i = 0; !zero && i < r.length; i++) out[i] = (float)in[i] * scale;
+        for (int64_t i = 0; zero && i < r.length; i++)
+            out[i] = (float)((DIFFERENCE)in[i] - zero) * scale;
     } else if (zeros) {
         for (int64_t i = 0; i < r.length; i++)
             out[i] = (float)((DIFFERENCE)in[i] - zeros[i]) * scales[i];

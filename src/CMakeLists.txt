@@ -26,8 +26,10 @@ function(hr_add_microkernels isa lanes folders)
 endfunction()
 
 # Long chains of dependent operations only overlap if they are interleaved in the code.
-set_source_files_properties(kernels/simd/microkernels/elementwise.c kernels/simd/microkernels/softmax.c
-  PROPERTIES COMPILE_OPTIONS "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+if(NOT HR_SANITIZE)
+  set_source_files_properties(kernels/simd/microkernels/elementwise.c kernels/simd/microkernels/softmax.c
+    PROPERTIES COMPILE_OPTIONS "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+endif()
 
 set(instruction_sets baseline)
 hr_add_microkernels(baseline 4 ".;integer;training")

@@ -26,7 +26,8 @@
 #define HR_FOR_ISA(name) HR_NAME_FOR(name, HR_ISA)
 
 /* Loops are unrolled for each set of constant arguments, but in test builds that takes minutes. */
-#if defined(__SANITIZE_ADDRESS__) || (HR_LANES == 16 && !defined(__AVX512F__))
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) ||                               \
+    (HR_LANES == 16 && !defined(__AVX512F__))
 #define HR_INLINE static inline
 #define HR_UNROLL
 #else

@@ -248,10 +248,10 @@ def test_pytorchs_group_norm_is_recognised(rng):
     assert found == ["GroupNormalization"]
 
 
-@pytest.mark.parametrize(("depth", "expected"), [(258, "MatMul"), (259, "MatMulInteger")])
-def test_a_product_of_two_tensors_of_bytes_is_made_in_floats_where_exact(rng, depth, expected):
+@pytest.mark.parametrize("depth", [258, 259])
+def test_a_product_of_two_tensors_of_bytes_is_made_in_floats(rng, depth):
     term = ("Cast", ("MatMulInteger", "x", ("Transpose", "x")), {"to": 1})
-    assert expected in operators_after_passes(term, rng.integers(0, 256, (6, depth), np.uint8))
+    assert "MatMul" in operators_after_passes(term, rng.integers(0, 256, (6, depth), np.uint8))
 
 
 @pytest.mark.parametrize("zero_shape", [(), (4,)])

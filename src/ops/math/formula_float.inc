@@ -16,7 +16,7 @@ static inline T TYPED(truncated_remainder)(T a, T b) {
     /* Doubles hold a float's quotient, product and difference exactly while the quotient is small.
      */
     const double quotient = (double)a / b;
-    if (_Generic(a, float : true, default : false) && fabs(quotient) < 0x1p24 && isfinite(b))
+    if (fabs(quotient) < _Generic(a, float : 0x1p24, default : 0) && isfinite(b))
         return copysign((T)(a - (double)(int32_t)quotient * b), a);
     return fmod(a, b);
 }
